@@ -1,0 +1,86 @@
+//! A checkpoint's keys and values.
+
+use std::collections::BTreeMap;
+
+use crate::error::{Result, error};
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Value {
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    String(String),
+    Array(Array),
+}
+
+/// Arrays hold one kind of element, which keeps a large vocabulary compact.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Array {
+    Bool(Vec<bool>),
+    Int(Vec<i64>),
+    Float(Vec<f64>),
+    String(Vec<String>),
+    Nested(Vec<Array>),
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Metadata(pub BTreeMap<String, Value>);
+
+impl Metadata {
+    /// The value of `key`, if present. A value of another type is an error, never a default.
+    pub fn get<'a, T: FromValue<'a>>(&'a self, key: &str) -> Result<Option<T>> {
+        let convert = |value| {
+            T::from_value(value).ok_or_else(|| {
+                error!(
+                    InvalidModel,
+                    "the model's `{key}` is not {}. Download or convert it again",
+                    T::EXPECTED
+                )
+            })
+        };
+        self.0.get(key).map(convert).transpose()
+    }
+
+    pub fn require<'a, T: FromValue<'a>>(&'a self, key: &str) -> Result<T> {
+        self.get(key)?
+            .ok_or_else(|| error!(InvalidModel, "the model lacks `{key}`. Download or convert it again"))
+    }
+}
+
+pub(crate) trait FromValue<'a>: Sized {
+    const EXPECTED: &'static str;
+
+    fn from_value(value: &'a Value) -> Option<Self>;
+}
+
+macro_rules! from_value {
+    ($($type:ty, $expected:literal, { $($pattern:pat => $result:expr),+ })+) => {$(
+        impl<'a> FromValue<'a> for $type {
+            const EXPECTED: &'static str = $expected;
+
+            fn from_value(value: &'a Value) -> Option<Self> {
+                match value {
+                    $($pattern => $result,)+
+                    _ => None,
+                }
+            }
+        }
+    )+};
+}
+
+from_value! {
+    bool, "true or false", { Value::Bool(flag) => Some(*flag) }
+    u32, "a count", { Value::Int(number) => (*number).try_into().ok() }
+    usize, "a count", { Value::Int(number) => u32::try_from(*number).ok().map(|count| count as usize) }
+    f64, "a finite number", {
+        Value::Float(number) => number.is_finite().then_some(*number),
+        Value::Int(number) => Some(*number as f64)
+    }
+    &'a str, "text", { Value::String(text) => Some(text) }
+    &'a [String], "a list of texts", { Value::Array(Array::String(texts)) => Some(texts) }
+    &'a [f64], "a list of numbers", { Value::Array(Array::Float(numbers)) => Some(numbers) }
+    &'a [i64], "one or more integers", {
+        Value::Array(Array::Int(numbers)) => Some(numbers),
+        Value::Int(number) => Some(std::slice::from_ref(number))
+    }
+}

@@ -1,0 +1,33 @@
+//! Where a model's bytes live.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use crate::error::{Result, error};
+
+/// One file's bytes. Offsets are `u64` so that files over 4 GiB work on wasm32.
+pub(crate) trait Storage: Send + Sync {
+    fn size(&self) -> u64;
+
+    fn read(&self, range: Range<u64>) -> Result<Cow<'_, [u8]>>;
+
+    /// Says that `range` has been copied elsewhere and need not stay in memory. It stays readable.
+    fn release(&self, _range: Range<u64>) {}
+}
+
+impl Storage for Vec<u8> {
+    fn size(&self) -> u64 {
+        self.len() as u64
+    }
+
+    fn read(&self, range: Range<u64>) -> Result<Cow<'_, [u8]>> {
+        slice(self, range).map(Cow::Borrowed)
+    }
+}
+
+pub(super) fn slice(bytes: &[u8], range: Range<u64>) -> Result<&[u8]> {
+    let within = || bytes.get(usize::try_from(range.start).ok()?..usize::try_from(range.end).ok()?);
+    within().ok_or_else(|| {
+        error!(InvalidModel, "the file is truncated: it ends before byte {}. Download it again", range.end)
+    })
+}
