@@ -1,15 +1,29 @@
 //! Model files. GGUF files and Hugging Face folders both become a [`Checkpoint`].
 
+mod config;
+#[cfg(not(target_family = "wasm"))]
+mod disk;
+mod files;
+mod folder;
+mod gguf;
+mod impostor;
+#[cfg(not(target_family = "wasm"))]
+mod mapped;
 mod metadata;
+mod safetensors;
 mod storage;
 mod tensor;
+mod zero_tail;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+pub(crate) use files::Files;
 pub(crate) use metadata::{Array, Metadata, Value};
 pub(crate) use storage::Storage;
 pub(crate) use tensor::Tensor;
+
+use crate::error::{Result, ensure};
 
 /// Whose names a checkpoint's keys and tensors follow.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,14 +32,47 @@ pub(crate) enum Dialect {
     HuggingFace,
 }
 
+/// How much of a model to open.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Scope {
+    Everything,
+    /// Metadata and side files. The weights may be absent, or of any type.
+    Vocabulary,
+}
+
 /// A model as its files describe it. No weights have been read yet.
 pub(crate) struct Checkpoint {
     pub dialect: Dialect,
     /// GGUF's keys. For a folder, config.json with nested objects flattened (`rope_scaling.factor`),
     /// and generation_config.json under `generation_config.`.
     pub metadata: Metadata,
-    /// In file order.
+    /// In file order. To add, drop or rename tensors, build another with [`Checkpoint::new`].
     pub tensors: Vec<Tensor>,
     /// A folder's tokenizer and template files, by name.
     pub side_files: BTreeMap<String, Arc<dyn Storage>>,
+    tensor_positions: HashMap<String, usize>,
+}
+
+impl Checkpoint {
+    /// A checkpoint with no side files.
+    pub fn new(dialect: Dialect, metadata: Metadata, tensors: Vec<Tensor>) -> Result<Self> {
+        let mut tensor_positions = HashMap::new();
+        for (position, Tensor { name, .. }) in tensors.iter().enumerate() {
+            ensure!(
+                tensor_positions.insert(name.clone(), position).is_none(),
+                InvalidModel,
+                "the model is corrupt: tensor `{name}` appears twice. Download or convert it again"
+            );
+        }
+        Ok(Self { dialect, metadata, tensors, side_files: BTreeMap::new(), tensor_positions })
+    }
+
+    /// Opens the one model among `files`: a Hugging Face folder's, a GGUF file, or a set of GGUF shards.
+    pub fn from_files(files: &dyn Files, scope: Scope) -> Result<Self> {
+        folder::open(files, scope)
+    }
+
+    pub fn tensor(&self, name: &str) -> Option<&Tensor> {
+        self.tensors.get(*self.tensor_positions.get(name)?).filter(|tensor| tensor.name == name)
+    }
 }

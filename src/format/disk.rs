@@ -1,0 +1,85 @@
+//! Opening models by path.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::{fs, io};
+
+use super::mapped::Mapped;
+use super::{Checkpoint, Files, Scope, Storage, gguf};
+use crate::error::{Error, Result, ensure, error, human_bytes};
+
+impl Checkpoint {
+    /// Maps a GGUF file, the set that a GGUF shard belongs to, or a Hugging Face folder.
+    pub fn open(path: &Path) -> Result<Self> {
+        open(path, Scope::Everything)
+    }
+
+    /// Reads only metadata and side files, so the weights may be absent or of any type.
+    pub fn open_vocabulary(path: &Path) -> Result<Self> {
+        open(path, Scope::Vocabulary)
+    }
+}
+
+fn open(path: &Path, scope: Scope) -> Result<Checkpoint> {
+    if path.is_dir() {
+        return Checkpoint::from_files(&Directory(path), scope);
+    }
+    let file =
+        map(path)?.ok_or_else(|| error!(Io, "{}: no such file or folder. Check the path", path.display()))?;
+    let siblings = Directory(path.parent().unwrap_or(path));
+    gguf::open(file, &path.file_name().unwrap_or_default().to_string_lossy(), &siblings, scope)
+}
+
+struct Directory<'a>(&'a Path);
+
+impl Files for Directory<'_> {
+    fn names(&self) -> Result<Vec<String>> {
+        let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
+        let mut names: Vec<_> = fs::read_dir(self.0)
+            .and_then(|entries| entries.map(name).collect())
+            .map_err(|cause| unreadable(self.0, &cause))?;
+        names.sort();
+        Ok(names)
+    }
+
+    fn open(&self, name: &str) -> Result<Option<Arc<dyn Storage>>> {
+        map(&self.0.join(name))
+    }
+
+    fn label(&self) -> String {
+        self.0.display().to_string()
+    }
+
+    fn label_of(&self, name: &str) -> String {
+        self.0.join(name).display().to_string()
+    }
+}
+
+fn map(path: &Path) -> Result<Option<Arc<dyn Storage>>> {
+    let shown = path.display();
+    let status = match fs::metadata(path) {
+        Ok(status) => status,
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
+            // Taking it for absent would silently drop, say, a chat template.
+            ensure!(!path.is_symlink(), Io, "{shown}: a link to a file that is gone. Download it again");
+            return Ok(None);
+        }
+        Err(cause) => return Err(unreadable(path, &cause)),
+    };
+    // Asked before opening, because opening a pipe waits for a writer.
+    ensure!(status.is_file(), Io, "{shown}: not a regular file. Save the model to a file, and name that");
+    match fs::File::open(path).and_then(|file| Mapped::new(&file)) {
+        Ok(mapped) => Ok(Some(Arc::new(mapped))),
+        Err(cause) if cause.kind() == io::ErrorKind::OutOfMemory => Err(error!(
+            OutOfMemory,
+            "{shown}: not enough memory or address space to map its {}. \
+             Raise the limit (`ulimit -v`), or use a smaller model",
+            human_bytes(status.len())
+        )),
+        Err(cause) => Err(unreadable(path, &cause)),
+    }
+}
+
+fn unreadable(path: &Path, cause: &io::Error) -> Error {
+    error!(Io, "{}: cannot be read: {cause}. Check the path and its permissions", path.display())
+}

@@ -1,0 +1,40 @@
+//! GGUF, versions 2 and 3.
+
+mod header;
+mod reader;
+mod split;
+mod tensors;
+
+use std::sync::Arc;
+
+use header::Header;
+pub(super) use split::ShardName;
+
+use super::{Checkpoint, Dialect, Files, Scope, Storage};
+use crate::error::{Result, ensure};
+
+/// Opens `file`, which is called `name`. If it is a shard, the others are among `siblings`.
+pub(super) fn open(
+    file: Arc<dyn Storage>,
+    name: &str,
+    siblings: &dyn Files,
+    scope: Scope,
+) -> Result<Checkpoint> {
+    let label = siblings.label_of(name);
+    let about_file = |error: crate::Error| error.about(&label);
+    let header = Header::read(file).map_err(about_file)?;
+    let (metadata, tensors) = match (split::Position::of(&header).map_err(about_file)?, scope) {
+        (Some(position), _) => split::read_set(position, name, siblings, scope)?,
+        (None, Scope::Vocabulary) => (header.metadata, Vec::new()),
+        (None, Scope::Everything) => {
+            let tensors = tensors::locate(&header).map_err(about_file)?;
+            (header.metadata, tensors)
+        }
+    };
+    ensure!(
+        scope == Scope::Vocabulary || !tensors.is_empty(),
+        InvalidModel,
+        "{label}: the file holds no tensors, at most a vocabulary. Download the whole model"
+    );
+    Checkpoint::new(Dialect::Gguf, metadata, tensors).map_err(about_file)
+}

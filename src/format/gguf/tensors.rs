@@ -1,0 +1,73 @@
+//! Turns a header's claims into tensors that are known to lie in the file.
+
+use super::header::{Header, TensorEntry};
+use crate::error::{Error, Result, ensure, error};
+use crate::format::{Tensor, zero_tail};
+use crate::quant::Format;
+
+const DEFAULT_ALIGNMENT: u32 = 32;
+
+pub(super) fn locate(header: &Header) -> Result<Vec<Tensor>> {
+    let alignment = header.metadata.get("general.alignment")?.unwrap_or(DEFAULT_ALIGNMENT);
+    ensure!(
+        alignment.is_power_of_two(),
+        InvalidModel,
+        "the file is corrupt: `general.alignment` is {alignment}, not a power of two. \
+         Download or convert it again"
+    );
+    let locate = |entry| locate_one(header, entry, alignment.into());
+    let mut tensors = header.entries.iter().map(locate).collect::<Result<Vec<_>>>()?;
+    tensors.sort_by_key(|tensor| tensor.offset);
+    for (earlier, later) in tensors.iter().zip(tensors.iter().skip(1)) {
+        ensure!(
+            earlier.offset + earlier.size() <= later.offset,
+            InvalidModel,
+            "the file is corrupt: tensors `{}` and `{}` overlap. Download or convert it again",
+            earlier.name,
+            later.name
+        );
+    }
+    zero_tail::check(&tensors)?;
+    Ok(tensors)
+}
+
+fn locate_one(header: &Header, entry: &TensorEntry, alignment: u64) -> Result<Tensor> {
+    let TensorEntry { name, dimensions, type_id, offset } = entry;
+    let format = Format::from_gguf_type(*type_id).ok_or_else(|| unsupported_type(name, *type_id))?;
+    ensure!(
+        offset.is_multiple_of(alignment),
+        InvalidModel,
+        "the file is corrupt: tensor `{name}` has offset {offset}, which is not aligned to {alignment}. \
+         Download or convert it again"
+    );
+    // Whatever saturates here is refused by `checked`.
+    let shape = dimensions.iter().rev().map(|&size| size.try_into().unwrap_or(usize::MAX)).collect();
+    let offset = header.size.next_multiple_of(alignment).saturating_add(*offset);
+    Tensor { name: name.clone(), format, shape, storage: header.file.clone(), offset }.checked()
+}
+
+fn unsupported_type(tensor: &str, id: u32) -> Error {
+    let supported = Format::ALL.iter().map(|format| format.name()).collect::<Vec<_>>().join(", ");
+    match GGML_TYPES.iter().find(|(known, _)| *known == id) {
+        Some((_, name)) => error!(
+            Unsupported,
+            "tensor `{tensor}` has type {name}, which Sconce does not run. \
+             Use another quantization of the model, such as Q8_0; Sconce runs {supported}"
+        ),
+        None => error!(
+            Unsupported,
+            "tensor `{tensor}` has the unknown type {id}: the file is corrupt, or made for a newer or \
+             modified runtime. Download it again, or use another quantization; Sconce runs {supported}"
+        ),
+    }
+}
+
+/// The types that ggml defines, or once did, and that [`Format`] may lack.
+#[rustfmt::skip]
+const GGML_TYPES: &[(u32, &str)] = &[
+    (3, "Q4_1"), (7, "Q5_1"), (9, "Q8_1"), (10, "Q2_K"), (11, "Q3_K"), (13, "Q5_K"), (15, "Q8_K"),
+    (16, "IQ2_XXS"), (17, "IQ2_XS"), (18, "IQ3_XXS"), (19, "IQ1_S"), (20, "IQ4_NL"), (21, "IQ3_S"),
+    (22, "IQ2_S"), (23, "IQ4_XS"), (24, "I8"), (25, "I16"), (26, "I32"), (27, "I64"), (28, "F64"),
+    (29, "IQ1_M"), (31, "Q4_0_4_4"), (32, "Q4_0_4_8"), (33, "Q4_0_8_8"), (34, "TQ1_0"), (35, "TQ2_0"),
+    (40, "NVFP4"), (41, "Q1_0"),
+];

@@ -1,0 +1,74 @@
+//! One safetensors file: a length, a JSON header of that length, and the weights.
+
+use std::sync::Arc;
+
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata as Header, TensorInfo};
+
+use super::{Storage, Tensor, impostor, zero_tail};
+use crate::error::{Result, ensure, error, human_bytes};
+use crate::quant::Format;
+
+const LENGTH_BYTES: u64 = 8;
+/// The format's own limit.
+const LARGEST_HEADER: u64 = 100_000_000;
+
+/// The file's tensors, in its order.
+pub(super) fn read(file: &Arc<dyn Storage>) -> Result<Vec<Tensor>> {
+    let data_start = LENGTH_BYTES + header_length(&**file)?;
+    // Parsing also checks that shapes and offsets agree, and leave no gap or overlap.
+    let header: Header = serde_json::from_slice(&file.read(LENGTH_BYTES..data_start)?)
+        .map_err(|cause| error!(InvalidModel, "the file's header is corrupt ({cause}). Download it again"))?;
+    file.release(0..data_start);
+
+    let mut entries: Vec<_> = header.tensors().into_iter().collect();
+    entries.sort_by_key(|(_, info)| info.data_offsets);
+    let locate = |(name, info): (String, &TensorInfo)| {
+        let format = format_of(&name, info.dtype)?;
+        let offset = data_start.saturating_add(info.data_offsets.0 as u64);
+        Tensor { name, format, shape: info.shape.clone(), storage: file.clone(), offset }.checked()
+    };
+    let tensors = entries.into_iter().map(locate).collect::<Result<Vec<_>>>()?;
+
+    // A resumed download that repeated some bytes shifts every later weight.
+    let excess = file.size() - tensors.last().map_or(data_start, |last| last.offset + last.size());
+    ensure!(
+        excess == 0,
+        InvalidModel,
+        "the file is corrupt: it is {} longer than its header says. Download it again",
+        human_bytes(excess)
+    );
+    zero_tail::check(&tensors)?;
+    Ok(tensors)
+}
+
+fn header_length(file: &dyn Storage) -> Result<u64> {
+    let head = impostor::head(file)?;
+    // A length can look like any magic number, so only what is not safetensors is compared with them.
+    if !impostor::is_safetensors(&head)
+        && let Some(error) = impostor::failed_download(&head).or_else(|| impostor::other_format(&head))
+    {
+        return Err(error);
+    }
+    let length = head.first_chunk().map(|bytes| u64::from_le_bytes(*bytes));
+    length.filter(|&length| length <= LARGEST_HEADER.min(file.size() - LENGTH_BYTES)).ok_or_else(|| {
+        error!(
+            InvalidModel,
+            "the file is truncated or corrupt: its header is too large for its {}. Download it again",
+            human_bytes(file.size())
+        )
+    })
+}
+
+fn format_of(tensor: &str, dtype: Dtype) -> Result<Format> {
+    match dtype {
+        Dtype::F32 => Ok(Format::F32),
+        Dtype::F16 => Ok(Format::F16),
+        Dtype::BF16 => Ok(Format::BF16),
+        other => Err(error!(
+            Unsupported,
+            "tensor `{tensor}` has type {other:?}, and Sconce reads F32, F16 and BF16 from safetensors. \
+             Use the model's unquantized or GGUF release"
+        )),
+    }
+}
