@@ -6,3 +6,4 @@ mod quant;
 mod text;
 
 pub use error::{Error, ErrorKind, Result};
+pub use text::{EncodeOptions, Message, Tokenizer};

@@ -1,0 +1,96 @@
+//! Finds the tokens that are matched whole, before the rest of a text is split into words.
+
+use std::ops::Range;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
+
+use crate::error::{Result, error};
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct AddedToken {
+    pub id: u32,
+    pub text: String,
+    pub is_control: bool,
+    pub eats_space_before: bool,
+    pub eats_space_after: bool,
+    /// It does not match inside a word.
+    pub stands_alone: bool,
+}
+
+pub(super) struct AddedTokens {
+    tokens: Vec<AddedToken>,
+    finder: AhoCorasick,
+}
+
+pub(super) enum Segment {
+    Text(Range<usize>),
+    Token(u32),
+}
+
+impl AddedTokens {
+    pub fn new(mut tokens: Vec<AddedToken>) -> Result<Self> {
+        tokens.retain(|token| !token.text.is_empty());
+        let finder = AhoCorasick::builder()
+            .match_kind(MatchKind::LeftmostLongest)
+            .kind(Some(AhoCorasickKind::ContiguousNFA))
+            .build(tokens.iter().map(|token| &token.text))
+            .map_err(|cause| {
+                error!(InvalidModel, "the added tokens are unusable ({cause}). Download the model again")
+            })?;
+        Ok(Self { tokens, finder })
+    }
+
+    fn find(&self, text: &str, from: usize) -> Option<(&AddedToken, Range<usize>)> {
+        let found = self.finder.find(Input::new(text).range(from..))?;
+        Some((&self.tokens[found.pattern()], found.range()))
+    }
+
+    /// Cuts `text` at its added tokens. A control token counts only where `allows_control(offset)`,
+    /// given the offset after its first character.
+    pub fn split(&self, text: &str, allows_control: impl Fn(usize) -> bool) -> Vec<Segment> {
+        let mut segments = Vec::new();
+        let (mut taken, mut searched) = (0, 0);
+        while let Some((token, Range { mut start, mut end })) = self.find(text, searched) {
+            searched = end;
+            let in_word =
+                || text[..start].ends_with(is_word_letter) || text[end..].starts_with(is_word_letter);
+            if token.is_control && !allows_control(after_first_letter(text, start))
+                || token.stands_alone && in_word()
+            {
+                continue;
+            }
+            if token.eats_space_before {
+                start = taken + text[taken..start].trim_end().len();
+            }
+            if token.eats_space_after {
+                end = text.len() - text[end..].trim_start().len();
+            }
+            segments.extend((taken < start).then_some(Segment::Text(taken..start)));
+            segments.push(Segment::Token(token.id));
+            (taken, searched) = (end, end);
+        }
+        segments.extend((taken < text.len()).then_some(Segment::Text(taken..text.len())));
+        segments
+    }
+
+    /// Puts `mark` after the first character of everything in `text` that spells a control token.
+    pub fn mark_controls(&self, text: &str, mark: char) -> String {
+        let mut marked = String::with_capacity(text.len());
+        let mut copied = 0;
+        while let Some((token, range)) = self.find(text, copied) {
+            let offset = after_first_letter(text, range.start);
+            marked.push_str(&text[copied..offset]);
+            marked.extend(token.is_control.then_some(mark));
+            copied = offset;
+        }
+        marked + &text[copied..]
+    }
+}
+
+fn after_first_letter(text: &str, start: usize) -> usize {
+    text.ceil_char_boundary(start + 1)
+}
+
+fn is_word_letter(letter: char) -> bool {
+    letter.is_alphanumeric() || letter == '_'
+}

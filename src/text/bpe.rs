@@ -1,0 +1,199 @@
+//! Byte-pair encoding of one word.
+//!
+//! The `tokenizers` crate's model holds every token and merge as separate strings, which for a large
+//! vocabulary exceeds the memory that the whole process may use beside its weights.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::Once;
+
+use hashbrown::HashMap;
+
+use super::alphabet::fallback_token;
+use super::vocabulary::Vocabulary;
+use crate::error::{Result, error};
+
+pub(super) struct Bpe {
+    pub ranking: Ranking,
+    /// A word that is a token already is not built from merges.
+    pub prefers_whole_words: bool,
+    pub byte_fallback: bool,
+    pub unknown: Option<u32>,
+    /// A run of unknown characters becomes one token.
+    pub fuses_unknown: bool,
+}
+
+/// What decides which neighbours merge first.
+pub(super) enum Ranking {
+    Merges(Merges),
+    /// SentencePiece: those whose joined text is the token with the highest score.
+    Scores(Vec<f32>),
+}
+
+#[derive(Default)]
+pub(super) struct Merges {
+    by_pair: HashMap<(u32, u32), Merge>,
+    joined: String,
+}
+
+#[derive(Clone, Copy)]
+struct Merge {
+    rank: u32,
+    id: u32,
+}
+
+impl Merges {
+    /// Adds the merge that ranks after all those added before.
+    pub fn push(&mut self, vocabulary: &Vocabulary, left: &str, right: &str) -> Result<()> {
+        self.joined.clear();
+        self.joined.extend([left, right]);
+        let [Some(left_id), Some(right_id), Some(id)] =
+            [left, right, &self.joined].map(|text| vocabulary.id(text))
+        else {
+            return Err(damaged_merge(&format!("{left} {right}")));
+        };
+        if !vocabulary.is_control(id) {
+            let rank = self.by_pair.len() as u32;
+            self.by_pair.entry((left_id, right_id)).or_insert(Merge { rank, id });
+        }
+        Ok(())
+    }
+
+    /// Like [`Self::push`], for a merge written as `left right`.
+    pub fn push_line(&mut self, vocabulary: &Vocabulary, line: &str) -> Result<()> {
+        // The left token may itself be a space.
+        let space = line.bytes().skip(1).position(|byte| byte == b' ').ok_or_else(|| damaged_merge(line))?;
+        self.push(vocabulary, &line[..=space], &line[space + 2..])
+    }
+
+    pub fn reserve(&mut self, count: usize) {
+        self.by_pair.reserve(count);
+    }
+}
+
+fn damaged_merge(merge: &str) -> crate::Error {
+    error!(
+        InvalidModel,
+        "the tokenizer's merge {merge:?} does not fit its vocabulary. Download or convert the model again"
+    )
+}
+
+/// A span of the word, in a linked list. A symbol that its left neighbour absorbed is empty.
+#[derive(Clone, Copy)]
+struct Symbol {
+    start: u32,
+    end: u32,
+    id: Option<u32>,
+    previous: Option<u32>,
+    next: Option<u32>,
+}
+
+/// Ordered so that the best merge is the least, and the leftmost of equals.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Candidate {
+    rank: u32,
+    left: u32,
+    /// Where the right symbol ended. If that has changed, the candidate is stale.
+    end: u32,
+    id: u32,
+}
+
+/// Buffers that one text's words share.
+#[derive(Default)]
+pub(super) struct Scratch {
+    symbols: Vec<Symbol>,
+    candidates: BinaryHeap<Reverse<Candidate>>,
+}
+
+impl Bpe {
+    pub fn encode(&self, vocabulary: &Vocabulary, word: &str, scratch: &mut Scratch, ids: &mut Vec<u32>) {
+        if self.prefers_whole_words
+            && let Some(id) = vocabulary.plain_id(word)
+        {
+            return ids.push(id);
+        }
+        self.split(vocabulary, word, &mut scratch.symbols);
+        self.merge(vocabulary, word, scratch);
+        let mut after_unknown = false;
+        for symbol in scratch.symbols.iter().filter(|symbol| symbol.start < symbol.end) {
+            let count = ids.len();
+            match symbol.id {
+                Some(id) => ids.push(id),
+                None => {
+                    let text = &word[symbol.start as usize..symbol.end as usize];
+                    ids.extend(self.fall_back(vocabulary, text).into_iter().flatten());
+                }
+            }
+            let is_unknown = ids.len() == count;
+            if is_unknown && !(after_unknown && self.fuses_unknown) {
+                ids.extend(self.unknown);
+            }
+            after_unknown = is_unknown;
+        }
+    }
+
+    /// The byte tokens for a character that the vocabulary lacks.
+    fn fall_back(&self, vocabulary: &Vocabulary, text: &str) -> Option<Vec<u32>> {
+        let tokens = text.bytes().map(|byte| vocabulary.id(&fallback_token(byte)));
+        self.byte_fallback.then(|| tokens.collect()).flatten()
+    }
+
+    fn split(&self, vocabulary: &Vocabulary, word: &str, symbols: &mut Vec<Symbol>) {
+        symbols.clear();
+        for (start, letter) in word.char_indices() {
+            let end = start + letter.len_utf8();
+            let text = &word[start..end];
+            let id = vocabulary.plain_id(text);
+            if id.is_none() && self.unknown.is_none() && self.fall_back(vocabulary, text).is_none() {
+                static WARNING: Once = Once::new();
+                WARNING.call_once(|| {
+                    tracing::warn!("the text holds bytes that the model has no token for; they are left out");
+                });
+                continue;
+            }
+            let index = symbols.len() as u32;
+            if let Some(last) = symbols.last_mut() {
+                last.next = Some(index);
+            }
+            let previous = index.checked_sub(1);
+            symbols.push(Symbol { start: start as u32, end: end as u32, id, previous, next: None });
+        }
+    }
+
+    fn merge(&self, vocabulary: &Vocabulary, word: &str, Scratch { symbols, candidates }: &mut Scratch) {
+        let candidate_at = |symbols: &[Symbol], left: u32| {
+            let first = symbols[left as usize];
+            let second = symbols[first.next? as usize];
+            let Merge { rank, id } = match &self.ranking {
+                Ranking::Merges(merges) => *merges.by_pair.get(&(first.id?, second.id?))?,
+                Ranking::Scores(scores) => {
+                    let id = vocabulary.plain_id(&word[first.start as usize..second.end as usize])?;
+                    Merge { rank: rank_of_score(*scores.get(id as usize)?), id }
+                }
+            };
+            Some(Reverse(Candidate { rank, left, end: second.end, id }))
+        };
+        candidates.extend((0..symbols.len() as u32).filter_map(|left| candidate_at(symbols, left)));
+        while let Some(Reverse(Candidate { left, end, id, .. })) = candidates.pop() {
+            let first = symbols[left as usize];
+            let Some(right) = first.next.filter(|&right| symbols[right as usize].end == end) else {
+                continue;
+            };
+            let second = symbols[right as usize];
+            symbols[left as usize] = Symbol { end, id: Some(id), next: second.next, ..first };
+            symbols[right as usize] = Symbol { start: end, next: None, ..second };
+            if let Some(next) = second.next {
+                symbols[next as usize].previous = Some(left);
+            }
+            candidates.extend(first.previous.and_then(|previous| candidate_at(symbols, previous)));
+            candidates.extend(candidate_at(symbols, left));
+        }
+    }
+}
+
+/// Maps higher scores to lower ranks.
+fn rank_of_score(score: f32) -> u32 {
+    // Adding zero turns -0 into 0, so that the two tie.
+    let bits = (score + 0.0).to_bits();
+    if score < 0.0 { bits } else { i32::MAX as u32 - (bits & i32::MAX as u32) }
+}

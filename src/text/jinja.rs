@@ -1,0 +1,90 @@
+//! Jinja, set up as transformers sets it up for chat templates.
+
+use std::fmt::{self, Write};
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::{Environment, Error, ErrorKind, Value};
+use regex_automata::meta::Regex;
+
+use super::tojson::tojson;
+use crate::error::{Result, error};
+
+/// Has no file ending, so nothing is escaped as HTML.
+const NAME: &str = "chat template";
+
+pub(super) fn compile(source: &str) -> Result<Environment<'static>> {
+    let build = || {
+        let mut environment = Environment::new();
+        environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment.add_filter("tojson", tojson);
+        environment.add_function("raise_exception", raise_exception);
+        environment.add_function("strftime_now", strftime_now);
+        // Python's Jinja reads every kind of line ending as a newline.
+        let source = source.replace("\r\n", "\n").replace('\r', "\n");
+        environment.add_template_owned(NAME, without_generation_tags(&source))?;
+        Ok(environment)
+    };
+    build().map_err(|cause: Error| {
+        error!(
+            InvalidModel,
+            "the model's chat template does not compile: {cause}. Pass `--raw` and format the prompt yourself"
+        )
+    })
+}
+
+pub(super) fn render(environment: &Environment<'_>, variables: Value) -> Result<String> {
+    environment.get_template(NAME).and_then(|template| template.render(variables)).map_err(|cause| {
+        let mut causes = std::iter::successors(Some(&cause as &dyn std::error::Error), |cause| cause.source());
+        match causes.find_map(|cause| cause.downcast_ref::<Refusal>()) {
+            Some(refusal) => error!(
+                InvalidRequest,
+                "the model's chat template refuses this conversation: {refusal}. Change the messages to suit it"
+            ),
+            None => error!(
+                Unsupported,
+                "the model's chat template failed: {cause}. Pass `--raw` and format the prompt yourself"
+            ),
+        }
+    })
+}
+
+/// `{% generation %}` only marks text for training. `with` is a block that, like it, just has a scope.
+fn without_generation_tags(source: &str) -> String {
+    const TAG: &str = "generation";
+    if !source.contains("endgeneration") {
+        return source.to_owned();
+    }
+    let tags = Regex::new(r"\{%[-+]?\s*(?:end)?generation\s*[-+]?%\}").expect("the pattern is valid");
+    let mut rewritten = String::new();
+    let mut copied = 0;
+    for tag in tags.find_iter(source) {
+        rewritten.push_str(&source[copied..tag.start()]);
+        rewritten.push_str(&source[tag.range()].replace(TAG, "with"));
+        copied = tag.end();
+    }
+    rewritten + &source[copied..]
+}
+
+/// What a template raised on purpose, as opposed to a fault in it.
+#[derive(Debug)]
+struct Refusal(String);
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.trim_end_matches('.'))
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+fn raise_exception(message: String) -> Result<Value, Error> {
+    Err(Error::from(ErrorKind::InvalidOperation).with_source(Refusal(message)))
+}
+
+fn strftime_now(format: &str) -> Result<String, Error> {
+    let mut text = String::new();
+    write!(text, "{}", chrono::Local::now().format(format))
+        .map_err(|_| Error::new(ErrorKind::InvalidOperation, format!("{format:?} is not a date format")))?;
+    Ok(text)
+}

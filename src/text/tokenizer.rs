@@ -1,0 +1,197 @@
+//! Text to token ids, and back.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use tokenizers::{NormalizedString, Normalizer, NormalizerWrapper};
+
+use super::added::{AddedTokens, Segment};
+use super::alphabet::Alphabet;
+use super::bpe::{Bpe, Scratch};
+use super::pre_tokenizer::{Step, split_words};
+use super::vocabulary::{Kind, Vocabulary};
+use super::{from_folder, from_gguf};
+use crate::error::{Result, ensure, error};
+use crate::format::{Checkpoint, Dialect};
+
+/// Keeps offsets within `u32`, however much normalizing lengthens the text.
+const MAX_TEXT_BYTES: usize = 1 << 27;
+
+/// Turns text into a model's token ids, and back.
+pub struct Tokenizer {
+    pub(super) vocabulary: Vocabulary,
+    pub(super) alphabet: Alphabet,
+    // The stages of encoding, in order.
+    pub(super) added: AddedTokens,
+    pub(super) normalizer: Option<NormalizerWrapper>,
+    pub(super) added_after_normalizing: AddedTokens,
+    pub(super) pre_tokenizer: Vec<Step>,
+    pub(super) bpe: Bpe,
+    /// Encoding puts a space before the text, which decoding takes away.
+    pub(super) has_space_prefix: bool,
+    pub(super) wants_bos: bool,
+    pub(super) bos: Option<u32>,
+    pub(super) eos: Option<u32>,
+    pub(super) end_tokens: Vec<u32>,
+}
+
+/// How [`Tokenizer::encode`] treats a text. Both options are on by default.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct EncodeOptions {
+    /// Starts with the beginning-of-sequence token if the model wants one and the text has none.
+    pub add_bos: bool,
+    /// Reads text such as `<|im_end|>` as the control token that it spells.
+    pub parse_special: bool,
+}
+
+impl Default for EncodeOptions {
+    fn default() -> Self {
+        Self { add_bos: true, parse_special: true }
+    }
+}
+
+impl Tokenizer {
+    pub(crate) fn from_checkpoint(
+        checkpoint: &Checkpoint,
+        pre_tokenizer_override: Option<&str>,
+    ) -> Result<Self> {
+        match checkpoint.dialect {
+            Dialect::Gguf => from_gguf::load(&checkpoint.metadata, pre_tokenizer_override),
+            Dialect::HuggingFace => from_folder::load(checkpoint, pre_tokenizer_override),
+        }
+    }
+
+    /// The token ids of `text`.
+    pub fn encode(&self, text: &str, options: &EncodeOptions) -> Result<Vec<u32>> {
+        let ids = self.encode_where(text, |_| options.parse_special)?;
+        Ok(if options.add_bos { self.with_bos(ids) } else { ids })
+    }
+
+    /// The text of `ids`, control tokens included. Bytes that are not UTF-8 become U+FFFD.
+    pub fn decode(&self, ids: &[u32]) -> Result<String> {
+        let mut bytes = Vec::new();
+        let mut has_text = false;
+        for &id in ids {
+            ensure!(
+                self.vocabulary.get(id).is_some(),
+                InvalidRequest,
+                "token {id} is not in the model's vocabulary. Use ids below {}",
+                self.vocabulary.len()
+            );
+            self.append_bytes(id, &mut has_text, &mut bytes);
+        }
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// How many tokens there are. A model's embedding may have more rows, as padding.
+    pub fn vocabulary_size(&self) -> usize {
+        self.vocabulary.len()
+    }
+
+    pub(crate) fn ends_generation(&self, id: u32) -> bool {
+        self.end_tokens.contains(&id)
+    }
+
+    pub(crate) fn end_tokens(&self) -> &[u32] {
+        &self.end_tokens
+    }
+
+    /// The beginning-of-sequence token, whether or not prompts start with it.
+    pub(crate) fn bos(&self) -> Option<u32> {
+        self.bos
+    }
+
+    pub(super) fn with_bos(&self, mut ids: Vec<u32>) -> Vec<u32> {
+        if let Some(bos) = self.bos.filter(|bos| self.wants_bos && ids.first() != Some(bos)) {
+            ids.insert(0, bos);
+        }
+        ids
+    }
+
+    /// See [`AddedTokens::split`] for `allows_control`.
+    pub(super) fn encode_where(
+        &self,
+        text: &str,
+        allows_control: impl Fn(usize) -> bool,
+    ) -> Result<Vec<u32>> {
+        ensure!(
+            text.len() <= MAX_TEXT_BYTES,
+            InvalidRequest,
+            "the text is longer than {} MiB. Tokenize it in parts",
+            MAX_TEXT_BYTES >> 20
+        );
+        let mut ids = Vec::new();
+        let mut scratch = Scratch::default();
+        for segment in self.added.split(text, allows_control) {
+            match segment {
+                Segment::Token(id) => ids.push(id),
+                Segment::Text(range) => {
+                    let normalized = normalize(self.normalizer.as_ref(), &text[range.clone()])?;
+                    self.encode_normalized(&normalized, range.start == 0, &mut scratch, &mut ids)?;
+                }
+            }
+        }
+        Ok(ids)
+    }
+
+    fn encode_normalized(
+        &self,
+        text: &str,
+        starts_text: bool,
+        scratch: &mut Scratch,
+        ids: &mut Vec<u32>,
+    ) -> Result<()> {
+        for segment in self.added_after_normalizing.split(text, |_| false) {
+            match segment {
+                Segment::Token(id) => ids.push(id),
+                Segment::Text(range) => {
+                    let is_first = starts_text && range.start == 0;
+                    let mut encode = |word: &str| self.bpe.encode(&self.vocabulary, word, scratch, ids);
+                    split_words(&self.pre_tokenizer, &text[range], is_first, &mut encode)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Appends a token's bytes. `has_text` tracks whether anything but control tokens came before it.
+    pub(super) fn append_bytes(&self, id: u32, has_text: &mut bool, bytes: &mut Vec<u8>) {
+        let Some((token, kind)) = self.vocabulary.get(id) else { return };
+        let start = bytes.len();
+        self.alphabet.decode(token, kind, bytes);
+        if self.is_text(id) {
+            if self.has_space_prefix && !*has_text && bytes.get(start) == Some(&b' ') {
+                bytes.remove(start);
+            }
+            *has_text = true;
+        }
+    }
+
+    pub(super) fn is_text(&self, id: u32) -> bool {
+        matches!(self.vocabulary.get(id), Some((_, Kind::Normal | Kind::UserDefined)))
+    }
+}
+
+pub(super) fn normalize<'a>(normalizer: Option<&NormalizerWrapper>, text: &'a str) -> Result<Cow<'a, str>> {
+    match normalizer {
+        None => Ok(text.into()),
+        Some(NormalizerWrapper::NFC(_)) if text.is_ascii() => Ok(text.into()),
+        Some(normalizer) => {
+            let mut normalized = NormalizedString::from(text);
+            normalizer.normalize(&mut normalized).map_err(|cause| {
+                error!(
+                    Unsupported,
+                    "the tokenizer's normalizer failed ({cause}). Try a GGUF file of this model"
+                )
+            })?;
+            Ok(normalized.get().to_owned().into())
+        }
+    }
+}
+
+impl fmt::Debug for Tokenizer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tokenizer").field("vocabulary_size", &self.vocabulary.len()).finish_non_exhaustive()
+    }
+}
