@@ -18,6 +18,8 @@ pub(super) fn compile(source: &str) -> Result<Environment<'static>> {
         environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
         environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         environment.add_filter("tojson", tojson);
+        // Templates guard with `tools is iterable`, which is false of Python's `None`.
+        environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
         environment.add_function("raise_exception", raise_exception);
         environment.add_function("strftime_now", strftime_now);
         // Python's Jinja reads every kind of line ending as a newline.
