@@ -1,7 +1,7 @@
 //! Byte-pair encoding of one word.
 //!
-//! The `tokenizers` crate's model holds every token and merge as separate strings, which for a large
-//! vocabulary exceeds the memory that the whole process may use beside its weights.
+//! The `tokenizers` crate's model is built from a separate string for every token and every half of a
+//! merge. With Gemma's 262,144 tokens, that costs too much memory and start-up time.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -88,21 +88,12 @@ struct Symbol {
     next: Option<u32>,
 }
 
-/// Ordered so that the best merge is the least, and the leftmost of equals.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Candidate {
-    rank: u32,
-    left: u32,
-    /// Where the right symbol ended. If that has changed, the candidate is stale.
-    end: u32,
-    id: u32,
-}
-
 /// Buffers that one text's words share.
 #[derive(Default)]
 pub(super) struct Scratch {
     symbols: Vec<Symbol>,
-    candidates: BinaryHeap<Reverse<Candidate>>,
+    /// A merge's rank above the index of its left symbol, so the best and leftmost comes first.
+    candidates: BinaryHeap<Reverse<u64>>,
 }
 
 impl Bpe {
@@ -161,7 +152,8 @@ impl Bpe {
     }
 
     fn merge(&self, vocabulary: &Vocabulary, word: &str, Scratch { symbols, candidates }: &mut Scratch) {
-        let candidate_at = |symbols: &[Symbol], left: u32| {
+        // The candidate for merging a symbol with the next, and the token that it makes.
+        let merge_at = |symbols: &[Symbol], left: u32| {
             let first = symbols[left as usize];
             let second = symbols[first.next? as usize];
             let Merge { rank, id } = match &self.ranking {
@@ -171,22 +163,26 @@ impl Bpe {
                     Merge { rank: rank_of_score(*scores.get(id as usize)?), id }
                 }
             };
-            Some(Reverse(Candidate { rank, left, end: second.end, id }))
+            Some((Reverse(u64::from(rank) << 32 | u64::from(left)), id))
         };
-        candidates.extend((0..symbols.len() as u32).filter_map(|left| candidate_at(symbols, left)));
-        while let Some(Reverse(Candidate { left, end, id, .. })) = candidates.pop() {
+        candidates.extend((0..symbols.len() as u32).filter_map(|left| Some(merge_at(symbols, left)?.0)));
+        while let Some(candidate) = candidates.pop() {
+            let left = candidate.0 as u32;
             let first = symbols[left as usize];
-            let Some(right) = first.next.filter(|&right| symbols[right as usize].end == end) else {
-                continue;
-            };
+            // An earlier merge may have changed either symbol.
+            let still_valid = merge_at(symbols, left).filter(|(current, _)| *current == candidate);
+            let (Some((_, id)), Some(right)) = (still_valid, first.next) else { continue };
             let second = symbols[right as usize];
-            symbols[left as usize] = Symbol { end, id: Some(id), next: second.next, ..first };
-            symbols[right as usize] = Symbol { start: end, next: None, ..second };
+            symbols[left as usize] = Symbol { end: second.end, id: Some(id), next: second.next, ..first };
+            symbols[right as usize] = Symbol { start: second.end, next: None, ..second };
             if let Some(next) = second.next {
                 symbols[next as usize].previous = Some(left);
             }
-            candidates.extend(first.previous.and_then(|previous| candidate_at(symbols, previous)));
-            candidates.extend(candidate_at(symbols, left));
+            for changed in [first.previous, Some(left)].into_iter().flatten() {
+                if let Some((candidate, _)) = merge_at(symbols, changed) {
+                    candidates.push(candidate);
+                }
+            }
         }
     }
 }
