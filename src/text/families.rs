@@ -1,6 +1,4 @@
 //! The byte-level pre-tokenizers that a GGUF file can name in `tokenizer.ggml.pre`.
-//!
-//! The patterns are those of each family's own tokenizer.json.
 
 use super::pre_tokenizer::{Splitter, Step};
 use crate::error::{Result, error};
@@ -8,7 +6,7 @@ use crate::error::{Result, error};
 pub(super) struct Family {
     pub names: &'static [&'static str],
     /// Each splits the words of the one before.
-    patterns: &'static [&'static str],
+    pub patterns: &'static [&'static str],
     pub prefers_whole_words: bool,
     /// Holds where the file does not say.
     pub wants_bos: bool,

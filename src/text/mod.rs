@@ -12,6 +12,8 @@ mod pre_tokenizer;
 mod side_files;
 mod stream;
 mod template;
+#[cfg(test)]
+mod tests;
 mod tojson;
 mod tokenizer;
 mod tokenizer_json;

@@ -1,0 +1,108 @@
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use super::*;
+use crate::text::families::FAMILIES;
+
+#[test]
+fn ids_and_their_decoding_equal_transformers() {
+    for model in every_model() {
+        let tokenizer = load(&model);
+        for case in list(&expected(&model)["texts"]) {
+            let text = case["text"].as_str().unwrap();
+            let encode = |options| tokenizer.encode(text, &options).unwrap();
+            assert_eq!(encode(EncodeOptions::default()), ids(&case["ids"]), "{model}: {text:?}");
+            if case["unparsed"].is_array() {
+                assert_eq!(encode(AS_PLAIN_TEXT), ids(&case["unparsed"]), "{model}: {text:?}");
+            }
+            // Like sentencepiece, and unlike transformers, we see the text as starting after control tokens.
+            if !(tokenizer.has_space_prefix && text.starts_with("<|start|>")) {
+                assert_eq!(tokenizer.decode(&encode(WITHOUT_BOS)).unwrap(), case["decoded"], "{model}");
+            }
+        }
+    }
+}
+
+#[test]
+fn every_pre_tokenizer_name_equals_llama_cpp() {
+    let (checkpoint, expected) = (open("llama3.gguf"), expected("pre_tokenizers"));
+    for &name in FAMILIES.iter().flat_map(|family| family.names) {
+        let is_named = |group: &&Json| list(&group["names"]).contains(&name.into());
+        let group = list(&expected).iter().find(is_named).expect(name);
+        let tokenizer = Tokenizer::from_checkpoint(&checkpoint, Some(name)).unwrap();
+        let encoded = tokenizer.encode(group["text"].as_str().unwrap(), &WITHOUT_BOS).unwrap();
+        assert_eq!(encoded, ids(&group["ids"]), "{name}");
+    }
+}
+
+#[test]
+fn gemma_4_merges_runs_of_newlines_as_the_reference_does() {
+    let (tokenizer, expected) = (load("gemma4.gguf"), expected("gemma4"));
+    for count in 1..=40 {
+        let text = format!("a{}b", "\n".repeat(count));
+        let case = list(&expected["texts"]).iter().find(|case| case["text"] == text).unwrap();
+        assert_eq!(tokenizer.encode(&text, &EncodeOptions::default()).unwrap(), ids(&case["ids"]));
+    }
+}
+
+#[test]
+fn bos_is_not_doubled() {
+    for model in ["llama3", "llama3.gguf", "llama2", "llama2.gguf"] {
+        let tokenizer = load(model);
+        let encode = |text| tokenizer.encode(text, &EncodeOptions::default()).unwrap();
+        assert_eq!(encode("<s>a lamp"), encode("a lamp"));
+        assert_eq!(encode("a lamp").first().copied(), tokenizer.bos());
+        assert_eq!(tokenizer.decode(&encode("a lamp")).unwrap(), "<s>a lamp");
+    }
+}
+
+fn assert_a_million_take_seconds_and_decode_back(letter: &str) {
+    let text = letter.repeat(1_000_000);
+    let mut patterns_seen = HashSet::new();
+    let families = FAMILIES.iter().filter(|family| patterns_seen.insert(family.patterns));
+    let byte_level = families.map(|family| ("llama3.gguf", Some(family.names[0])));
+    let others = ["llama2.gguf", "gemma4.gguf", "llama2", "llama3"].map(|model| (model, None));
+    for (model, pre_tokenizer) in byte_level.chain(others) {
+        let tokenizer = Tokenizer::from_checkpoint(&open(model), pre_tokenizer).unwrap();
+        let start = Instant::now();
+        let encoded = tokenizer.encode(&text, &WITHOUT_BOS).unwrap();
+        assert!(start.elapsed() < Duration::from_secs(20), "{model} {pre_tokenizer:?}");
+        assert!(tokenizer.decode(&encoded).unwrap() == text, "{model} {pre_tokenizer:?}");
+    }
+}
+
+#[test]
+fn a_million_letters() {
+    assert_a_million_take_seconds_and_decode_back("A");
+}
+
+#[test]
+fn a_million_spaces() {
+    assert_a_million_take_seconds_and_decode_back(" ");
+}
+
+#[test]
+fn a_million_newlines() {
+    assert_a_million_take_seconds_and_decode_back("\n");
+}
+
+#[test]
+fn a_million_carets() {
+    assert_a_million_take_seconds_and_decode_back("^");
+}
+
+#[test]
+fn decoding_refuses_an_id_past_the_vocabulary() {
+    let tokenizer = load("llama3.gguf");
+    let size = tokenizer.vocabulary_size() as u32;
+    assert_eq!(tokenizer.decode(&[size - 1]).unwrap(), "</think>");
+    assert_fails(tokenizer.decode(&[size]), ErrorKind::InvalidRequest, &format!("below {size}"));
+}
+
+#[test]
+fn without_byte_fallback_a_run_of_unknown_characters_is_one_token() {
+    let edit = |json: &mut Json| json["model"]["byte_fallback"] = false.into();
+    let tokenizer =
+        Tokenizer::from_checkpoint(&with_edited_file("gemma3", "tokenizer.json", edit), None).unwrap();
+    assert_eq!(tokenizer.decode(&tokenizer.encode("a𓂀∮b", &WITHOUT_BOS).unwrap()).unwrap(), "a<unk>b");
+}
