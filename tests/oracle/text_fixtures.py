@@ -18,12 +18,13 @@ from text_vocabularies import Vocabulary, byte_level, isolate, sentence_piece
 from tokenizers import AddedToken, normalizers
 from tokenizers import pre_tokenizers as pre
 from transformers import PreTrainedTokenizerFast
-from transformers.convert_slow_tokenizer import TikTokenConverter
 from transformers.models.qwen2.tokenization_qwen2 import (
     PRETOKENIZE_REGEX as QWEN2_WORDS,
 )
 
 OUT = Path(__file__).parent.parent / "fixtures" / "text"
+# Llama 3 differs from Qwen 2 only in taking up to three digits at once.
+LLAMA3_WORDS = QWEN2_WORDS.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
 SPECIAL_TEXTS = [
     "<|start|>a</s> b </s>\n<think> c</think></s",
     "a <L> b <R> c wall drywall LAMP",
@@ -84,9 +85,7 @@ def write_model(
 
 def write_models() -> None:
     header, plain = samples.HEADER_TEMPLATE, samples.PLAIN_TEMPLATE
-    llama3 = byte_level(
-        "llama-bpe", isolate(TikTokenConverter().pattern), whole_words=True
-    )
+    llama3 = byte_level("llama-bpe", isolate(LLAMA3_WORDS), whole_words=True)
     write_model("llama3", llama3.add_tokens("<|eot_id|>", "<|end|>").add_bos(), header)
 
     qwen2 = byte_level("qwen2", isolate(QWEN2_WORDS)).add_tokens("<|im_end|>")

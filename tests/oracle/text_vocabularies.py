@@ -19,7 +19,7 @@ from tokenizers import (
     trainers,
 )
 from tokenizers import pre_tokenizers as pre
-from transformers.convert_slow_tokenizer import generate_merges
+from transformers.tokenization_utils_base import generate_merges
 
 CORPUS = [*TEXTS * 4, *NEWLINE_RUNS[:12], "AAAAAAAA ^^^^^^^^"]
 CONTROL = ["<s>", "</s>", "<|start|>"]
@@ -51,10 +51,8 @@ class Vocabulary:
         return self
 
     def write_gguf(self, path: Path, template: str) -> None:
-        tokens = [
-            self.tokenizer.id_to_token(id)
-            for id in range(self.tokenizer.get_vocab_size())
-        ]
+        ids: dict[str, int] = self.tokenizer.get_vocab()
+        tokens = sorted(ids, key=lambda text: ids[text])
         types = [
             gguf.TokenType.BYTE if t.startswith("<0x") else gguf.TokenType.NORMAL
             for t in tokens
