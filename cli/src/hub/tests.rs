@@ -1,0 +1,1 @@
+//! Tests of resolving a name against a mock hub.
