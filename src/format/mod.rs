@@ -13,6 +13,8 @@ mod metadata;
 mod safetensors;
 mod storage;
 mod tensor;
+#[cfg(all(test, not(target_family = "wasm")))]
+mod tests;
 mod zero_tail;
 
 use std::collections::{BTreeMap, HashMap};
