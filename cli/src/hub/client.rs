@@ -60,9 +60,11 @@ impl<'a> Client<'a> {
         let hub_origin = origin(&settings.endpoint).with_context(|| {
             format!("HF_ENDPOINT is `{}`. Set it to a URL that starts with https://", settings.endpoint)
         })?;
+        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is far less C to build")]
+        let cryptography = Arc::new(rustls::crypto::ring::default_provider());
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+            .unversioned_rustls_crypto_provider(cryptography);
         let config = Agent::config_builder()
             .tls_config(tls.build())
             .proxy(settings.proxy.clone())
