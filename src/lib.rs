@@ -1,9 +1,47 @@
 //! Sconce runs large language models on any GPU through WGSL, and on the CPU.
+//!
+//! ```no_run
+//! use sconce::{Engine, EngineOptions, Event, Message, Model, ModelOptions, Request};
+//!
+//! # pollster::block_on(async {
+//! let model = Model::open("model.gguf", &ModelOptions::default())?;
+//! let mut engine = Engine::new(&model, &EngineOptions::default()).await?;
+//! engine.submit(Request::new(model.encode_chat(&[Message::user("Why is the sky blue?")])?))?;
+//! while !engine.is_idle() {
+//!     for event in engine.step().await? {
+//!         match event {
+//!             Event::Token { text, .. } => print!("{text}"),
+//!             Event::Failed { error, .. } => return Err(error),
+//!             _ => {}
+//!         }
+//!     }
+//! }
+//! # Ok::<(), sconce::Error>(())
+//! # }).unwrap();
+//! ```
 
+mod backend;
+mod engine;
 mod error;
 mod format;
+mod graph;
+#[cfg(not(target_family = "wasm"))]
+mod inspect;
+mod model;
 mod quant;
+mod simd;
+#[cfg(test)]
+mod testing;
 mod text;
 
+pub use backend::DeviceChoice;
+pub use engine::{
+    BenchOptions, BenchReport, Engine, EngineOptions, Event, FinishReason, Logprob, Model, ModelOptions,
+    Request, RequestId, Sampling, Ticket,
+};
 pub use error::{Error, ErrorKind, Result};
+pub use graph::Memory;
+#[cfg(not(target_family = "wasm"))]
+pub use inspect::{Contents, TensorInfo};
+pub use quant::Quantization;
 pub use text::{EncodeOptions, Message, Tokenizer};

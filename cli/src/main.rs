@@ -3,7 +3,10 @@
 mod commands;
 mod hub;
 mod llama_flags;
+mod logging;
+mod options;
 mod output;
+mod prompt;
 mod prompt_file;
 
 use std::process::ExitCode;
@@ -16,17 +19,36 @@ use clap::{CommandFactory, Parser};
 struct Cli {
     #[command(subcommand)]
     command: commands::Command,
+    /// Say more on standard error; twice for still more
+    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    verbose: u8,
 }
+
+/// A mistake in the call that clap cannot see.
+#[derive(Debug)]
+struct WrongCall(&'static str);
+
+impl std::fmt::Display for WrongCall {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
+impl std::error::Error for WrongCall {}
 
 fn main() -> ExitCode {
     let call = llama_flags::translate(Cli::command(), std::env::args_os());
     call.notes.iter().for_each(output::note);
-    match Cli::parse_from(call.arguments).command.run() {
+    let cli = Cli::parse_from(call.arguments);
+    logging::start(cli.verbose);
+    match cli.command.run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<output::StdoutClosed>() => ExitCode::SUCCESS,
         Err(error) => {
             output::status(format_args!("error: {error:#}"));
-            ExitCode::FAILURE
+            let kind = error.downcast_ref().map(sconce::Error::kind);
+            let wrong_call = error.is::<WrongCall>() || kind == Some(sconce::ErrorKind::InvalidRequest);
+            ExitCode::from(if wrong_call { 2 } else { 1 })
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Standard output and standard error, without the panic of `println!` on a closed pipe.
 
 use std::fmt::{self, Display};
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, anyhow};
 
@@ -29,6 +29,11 @@ pub fn write(text: impl Display) -> Result<()> {
 
 pub fn line(text: impl Display) -> Result<()> {
     write(format_args!("{text}\n"))
+}
+
+/// Writes text with nothing added, but for the newline that a terminal's prompt needs.
+pub fn exact(text: &str) -> Result<()> {
+    if io::stdout().is_terminal() && !text.ends_with('\n') { line(text) } else { write(text) }
 }
 
 /// Writes a line to standard error. If that fails, there is nowhere left to say so.

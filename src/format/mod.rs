@@ -21,7 +21,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 pub(crate) use files::Files;
-pub(crate) use metadata::{Array, Metadata, Value};
+pub(crate) use metadata::{Array, FromValue, Metadata, Value};
 pub(crate) use storage::Storage;
 pub(crate) use tensor::Tensor;
 

@@ -1,63 +1,145 @@
-//! Weight formats.
+//! Weight formats. Each is one module here and one file in `shaders/formats`.
 
-#[allow(non_camel_case_types, clippy::upper_case_acronyms)]
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Format {
-    F32,
-    F16,
-    BF16,
-    Q8_0,
-    Q4_0,
-    Q5_0,
-    Q4_K,
-    Q6_K,
-    MXFP4,
+mod bfloat16;
+mod block;
+mod fit;
+mod float16;
+mod float32;
+mod mix;
+mod mxfp4;
+mod q4_0;
+mod q4_k;
+mod q5_0;
+mod q6_k;
+mod q8_0;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+pub(crate) use block::{Block, Dense, Encoder, GROUP, Quantized, Tile};
+pub use mix::Quantization;
+pub(crate) use mix::Role;
+
+/// Code that is generic over a format's type; see [`Format::visit`].
+pub(crate) trait Visitor {
+    type Output;
+
+    fn dense<B: Dense>(self) -> Self::Output;
+    fn quantized<B: Quantized>(self) -> Self::Output;
+}
+
+/// The facts of [`Block`], as data.
+struct Spec {
+    name: &'static str,
+    gguf_type: u32,
+    values: usize,
+    bytes: usize,
+    short_field: Range<usize>,
+    quads: Range<usize>,
+    decode: fn(&[u8], &mut [f32]),
+    encode: Option<Encoder>,
+    wgsl: &'static str,
+}
+
+macro_rules! formats {
+    ($($kind:ident $name:ident in $module:ident = $gguf_type:literal,)+) => {
+        /// How a tensor's values are stored. The names are ggml's.
+        #[allow(non_camel_case_types, clippy::upper_case_acronyms)]
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+        pub(crate) enum Format {
+            $($name,)+
+        }
+
+        impl Format {
+            pub const ALL: &[Self] = &[$(Self::$name,)+];
+
+            pub fn visit<V: Visitor>(self, visitor: V) -> V::Output {
+                match self {
+                    $(Self::$name => visitor.$kind::<$module::Layout>(),)+
+                }
+            }
+        }
+
+        const SPECS: &[Spec] = &[$(Spec {
+            name: stringify!($name),
+            gguf_type: $gguf_type,
+            values: $module::Layout::VALUES,
+            bytes: $module::Layout::BYTES,
+            short_field: $module::Layout::SHORT_FIELD,
+            quads: $module::Layout::QUADS,
+            decode: block::decode_all::<$module::Layout>,
+            encode: match $module::Layout::ENCODE {
+                Some(_) => Some(block::encode_all::<$module::Layout>),
+                None => None,
+            },
+            wgsl: include_str!(concat!("../../shaders/formats/", stringify!($module), ".wgsl")),
+        },)+];
+    };
+}
+
+formats! {
+    dense F32 in float32 = 0,
+    dense F16 in float16 = 1,
+    dense BF16 in bfloat16 = 30,
+    quantized Q8_0 in q8_0 = 8,
+    quantized Q4_0 in q4_0 = 2,
+    quantized Q5_0 in q5_0 = 6,
+    quantized Q4_K in q4_k = 12,
+    quantized Q6_K in q6_k = 14,
+    quantized MXFP4 in mxfp4 = 39,
 }
 
 impl Format {
-    pub const ALL: &[Self] = &[
-        Self::F32,
-        Self::F16,
-        Self::BF16,
-        Self::Q8_0,
-        Self::Q4_0,
-        Self::Q5_0,
-        Self::Q4_K,
-        Self::Q6_K,
-        Self::MXFP4,
-    ];
-
-    fn layout(self) -> (&'static str, u32, usize, usize) {
-        [
-            ("F32", 0, 1, 4),
-            ("F16", 1, 1, 2),
-            ("BF16", 30, 1, 2),
-            ("Q8_0", 8, 32, 34),
-            ("Q4_0", 2, 32, 18),
-            ("Q5_0", 6, 32, 22),
-            ("Q4_K", 12, 256, 144),
-            ("Q6_K", 14, 256, 210),
-            ("MXFP4", 39, 32, 17),
-        ][self as usize]
+    fn spec(self) -> &'static Spec {
+        &SPECS[self as usize]
     }
 
     pub fn from_gguf_type(id: u32) -> Option<Self> {
-        Self::ALL.iter().copied().find(|format| format.layout().1 == id)
+        Self::ALL.iter().copied().find(|format| format.spec().gguf_type == id)
     }
 
     pub fn name(self) -> &'static str {
-        self.layout().0
+        self.spec().name
     }
 
     pub fn block_values(self) -> usize {
-        self.layout().2
+        self.spec().values
     }
 
     pub fn block_bytes(self) -> usize {
-        self.layout().3
+        self.spec().bytes
+    }
+
+    pub fn is_dense(self) -> bool {
+        self.block_values() == 1
     }
 
     pub fn row_bytes(self, columns: usize) -> usize {
         columns / self.block_values() * self.block_bytes()
+    }
+
+    /// See [`Block::SHORT_FIELD`].
+    pub fn short_field(self) -> Range<usize> {
+        self.spec().short_field.clone()
+    }
+
+    /// See [`Block::QUADS`].
+    pub fn quads(self) -> Range<usize> {
+        self.spec().quads.clone()
+    }
+
+    pub fn wgsl(self) -> &'static str {
+        self.spec().wgsl
+    }
+
+    /// Decodes whole blocks, exactly as ggml does.
+    pub fn decode(self, bytes: &[u8], values: &mut [f32]) {
+        (self.spec().decode)(bytes, values);
+    }
+
+    /// The function that encodes whole blocks, if this format can be written.
+    pub fn encoder(self) -> Option<Encoder> {
+        self.spec().encode
     }
 }

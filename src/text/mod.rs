@@ -19,7 +19,7 @@ mod tokenizer;
 mod tokenizer_json;
 mod vocabulary;
 
-pub(crate) use stream::{Piece, TextStream};
+pub(crate) use stream::TextStream;
 pub(crate) use template::ChatTemplate;
 pub use template::Message;
 pub use tokenizer::{EncodeOptions, Tokenizer};

@@ -89,10 +89,6 @@ impl Tokenizer {
         self.vocabulary.len()
     }
 
-    pub(crate) fn ends_generation(&self, id: u32) -> bool {
-        self.end_tokens.contains(&id)
-    }
-
     pub(crate) fn end_tokens(&self) -> &[u32] {
         &self.end_tokens
     }

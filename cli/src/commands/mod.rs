@@ -1,11 +1,23 @@
 //! The subcommands, one file each.
 
+mod bench;
+mod inspect;
 mod list;
 mod pull;
 mod rm;
+mod run;
+mod tokenize;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Answer a prompt
+    Run(Box<run::Args>),
+    /// Turn text into token ids, or back
+    Tokenize(tokenize::Args),
+    /// Show a model's metadata, tensors and the memory that it needs
+    Inspect(inspect::Args),
+    /// Measure prefill and decoding speed
+    Bench(bench::Args),
     /// Download a model from Hugging Face, or bring it up to date
     Pull(pull::Args),
     /// List the models in the cache
@@ -17,6 +29,10 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Run(args) => run::run(*args),
+            Self::Tokenize(args) => tokenize::run(args),
+            Self::Inspect(args) => inspect::run(args),
+            Self::Bench(args) => bench::run(args),
             Self::Pull(args) => pull::run(args),
             Self::List(args) => list::run(args),
             Self::Rm(args) => rm::run(args),

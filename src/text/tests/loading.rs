@@ -9,8 +9,7 @@ fn text(text: &str) -> Value {
 
 fn end_token_names(checkpoint: &Checkpoint) -> Vec<String> {
     let tokenizer = Tokenizer::from_checkpoint(checkpoint, None).unwrap();
-    assert!(tokenizer.end_tokens().iter().all(|&id| tokenizer.ends_generation(id)));
-    assert!(!tokenizer.ends_generation(id(&tokenizer, "<s>")));
+    assert!(!tokenizer.end_tokens().contains(&id(&tokenizer, "<s>")));
     tokenizer.end_tokens().iter().map(|&id| tokenizer.decode(&[id]).unwrap()).collect()
 }
 

@@ -1,0 +1,109 @@
+//! `sconce bench`
+
+use std::time::Instant;
+
+use anyhow::Result;
+use indicatif::HumanBytes;
+use pollster::block_on;
+use sconce::{BenchOptions, BenchReport, Engine};
+use serde_json::json;
+
+use crate::options::{EngineArgs, ModelArgs};
+use crate::output;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Prompt tokens to time; 0 skips prefill
+    #[arg(short = 'p', long, value_name = "N", default_value_t = 512)]
+    n_prompt: usize,
+    /// Tokens to generate; 0 skips decoding
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 128)]
+    n_gen: usize,
+    /// Tokens in the context before either
+    #[arg(short = 'd', long, alias = "n-depth", value_name = "N", default_value_t = 0)]
+    depth: usize,
+    /// Measurements, of which the median is reported
+    #[arg(short, long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    repetitions: u32,
+    /// Sequences that decode together; rates are their total (-np)
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    parallel: usize,
+    /// Print the figures as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    model: ModelArgs,
+    #[command(flatten)]
+    engine: EngineArgs,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let mut bench = BenchOptions::default();
+    (bench.prompt_tokens, bench.generated_tokens, bench.depth) = (args.n_prompt, args.n_gen, args.depth);
+    let path = args.model.path(crate::hub::Need::Weights)?;
+    let started = Instant::now();
+    let model = sconce::Model::open(path, &args.model.options())?;
+    let mut options = args.engine.options(&model);
+    (options.context, options.sequences) = (options.context.or(Some(bench.context())), args.parallel);
+    let mut engine = block_on(Engine::new(&model, &options))?;
+    let load_seconds = started.elapsed().as_secs_f64();
+    if !args.json {
+        output::status(format_args!("{} on {}", args.model.describe(&model), engine.device()));
+    }
+
+    // Compiles the kernels that will be timed, and wakes the caches.
+    let mut warm_up = bench.clone();
+    (warm_up.prompt_tokens, warm_up.generated_tokens) = (args.n_prompt.min(32), args.n_gen.min(2));
+    warm_up.depth = (args.depth + args.n_gen).saturating_sub(2).min(128);
+    block_on(engine.bench(&warm_up))?;
+    let reports =
+        (0..args.repetitions).map(|_| block_on(engine.bench(&bench))).collect::<Result<Vec<_>, _>>()?;
+    let median = |figure: fn(&BenchReport) -> f64| {
+        let mut figures: Vec<f64> = reports.iter().map(figure).collect();
+        figures.sort_by(f64::total_cmp);
+        figures[(figures.len() - 1) / 2].midpoint(figures[figures.len() / 2])
+    };
+    let (prefill, decode) = (median(|report| report.prefill_rate), median(|report| report.decode_rate));
+    let (dispatches, host_micros) =
+        (median(|report| report.dispatches), median(|report| report.host_time.as_secs_f64() * 1e6));
+    // Before bandwidth is measured, which takes memory of its own.
+    let peak = peak_resident_bytes();
+    let limit = block_on(engine.bandwidth_limit())
+        .inspect_err(|error| output::note(format_args!("bandwidth was not measured: {error}")));
+    let fraction = limit.ok().map(|limit| decode / args.parallel as f64 / limit);
+
+    if args.json {
+        return output::line(json!({
+            "prefill_tok_s": prefill,
+            "decode_tok_s": decode,
+            "load_s": load_seconds,
+            "dispatches_per_token": dispatches,
+            "submissions_per_token": median(|report| report.submissions),
+            "allocations_per_token": median(|report| report.allocations),
+            "host_us_per_token": host_micros,
+            "peak_host_bytes": peak,
+            "device_bytes": reports[0].device_bytes,
+            "bandwidth_fraction": fraction,
+            "device": engine.device(),
+        }));
+    }
+    if args.n_prompt > 0 {
+        output::line(format_args!("prefill  {prefill:.1} tok/s ({} tokens)", args.n_prompt))?;
+    }
+    if args.n_gen > 0 {
+        let share = fraction
+            .map_or(String::new(), |fraction| format!(", {:.0}% of measured bandwidth", 100.0 * fraction));
+        output::line(format_args!("decode   {decode:.1} tok/s ({} tokens){share}", args.n_gen))?;
+        output::line(format_args!("a step   {dispatches:.0} dispatches, {host_micros:.0} µs on the host"))?;
+    }
+    let peak = peak.map_or(String::new(), |peak| format!(", {} at most in this process", HumanBytes(peak)));
+    output::line(format_args!("memory   {} on the device{peak}", HumanBytes(reports[0].device_bytes)))?;
+    output::line(format_args!("load     {load_seconds:.2} s"))
+}
+
+/// Known on Linux only.
+fn peak_resident_bytes() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+    Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+}

@@ -1,0 +1,107 @@
+//! `sconce inspect`
+
+use std::fmt::Write;
+
+use anyhow::Result;
+use indicatif::{HumanBytes, HumanCount};
+use sconce::{Contents, Memory, Model, TensorInfo};
+use serde_json::{Value, json};
+
+use crate::hub::Need;
+use crate::options::{EngineArgs, ModelArgs};
+use crate::output;
+
+/// Longer values, such as a vocabulary, are shown whole only in JSON.
+const SHOWN_LETTERS: usize = 72;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The model, instead of -m
+    #[arg(value_name = "MODEL", conflicts_with = "model")]
+    name: Option<String>,
+    /// Print everything as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    model: ModelArgs,
+    #[command(flatten)]
+    engine: EngineArgs,
+}
+
+struct Needs {
+    architecture: String,
+    context: usize,
+    memory: Memory,
+}
+
+pub fn run(mut args: Args) -> Result<()> {
+    args.model.model = args.name.take().unwrap_or(args.model.model);
+    let path = args.model.path(Need::Weights)?;
+    let contents = Contents::open(&path)?;
+    // What is in a model that cannot run is still worth seeing.
+    let needs = Model::open(&path, &args.model.options()).and_then(|model| {
+        let options = args.engine.options(&model);
+        let (architecture, context) = (model.architecture().into(), options.context_for(&model));
+        Ok(Needs { architecture, context, memory: model.memory(&options)? })
+    });
+    if args.json {
+        output::line(to_json(&contents, needs.as_ref().ok()))?;
+    } else {
+        output::write(to_text(&contents, needs.as_ref().ok())?)?;
+    }
+    Ok(needs.map(drop)?)
+}
+
+fn parameters(contents: &Contents) -> u64 {
+    contents.tensors.iter().map(|tensor| tensor.shape.iter().map(|&size| size as u64).product::<u64>()).sum()
+}
+
+fn to_json(contents: &Contents, needs: Option<&Needs>) -> Value {
+    let tensor = |tensor: &TensorInfo| json!({ "name": tensor.name, "type": tensor.format, "shape": tensor.shape, "bytes": tensor.bytes });
+    let memory = |Needs { context, memory, .. }: &Needs| {
+        json!({
+            "context": context,
+            "weights_bytes": memory.weights,
+            "kv_bytes": memory.cache,
+            "scratch_bytes": memory.scratch,
+            "total_bytes": memory.total(),
+        })
+    };
+    json!({
+        "architecture": needs.map(|needs| &needs.architecture),
+        "parameters": parameters(contents),
+        "memory": needs.map(memory),
+        "metadata": contents.metadata,
+        "tensors": contents.tensors.iter().map(tensor).collect::<Vec<_>>(),
+    })
+}
+
+fn to_text(contents: &Contents, needs: Option<&Needs>) -> Result<String> {
+    let mut text = String::from("Metadata\n");
+    let width = contents.metadata.keys().map(String::len).max().unwrap_or(0).min(SHOWN_LETTERS);
+    for (key, value) in &contents.metadata {
+        writeln!(text, "  {:width$}  {}", key.escape_debug().to_string(), shortened(value))?;
+    }
+    text += "\nTensors\n";
+    let width = contents.tensors.iter().map(|tensor| tensor.name.len()).max().unwrap_or(0).min(SHOWN_LETTERS);
+    for TensorInfo { name, format, shape, bytes, .. } in &contents.tensors {
+        let shape = shape.iter().map(usize::to_string).collect::<Vec<_>>().join(" x ");
+        let (name, size) = (name.escape_debug().to_string(), HumanBytes(*bytes).to_string());
+        writeln!(text, "  {name:width$}  {format:7}  {shape:>16}  {size:>10}")?;
+    }
+    let (count, bytes) =
+        (parameters(contents), contents.tensors.iter().map(|tensor| tensor.bytes).sum::<u64>());
+    let bits = 8.0 * bytes as f64 / count.max(1) as f64;
+    writeln!(text, "\n{} parameters in {}, {bits:.2} bits each", HumanCount(count), HumanBytes(bytes))?;
+    if let Some(Needs { architecture, context, memory }) = needs {
+        writeln!(text, "Architecture {architecture}. Memory needed for a context of {context}: {memory}")?;
+    }
+    Ok(text)
+}
+
+fn shortened(value: &Value) -> String {
+    let text = value.to_string();
+    let Some((end, _)) = text.char_indices().nth(SHOWN_LETTERS) else { return text };
+    let count = value.as_array().map_or(String::new(), |items| format!(" ({} items)", items.len()));
+    format!("{}…{count}", &text[..end])
+}

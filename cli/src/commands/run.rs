@@ -1,0 +1,207 @@
+//! `sconce run`
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use sconce::{EncodeOptions, Engine, EngineOptions, Event, FinishReason, Logprob, Message, Model, Request};
+use serde_json::json;
+
+use crate::options::{EngineArgs, ModelArgs, SamplingArgs, TokenIds};
+use crate::prompt::PromptArgs;
+use crate::{WrongCall, output};
+
+/// The room that a long prompt is given for its reply, without -n and -c.
+const REPLY_ROOM: usize = 2048;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    prompt: PromptArgs,
+    /// The prompt as token ids; nothing is added to them
+    #[arg(long, value_name = "IDS", conflicts_with_all = ["input", "system"])]
+    tokens: Option<TokenIds>,
+    /// A system message (-sys)
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, conflicts_with = "raw")]
+    system: Option<String>,
+    /// Continue the text as it is, without the chat template (-no-cnv)
+    #[arg(long)]
+    raw: bool,
+    /// The most tokens to generate [default: until the model stops]
+    #[arg(short = 'n', long, aliases = ["n-predict", "predict"], value_name = "N", allow_negative_numbers = true)]
+    max_tokens: Option<i64>,
+    /// End the reply before this text; may be repeated
+    #[arg(short = 'r', long, alias = "reverse-prompt", value_name = "TEXT", allow_hyphen_values = true)]
+    stop: Vec<String>,
+    /// Go on past the model's end-of-generation tokens
+    #[arg(long)]
+    ignore_eos: bool,
+    /// Repeat an earlier run's choices [default: -1, a fresh seed]
+    #[arg(short, long, allow_negative_numbers = true, value_parser = seed, default_value = "-1", hide_default_value = true)]
+    seed: std::option::Option<u64>,
+    /// Print one JSON object instead of the streamed text
+    #[arg(long)]
+    json: bool,
+    /// With --json, report the K most likely tokens at each position
+    #[arg(long, value_name = "K", default_value_t = 0, requires = "json")]
+    logprobs: usize,
+    #[command(flatten)]
+    model: ModelArgs,
+    #[command(flatten)]
+    engine: EngineArgs,
+    #[command(flatten)]
+    sampling: SamplingArgs,
+}
+
+fn seed(text: &str) -> Result<Option<u64>, &'static str> {
+    if text == "-1" {
+        Ok(None)
+    } else {
+        text.parse().map(Some).map_err(|_| "give a whole number, or -1 for a fresh seed")
+    }
+}
+
+#[derive(Default)]
+struct Reply {
+    text: String,
+    tokens: Vec<u32>,
+    logprobs: Vec<Vec<Logprob>>,
+    reason: Option<FinishReason>,
+    /// Until the first token, and from then on.
+    times: [Duration; 2],
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let text =
+        if args.tokens.is_some() { String::new() } else { args.prompt.read_without_final_newline()? };
+    let started = Instant::now();
+    let model = args.model.open()?;
+    let prompt = encode(&args, &model, text)?;
+    let mut request = Request::new(prompt.clone());
+    request.max_tokens = args.max_tokens.and_then(|count| count.try_into().ok());
+    request.sampling = args.sampling.over(model.sampling());
+    (request.seed, request.ignore_eos, request.logprobs) = (args.seed, args.ignore_eos, args.logprobs);
+    request.stop.clone_from(&args.stop);
+
+    let options = engine_options(&args, &model, &request);
+    // Before the weights load, which can take minutes.
+    request.check(&model, &options)?;
+    tracing::info!("context {}, {:?}", options.context_for(&model), request.sampling);
+    let mut engine = pollster::block_on(Engine::new(&model, &options))?;
+    tracing::info!("loaded in {:.2?}", started.elapsed());
+    let seed = engine.submit(request)?.seed;
+    if !args.json {
+        output::status(format_args!("{} on {}, seed {seed}", args.model.describe(&model), engine.device()));
+    }
+
+    let mut reply = Reply::default();
+    let outcome = generate(&mut engine, &mut reply, !args.json, model.tokenizer().is_ok());
+    if !args.json && !reply.tokens.is_empty() && !reply.text.ends_with('\n') {
+        output::line("")?;
+    }
+    outcome?;
+    if reply.reason == Some(FinishReason::ContextFull) {
+        output::note(format_args!(
+            "the reply is cut short: the context of {} tokens is full (-c)",
+            options.context_for(&model)
+        ));
+    }
+    if args.json {
+        return output::line(reply.to_json(&prompt, seed, &engine.device()));
+    }
+    output::status(reply.speeds(prompt.len()));
+    Ok(())
+}
+
+fn encode(args: &Args, model: &Model, text: String) -> Result<Vec<u32>> {
+    if let Some(TokenIds(ids)) = &args.tokens {
+        return Ok(ids.clone());
+    }
+    let tokenizer = model.tokenizer()?;
+    if !args.raw && (model.has_chat_template() || args.system.is_some()) {
+        if text.is_empty() {
+            return Err(WrongCall(
+                "the prompt is empty. Give it as an argument, with -f FILE, or on standard input",
+            )
+            .into());
+        }
+        let messages: Vec<_> = args.system.iter().map(Message::system).chain([Message::user(text)]).collect();
+        return Ok(model.encode_chat(&messages)?);
+    }
+    if !args.raw {
+        output::note("this model has no chat template, so it continues the text as it is (--raw)");
+    }
+    Ok(tokenizer.encode(&text, &EncodeOptions::default())?)
+}
+
+fn engine_options(args: &Args, model: &Model, request: &Request) -> EngineOptions {
+    let mut options = args.engine.options(model);
+    let trained = model.context_length();
+    match options.context {
+        Some(context) if context > trained => {
+            output::note(format_args!(
+                "the model was trained for {trained} tokens, and may ramble beyond them"
+            ));
+        }
+        Some(_) => {}
+        None => {
+            let wanted = request.prompt.len().saturating_add(request.max_tokens.unwrap_or(REPLY_ROOM).max(1));
+            options.context = Some(options.context_for(model).max(wanted.min(trained)));
+        }
+    }
+    options
+}
+
+fn generate(engine: &mut Engine, reply: &mut Reply, stream: bool, has_text: bool) -> Result<()> {
+    while !engine.is_idle() {
+        let started = Instant::now();
+        let events = pollster::block_on(engine.step())?;
+        reply.times[usize::from(!reply.tokens.is_empty())] += started.elapsed();
+        for event in events {
+            match event {
+                Event::Token { token, text, logprobs, .. } => {
+                    if stream {
+                        output::write(if has_text { text.clone() } else { format!("{token} ") })?;
+                    }
+                    reply.text += &text;
+                    reply.tokens.push(token);
+                    reply.logprobs.push(logprobs);
+                }
+                Event::Finished { reason, .. } => reply.reason = Some(reason),
+                Event::Failed { error, .. } => return Err(error.into()),
+                _ => {}
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Reply {
+    fn to_json(&self, prompt: &[u32], seed: u64, device: &str) -> serde_json::Value {
+        let entry = |entry: &Logprob| json!({ "id": entry.token, "logprob": entry.logprob });
+        let logprobs: Vec<Vec<_>> =
+            self.logprobs.iter().map(|list| list.iter().map(entry).collect()).collect();
+        json!({
+            "text": self.text,
+            "prompt_tokens": prompt,
+            "tokens": self.tokens,
+            "seed": seed,
+            "device": device,
+            "finish_reason": if self.reason == Some(FinishReason::Stop) { "stop" } else { "length" },
+            "logprobs": logprobs,
+        })
+    }
+
+    fn speeds(&self, prompt: usize) -> String {
+        let part = |name: &str, count: usize, timed: usize, time: Duration| {
+            let rate = if timed > 0 {
+                format!(", {:.1} tok/s", timed as f64 / time.as_secs_f64())
+            } else {
+                String::new()
+            };
+            format!("{name}: {count} token{}{rate}", if count == 1 { "" } else { "s" })
+        };
+        // The first token comes with the prompt.
+        let reply = part("reply", self.tokens.len(), self.tokens.len().saturating_sub(1), self.times[1]);
+        format!("{}; {reply}", part("prompt", prompt, prompt, self.times[0]))
+    }
+}

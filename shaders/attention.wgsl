@@ -1,0 +1,175 @@
+// Flash attention over paged f16 keys and values.
+//
+// A workgroup takes `4 * QUADS` queries that share a KV head, held as the lanes of vec4s, and one split of
+// their context. For each block of keys, every invocation first scores one key. Then teams of `TEAM`
+// invocations each take their own keys of the block, a chunk of the values each, with an online softmax of
+// their own. The teams merge at the end, together with the pass before, where a context needs several.
+
+const WORKGROUP = 64u;
+const TEAMS = WORKGROUP / TEAM;
+const COLUMNS = 8u * CHUNKS;
+
+// The queries by quad and column; at the end, every invocation's sums.
+var<workgroup> staged: array<vec4f, max(QUADS * COLUMNS, 8u * WORKGROUP)>;
+var<workgroup> scores: array<vec4f, QUADS * WORKGROUP>;
+var<workgroup> shares: array<vec4f, QUADS * WORKGROUP>;
+var<workgroup> value_starts: array<u32, WORKGROUP>;
+
+fn operand_value(operand: u32, index: u32) -> f32 {
+    return input[index];
+}
+
+fn unpack_chunk(words: vec4u) -> array<vec2f, 4> {
+    return array(unpack2x16float(words.x), unpack2x16float(words.y), unpack2x16float(words.z), unpack2x16float(words.w));
+}
+
+fn first_visible(position: u32) -> u32 {
+    return position + 1u - min(position + 1u, p.window);
+}
+
+@compute @workgroup_size(WORKGROUP)
+fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index) own: u32) {
+    // A span's queries are numbered by token, then head.
+    let span = span_number(workgroup.y);
+    let first_query = workgroup.x * 4u * QUADS;
+    let last_query = span.rows * HEADS_A_KEY - 1u;
+    if first_query > last_query {
+        return;
+    }
+    let divided = division(p.group);
+    let cache_head = workgroup.z % p.cache_heads;
+    let split = workgroup.z / p.cache_heads;
+    let table = page_table(span, p.group);
+    let start = first_visible(span.start + first_query / HEADS_A_KEY)
+        + (p.repeat * divided.splits + split) * divided.keys_a_split;
+    let last_position = span.start + min(first_query + 4u * QUADS - 1u, last_query) / HEADS_A_KEY;
+    let end = min(start + divided.keys_a_split, last_position + 1u);
+
+    for (var index = own; index < QUADS * COLUMNS; index += WORKGROUP) {
+        var four = vec4f();
+        if index % COLUMNS < HEAD_SIZE {
+            for (var lane = 0u; lane < 4u; lane++) { // unroll
+                let query = min(first_query + index / COLUMNS * 4u + lane, last_query);
+                let head = p.first_head + cache_head * HEADS_A_KEY + query % HEADS_A_KEY;
+                four[lane] = head_value(p.query, span.first_row + query / HEADS_A_KEY, head, index % COLUMNS);
+            }
+        }
+        staged[index] = four * p.scale;
+    }
+    workgroupBarrier();
+
+    let chunk = min(own % TEAM, CHUNKS - 1u);
+    let team_start = own / TEAM * TEAM;
+    var largest: array<vec4f, QUADS>;
+    var totals: array<vec4f, QUADS>;
+    var sums: array<vec4f, 8u * QUADS>;
+    for (var quad = 0u; quad < QUADS; quad++) { // unroll
+        largest[quad] = vec4f(LOWEST);
+    }
+    for (var block = start; block < end; block += WORKGROUP) {
+        // Past the end, the last key is read again: a page may hold anything after it.
+        let position = min(block + own, end - 1u);
+        let page = page_of(table, position);
+        let key_start = key_index(page, cache_head, position);
+        var score: array<vec4f, QUADS>;
+        for (var part = 0u; part < CHUNKS; part++) {
+            let pairs = unpack_chunk(keys[key_start + part * PAGE]);
+            for (var quad = 0u; quad < QUADS; quad++) { // unroll
+                for (var column = 0u; column < 8u; column++) { // unroll
+                    score[quad] += staged[quad * COLUMNS + 8u * part + column] * pairs[column / 2u][column % 2u];
+                }
+            }
+        }
+        var seen: array<vec4<bool>, QUADS>;
+        for (var quad = 0u; quad < QUADS; quad++) { // unroll
+            let at = span.start + (first_query + 4u * quad + vec4u(0u, 1u, 2u, 3u)) / HEADS_A_KEY;
+            // A key after its query wraps around to a distance beyond any window.
+            seen[quad] = (at - position < vec4u(p.window)) & vec4(block + own < end);
+            scores[quad * WORKGROUP + own] = select(vec4f(LOWEST), score[quad], seen[quad]);
+        }
+        workgroupBarrier();
+
+        for (var quad = 0u; quad < QUADS; quad++) { // unroll
+            let before = largest[quad];
+            for (var key = team_start; key < team_start + TEAM; key++) {
+                largest[quad] = max(largest[quad], scores[quad * WORKGROUP + key]);
+            }
+            shares[quad * WORKGROUP + own] = select(vec4f(), exp(score[quad] - largest[quad]), seen[quad]);
+            let fading = exp(before - largest[quad]);
+            totals[quad] *= fading;
+            for (var column = 0u; column < 8u; column++) { // unroll
+                sums[8u * quad + column] *= fading;
+            }
+        }
+        value_starts[own] = value_index(page, cache_head, position);
+        workgroupBarrier();
+
+        for (var key = team_start; key < min(team_start + TEAM, end - block); key++) {
+            let pairs = unpack_chunk(values[value_starts[key] + chunk]);
+            for (var quad = 0u; quad < QUADS; quad++) { // unroll
+                let share = shares[quad * WORKGROUP + key];
+                totals[quad] += share;
+                for (var column = 0u; column < 8u; column++) { // unroll
+                    sums[8u * quad + column] += share * pairs[column / 2u][column % 2u];
+                }
+            }
+        }
+    }
+
+    for (var quad = 0u; quad < QUADS; quad++) { // unroll
+        workgroupBarrier();
+        scores[own] = largest[quad];
+        shares[own] = totals[quad];
+        for (var column = 0u; column < 8u; column++) { // unroll
+            staged[8u * own + column] = sums[8u * quad + column];
+        }
+        workgroupBarrier();
+        conclude(span, first_query + 4u * quad, cache_head, split, own);
+    }
+}
+
+// Merges the teams' results for four queries, and stores them as partials or, when complete, as the output.
+fn conclude(span: Span, first_query: u32, cache_head: u32, split: u32, own: u32) {
+    let lane = own % 4u;
+    let query = first_query + lane;
+    let present = query < span.rows * HEADS_A_KEY;
+    let row = span.first_row + query / HEADS_A_KEY;
+    let head = cache_head * HEADS_A_KEY + query % HEADS_A_KEY;
+    let partial = partial_index(split, row, head);
+    let continues = present && p.repeat > 0u;
+
+    var earlier = vec2f(LOWEST, 0.0);
+    if continues {
+        earlier = vec2f(partials[partial], partials[partial + 1u]);
+    }
+    // Everyone has read those before one invocation replaces them.
+    storageBarrier();
+    if present {
+        var largest = earlier.x;
+        for (var team = 0u; team < TEAMS; team++) {
+            largest = max(largest, scores[team * TEAM][lane]);
+        }
+        let fading = exp(earlier.x - largest);
+        let divided = division(p.group);
+        let complete = divided.splits == 1u && p.repeat + 1u == divided.passes;
+        for (var column = own / 4u; column < HEAD_SIZE; column += WORKGROUP / 4u) {
+            var merged = vec2f(earlier.y * fading, 0.0);
+            if continues {
+                merged.y = partials[partial + 2u + column] * fading;
+            }
+            for (var team = 0u; team < TEAMS; team++) {
+                let own_sums = vec2f(shares[team * TEAM][lane], staged[8u * team * TEAM + column][lane]);
+                merged += own_sums * exp(scores[team * TEAM][lane] - largest);
+            }
+            if complete {
+                output[output_index(row, head) + column] = merged.y / merged.x;
+            } else {
+                partials[partial + 2u + column] = merged.y;
+                if column == 0u {
+                    partials[partial] = largest;
+                    partials[partial + 1u] = merged.x;
+                }
+            }
+        }
+    }
+}

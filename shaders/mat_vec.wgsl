@@ -1,0 +1,74 @@
+// A matrix product for a few tokens, bound by reading the weights.
+//
+// A team of `LANES` invocations takes `ROWS` rows, so that each input it loads serves them all. Neighbouring
+// lanes read neighbouring groups of a row. Sums meet by subgroup shuffles, then in workgroup memory.
+
+const SHUFFLED = 1u << SHUFFLE_LEVELS;
+const RUNS_A_TEAM = LANES / SHUFFLED;
+// For each token: a sum for each row, then the sum of squares.
+const SUMS_A_TOKEN = ROWS + 1u;
+
+var<workgroup> run_sums: array<f32, select(1u, WORKGROUP / SHUFFLED * SUMS, RUNS_A_TEAM > 1u)>;
+
+@compute @workgroup_size(WORKGROUP)
+fn main(place: Place) {
+    let own = invocation(place);
+    let lane = own % LANES;
+    let first_row = (place.workgroup.x * (WORKGROUP / LANES) + own / LANES) * ROWS;
+    let first_token = place.workgroup.y * TOKENS;
+    let last_token = batch.rows[p.symbol] - 1u;
+    let groups = groups_a_row();
+
+    var sums: array<f32, SUMS>;
+    for (var group = lane; group < groups; group += LANES) {
+        var packed: array<Group, ROWS>;
+        for (var row = 0u; row < ROWS; row++) { // unroll
+            packed[row] = load_group(min(first_row + row, p.rows - 1u) * groups + group);
+        }
+        for (var quad = 0u; quad < 8u; quad++) { // unroll
+            var inputs: array<vec4f, TOKENS>;
+            for (var token = 0u; token < TOKENS; token++) { // unroll
+                var squares = sums[token * SUMS_A_TOKEN + ROWS];
+                inputs[token] = load_input(min(first_token + token, last_token), 8u * group + quad, &squares);
+                sums[token * SUMS_A_TOKEN + ROWS] = squares;
+            }
+            for (var row = 0u; row < ROWS; row++) { // unroll
+                var one = packed[row];
+                let four = weights_of(&one, quad);
+                for (var token = 0u; token < TOKENS; token++) { // unroll
+                    sums[token * SUMS_A_TOKEN + row] = dot_add(four, inputs[token], sums[token * SUMS_A_TOKEN + row]);
+                }
+            }
+        }
+    }
+    for (var index = 0u; index < SUMS; index++) { // unroll
+        sums[index] = sum_of_run(sums[index]);
+    }
+    if RUNS_A_TEAM > 1u {
+        if lane % SHUFFLED == 0u {
+            for (var index = 0u; index < SUMS; index++) { // unroll
+                run_sums[own / SHUFFLED * SUMS + index] = sums[index];
+            }
+        }
+        workgroupBarrier();
+    }
+
+    for (var result = lane; result < TOKENS * RESULTS; result += LANES) {
+        let token = result / RESULTS;
+        let row = result % RESULTS * ROWS_A_RESULT;
+        let wanted = token * SUMS_A_TOKEN + vec3u(row, row + 1u, ROWS);
+        var totals = vec3f();
+        if RUNS_A_TEAM > 1u {
+            for (var run = 0u; run < RUNS_A_TEAM; run++) {
+                let at = (own / LANES * RUNS_A_TEAM + run) * SUMS + wanted;
+                totals += vec3f(run_sums[at.x], run_sums[at.y], run_sums[at.z]);
+            }
+        } else {
+            // Indexing by a variable would move `sums` out of registers.
+            for (var index = 0u; index < SUMS; index++) { // unroll
+                totals = select(totals, vec3f(sums[index]), wanted == vec3u(index));
+            }
+        }
+        store_result(first_token + token, first_row + row, totals.xy, totals.z);
+    }
+}

@@ -1,0 +1,21 @@
+// What the floating-point formats share. Each supplies `weights_of(group, quad) -> vec4f`.
+//
+// Rows are padded with zeros to whole groups of 32 weights, which take `QUADS` vec4s.
+
+struct Group {
+    quads: array<vec4u, QUADS>,
+}
+
+fn load_group(index: u32) -> Group {
+    var group: Group;
+    for (var quad = 0u; quad < QUADS; quad++) { // unroll
+        group.quads[quad] = weights[index * QUADS + quad];
+    }
+    return group;
+}
+
+// The two words that hold four 16-bit weights.
+fn shorts_of(group: ptr<function, Group>, quad: u32) -> vec2u {
+    let words = (*group).quads[quad / 2u];
+    return select(words.xy, words.zw, quad % 2u == 1u);
+}

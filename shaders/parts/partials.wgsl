@@ -1,0 +1,13 @@
+// Partial softmaxes: the largest score, the sum of weights, then the weighted sum of values.
+
+// Stands for no score at all. Infinities are avoided, as drivers may assume that there are none.
+const LOWEST = -1e30;
+
+// `head` counts the query heads of this shard.
+fn partial_index(split: u32, row: u32, head: u32) -> u32 {
+    return ((split * batch.rows[0] + row) * p.heads + head) * (2u + HEAD_SIZE);
+}
+
+fn output_index(row: u32, head: u32) -> u32 {
+    return row * stride_of(p.width) + (p.first_head + head) * HEAD_SIZE;
+}

@@ -1,0 +1,71 @@
+// The batch, as src/backend/wgpu/step.rs lays it out. Fields that end in `_at` index `data`.
+
+struct Step {
+    // Rows of a value: tokens, then outputs.
+    rows: array<u32, 2>,
+    outputs_at: u32,
+    groups_at: u32,
+    rotations_at: u32,
+    spans_at: u32,
+    span_words: u32,
+    data: array<u32>,
+}
+
+// One sequence's part of the batch.
+struct Span {
+    first_row: u32,
+    rows: u32,
+    start: u32,
+    at: u32,
+}
+
+// How attention over one cache group is divided.
+struct Division {
+    splits: u32,
+    keys_a_split: u32,
+    passes: u32,
+}
+
+const PAGE = 32u;
+
+fn token_id(row: u32) -> u32 {
+    return batch.data[2u * row];
+}
+
+fn output_row(output: u32) -> u32 {
+    return batch.data[batch.outputs_at + output];
+}
+
+fn span_number(number: u32) -> Span {
+    let at = batch.spans_at + number * batch.span_words;
+    return Span(batch.data[at], batch.data[at + 1u], batch.data[at + 2u], at);
+}
+
+fn span_of_row(row: u32) -> Span {
+    return span_number(batch.data[2u * row + 1u]);
+}
+
+// Where a span's page table for a cache group starts.
+fn page_table(span: Span, group: u32) -> u32 {
+    return batch.data[span.at + 3u + group];
+}
+
+fn page_of(table: u32, position: u32) -> u32 {
+    return batch.data[table + position / PAGE];
+}
+
+fn division(group: u32) -> Division {
+    let at = batch.groups_at + 3u * group;
+    return Division(batch.data[at], batch.data[at + 1u], batch.data[at + 2u]);
+}
+
+// The cosine and sine at `index` of a rotation's table.
+fn angle(rotation: u32, index: u32) -> vec2f {
+    let at = batch.data[batch.rotations_at + rotation] + 2u * index;
+    return bitcast<vec2f>(vec2u(batch.data[at], batch.data[at + 1u]));
+}
+
+// Rows of a value are padded so that each starts on a vec4.
+fn stride_of(width: u32) -> u32 {
+    return (width + 3u) & ~3u;
+}

@@ -1,0 +1,266 @@
+//! Attention over KV pages.
+//!
+//! The context is cut into stretches at fixed positions. Each gives a partial softmax, and these merge in
+//! order, so the result is the same bits however the work is shared out.
+
+use std::ops::Range;
+
+use half::f16;
+
+use super::cache::Pages;
+use super::pool::Pool;
+use super::rows::{self, HeadReader};
+use crate::graph::{Attention, Batch, PAGE, Span};
+use crate::simd::Simd;
+
+const STRETCH: usize = 8 * PAGE;
+/// Queries that share each load of a key or a value.
+const QUERIES: usize = 4;
+const TOKENS_A_TASK: usize = 16;
+
+/// The columns that [`accumulate`] covers.
+pub(super) const fn tile_width<S: Simd>() -> usize {
+    2 * S::LANES
+}
+
+pub(super) struct Attend<'a, S> {
+    pub simd: S,
+    pub op: &'a Attention,
+    pub batch: &'a Batch,
+    pub queries: HeadReader<'a>,
+    pub pages: &'a Pages,
+    pub window: Option<usize>,
+}
+
+impl<S: Simd> Attend<'_, S> {
+    pub fn run(&self, pool: &Pool, output: &mut [f32]) {
+        let size = self.pages.shape.head_size;
+        let edges: Vec<usize> = (0..=self.pages.shape.heads).map(|head| head * self.group() * size).collect();
+        let tokens = self.batch.tokens.len();
+        if tokens < TOKENS_A_TASK {
+            return self.run_by_stretch(pool, output);
+        }
+        pool.fill(output, TOKENS_A_TASK, &edges, |mut block| {
+            let head = block.columns().start / (self.group() * size);
+            for span in &self.batch.spans {
+                let tokens = span.rows.start.max(block.rows().start)..span.rows.end.min(block.rows().end);
+                if tokens.is_empty() {
+                    continue;
+                }
+                let mut partials = vec![0.0; tokens.len() * self.group() * self.partial_size()];
+                self.attend(span, tokens.clone(), head, self.stretches(span, &tokens), &mut partials);
+                for (token, partials) in tokens.zip(partials.chunks(self.group() * self.partial_size())) {
+                    self.conclude(partials, block.row(token));
+                }
+            }
+        });
+    }
+
+    /// With few tokens, each stretch is a task of its own.
+    fn run_by_stretch(&self, pool: &Pool, output: &mut [f32]) {
+        let mut tasks = vec![];
+        for (token, (span, _)) in self.batch.positions().enumerate() {
+            tasks.extend(self.stretches(span, &(token..token + 1)).map(|stretch| (span, token, stretch)));
+        }
+        let strip = self.group() * self.partial_size();
+        let edges: Vec<usize> = (0..=self.pages.shape.heads).map(|head| head * strip).collect();
+        let width = self.op.query.count * self.partial_size();
+        let mut partials = vec![0.0; tasks.len() * width];
+        pool.fill(&mut partials, 1, &edges, |mut block| {
+            let (task, head) = (block.rows().start, block.columns().start / strip);
+            let (span, token, stretch) = tasks[task];
+            self.attend(span, token..token + 1, head, stretch..stretch + 1, block.row(task));
+        });
+        let outputs = output.chunks_mut(self.op.query.count * self.op.query.size);
+        let mut rest = partials.as_mut_slice();
+        for (stretches, output) in tasks.chunk_by(|a, b| a.1 == b.1).zip(outputs) {
+            let own;
+            (own, rest) = rest.split_at_mut(stretches.len() * width);
+            let (first, later) = own.split_at_mut(width);
+            for (index, partial) in later.chunks(self.partial_size()).enumerate() {
+                merge(
+                    &mut first[index % self.op.query.count * self.partial_size()..][..partial.len()],
+                    partial,
+                );
+            }
+            self.conclude(first, output);
+        }
+    }
+
+    /// Query heads for each of the cache's.
+    #[inline(always)]
+    fn group(&self) -> usize {
+        self.op.query.count / self.pages.shape.heads
+    }
+
+    /// A partial softmax is the largest score, the sum of weights, then the weighted sum of values.
+    #[inline(always)]
+    fn partial_size(&self) -> usize {
+        2 + self.pages.padded_size
+    }
+
+    #[inline(always)]
+    fn visible(&self, span: &Span, token: usize) -> Range<usize> {
+        Span::visible(span.position(token), self.window)
+    }
+
+    fn stretches(&self, span: &Span, tokens: &Range<usize>) -> Range<usize> {
+        self.visible(span, tokens.start).start / STRETCH
+            ..self.visible(span, tokens.end - 1).end.div_ceil(STRETCH)
+    }
+
+    fn conclude(&self, partials: &[f32], output: &mut [f32]) {
+        for (partial, output) in
+            partials.chunks(self.partial_size()).zip(output.chunks_mut(self.op.query.size))
+        {
+            let inverse = 1.0 / partial[1];
+            output.iter_mut().zip(&partial[2..]).for_each(|(output, sum)| *output = sum * inverse);
+        }
+    }
+
+    /// Merges `stretches` into zeroed `partials`: one for each token and each query head of `head`.
+    fn attend(
+        &self,
+        span: &Span,
+        tokens: Range<usize>,
+        head: usize,
+        stretches: Range<usize>,
+        partials: &mut [f32],
+    ) {
+        let (group, size, partial_size) = (self.group(), self.op.query.size, self.partial_size());
+        let count = tokens.len() * group;
+        let mut queries = vec![0.0; count.next_multiple_of(QUERIES) * size];
+        let mut fresh = vec![0.0; QUERIES * partial_size];
+        let mut weights = [[0.0; STRETCH]; QUERIES];
+        self.simd.vectorize(
+            #[inline(always)]
+            || {
+                for (index, query) in queries.chunks_exact_mut(size).take(count).enumerate() {
+                    self.queries.read(tokens.start + index / group, head * group + index % group, query);
+                    query.iter_mut().for_each(|value| *value *= self.op.scale);
+                }
+                for stretch in stretches {
+                    let quads =
+                        queries.chunks(QUERIES * size).zip(partials.chunks_mut(QUERIES * partial_size));
+                    for (quad, (queries, partials)) in quads.enumerate() {
+                        let seen: [_; QUERIES] = std::array::from_fn(|query| {
+                            let token = tokens.start + (quad * QUERIES + query).min(count - 1) / group;
+                            within(self.visible(span, token), stretch * STRETCH, STRETCH)
+                        });
+                        let pages = &span.pages[self.pages.shape.group][stretch * STRETCH / PAGE..];
+                        self.attend_stretch(queries, &seen, pages, head, &mut weights, &mut fresh);
+                        for (partial, fresh) in
+                            partials.chunks_mut(partial_size).zip(fresh.chunks(partial_size))
+                        {
+                            merge(partial, fresh);
+                        }
+                    }
+                }
+            },
+        );
+    }
+
+    /// The partial softmax of each query over the positions of one stretch that it has `seen`.
+    #[inline(always)]
+    fn attend_stretch(
+        &self,
+        queries: &[f32],
+        seen: &[Range<usize>; QUERIES],
+        pages: &[u32],
+        head: usize,
+        weights: &mut [[f32; STRETCH]; QUERIES],
+        partials: &mut [f32],
+    ) {
+        let (simd, size, tile) = (self.simd, self.op.query.size, tile_width::<S>());
+        let any = seen[0].start..seen[QUERIES - 1].end;
+        let scored = any.start / tile * tile..any.end.next_multiple_of(tile);
+        let query_rows = std::array::from_fn(|query| &queries[query * size..][..size]);
+        for start in scored.clone().step_by(tile) {
+            let keys = self.pages.keys(pages[start / PAGE] as usize, head);
+            let mut scores = [[simd.splat(0.0); 2]; QUERIES];
+            accumulate(simd, query_rows, keys, PAGE, start % PAGE, &mut scores);
+            for (scores, weights) in scores.into_iter().zip(&mut *weights) {
+                store_tile(simd, scores, &mut weights[start..]);
+            }
+        }
+        for ((weights, seen), partial) in
+            weights.iter_mut().zip(seen).zip(partials.chunks_mut(self.partial_size()))
+        {
+            // This also hides whatever a page holds beyond its last written position.
+            weights[scored.start..seen.start].fill(f32::NEG_INFINITY);
+            weights[seen.end..scored.end].fill(f32::NEG_INFINITY);
+            partial[0] = rows::largest(simd, &weights[scored.clone()]).max(f32::MIN);
+            let mut sums = simd.splat(0.0);
+            for scores in weights[scored.clone()].chunks_exact_mut(S::LANES) {
+                let weights = simd.exp(simd.sub(simd.load(scores), simd.splat(partial[0])));
+                simd.store(weights, scores);
+                sums = simd.add(sums, weights);
+            }
+            partial[1] = S::lanes(&sums).iter().sum();
+        }
+        for column in (0..self.pages.padded_size).step_by(tile) {
+            let mut sums = [[simd.splat(0.0); 2]; QUERIES];
+            for page in any.start / PAGE..any.end.div_ceil(PAGE) {
+                let filled = within(any.clone(), page * PAGE, PAGE);
+                let values =
+                    &self.pages.values(pages[page] as usize, head)[filled.start * self.pages.padded_size..];
+                let weights = std::array::from_fn(|query| &weights[query][page * PAGE..][filled.clone()]);
+                accumulate(simd, weights, values, self.pages.padded_size, column, &mut sums);
+            }
+            for (sums, partial) in sums.into_iter().zip(partials.chunks_mut(self.partial_size())) {
+                store_tile(simd, sums, &mut partial[2 + column..]);
+            }
+        }
+    }
+}
+
+/// The part of `range` among the `length` positions from `start`, counted from there.
+#[inline(always)]
+fn within(range: Range<usize>, start: usize, length: usize) -> Range<usize> {
+    range.start.saturating_sub(start).min(length)..range.end.saturating_sub(start).min(length)
+}
+
+/// Adds `left × right` to `sums`, for a tile's width of `right` from `column`.
+#[inline(always)]
+fn accumulate<S: Simd>(
+    simd: S,
+    left: [&[f32]; QUERIES],
+    right: &[f16],
+    stride: usize,
+    column: usize,
+    sums: &mut [[S::Floats; 2]; QUERIES],
+) {
+    let [a, b, c, d] = left;
+    for (row, ((a, b), (c, d))) in right.chunks_exact(stride).zip(a.iter().zip(b).zip(c.iter().zip(d))) {
+        let row: &[u8] = bytemuck::cast_slice(&row[column..][..tile_width::<S>()]);
+        simd.prefetch_after(row);
+        let row = [simd.load_f16(row), simd.load_f16(&row[2 * S::LANES..])];
+        for (sums, &factor) in sums.iter_mut().zip([a, b, c, d]) {
+            sums[0] = simd.mul_add(simd.splat(factor), row[0], sums[0]);
+            sums[1] = simd.mul_add(simd.splat(factor), row[1], sums[1]);
+        }
+    }
+}
+
+#[inline(always)]
+fn store_tile<S: Simd>(simd: S, tile: [S::Floats; 2], target: &mut [f32]) {
+    simd.store(tile[0], target);
+    simd.store(tile[1], &mut target[S::LANES..]);
+}
+
+/// Merges two partial softmaxes. A sum of weights of 0 marks an empty one.
+#[inline(always)]
+fn merge(partial: &mut [f32], other: &[f32]) {
+    if partial[1] == 0.0 {
+        return partial.copy_from_slice(other);
+    }
+    if other[1] == 0.0 {
+        return;
+    }
+    let largest = partial[0].max(other[0]);
+    let (own_factor, other_factor) = ((partial[0] - largest).exp(), (other[0] - largest).exp());
+    partial[0] = largest;
+    for (own, other) in partial[1..].iter_mut().zip(&other[1..]) {
+        *own = *own * own_factor + other * other_factor;
+    }
+}

@@ -1,0 +1,115 @@
+//! A product's input in the form that kernels stream through: a few columns of every token, then the next.
+
+use bytemuck::Zeroable;
+
+use super::kernels::DENSE_STEP;
+use super::pool::Pool;
+use super::rows;
+use crate::graph::Norm;
+use crate::quant::GROUP;
+use crate::simd::Simd;
+
+/// 32 activations as signed bytes.
+#[derive(Clone, Copy, Zeroable)]
+pub(super) struct ByteGroup {
+    pub quants: [u32; 8],
+    pub scale: f32,
+    /// Of the values that the quants stand for: all of them, and each half.
+    pub sum: f32,
+    pub half_sums: [f32; 2],
+}
+
+#[derive(Default)]
+pub(super) struct Inputs {
+    pub tokens: usize,
+    /// For quantized weights.
+    pub bytes: Vec<ByteGroup>,
+    /// For dense weights.
+    pub floats: Vec<[f32; DENSE_STEP]>,
+}
+
+/// Rows of `width` values, and the norm to apply to each.
+#[derive(Clone, Copy)]
+pub(super) struct Source<'a> {
+    pub values: &'a [f32],
+    pub width: usize,
+    pub norm: Option<&'a Norm>,
+}
+
+impl Inputs {
+    pub fn set_bytes<S: Simd>(&mut self, simd: S, pool: &Pool, source: Source<'_>) {
+        self.tokens = transpose(
+            simd,
+            pool,
+            source,
+            &mut self.bytes,
+            #[inline(always)]
+            |values| quantize(values),
+        );
+    }
+
+    pub fn set_floats<S: Simd>(&mut self, simd: S, pool: &Pool, source: Source<'_>) {
+        self.tokens = transpose(simd, pool, source, &mut self.floats, |values| *values);
+    }
+}
+
+/// Converts each run of `STEP` columns and stores them by run, then token. Returns the number of tokens.
+fn transpose<S: Simd, T: Zeroable + Clone + Send, const STEP: usize>(
+    simd: S,
+    pool: &Pool,
+    source: Source<'_>,
+    target: &mut Vec<T>,
+    convert: impl Fn(&[f32; STEP]) -> T + Sync,
+) -> usize {
+    let (tokens, runs) = (source.values.len() / source.width, source.width.div_ceil(STEP));
+    if target.len() < tokens * runs {
+        target.resize(tokens * runs, T::zeroed());
+    }
+    let edges: Vec<usize> = (0..tokens).step_by(16).chain([tokens]).collect();
+    pool.fill(&mut target[..tokens * runs], runs, &edges, |mut block| {
+        let mut row = vec![0.0; runs * STEP];
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                for (column, token) in block.columns().enumerate() {
+                    row[..source.width]
+                        .copy_from_slice(&source.values[token * source.width..][..source.width]);
+                    if let Some(norm) = source.norm {
+                        rows::normalize(simd, &mut row[..source.width], norm);
+                    }
+                    for (run, values) in row.as_chunks().0.iter().enumerate() {
+                        block.row(run)[column] = convert(values);
+                    }
+                }
+            },
+        );
+    });
+    tokens
+}
+
+#[inline(always)]
+fn quantize(values: &[f32; GROUP]) -> ByteGroup {
+    // Compared as integers, NaN is the largest, so it reaches the scale and then the result.
+    let mut largest = 0;
+    for value in values {
+        largest = largest.max(value.abs().to_bits());
+    }
+    let scale = f32::from_bits(largest) / 127.0;
+    let inverse = if scale >= f32::MIN_POSITIVE { 1.0 / scale } else { 0.0 };
+    let (mut quants, mut sums) = ([0i8; GROUP], [0; 2]);
+    for (quant, value) in quants.iter_mut().zip(values) {
+        // Adding 1.5 * 2^23 rounds, and leaves the integer in the low bits.
+        *quant = (value * inverse + 12_582_912.0).to_bits() as i8;
+    }
+    for (sum, half) in sums.iter_mut().zip(quants.as_chunks::<16>().0) {
+        for &quant in half {
+            *sum += i32::from(quant);
+        }
+    }
+    ByteGroup {
+        quants: bytemuck::cast(quants),
+        scale,
+        sum: scale * (sums[0] + sums[1]) as f32,
+        half_sums: [scale * sums[0] as f32, scale * sums[1] as f32],
+    }
+}

@@ -1,0 +1,93 @@
+//! The CPU back end: SIMD kernels on a pool of threads. Results do not depend on the thread count.
+
+mod arena;
+mod attention;
+mod cache;
+mod inputs;
+mod kernels;
+mod mat_mul;
+mod packing;
+mod pool;
+mod rows;
+mod stage;
+
+use std::hint::black_box;
+use std::rc::Rc;
+
+use web_time::Instant;
+
+use self::arena::Arena;
+use self::pool::Pool;
+use super::{Device, Pending, Stage, host};
+use crate::graph::Plan;
+use crate::simd::{self, Simd};
+
+struct Cpu<S> {
+    simd: S,
+    pool: Rc<Pool>,
+}
+
+/// The back end on the widest instruction set that this processor has.
+pub(crate) fn open(threads: Option<usize>) -> Box<dyn Device> {
+    variants(threads.unwrap_or_else(host::default_threads)).swap_remove(0)
+}
+
+/// The back end on each instruction set that this processor has, widest first.
+pub(crate) fn variants(threads: usize) -> Vec<Box<dyn Device>> {
+    fn device<S: Simd>(simd: S, pool: &Rc<Pool>) -> Box<dyn Device> {
+        Box::new(Cpu { simd, pool: pool.clone() })
+    }
+    let pool = Rc::new(Pool::new(threads));
+    let detected = [
+        #[cfg(target_arch = "x86_64")]
+        simd::Avx512::detect().map(|simd| device(simd, &pool)),
+        #[cfg(target_arch = "x86_64")]
+        simd::Avx2::detect().map(|simd| device(simd, &pool)),
+        Some(device(simd::Portable, &pool)),
+    ];
+    detected.into_iter().flatten().collect()
+}
+
+impl<S: Simd> Device for Cpu<S> {
+    fn name(&self) -> String {
+        let threads = self.pool.threads();
+        format!("cpu ({}, {threads} thread{})", S::NAME, if threads == 1 { "" } else { "s" })
+    }
+
+    fn load(&self, plan: Plan) -> Pending<'_, Box<dyn Stage>> {
+        Box::pin(async move {
+            host::ensure_fits(self.estimate(&plan))?;
+            Ok(Box::new(stage::CpuStage::load(self.simd, self.pool.clone(), plan)?) as Box<dyn Stage>)
+        })
+    }
+
+    fn bandwidth(&self) -> Pending<'_, f64> {
+        // Larger than any last-level cache.
+        const BYTES: usize = 512 << 20;
+        const PARTS: usize = 256;
+        let simd = self.simd;
+        Box::pin(async move {
+            let mut arena = Arena::new(BYTES)?;
+            arena.fill(1);
+            let read_once = |_| {
+                let started = Instant::now();
+                self.pool.run(PARTS, &|part| {
+                    let lines = arena[part * (BYTES / PARTS)..][..BYTES / PARTS].chunks_exact(4 * S::LANES);
+                    simd.vectorize(
+                        #[inline(always)]
+                        || {
+                            let mut mixed = simd.splat_word(0);
+                            for line in lines {
+                                simd.prefetch_after(line);
+                                mixed = simd.xor(mixed, simd.load_words(line));
+                            }
+                            black_box(mixed);
+                        },
+                    );
+                });
+                BYTES as f64 / started.elapsed().as_secs_f64()
+            };
+            Ok((0..5).map(read_once).fold(0.0, f64::max))
+        })
+    }
+}

@@ -1,0 +1,106 @@
+//! Copies weights into tiles: as many rows as a vector has lanes, interleaved so that each lane holds one
+//! row. Products then need no sums across lanes, and scales unpack for all the rows at once.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::arena::Arena;
+use super::kernels::DENSE_STEP;
+use crate::Result;
+use crate::backend::host;
+use crate::graph::Matrix;
+use crate::quant::Format;
+use crate::simd::Simd;
+
+/// How much of a file each thread has in memory while packing.
+const CHUNK_BYTES: usize = 1 << 20;
+
+/// A matrix's place in the arena. Its last tile is filled up with rows of zeros.
+pub(super) struct Packed {
+    pub format: Format,
+    pub rows: usize,
+    tile_bytes: usize,
+    bytes: Range<usize>,
+}
+
+impl Packed {
+    #[inline(always)]
+    pub fn tile<'a>(&self, arena: &'a [u8], index: usize) -> &'a [u8] {
+        &arena[self.bytes.start + index * self.tile_bytes..][..self.tile_bytes]
+    }
+}
+
+pub(super) fn pack_all<S: Simd>(matrices: &[&Matrix]) -> Result<(Arena, Vec<Packed>)> {
+    let mut end: usize = 0;
+    let mut places = vec![];
+    for matrix in matrices {
+        let tile_bytes = matrix.format.row_bytes(matrix.columns.next_multiple_of(DENSE_STEP)) * S::LANES;
+        let start = end.next_multiple_of(64);
+        let size = matrix.rows.div_ceil(S::LANES).checked_mul(tile_bytes);
+        end = size
+            .and_then(|size| start.checked_add(size))
+            .ok_or_else(|| host::allocation_failed(matrix.size()))?;
+        places.push(Packed { format: matrix.format, rows: matrix.rows, tile_bytes, bytes: start..end });
+    }
+    let mut arena = Arena::new(end)?;
+    let mut rest = &mut arena[..];
+    let mut targets = vec![];
+    for place in places.iter().rev() {
+        let (before, target) = rest.split_at_mut(place.bytes.start);
+        targets.push(&mut target[..place.bytes.len()]);
+        rest = before;
+    }
+    targets.reverse();
+    (matrices, &places, targets)
+        .into_par_iter()
+        .try_for_each(|(matrix, place, target)| pack::<S>(matrix, place.tile_bytes, target))?;
+    Ok((arena, places))
+}
+
+fn pack<S: Simd>(matrix: &Matrix, tile_bytes: usize, target: &mut [u8]) -> Result<()> {
+    let tiles = CHUNK_BYTES.div_ceil(tile_bytes);
+    target.par_chunks_mut(tiles * tile_bytes).enumerate().try_for_each(|(chunk, target)| {
+        let rows = chunk * tiles * S::LANES..matrix.rows.min((chunk + 1) * tiles * S::LANES);
+        let source = matrix.read(rows.clone())?;
+        for (source, tile) in source.chunks(matrix.row_bytes() * S::LANES).zip(target.chunks_mut(tile_bytes))
+        {
+            for (lane, row) in source.chunks(matrix.row_bytes()).enumerate() {
+                interleave::<S>(matrix.format, row, lane, tile);
+            }
+        }
+        matrix.release(rows);
+        Ok(())
+    })?;
+    // Reading a chunk maps its neighbours' edges again.
+    matrix.release(0..matrix.rows);
+    Ok(())
+}
+
+/// Writes one row into its lane of a tile; see [`crate::quant::Tile`].
+fn interleave<S: Simd>(format: Format, row: &[u8], lane: usize, tile: &mut [u8]) {
+    #[inline(always)]
+    fn spread<S: Simd, const SIZE: usize>(source: &[u8], lane: usize, target: &mut [u8]) {
+        let lane = lane % S::LANES;
+        for (field, fields) in
+            source.as_chunks::<SIZE>().0.iter().zip(target.chunks_exact_mut(SIZE * S::LANES))
+        {
+            fields[lane * SIZE..][..SIZE].copy_from_slice(field);
+        }
+    }
+    let (block_bytes, short) = (format.block_bytes(), format.short_field());
+    if short.is_empty() {
+        return spread::<S, 4>(row, lane, tile);
+    }
+    if format.is_dense() {
+        return spread::<S, 2>(row, lane, tile);
+    }
+    for (block, target) in row.chunks_exact(block_bytes).zip(tile.chunks_exact_mut(block_bytes * S::LANES)) {
+        spread::<S, 4>(&block[..short.start], lane, target);
+        match short.len() {
+            1 => spread::<S, 1>(&block[short.clone()], lane, &mut target[short.start * S::LANES..]),
+            _ => spread::<S, 2>(&block[short.clone()], lane, &mut target[short.start * S::LANES..]),
+        }
+        spread::<S, 4>(&block[short.end..], lane, &mut target[short.end * S::LANES..]);
+    }
+}

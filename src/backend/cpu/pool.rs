@@ -1,0 +1,212 @@
+//! Persistent threads that start a job within a microsecond. A decode step is hundreds of short jobs, so
+//! workers spin between them, which work-stealing pools do not.
+//!
+//! Safety: a job borrows its caller's stack. A worker touches the job only between entering it, which it
+//! can do only while `OPEN` is set, and leaving it. `run` clears `OPEN` and waits for everyone to leave before
+//! it returns or unwinds. The blocks of [`Pool::fill`] are disjoint, and each goes to one task.
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::thread::{self, JoinHandle};
+
+// `Shared::state` is the job's number, above the `OPEN` bit, above the count of workers inside.
+const OPEN: u64 = 1 << 23;
+const NEXT_JOB: u64 = OPEN << 1;
+const SPINS_BEFORE_YIELDING: u32 = 1 << 9;
+const SPINS_BEFORE_SLEEPING: u32 = 1 << 13;
+
+struct Job<'a> {
+    task: &'a (dyn Fn(usize) + Sync),
+    count: usize,
+    next: AtomicUsize,
+    panicked: AtomicBool,
+}
+
+#[derive(Default)]
+struct Shared {
+    state: AtomicU64,
+    job: AtomicPtr<()>,
+    sleepers: AtomicUsize,
+    closing: AtomicBool,
+}
+
+pub(super) struct Pool {
+    shared: Arc<Shared>,
+    workers: Vec<JoinHandle<()>>,
+    /// Not `Sync`, so no task can start a second job and only one thread has the pool.
+    exclusive: PhantomData<Cell<()>>,
+}
+
+impl Pool {
+    /// The caller is one of the `threads`. Where the system refuses threads, as wasm does, there are fewer.
+    pub fn new(threads: usize) -> Self {
+        let shared = Arc::<Shared>::default();
+        let spawn = |_| {
+            let shared = shared.clone();
+            thread::Builder::new().name("sconce-cpu".into()).spawn(move || shared.serve()).ok()
+        };
+        Self { workers: (1..threads).map_while(spawn).collect(), shared, exclusive: PhantomData }
+    }
+
+    pub fn threads(&self) -> usize {
+        self.workers.len() + 1
+    }
+
+    /// Calls `task` once with each index below `count`.
+    pub fn run(&self, count: usize, task: &(dyn Fn(usize) + Sync)) {
+        if count <= 1 || self.workers.is_empty() {
+            return (0..count).for_each(task);
+        }
+        let job = Job { task, count, next: AtomicUsize::new(0), panicked: AtomicBool::new(false) };
+        let shared = &*self.shared;
+        shared.job.store(std::ptr::from_ref(&job).cast_mut().cast(), SeqCst);
+        shared.state.fetch_add(NEXT_JOB + OPEN, SeqCst);
+        if shared.sleepers.load(SeqCst) > 0 {
+            self.workers.iter().for_each(|worker| worker.thread().unpark());
+        }
+        job.work();
+        shared.state.fetch_sub(OPEN, SeqCst);
+        let mut spins = 0;
+        while !shared.state.load(SeqCst).is_multiple_of(OPEN) {
+            relax(&mut spins);
+        }
+        assert!(!job.panicked.load(Relaxed), "a CPU kernel panicked");
+    }
+
+    /// Cuts a row-major matrix into blocks and calls `task` on each. Blocks are `height` rows high, and
+    /// `edges` lists the columns that they lie between, from 0 to the matrix's width.
+    pub fn fill<T: Send>(
+        &self,
+        matrix: &mut [T],
+        height: usize,
+        edges: &[usize],
+        task: impl Fn(Block<'_, T>) + Sync,
+    ) {
+        assert!(edges.is_sorted());
+        let (across, width) = (edges.len() - 1, edges[edges.len() - 1]);
+        let rows = matrix.len() / width;
+        let start = AtomicPtr::new(matrix.as_mut_ptr());
+        self.run(rows.div_ceil(height) * across, &|index| {
+            let (top, strip) = (index / across * height, index % across);
+            let (rows, columns) = (top..rows.min(top + height), edges[strip]..edges[strip + 1]);
+            task(Block { start: start.load(Relaxed), width, rows, columns, matrix: PhantomData });
+        });
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.shared.closing.store(true, SeqCst);
+        for worker in self.workers.drain(..) {
+            worker.thread().unpark();
+            let _ = worker.join();
+        }
+    }
+}
+
+impl Job<'_> {
+    /// Takes tasks until none is left. Never unwinds.
+    fn work(&self) {
+        let indices = std::iter::repeat_with(|| self.next.fetch_add(1, Relaxed));
+        let work = || indices.take_while(|&index| index < self.count).for_each(self.task);
+        if catch_unwind(AssertUnwindSafe(work)).is_err() {
+            self.panicked.store(true, Relaxed);
+        }
+    }
+}
+
+impl Shared {
+    fn serve(&self) {
+        let (mut done, mut spins) = (0, 0);
+        while !self.closing.load(SeqCst) {
+            let state = self.state.load(SeqCst);
+            if state & OPEN != 0 && state / NEXT_JOB != done {
+                if self.state.compare_exchange(state, state + 1, SeqCst, SeqCst).is_ok() {
+                    // SAFETY: this worker entered while the job was open, so `run` keeps it alive.
+                    unsafe { &*self.job.load(SeqCst).cast::<Job<'_>>() }.work();
+                    self.state.fetch_sub(1, SeqCst);
+                    (done, spins) = (state / NEXT_JOB, 0);
+                }
+            } else if spins < SPINS_BEFORE_SLEEPING {
+                relax(&mut spins);
+            } else {
+                self.sleepers.fetch_add(1, SeqCst);
+                if self.state.load(SeqCst) == state {
+                    thread::park();
+                }
+                self.sleepers.fetch_sub(1, SeqCst);
+                spins = 0;
+            }
+        }
+    }
+}
+
+/// Yields after a while, so that more threads than cores still make progress.
+fn relax(spins: &mut u32) {
+    *spins = spins.saturating_add(1);
+    if *spins < SPINS_BEFORE_YIELDING { std::hint::spin_loop() } else { thread::yield_now() }
+}
+
+/// A rectangle of a matrix that one task alone may write.
+pub(super) struct Block<'a, T> {
+    start: *mut T,
+    width: usize,
+    rows: Range<usize>,
+    columns: Range<usize>,
+    matrix: PhantomData<&'a mut [T]>,
+}
+
+impl<T> Block<'_, T> {
+    pub fn rows(&self) -> Range<usize> {
+        self.rows.clone()
+    }
+
+    pub fn columns(&self) -> Range<usize> {
+        self.columns.clone()
+    }
+
+    /// This block's columns of one of the matrix's rows.
+    #[inline(always)]
+    pub fn row(&mut self, row: usize) -> &mut [T] {
+        assert!(self.rows.contains(&row));
+        // SAFETY: the range lies inside this block, which lies inside the matrix and overlaps no other.
+        unsafe {
+            std::slice::from_raw_parts_mut(
+                self.start.add(row * self.width + self.columns.start),
+                self.columns.len(),
+            )
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_cell_is_written_once_in_every_job() {
+        let pool = Pool::new(5);
+        let mut matrix = vec![0; 7 * 10];
+        for _ in 0..2000 {
+            pool.fill(&mut matrix, 3, &[0, 1, 4, 10], |mut block| {
+                block.rows().for_each(|row| block.row(row).iter_mut().for_each(|cell| *cell += 1));
+            });
+        }
+        assert_eq!(matrix, [2000; 70]);
+    }
+
+    #[test]
+    fn a_panic_reaches_the_caller_and_the_pool_lives_on() {
+        let pool = Pool::new(3);
+        assert!(catch_unwind(AssertUnwindSafe(|| pool.run(64, &|index| assert_ne!(index, 40)))).is_err());
+        let sum = AtomicUsize::new(0);
+        pool.run(10, &|index| _ = sum.fetch_add(index, Relaxed));
+        assert_eq!(sum.into_inner(), 45);
+    }
+}

@@ -1,0 +1,149 @@
+//! The small ops, on one row or one vector at a time.
+
+use crate::graph::{Activation, Graph, Heads, Norm, Pairing, ValueId};
+use crate::simd::{MAX_LANES, Simd};
+
+/// Loads up to a vector of values; the other lanes are zero.
+#[inline(always)]
+pub(super) fn load_some<S: Simd>(simd: S, values: &[f32]) -> S::Floats {
+    if values.len() == S::LANES {
+        return simd.load(values);
+    }
+    let mut padded = [0.0; MAX_LANES];
+    padded[..values.len()].copy_from_slice(values);
+    simd.load(&padded)
+}
+
+#[inline(always)]
+pub(super) fn store_some<S: Simd>(simd: S, vector: S::Floats, values: &mut [f32]) {
+    if values.len() == S::LANES {
+        simd.store(vector, values);
+    } else {
+        values.copy_from_slice(&S::lanes(&vector)[..values.len()]);
+    }
+}
+
+#[inline(always)]
+pub(super) fn normalize<S: Simd>(simd: S, values: &mut [f32], norm: &Norm) {
+    for run in values.chunks_exact_mut(norm.weight.len()) {
+        let mut squares = simd.splat(0.0);
+        for part in run.chunks(S::LANES) {
+            let part = load_some(simd, part);
+            squares = simd.mul_add(part, part, squares);
+        }
+        let factor = 1.0 / (S::lanes(&squares).iter().sum::<f32>() / run.len() as f32 + norm.epsilon).sqrt();
+        for (value, weight) in run.iter_mut().zip(&*norm.weight) {
+            *value = *value * factor * weight;
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn glu<S: Simd>(simd: S, activation: Activation, gate: S::Floats, up: S::Floats) -> S::Floats {
+    match activation {
+        Activation::Silu => {
+            let falling = simd.exp(simd.sub(simd.splat(0.0), gate));
+            simd.mul(simd.div(gate, simd.add(simd.splat(1.0), falling)), up)
+        }
+    }
+}
+
+/// The largest value, ignoring NaN.
+#[inline(always)]
+pub(super) fn largest<S: Simd>(simd: S, values: &[f32]) -> f32 {
+    let mut lanes = simd.splat(f32::NEG_INFINITY);
+    let vectors = values.chunks_exact(S::LANES);
+    let rest = vectors.remainder();
+    for vector in vectors {
+        lanes = simd.max(simd.load(vector), lanes);
+    }
+    let mut largest = f32::NEG_INFINITY;
+    for values in [S::lanes(&lanes), rest] {
+        for &value in values {
+            largest = if value > largest { value } else { largest };
+        }
+    }
+    largest
+}
+
+/// See [`crate::graph::Op::TopK`].
+#[inline(always)]
+pub(super) fn top_k<S: Simd>(simd: S, values: &[f32], result: &mut [f32]) {
+    let k = result.len() / 2;
+    let mut finite = true;
+    for value in values {
+        finite &= value.is_finite();
+    }
+    if !finite {
+        return result.fill(f32::NAN);
+    }
+    let peak = largest(simd, values);
+    let mut sums = simd.splat(0.0);
+    let vectors = values.chunks_exact(S::LANES);
+    let rest: f32 = vectors.remainder().iter().map(|value| (value - peak).exp()).sum();
+    for vector in vectors {
+        sums = simd.add(sums, simd.exp(simd.sub(simd.load(vector), simd.splat(peak))));
+    }
+    result[0] = peak + (rest + S::lanes(&sums).iter().sum::<f32>()).ln();
+
+    let order = |a: &(f32, usize), b: &(f32, usize)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
+    let (mut best, mut bar) = (Vec::with_capacity(4 * k), f32::NEG_INFINITY);
+    for (index, &value) in values.iter().enumerate() {
+        if value >= bar {
+            best.push((value, index));
+            if best.len() == 4 * k {
+                bar = best.select_nth_unstable_by(k - 1, order).1.0;
+                best.truncate(k);
+            }
+        }
+    }
+    best.sort_unstable_by(order);
+    for (rank, &(value, index)) in best[..k].iter().enumerate() {
+        (result[1 + rank], result[1 + k + rank]) = (value, index as f32);
+    }
+}
+
+/// Reads the heads of an operand, with its fused steps.
+pub(super) struct HeadReader<'a> {
+    heads: &'a Heads,
+    values: &'a [f32],
+    width: usize,
+    /// The pairing, the number of pairs, and every token's angles.
+    rotation: Option<(Pairing, usize, &'a [[f32; 2]])>,
+}
+
+impl<'a> HeadReader<'a> {
+    pub fn new(
+        graph: &Graph,
+        heads: &'a Heads,
+        value: impl Fn(ValueId) -> &'a [f32],
+        angles: &'a [Vec<[f32; 2]>],
+    ) -> Self {
+        let rotation = heads.rotation.map(|id| {
+            let rotation = &graph.rotations[id.0];
+            (rotation.pairing, rotation.frequencies.len(), angles[id.0].as_slice())
+        });
+        Self { heads, values: value(heads.input), width: graph.width(heads.input), rotation }
+    }
+
+    #[inline(always)]
+    pub fn read(&self, token: usize, head: usize, target: &mut [f32]) {
+        let size = self.heads.size;
+        target.copy_from_slice(&self.values[token * self.width + self.heads.start + head * size..][..size]);
+        let Some((pairing, pairs, angles)) = self.rotation else { return };
+        let angles = &angles[token * pairs..][..pairs];
+        match pairing {
+            Pairing::Adjacent => {
+                for ([a, b], [cos, sin]) in target.as_chunks_mut().0.iter_mut().zip(angles) {
+                    (*a, *b) = (*a * cos - *b * sin, *a * sin + *b * cos);
+                }
+            }
+            Pairing::Halves => {
+                let (firsts, seconds) = target.split_at_mut(pairs);
+                for ((a, b), [cos, sin]) in firsts.iter_mut().zip(seconds).zip(angles) {
+                    (*a, *b) = (*a * cos - *b * sin, *a * sin + *b * cos);
+                }
+            }
+        }
+    }
+}

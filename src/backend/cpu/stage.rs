@@ -1,0 +1,185 @@
+//! Runs a plan's nodes in order.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use web_time::Instant;
+
+use super::arena::Arena;
+use super::attention::{Attend, tile_width};
+use super::cache::Pages;
+use super::inputs::Inputs;
+use super::mat_mul::Product;
+use super::packing::{Packed, pack_all};
+use super::pool::Pool;
+use super::rows::{self, HeadReader};
+use crate::Result;
+use crate::backend::{Counters, Pending, Stage, host};
+use crate::graph::{Batch, CacheId, Op, Plan, ValueId};
+use crate::simd::Simd;
+
+/// Runs `$body` on every row of `$output`, vectorized and shared among the threads.
+macro_rules! each_row {
+    ($simd:ident, $pool:ident, $output:ident, $width:ident, |$token:ident, $row:ident| $body:block) => {
+        $pool.fill($output, 4, &[0, $width], |mut block| {
+            $simd.vectorize(
+                #[inline(always)]
+                || {
+                    for $token in block.rows() {
+                        let $row = block.row($token);
+                        $body
+                    }
+                },
+            )
+        })
+    };
+}
+
+pub(super) struct CpuStage<S> {
+    simd: S,
+    pool: Rc<Pool>,
+    plan: Plan,
+    arena: Arena,
+    /// For each node.
+    weights: Vec<Vec<Packed>>,
+    caches: HashMap<CacheId, Pages>,
+    buffers: Vec<Vec<f32>>,
+    inputs: Inputs,
+    /// For each rotation, by token, then pair.
+    angles: Vec<Vec<[f32; 2]>>,
+    outputs: Vec<Vec<f32>>,
+    counters: Counters,
+}
+
+impl<S: Simd> CpuStage<S> {
+    pub fn load(simd: S, pool: Rc<Pool>, plan: Plan) -> Result<Self> {
+        let graph = &plan.graph;
+        let new_cache = |id| Ok((id, Pages::new(graph.cache(id), plan.slots(id), tile_width::<S>())?));
+        let caches = graph.written_caches().map(new_cache).collect::<Result<_>>()?;
+        let buffers = plan.buffers.iter().map(|&length| host::zeros(length)).collect::<Result<_>>()?;
+        let (arena, packed) = pack_all::<S>(&graph.multiplied().collect::<Vec<_>>())?;
+        let mut packed = packed.into_iter();
+        let weights = graph
+            .nodes
+            .iter()
+            .map(|node| packed.by_ref().take(node.op.multiplied().len()).collect())
+            .collect();
+        let (inputs, angles, outputs, counters) = Default::default();
+        Ok(Self { simd, pool, plan, arena, weights, caches, buffers, inputs, angles, outputs, counters })
+    }
+
+    fn run_node(&mut self, index: usize, batch: &Batch, output: &mut [f32]) -> Result<()> {
+        let Self { simd, plan, buffers, angles, .. } = self;
+        let (simd, pool, graph) = (*simd, &*self.pool, &plan.graph);
+        let node = &graph.nodes[index];
+        let width = graph.width(node.output);
+        let value = |value: ValueId| &buffers[plan.buffer(value)][..length(plan, batch, value)];
+        let row = |of: ValueId, row: usize| &value(of)[row * graph.width(of)..][..graph.width(of)];
+        let reader = |heads| HeadReader::new(graph, heads, value, angles);
+        match &node.op {
+            Op::Gather { table } => {
+                table.gather(&batch.tokens, output)?;
+            }
+            Op::SelectOutputs { input } => {
+                for (&token, output) in batch.outputs.iter().zip(output.chunks_mut(width)) {
+                    output.copy_from_slice(row(*input, token as usize));
+                }
+            }
+            Op::MatMul(op) => {
+                let (arena, weights, residual) = (&*self.arena, &self.weights[index], op.residual.map(value));
+                Product { simd, op, arena, weights, residual }.run(
+                    pool,
+                    value(op.input),
+                    &mut self.inputs,
+                    output,
+                );
+            }
+            Op::Slice { input, start } => each_row!(simd, pool, output, width, |token, output| {
+                output.copy_from_slice(&row(*input, token)[*start..][..width]);
+            }),
+            Op::RmsNorm { input, norm } => each_row!(simd, pool, output, width, |token, output| {
+                output.copy_from_slice(row(*input, token));
+                rows::normalize(simd, output, norm);
+            }),
+            Op::Add { left, right } => each_row!(simd, pool, output, width, |token, output| {
+                for (output, (left, right)) in
+                    output.iter_mut().zip(row(*left, token).iter().zip(row(*right, token)))
+                {
+                    *output = left + right;
+                }
+            }),
+            Op::Glu { gate, up, activation } => each_row!(simd, pool, output, width, |token, output| {
+                let pairs = row(*gate, token).chunks(S::LANES).zip(row(*up, token).chunks(S::LANES));
+                for (output, (gate, up)) in output.chunks_mut(S::LANES).zip(pairs) {
+                    let result =
+                        rows::glu(simd, *activation, rows::load_some(simd, gate), rows::load_some(simd, up));
+                    rows::store_some(simd, result, output);
+                }
+            }),
+            Op::Rope(heads) => {
+                let reader = reader(heads);
+                each_row!(simd, pool, output, width, |token, output| {
+                    for (head, output) in output.chunks_mut(heads.size).enumerate() {
+                        reader.read(token, head, output);
+                    }
+                });
+            }
+            Op::KvWrite { key, value, cache } => {
+                let pages = self.caches.get_mut(cache).expect("made at load");
+                simd.vectorize(
+                    #[inline(always)]
+                    || pages.write(batch, &reader(key), &reader(value)),
+                );
+            }
+            Op::Attention(op) => {
+                let (queries, pages, window) =
+                    (reader(&op.query), &self.caches[&op.cache], graph.window(op.cache));
+                Attend { simd, op, batch, queries, pages, window }.run(pool, output);
+            }
+            Op::TopK { input, .. } => each_row!(simd, pool, output, width, |token, output| {
+                rows::top_k(simd, row(*input, token), output);
+            }),
+        }
+        Ok(())
+    }
+}
+
+fn length(plan: &Plan, batch: &Batch, value: ValueId) -> usize {
+    let shape = plan.graph.shape(value);
+    batch.count(shape.rows) * shape.width
+}
+
+impl<S: Simd> Stage for CpuStage<S> {
+    fn submit(&mut self, batch: &Batch, inputs: &[Vec<f32>], outputs: usize) -> Result<()> {
+        let started = Instant::now();
+        for (&value, input) in self.plan.graph.inputs.iter().zip(inputs) {
+            self.buffers[self.plan.buffer(value)][..input.len()].copy_from_slice(input);
+        }
+        self.angles =
+            self.plan.graph.rotations.iter().map(|rotation| batch.angles(rotation).collect()).collect();
+        for index in 0..self.plan.graph.nodes.len() {
+            let value = self.plan.graph.nodes[index].output;
+            if batch.count(self.plan.graph.shape(value).rows) == 0 {
+                continue;
+            }
+            let mut output = std::mem::take(&mut self.buffers[self.plan.buffer(value)]);
+            let result = self.run_node(index, batch, &mut output[..length(&self.plan, batch, value)]);
+            self.buffers[self.plan.buffer(value)] = output;
+            result?;
+            self.counters.dispatches += 1;
+        }
+        let read =
+            |&value| self.buffers[self.plan.buffer(value)][..length(&self.plan, batch, value)].to_vec();
+        self.outputs = self.plan.graph.outputs[..outputs].iter().map(read).collect();
+        self.counters.device_time += started.elapsed();
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Pending<'_, Vec<Vec<f32>>> {
+        Box::pin(async { Ok(std::mem::take(&mut self.outputs)) })
+    }
+
+    fn counters(&self) -> Counters {
+        self.counters
+    }
+}

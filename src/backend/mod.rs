@@ -1,0 +1,80 @@
+//! The devices that run a plan. A back end knows no model.
+
+mod choice;
+pub(crate) mod cpu;
+mod host;
+pub(crate) mod reference;
+#[cfg(test)]
+pub(crate) mod suite;
+pub(crate) mod wgpu;
+
+use std::pin::Pin;
+use std::time::Duration;
+
+pub use choice::DeviceChoice;
+
+use crate::Result;
+use crate::graph::{Batch, Memory, Plan};
+
+pub(crate) type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + 'a>>;
+
+pub(crate) trait Device {
+    /// For people, such as `cpu (AVX2, 8 threads)`.
+    fn name(&self) -> String;
+
+    /// Whether it is a GPU, or software that stands in for one.
+    fn is_gpu(&self) -> bool {
+        false
+    }
+
+    /// The size of the largest value that it can hold, in bytes.
+    fn value_limit(&self) -> u64 {
+        u64::MAX
+    }
+
+    fn estimate(&self, plan: &Plan) -> Memory {
+        plan.memory()
+    }
+
+    fn load(&self, plan: Plan) -> Pending<'_, Box<dyn Stage>>;
+
+    /// Measures how many bytes a second it reads from its memory.
+    fn bandwidth(&self) -> Pending<'_, f64>;
+}
+
+/// A plan on a device, with its weights and caches.
+pub(crate) trait Stage {
+    /// Starts a batch. `inputs` holds the graph's inputs; its first `outputs` outputs will be read back.
+    fn submit(&mut self, batch: &Batch, inputs: &[Vec<f32>], outputs: usize) -> Result<()>;
+
+    /// Waits for the batch and gives the outputs that were asked for.
+    fn finish(&mut self) -> Pending<'_, Vec<Vec<f32>>>;
+
+    fn counters(&self) -> Counters;
+}
+
+/// Running totals of a device's work.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Counters {
+    /// Kernels run.
+    pub dispatches: u64,
+    /// Command buffers handed to a GPU.
+    pub submissions: u64,
+    /// GPU buffers made, staging buffers included.
+    pub allocations: u64,
+    /// Time spent in CPU kernels or waiting for a GPU.
+    pub device_time: Duration,
+}
+
+impl std::ops::Add for Counters {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            dispatches: self.dispatches + other.dispatches,
+            submissions: self.submissions + other.submissions,
+            allocations: self.allocations + other.allocations,
+            device_time: self.device_time + other.device_time,
+        }
+    }
+}

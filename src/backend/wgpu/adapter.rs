@@ -1,0 +1,53 @@
+//! Finding adapters.
+
+use wgpu::{Adapter, Backend, Backends, DeviceType, Instance, InstanceDescriptor, InstanceFlags};
+
+use crate::error::{Result, error};
+
+/// Holds an adapter to less than it can do, as a weaker one would be.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Restrictions {
+    /// Use no optional feature.
+    pub baseline: bool,
+    pub binding_limit: Option<u64>,
+}
+
+/// The adapter of `rank`: discrete GPUs first, software last.
+pub(super) async fn ranked(rank: usize) -> Result<Adapter> {
+    let mut descriptor = InstanceDescriptor::new_without_display_handle();
+    (descriptor.backends, descriptor.flags) = (Backends::PRIMARY, InstanceFlags::empty());
+    let descriptor = descriptor.with_env();
+    let backends = descriptor.backends;
+    let mut adapters = Instance::new(descriptor).enumerate_adapters(backends).await;
+    // Windows lists each GPU under both APIs; Vulkan offers more.
+    let on_vulkan: Vec<_> =
+        adapters.iter().map(Adapter::get_info).filter(|info| info.backend == Backend::Vulkan).collect();
+    adapters.retain(|adapter| {
+        let info = adapter.get_info();
+        info.backend == Backend::Vulkan
+            || on_vulkan.iter().all(|twin| (twin.vendor, twin.device) != (info.vendor, info.device))
+    });
+    adapters.sort_by_key(|adapter| match adapter.get_info().device_type {
+        DeviceType::DiscreteGpu => 0,
+        DeviceType::IntegratedGpu => 1,
+        DeviceType::VirtualGpu | DeviceType::Other => 2,
+        DeviceType::Cpu => 3,
+    });
+    if adapters.is_empty() {
+        return Err(error!(
+            Device,
+            "no GPU adapter was found. Install your GPU's driver (on Linux also the Vulkan loader, libvulkan), or use --device cpu"
+        ));
+    }
+    adapters.get(rank).cloned().ok_or_else(|| {
+        let list = adapters
+            .iter()
+            .enumerate()
+            .map(|(rank, adapter)| format!("gpu:{rank} ({})", adapter.get_info().name));
+        error!(
+            Device,
+            "there is no adapter gpu:{rank}. Choose one of {}",
+            list.collect::<Vec<_>>().join(", ")
+        )
+    })
+}

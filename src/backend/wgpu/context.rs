@@ -1,0 +1,192 @@
+//! An open device. Every buffer, upload and submission goes through here, where it is counted.
+
+use std::cell::Cell;
+use std::sync::{Arc, OnceLock};
+
+use futures_channel::oneshot;
+use web_time::Instant;
+use wgpu::{Buffer, BufferUsages, Features};
+
+use super::adapter::Restrictions;
+use super::pipelines::Pipelines;
+use super::tuning::Tuning;
+use crate::backend::Counters;
+use crate::error::{Error, ErrorKind, Result, error};
+
+/// Byte offsets within a binding must fit a signed 32-bit integer on some drivers.
+const LARGEST_BINDING: u64 = (1 << 31) - 256;
+/// Uploads wait for the device whenever this much is staged.
+const STAGING_LIMIT: u64 = 16 << 20;
+
+pub(super) struct Context {
+    pub device: wgpu::Device,
+    queue: wgpu::Queue,
+    pub info: wgpu::AdapterInfo,
+    pub binding_limit: u64,
+    pub tuning: Tuning,
+    pub pipelines: Pipelines,
+    /// The first failure. Those after it only follow from it.
+    failure: Arc<OnceLock<Error>>,
+    counters: Cell<Counters>,
+    staged: Cell<u64>,
+    /// The most that was ever staged at once.
+    pub peak_staged: Cell<u64>,
+}
+
+impl Context {
+    pub async fn open(adapter: &wgpu::Adapter, restrictions: Restrictions) -> Result<Self> {
+        let (info, offered) = (adapter.get_info(), adapter.limits());
+        let binding_limit = (offered.max_storage_buffer_binding_size.min(offered.max_buffer_size))
+            .min(restrictions.binding_limit.unwrap_or(LARGEST_BINDING));
+        let features =
+            if restrictions.baseline { Features::empty() } else { adapter.features() & Features::SUBGROUP };
+        // Asking for WebGPU's defaults makes wgpu hold every kernel to them, on any adapter.
+        let required_limits = wgpu::Limits {
+            max_storage_buffer_binding_size: binding_limit,
+            max_buffer_size: offered.max_buffer_size,
+            ..wgpu::Limits::default().or_worse_values_from(&offered)
+        };
+        let descriptor = wgpu::DeviceDescriptor {
+            required_features: features,
+            required_limits,
+            memory_hints: wgpu::MemoryHints::MemoryUsage,
+            ..Default::default()
+        };
+        let (device, queue) = adapter.request_device(&descriptor).await.map_err(|cause| {
+            error!(Device, "{} does not open: {cause}. Update its driver, or use --device cpu", info.name)
+        })?;
+        tracing::info!("{}: driver {} {}, {features:?}", info.name, info.driver, info.driver_info);
+
+        let failure = Arc::<OnceLock<Error>>::default();
+        let (first, name) = (failure.clone(), info.name.clone());
+        device.on_uncaptured_error(Arc::new(move |cause| {
+            first.get_or_init(|| match cause {
+                wgpu::Error::OutOfMemory { .. } => {
+                    error!(
+                        OutOfMemory,
+                        "{name} is out of memory. Use a smaller context (-c) or fewer GPU layers (-ngl)"
+                    )
+                }
+                cause => device_failed(&name, cause),
+            });
+        }));
+        let (first, name) = (failure.clone(), info.name.clone());
+        device.set_device_lost_callback(move |_, message| {
+            first.get_or_init(|| device_failed(&name, format!("the device was lost ({message})")));
+        });
+        let tuning = Tuning::new(&info, features);
+        let (pipelines, counters, staged, peak_staged) = Default::default();
+        Ok(Self {
+            device,
+            queue,
+            info,
+            binding_limit,
+            tuning,
+            pipelines,
+            failure,
+            counters,
+            staged,
+            peak_staged,
+        })
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    pub fn ran_out_of_memory(&self) -> bool {
+        self.failure.get().is_some_and(|failure| failure.kind() == ErrorKind::OutOfMemory)
+    }
+
+    /// The error for a call that failed, unless the device has already given a better one.
+    pub fn failed(&self, cause: impl std::fmt::Display) -> Error {
+        self.failure.get_or_init(|| device_failed(&self.info.name, cause)).clone()
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.counters.get()
+    }
+
+    pub fn count(&self, change: impl FnOnce(&mut Counters)) {
+        let mut counters = self.counters.get();
+        change(&mut counters);
+        self.counters.set(counters);
+    }
+
+    pub fn buffer(&self, bytes: u64, usage: BufferUsages) -> Buffer {
+        self.count(|counters| counters.allocations += 1);
+        let size = bytes.max(1).next_multiple_of(16);
+        let mapped_at_creation = false;
+        self.device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation })
+    }
+
+    pub fn storage(&self, bytes: u64) -> Buffer {
+        self.buffer(bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST)
+    }
+
+    /// A small buffer that never changes.
+    pub fn constant(&self, bytes: &[u8], usage: BufferUsages) -> Buffer {
+        let buffer = self.buffer(bytes.len() as u64, usage | BufferUsages::COPY_DST);
+        self.stage(&buffer, 0, bytes);
+        buffer
+    }
+
+    /// Uploads `bytes`, a multiple of 4, without letting staging memory pile up.
+    pub async fn upload(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> Result<()> {
+        if self.staged.get() + bytes.len() as u64 > STAGING_LIMIT {
+            self.flush().await?;
+        }
+        self.stage(buffer, offset, bytes);
+        self.check()
+    }
+
+    fn stage(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            self.count(|counters| counters.allocations += 1);
+            self.staged.set(self.staged.get() + bytes.len() as u64);
+            self.peak_staged.set(self.peak_staged.get().max(self.staged.get()));
+            self.queue.write_buffer(buffer, offset, bytes);
+        }
+    }
+
+    pub fn encoder(&self) -> wgpu::CommandEncoder {
+        self.device.create_command_encoder(&Default::default())
+    }
+
+    pub fn submit(&self, encoder: wgpu::CommandEncoder) {
+        self.count(|counters| counters.submissions += 1);
+        self.queue.submit([encoder.finish()]);
+    }
+
+    /// Waits for all uploads and submissions.
+    pub async fn flush(&self) -> Result<()> {
+        self.submit(self.encoder());
+        let (sender, done) = oneshot::channel();
+        self.queue.on_submitted_work_done(move || _ = sender.send(Ok(())));
+        self.staged.set(0);
+        self.wait(done).await
+    }
+
+    /// Starts mapping the first `bytes` of a buffer, for after the work submitted so far.
+    pub fn map(&self, buffer: &Buffer, mode: wgpu::MapMode, bytes: u64) -> Signal {
+        let (sender, done) = oneshot::channel();
+        buffer.map_async(mode, ..bytes, move |result| _ = sender.send(result));
+        done
+    }
+
+    pub async fn wait(&self, signal: Signal) -> Result<()> {
+        let started = Instant::now();
+        self.check()?;
+        self.device.poll(wgpu::PollType::wait_indefinitely()).map_err(|cause| self.failed(cause))?;
+        self.check()?;
+        signal.await.map_err(|cause| self.failed(cause))?.map_err(|cause| self.failed(cause))?;
+        self.count(|counters| counters.device_time += started.elapsed());
+        self.check()
+    }
+}
+
+pub(super) type Signal = oneshot::Receiver<Result<(), wgpu::BufferAsyncError>>;
+
+fn device_failed(name: &str, cause: impl std::fmt::Display) -> Error {
+    error!(Device, "{name} failed: {}. Update its driver, or use --device cpu", cause.to_string().trim())
+}

@@ -1,0 +1,170 @@
+//! A kernel with its bindings, built once and replayed for every batch.
+
+use std::rc::Rc;
+
+use wgpu::Buffer;
+
+use super::context::Context;
+use super::pipelines::Pipeline;
+use super::shader::{Binding, Constant, Shader};
+use super::step::Sizes;
+use crate::quant::Format;
+
+/// Multiply-adds in one submission: a fraction of a second on a slow GPU, well short of any watchdog.
+pub(super) const WORK_BOUND: u64 = 1 << 36;
+/// WebGPU's default limit in each dimension.
+pub(super) const MAX_WORKGROUPS: usize = 65_535;
+/// The alignment of dynamic offsets that every adapter accepts.
+const PARAMETER_BYTES: usize = 256;
+
+/// How a dispatch runs for one batch.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Launch {
+    pub workgroups: [usize; 3],
+    /// How often it runs, counted in `p.repeat`; 0 where the batch needs another kernel.
+    pub repeats: usize,
+    /// Multiply-adds in each run.
+    pub work: u64,
+}
+
+impl Launch {
+    pub fn once(workgroups: [usize; 3]) -> Self {
+        Self { workgroups, repeats: usize::from(!workgroups.contains(&0)), work: 0 }
+    }
+
+    pub fn only_if(self, wanted: bool) -> Self {
+        Self { repeats: if wanted { self.repeats } else { 0 }, ..self }
+    }
+}
+
+/// Describes a dispatch. The names given here are declared in its shader's prelude.
+#[derive(Clone)]
+pub(super) struct Call {
+    shader: Shader,
+    words: Vec<u32>,
+    buffers: Vec<Buffer>,
+    most_repeats: usize,
+}
+
+impl Call {
+    pub fn new(kernel: &'static str, parts: &[&'static str], step: &Buffer) -> Self {
+        let (constants, parameters, bindings) = Default::default();
+        let shader = Shader { kernel, parts: parts.to_vec(), format: None, constants, parameters, bindings };
+        Self { shader, words: vec![], buffers: vec![], most_repeats: 1 }.bind("batch", "Step", false, step)
+    }
+
+    pub fn constant(mut self, name: &'static str, count: usize) -> Self {
+        self.shader.constants.push((name, Constant::Count(count)));
+        self
+    }
+
+    pub fn flag(mut self, name: &'static str, flag: bool) -> Self {
+        self.shader.constants.push((name, Constant::Flag(flag)));
+        self
+    }
+
+    pub fn count(self, name: &'static str, count: usize) -> Self {
+        self.parameter(name, "u32", &[count as u32])
+    }
+
+    pub fn float(self, name: &'static str, value: f32) -> Self {
+        self.parameter(name, "f32", &[value.to_bits()])
+    }
+
+    /// Structures come before other parameters, and fill whole multiples of 16 bytes.
+    pub fn parameter(mut self, name: &'static str, type_name: &'static str, words: &[u32]) -> Self {
+        assert!(words.len() == 1 || self.words.len().is_multiple_of(4) && words.len().is_multiple_of(4));
+        self.shader.parameters.push((name, type_name));
+        self.words.extend(words);
+        self
+    }
+
+    pub fn weights(mut self, format: Format, buffer: &Buffer) -> Self {
+        self.shader.format = Some(format);
+        self.reads("weights", "array<vec4u>", buffer)
+    }
+
+    pub fn reads(self, name: &'static str, type_name: &'static str, buffer: &Buffer) -> Self {
+        self.bind(name, type_name, false, buffer)
+    }
+
+    pub fn writes(self, name: &'static str, type_name: &'static str, buffer: &Buffer) -> Self {
+        self.bind(name, type_name, true, buffer)
+    }
+
+    pub fn repeated_up_to(self, most_repeats: usize) -> Self {
+        Self { most_repeats, ..self }
+    }
+
+    fn bind(mut self, name: &'static str, type_name: &'static str, writable: bool, buffer: &Buffer) -> Self {
+        self.shader.bindings.push(Binding { name, type_name, writable });
+        self.buffers.push(buffer.clone());
+        self
+    }
+
+    pub fn build(self, context: &Context, launch: impl Fn(&Sizes) -> Launch + 'static) -> Dispatch {
+        let mut words = vec![];
+        for repeat in 0..self.most_repeats as u32 {
+            words.extend(self.words.iter().chain([&repeat]));
+            words.resize(words.len().next_multiple_of(PARAMETER_BYTES / 4), 0u32);
+        }
+        let parameters = context.constant(bytemuck::cast_slice(&words), wgpu::BufferUsages::UNIFORM);
+        let size = wgpu::BufferSize::new(PARAMETER_BYTES as u64);
+        let uniform =
+            wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer: &parameters, offset: 0, size });
+        let entries: Vec<_> = (0..)
+            .zip([uniform].into_iter().chain(self.buffers.iter().map(Buffer::as_entire_binding)))
+            .map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource })
+            .collect();
+        let pipeline = context.pipelines.get(&context.device, self.shader);
+        let descriptor =
+            wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries: &entries };
+        Dispatch {
+            bind_group: context.device.create_bind_group(&descriptor),
+            pipeline,
+            launch: Box::new(launch),
+        }
+    }
+}
+
+pub(super) struct Dispatch {
+    pipeline: Rc<Pipeline>,
+    bind_group: wgpu::BindGroup,
+    launch: Box<dyn Fn(&Sizes) -> Launch>,
+}
+
+/// One run of a dispatch.
+pub(super) struct Command<'a> {
+    dispatch: &'a Dispatch,
+    pub launch: Launch,
+    repeat: usize,
+}
+
+/// The commands for a batch, in submissions of bounded work. There is always at least one.
+pub(super) fn schedule<'a>(dispatches: &'a [Dispatch], sizes: &Sizes) -> Vec<Vec<Command<'a>>> {
+    let (mut submissions, mut commands, mut work) = (vec![], vec![], 0);
+    for dispatch in dispatches {
+        let launch = (dispatch.launch)(sizes);
+        for repeat in 0..launch.repeats {
+            if work + launch.work > WORK_BOUND && !commands.is_empty() {
+                submissions.push(std::mem::take(&mut commands));
+                work = 0;
+            }
+            work += launch.work;
+            commands.push(Command { dispatch, launch, repeat });
+        }
+    }
+    submissions.push(commands);
+    submissions
+}
+
+pub(super) fn record(context: &Context, encoder: &mut wgpu::CommandEncoder, commands: &[Command<'_>]) {
+    let mut pass = encoder.begin_compute_pass(&Default::default());
+    for Command { dispatch, launch, repeat } in commands {
+        pass.set_pipeline(dispatch.pipeline.compiled(&context.device));
+        pass.set_bind_group(0, &dispatch.bind_group, &[(repeat * PARAMETER_BYTES) as u32]);
+        let [x, y, z] = launch.workgroups.map(|count| count as u32);
+        pass.dispatch_workgroups(x, y, z);
+    }
+    context.count(|counters| counters.dispatches += commands.len() as u64);
+}

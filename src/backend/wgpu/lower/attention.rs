@@ -1,0 +1,159 @@
+//! The ops on heads: rotation, the cache write and attention.
+
+use std::ops::Range;
+
+use wgpu::Buffer;
+
+use super::{Call, FLOATS, Lowering};
+use crate::backend::wgpu::dispatch::Launch;
+use crate::backend::wgpu::step::{FEW_TOKENS, MOST_KEYS_A_SPLIT, MOST_QUERIES, MOST_SPLITS};
+use crate::error::{Result, ensure};
+use crate::graph::{Attention, CacheId, Heads, Op, Pairing, Plan, ValueId};
+
+/// A chunk of each for every invocation of attention.wgsl's workgroup.
+const LARGEST_HEAD: usize = 8 * 64;
+const CHUNKS: &str = "array<vec4u>";
+
+/// Some of a cache's heads, as many as fit a binding.
+#[derive(Clone)]
+pub(super) struct CacheShard {
+    heads: Range<usize>,
+    keys: Buffer,
+    values: Buffer,
+}
+
+/// The rows and the bytes of the buffer of partial softmaxes that all layers share.
+pub(super) fn partials(plan: &Plan, binding_limit: u64) -> (usize, u64) {
+    let row_bytes = plan.graph.nodes.iter().map(|node| match &node.op {
+        Op::Attention(attention) => 4 * (attention.query.count * (2 + attention.query.size)) as u64,
+        _ => 4,
+    });
+    let row_bytes = row_bytes.max().unwrap_or(4);
+    let for_splits =
+        (FEW_TOKENS.min(plan.capacity.tokens) * MOST_SPLITS).min((binding_limit / row_bytes) as usize);
+    let for_passes = if plan.capacity.context > MOST_KEYS_A_SPLIT { plan.capacity.tokens } else { 0 };
+    let rows = for_splits.max(for_passes);
+    (rows, rows as u64 * row_bytes)
+}
+
+impl Lowering<'_> {
+    /// Adds the `Heads` of shaders/parts/heads.wgsl as a parameter.
+    fn with_heads(&self, call: Call, name: &'static str, operand: usize, heads: &Heads) -> Call {
+        let rotation = heads.rotation.map(|id| &self.graph.rotations[id.0]);
+        let words = [
+            operand,
+            self.graph.width(heads.input),
+            heads.start,
+            rotation.map_or(0, |rotation| rotation.frequencies.len()),
+            rotation.is_some_and(|rotation| rotation.pairing == Pairing::Adjacent).into(),
+            heads.rotation.map_or(0, |id| id.0),
+            0,
+            0,
+        ];
+        call.parameter(name, "Heads", &words.map(|word| word as u32))
+    }
+
+    pub(super) fn rope(&mut self, heads: &Heads, output: ValueId) {
+        let call = (self.with_heads(self.call("rope", &["heads"]), "heads", 0, heads))
+            .constant("HEAD_SIZE", heads.size)
+            .reads("input", FLOATS, self.buffer(heads.input));
+        self.push_by_element(call, output);
+    }
+
+    fn allocate_cache(&self, id: CacheId) -> Result<Vec<CacheShard>> {
+        let (cache, name) = (self.graph.cache(id), &self.context.info.name);
+        ensure!(
+            cache.head_size <= LARGEST_HEAD,
+            Unsupported,
+            "heads of {} values are more than the GPU kernels take ({LARGEST_HEAD}). Use --device cpu",
+            cache.head_size
+        );
+        let slot_bytes = 2 * cache.head_size.next_multiple_of(8) as u64;
+        let head_bytes = self.plan.slots(id) as u64 * slot_bytes;
+        let most = (self.context.binding_limit / head_bytes) as usize;
+        ensure!(
+            most > 0,
+            OutOfMemory,
+            "{name} binds at most {} positions of KV cache, but {} are needed. Use a smaller context (-c)",
+            self.context.binding_limit / slot_bytes,
+            self.plan.slots(id)
+        );
+        let shard = |first: usize| {
+            let heads = first..cache.heads.min(first + most);
+            let [keys, values] = [(); 2].map(|()| self.context.storage(heads.len() as u64 * head_bytes));
+            CacheShard { heads, keys, values }
+        };
+        Ok((0..cache.heads).step_by(most).map(shard).collect())
+    }
+
+    pub(super) fn kv_write(&mut self, key: &Heads, value: &Heads, id: CacheId) -> Result<()> {
+        let shards = self.allocate_cache(id)?;
+        for shard in &shards {
+            let call = self.with_heads(self.call("kv_write", &["heads", "cache"]), "key", 0, key);
+            let call = (self.with_heads(call, "value", 1, value).constant("HEAD_SIZE", key.size))
+                .count("group", self.graph.cache(id).group)
+                .count("first_head", shard.heads.start)
+                .count("cache_heads", shard.heads.len())
+                .reads("key_input", FLOATS, self.buffer(key.input))
+                .reads("value_input", FLOATS, self.buffer(value.input))
+                .writes("keys", CHUNKS, &shard.keys)
+                .writes("values", CHUNKS, &shard.values);
+            let workgroups = (shard.heads.len() * key.size.div_ceil(8)).div_ceil(64);
+            self.push(call, move |sizes| Launch::once([workgroups, sizes.tokens, 1]));
+        }
+        self.caches.insert(id, shards);
+        Ok(())
+    }
+
+    pub(super) fn attention(&mut self, op: &Attention, output: ValueId) {
+        let (cache, size) = (self.graph.cache(op.cache), op.query.size);
+        let heads_a_key = op.query.count / cache.heads;
+        // Queries fill 8 KiB of workgroup memory at most.
+        let most_quads = (MOST_QUERIES / 4).min(LARGEST_HEAD / size.next_multiple_of(8));
+        for shard in self.caches[&op.cache].clone() {
+            let (cache_heads, heads) = (shard.heads.len(), shard.heads.len() * heads_a_key);
+            let with_partials = |this: &Self, call: Call| {
+                (call.constant("HEAD_SIZE", size).count("group", cache.group))
+                    .count("first_head", shard.heads.start * heads_a_key)
+                    .count("heads", heads)
+                    .count("width", this.graph.width(output))
+                    .writes("partials", FLOATS, &this.partials)
+                    .writes("output", FLOATS, this.buffer(output))
+            };
+            for quads in 1..=most_quads {
+                let call = self.with_heads(
+                    self.call("attention", &["heads", "cache", "partials"]),
+                    "query",
+                    0,
+                    &op.query,
+                );
+                let call = (with_partials(self, call).constant("QUADS", quads))
+                    .constant("HEADS_A_KEY", heads_a_key)
+                    .constant("TEAM", size.div_ceil(8).next_power_of_two())
+                    .count("cache_heads", cache_heads)
+                    .count("window", self.graph.window(op.cache).unwrap_or(usize::MAX).min(i32::MAX as usize))
+                    .float("scale", op.scale)
+                    .reads("input", FLOATS, self.buffer(op.query.input))
+                    .reads("keys", CHUNKS, &shard.keys)
+                    .reads("values", CHUNKS, &shard.values)
+                    .repeated_up_to(self.plan.capacity.context.div_ceil(MOST_KEYS_A_SPLIT));
+                self.push(call, move |sizes| {
+                    let (division, queries) =
+                        (sizes.divisions[cache.group], sizes.longest_span * heads_a_key);
+                    let launch = Launch {
+                        workgroups: [queries.div_ceil(4 * quads), sizes.spans, cache_heads * division.splits],
+                        repeats: division.passes,
+                        work: (sizes.tokens * heads * 2 * size) as u64
+                            * (division.splits * division.keys_a_split) as u64,
+                    };
+                    launch.only_if(quads == queries.div_ceil(4).min(most_quads))
+                });
+            }
+            let call = with_partials(self, self.call("attention_merge", &["partials"]));
+            self.push(call, move |sizes| {
+                Launch::once([(heads * size).div_ceil(64), sizes.tokens, 1])
+                    .only_if(sizes.divisions[cache.group].splits > 1)
+            });
+        }
+    }
+}

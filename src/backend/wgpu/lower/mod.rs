@@ -1,0 +1,154 @@
+//! Turns a plan's nodes into dispatches.
+
+mod attention;
+mod product;
+mod rows;
+
+use std::collections::HashMap;
+
+use wgpu::Buffer;
+
+use self::attention::CacheShard;
+use super::context::Context;
+use super::dispatch::{Call, Dispatch, Launch};
+use super::step::{self, Sizes};
+use super::weights::{Shard, Stack};
+use crate::error::{Result, ensure, human_bytes};
+use crate::graph::{Activation, CacheId, Graph, Matrix, Op, Plan, ValueId};
+
+/// Beyond this size a table that no product shares stays on the host: a step reads only a row of it.
+const LARGEST_OWN_TABLE: u64 = 64 << 20;
+const FLOATS: &str = "array<f32>";
+
+/// Everything that a plan has on the device.
+pub(super) struct Program {
+    pub step: Buffer,
+    pub buffers: Vec<Buffer>,
+    pub dispatches: Vec<Dispatch>,
+    /// Embeddings that the host looks up, and uploads before the first dispatch.
+    pub host_tables: Vec<(Matrix, ValueId)>,
+    /// See [`Sizes::new`].
+    pub partial_rows: usize,
+}
+
+struct Lowering<'a> {
+    context: &'a Context,
+    plan: &'a Plan,
+    graph: &'a Graph,
+    program: Program,
+    /// Embedding tables on the device, which a tied head shares.
+    tables: Vec<(Matrix, Vec<Shard>)>,
+    caches: HashMap<CacheId, Vec<CacheShard>>,
+    partials: Buffer,
+}
+
+/// The embedding tables that are uploaded for their lookups alone.
+pub(super) fn own_tables(graph: &Graph, binding_limit: u64) -> impl Iterator<Item = &Matrix> {
+    let tables = graph.nodes.iter().filter_map(|node| match &node.op {
+        Op::Gather { table } => Some(table),
+        _ => None,
+    });
+    tables.filter(move |table| !is_tied(graph, table) && table.size() <= LARGEST_OWN_TABLE.min(binding_limit))
+}
+
+fn is_tied(graph: &Graph, table: &Matrix) -> bool {
+    graph.multiplied().any(|matrix| matrix.is(table))
+}
+
+pub(super) async fn lower(context: &Context, plan: &Plan) -> Result<Program> {
+    let (partial_rows, partial_bytes) = attention::partials(plan, context.binding_limit);
+    let allocate = |bytes: u64| {
+        ensure!(
+            bytes <= context.binding_limit,
+            OutOfMemory,
+            "a batch needs a buffer of {}, but {} binds at most {}. Use a smaller micro-batch (-ub)",
+            human_bytes(bytes),
+            context.info.name,
+            human_bytes(context.binding_limit)
+        );
+        Ok(context.storage(bytes))
+    };
+    let program = Program {
+        step: allocate(4 * step::most_words(plan) as u64)?,
+        buffers: plan.buffers.iter().map(|&length| allocate(4 * length as u64)).collect::<Result<_>>()?,
+        dispatches: vec![],
+        host_tables: vec![],
+        partial_rows,
+    };
+    let (graph, partials) = (&plan.graph, allocate(partial_bytes)?);
+    let mut lowering =
+        Lowering { context, plan, graph, program, tables: vec![], caches: HashMap::new(), partials };
+    for node in &graph.nodes {
+        let output = node.output;
+        match &node.op {
+            Op::Gather { table } => lowering.gather(table, output).await?,
+            Op::SelectOutputs { input } => lowering.copy(*input, 0, output),
+            Op::MatMul(product) => lowering.mat_mul(product, output).await?,
+            Op::Slice { input, start } => lowering.copy(*input, *start, output),
+            Op::RmsNorm { input, norm } => lowering.rms_norm(*input, norm, output),
+            Op::Add { left, right } => lowering.binary(*left, *right, None, output),
+            Op::Glu { gate, up, activation } => lowering.binary(*gate, *up, Some(*activation), output),
+            Op::Rope(heads) => lowering.rope(heads, output),
+            Op::KvWrite { key, value, cache } => lowering.kv_write(key, value, *cache)?,
+            Op::Attention(attention) => lowering.attention(attention, output),
+            Op::TopK { input, k } => lowering.top_k(*input, *k, output),
+        }
+        context.check()?;
+    }
+    context.flush().await?;
+    Ok(lowering.program)
+}
+
+impl Lowering<'_> {
+    fn buffer(&self, value: ValueId) -> &Buffer {
+        &self.program.buffers[self.plan.buffer(value)]
+    }
+
+    fn call(&self, kernel: &'static str, parts: &[&'static str]) -> Call {
+        Call::new(kernel, parts, &self.program.step)
+    }
+
+    fn vectors(&self, values: &[f32]) -> Buffer {
+        self.context.constant(bytemuck::cast_slice(values), wgpu::BufferUsages::STORAGE)
+    }
+
+    fn push(&mut self, call: Call, launch: impl Fn(&Sizes) -> Launch + 'static) {
+        self.program.dispatches.push(call.build(self.context, launch));
+    }
+
+    /// Adds a dispatch of `workgroups` for each row of `output`, whose width is `p.width`.
+    fn push_by_row(&mut self, call: Call, workgroups: usize, output: ValueId) {
+        let shape = self.graph.shape(output);
+        let call = call.count("width", shape.width);
+        self.push(call, move |sizes| Launch::once([workgroups, sizes.count(shape.rows), 1]));
+    }
+
+    async fn gather(&mut self, table: &Matrix, output: ValueId) -> Result<()> {
+        if !is_tied(self.graph, table)
+            && !own_tables(self.graph, self.context.binding_limit).any(|own| own.is(table))
+        {
+            self.program.host_tables.push((table.clone(), output));
+            return Ok(());
+        }
+        let shards =
+            Stack { matrices: std::slice::from_ref(table), alternating: false }.upload(self.context).await?;
+        for shard in &shards {
+            let call = (self.call("gather", &[]).weights(shard.format, &shard.buffer))
+                .count("narrow_start", shard.narrow_start)
+                .count("first_row", shard.rows.start)
+                .count("rows", shard.rows.len())
+                .writes("output", "array<vec4f>", self.buffer(output));
+            self.push_by_row(call, table.columns.div_ceil(32 * 64), output);
+        }
+        self.tables.push((table.clone(), shards));
+        Ok(())
+    }
+}
+
+/// The `ACTIVATION` of shaders/parts/activation.wgsl.
+fn activation_code(activation: Option<Activation>) -> usize {
+    match activation {
+        None => 0,
+        Some(Activation::Silu) => 1,
+    }
+}

@@ -1,0 +1,69 @@
+//! The ops that work on each row by itself.
+
+use super::{FLOATS, Lowering, activation_code};
+use crate::backend::wgpu::dispatch::Launch;
+use crate::graph::{Activation, Norm, ValueId};
+
+impl Lowering<'_> {
+    /// Adds a dispatch with an invocation for each element of `output`.
+    pub(super) fn push_by_element(&mut self, call: super::Call, output: ValueId) {
+        let call = call.writes("output", FLOATS, self.buffer(output));
+        self.push_by_row(call, self.graph.width(output).div_ceil(64), output);
+    }
+
+    pub(super) fn copy(&mut self, input: ValueId, start: usize, output: ValueId) {
+        let call = (self.call("copy", &[]))
+            .flag("OUTPUTS", self.graph.shape(input).rows != self.graph.shape(output).rows)
+            .count("input_width", self.graph.width(input))
+            .count("start", start)
+            .reads("input", FLOATS, self.buffer(input));
+        self.push_by_element(call, output);
+    }
+
+    pub(super) fn binary(
+        &mut self,
+        left: ValueId,
+        right: ValueId,
+        activation: Option<Activation>,
+        output: ValueId,
+    ) {
+        let call = (self.call("binary", &["activation"]))
+            .constant("ACTIVATION", activation_code(activation))
+            .reads("left", FLOATS, self.buffer(left))
+            .reads("right", FLOATS, self.buffer(right));
+        self.push_by_element(call, output);
+    }
+
+    pub(super) fn rms_norm(&mut self, input: ValueId, norm: &Norm, output: ValueId) {
+        let call = (self.call("rms_norm", &[]))
+            .count("size", norm.weight.len())
+            .float("epsilon", norm.epsilon)
+            .reads("input", FLOATS, self.buffer(input))
+            .reads("vectors", FLOATS, &self.vectors(&norm.weight))
+            .writes("output", FLOATS, self.buffer(output));
+        self.push_by_row(call, self.graph.width(output) / norm.weight.len(), output);
+    }
+
+    pub(super) fn top_k(&mut self, input: ValueId, k: usize, output: ValueId) {
+        const WORKGROUP: usize = 256;
+        const ITEMS: usize = 16;
+        assert!(k <= WORKGROUP);
+        let shape = self.graph.shape(input);
+        let count = shape.width.div_ceil(ITEMS * WORKGROUP);
+        let summaries =
+            self.context.storage((self.plan.capacity.count(shape.rows) * count * (2 + 2 * k) * 4) as u64);
+        let levels = [
+            (self.buffer(input).clone(), summaries.clone(), ITEMS, count),
+            (summaries, self.buffer(output).clone(), (count * k).div_ceil(WORKGROUP), 1),
+        ];
+        for (level, (input, output, items, workgroups)) in levels.into_iter().enumerate() {
+            let call =
+                (self.call("top_k", &[]).flag("FINAL", level == 1).constant("K", k).constant("ITEMS", items))
+                    .count("width", shape.width)
+                    .count("summaries", count)
+                    .reads("input", "array<u32>", &input)
+                    .writes("output", "array<u32>", &output);
+            self.push(call, move |sizes| Launch::once([workgroups, sizes.count(shape.rows), 1]));
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The GPU back end: WGSL kernels through wgpu.
+
+mod adapter;
+mod bandwidth;
+mod context;
+mod dispatch;
+mod lower;
+mod pipelines;
+mod shader;
+mod stage;
+mod step;
+#[cfg(test)]
+mod tests;
+mod tuning;
+mod weights;
+
+use std::rc::Rc;
+
+pub(crate) use self::adapter::Restrictions;
+use self::context::Context;
+use super::{Device, Pending, Stage, host};
+use crate::Result;
+use crate::graph::{Memory, Plan};
+
+pub(crate) struct Gpu(Rc<Context>);
+
+impl Gpu {
+    /// Opens the adapter of `rank`, best first.
+    pub async fn open(rank: usize, restrictions: Restrictions) -> Result<Self> {
+        Ok(Self(Rc::new(Context::open(&adapter::ranked(rank).await?, restrictions).await?)))
+    }
+
+    /// The best adapter, unless it is software or does not open.
+    pub async fn open_hardware() -> Option<Self> {
+        let adapter = adapter::ranked(0).await.inspect_err(|error| tracing::info!("{error}")).ok()?;
+        if adapter.get_info().device_type == wgpu::DeviceType::Cpu {
+            tracing::info!(
+                "{} is a software adapter, so the CPU back end is faster",
+                adapter.get_info().name
+            );
+            return None;
+        }
+        let context = Context::open(&adapter, Restrictions::default()).await;
+        context
+            .inspect_err(|error| tracing::warn!("running on the CPU: {error}"))
+            .ok()
+            .map(|context| Self(Rc::new(context)))
+    }
+}
+
+impl Device for Gpu {
+    fn name(&self) -> String {
+        let info = &self.0.info;
+        let software = if info.device_type == wgpu::DeviceType::Cpu { ", software" } else { "" };
+        format!("gpu ({}, {:?}{software})", info.name, info.backend)
+    }
+
+    fn is_gpu(&self) -> bool {
+        true
+    }
+
+    fn value_limit(&self) -> u64 {
+        self.0.binding_limit
+    }
+
+    fn estimate(&self, plan: &Plan) -> Memory {
+        let mut memory = plan.memory();
+        memory.weights +=
+            lower::own_tables(&plan.graph, self.0.binding_limit).map(|table| table.size()).sum::<u64>();
+        memory
+    }
+
+    fn load(&self, plan: Plan) -> Pending<'_, Box<dyn Stage>> {
+        Box::pin(async move {
+            let needed = self.estimate(&plan);
+            if self.0.info.device_type == wgpu::DeviceType::Cpu {
+                host::ensure_fits(needed)?;
+            }
+            match stage::GpuStage::load(self.0.clone(), plan).await {
+                Ok(stage) => Ok(Box::new(stage) as Box<dyn Stage>),
+                Err(_) if self.0.ran_out_of_memory() => Err(host::too_little_memory(
+                    needed,
+                    &format!("{} has less free (-ngl N keeps all but N layers on the CPU)", self.0.info.name),
+                )),
+                Err(error) => Err(error),
+            }
+        })
+    }
+
+    fn bandwidth(&self) -> Pending<'_, f64> {
+        Box::pin(bandwidth::measure(&self.0))
+    }
+}

@@ -1,0 +1,103 @@
+//! Pipelines, shared among dispatches and compiled when first used.
+//!
+//! Safety: shaders are compiled without the counter that wgpu adds to every loop, which keeps drivers from
+//! optimizing them. That requires that every loop ends, and each of ours counts up to a bound that is fixed
+//! before it starts. Checks on division go too: no divisor is zero, as models with empty dimensions are
+//! refused. Bounds checks stay on.
+#![allow(unsafe_code)]
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use web_time::Instant;
+use wgpu::BufferBindingType;
+
+use super::shader::Shader;
+
+#[derive(Default)]
+pub(super) struct Pipelines(RefCell<HashMap<Shader, Rc<Pipeline>>>);
+
+pub(super) struct Pipeline {
+    pub shader: Shader,
+    pub layout: wgpu::BindGroupLayout,
+    compiled: OnceCell<wgpu::ComputePipeline>,
+}
+
+impl Pipelines {
+    pub fn get(&self, device: &wgpu::Device, shader: Shader) -> Rc<Pipeline> {
+        let new = |shader: &Shader| {
+            let storage = shader
+                .bindings
+                .iter()
+                .map(|binding| BufferBindingType::Storage { read_only: !binding.writable });
+            let entries: Vec<_> = (0..)
+                .zip([BufferBindingType::Uniform].into_iter().chain(storage))
+                .map(|(binding, ty)| wgpu::BindGroupLayoutEntry {
+                    binding,
+                    visibility: wgpu::ShaderStages::COMPUTE,
+                    ty: wgpu::BindingType::Buffer {
+                        ty,
+                        has_dynamic_offset: binding == 0,
+                        min_binding_size: None,
+                    },
+                    count: None,
+                })
+                .collect();
+            let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
+                label: None,
+                entries: &entries,
+            });
+            Rc::new(Pipeline { shader: shader.clone(), layout, compiled: OnceCell::new() })
+        };
+        self.0.borrow_mut().entry(shader).or_insert_with_key(new).clone()
+    }
+
+    #[cfg(test)]
+    pub fn shaders(&self) -> Vec<Shader> {
+        self.0.borrow().keys().cloned().collect()
+    }
+}
+
+impl Pipeline {
+    pub fn compiled(&self, device: &wgpu::Device) -> &wgpu::ComputePipeline {
+        self.compiled.get_or_init(|| {
+            let started = Instant::now();
+            let label = Some(self.shader.kernel);
+            let source = wgpu::ShaderSource::Wgsl(self.shader.source().into());
+            let checks = wgpu::ShaderRuntimeChecks {
+                force_loop_bounding: false,
+                int_div_checks: false,
+                ..Default::default()
+            };
+            // SAFETY: see the top of this file.
+            let module = unsafe {
+                device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks)
+            };
+            let layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+                label,
+                bind_group_layouts: &[Some(&self.layout)],
+                immediate_size: 0,
+            });
+            let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+                label,
+                layout: Some(&layout),
+                module: &module,
+                entry_point: Some("main"),
+                // Every kernel writes workgroup memory before reading it.
+                compilation_options: wgpu::PipelineCompilationOptions {
+                    zero_initialize_workgroup_memory: false,
+                    ..Default::default()
+                },
+                cache: None,
+            });
+            tracing::debug!(
+                "compiled {} {:?} in {:.0?}",
+                self.shader.kernel,
+                self.shader.constants,
+                started.elapsed()
+            );
+            pipeline
+        })
+    }
+}

@@ -1,0 +1,158 @@
+//! Runs batches: one upload, the recorded dispatches, one read-back. Nothing is allocated on the device.
+
+use std::rc::Rc;
+
+use wgpu::{Buffer, BufferUsages, MapMode};
+
+use super::context::{Context, Signal};
+use super::dispatch::{record, schedule};
+use super::lower::{Program, lower};
+use super::step::{self, Sizes};
+use crate::Result;
+use crate::backend::{Counters, Pending, Stage};
+use crate::graph::{Batch, Plan, ValueId};
+
+pub(super) struct GpuStage {
+    context: Rc<Context>,
+    plan: Plan,
+    pub program: Program,
+    /// Mapped whenever no batch is running. `Queue::write_buffer` would allocate on every call.
+    upload: Buffer,
+    readback: Buffer,
+    words: Vec<u32>,
+    signals: Vec<Signal>,
+    /// The rows and the width of each output that is being read back.
+    reading: Vec<(usize, usize)>,
+}
+
+fn padded_bytes(rows: usize, width: usize) -> u64 {
+    4 * (rows * width.next_multiple_of(4)) as u64
+}
+
+impl GpuStage {
+    pub async fn load(context: Rc<Context>, plan: Plan) -> Result<Self> {
+        let program = lower(&context, &plan).await?;
+        let most_bytes = |value: &ValueId| {
+            let shape = plan.graph.shape(*value);
+            padded_bytes(plan.capacity.count(shape.rows), shape.width)
+        };
+        let uploaded = plan.graph.inputs.iter().chain(program.host_tables.iter().map(|(_, value)| value));
+        let upload_bytes = program.step.size() + uploaded.map(most_bytes).sum::<u64>();
+        let upload = context.buffer(upload_bytes, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC);
+        let readback_bytes = plan.graph.outputs.iter().map(most_bytes).sum();
+        let readback = context.buffer(readback_bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST);
+        context.wait(context.map(&upload, MapMode::Write, upload.size())).await?;
+        Ok(Self { context, plan, program, upload, readback, words: vec![], signals: vec![], reading: vec![] })
+    }
+
+    /// Fills the upload buffer, and records the copies out of it.
+    fn upload(
+        &mut self,
+        batch: &Batch,
+        sizes: &Sizes,
+        inputs: &[Vec<f32>],
+        encoder: &mut wgpu::CommandEncoder,
+    ) -> Result<()> {
+        let Self { plan, program, words, upload, .. } = self;
+        step::write(&plan.graph, batch, sizes, words);
+        encoder.copy_buffer_to_buffer(upload, 0, &program.step, 0, 4 * words.len() as u64);
+        let mut append = |value: ValueId, rows: &[f32]| {
+            let (start, width) = (words.len(), plan.graph.width(value));
+            for row in rows.chunks(width) {
+                words.extend(bytemuck::cast_slice::<_, u32>(row));
+                words.resize(words.len() + width.next_multiple_of(4) - width, 0);
+            }
+            let target = &program.buffers[plan.buffer(value)];
+            encoder.copy_buffer_to_buffer(
+                upload,
+                4 * start as u64,
+                target,
+                0,
+                4 * (words.len() - start) as u64,
+            );
+        };
+        plan.graph.inputs.iter().zip(inputs).for_each(|(&value, rows)| append(value, rows));
+        for (table, value) in &program.host_tables {
+            let mut rows = vec![0.0; batch.tokens.len() * table.columns];
+            table.gather(&batch.tokens, &mut rows)?;
+            append(*value, &rows);
+        }
+        let mut view = upload
+            .get_mapped_range_mut(..4 * words.len() as u64)
+            .map_err(|cause| self.context.failed(cause))?;
+        view.copy_from_slice(bytemuck::cast_slice(words));
+        drop(view);
+        upload.unmap();
+        Ok(())
+    }
+
+    fn reading_bytes(&self) -> u64 {
+        self.reading.iter().map(|&(rows, width)| padded_bytes(rows, width)).sum()
+    }
+}
+
+impl Stage for GpuStage {
+    fn submit(&mut self, batch: &Batch, inputs: &[Vec<f32>], outputs: usize) -> Result<()> {
+        self.context.check()?;
+        let sizes = Sizes::new(&self.plan.graph, batch, self.program.partial_rows);
+        let mut encoder = self.context.encoder();
+        self.upload(batch, &sizes, inputs, &mut encoder)?;
+        for (index, commands) in schedule(&self.program.dispatches, &sizes).iter().enumerate() {
+            if index > 0 {
+                self.context.submit(std::mem::replace(&mut encoder, self.context.encoder()));
+            }
+            record(&self.context, &mut encoder, commands);
+        }
+        self.reading.clear();
+        for &value in &self.plan.graph.outputs[..outputs] {
+            let shape = self.plan.graph.shape(value);
+            let (source, rows) = (&self.program.buffers[self.plan.buffer(value)], sizes.count(shape.rows));
+            encoder.copy_buffer_to_buffer(
+                source,
+                0,
+                &self.readback,
+                self.reading_bytes(),
+                padded_bytes(rows, shape.width),
+            );
+            self.reading.push((rows, shape.width));
+        }
+        self.context.submit(encoder);
+        self.signals.push(self.context.map(&self.upload, MapMode::Write, self.upload.size()));
+        if self.reading_bytes() > 0 {
+            self.signals.push(self.context.map(&self.readback, MapMode::Read, self.reading_bytes()));
+        }
+        self.context.check()
+    }
+
+    fn finish(&mut self) -> Pending<'_, Vec<Vec<f32>>> {
+        Box::pin(async {
+            while let Some(signal) = self.signals.pop() {
+                self.context.wait(signal).await?;
+            }
+            if self.reading_bytes() == 0 {
+                return Ok(vec![vec![]; self.reading.len()]);
+            }
+            let view = self
+                .readback
+                .get_mapped_range(..self.reading_bytes())
+                .map_err(|cause| self.context.failed(cause))?;
+            let mut rest = &view[..];
+            let read = |&(rows, width): &(usize, usize)| {
+                let own;
+                (own, rest) = rest.split_at(padded_bytes(rows, width) as usize);
+                let rows = own.chunks(padded_bytes(1, width) as usize);
+                rows.flat_map(|row| &row.as_chunks().0[..width])
+                    .map(|&bytes| f32::from_le_bytes(bytes))
+                    .collect()
+            };
+            let outputs = self.reading.iter().map(read).collect();
+            drop(view);
+            self.readback.unmap();
+            Ok(outputs)
+        })
+    }
+
+    fn counters(&self) -> Counters {
+        self.context.counters()
+    }
+}

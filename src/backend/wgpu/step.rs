@@ -1,0 +1,111 @@
+//! What the device is told about a batch. shaders/parts/step.wgsl reads it.
+
+use crate::graph::{Batch, Graph, PAGE, Plan, Rows};
+
+/// Up to this many tokens, a batch counts as decoding.
+pub(super) const FEW_TOKENS: usize = 8;
+/// The most keys that a workgroup covers in one dispatch. It bounds the dispatch's work, and keeps loops
+/// short: software drivers stop them silently after 65,535 iterations.
+pub(super) const MOST_KEYS_A_SPLIT: usize = 2048;
+const FEWEST_KEYS_A_SPLIT: usize = 128;
+pub(super) const MOST_SPLITS: usize = 32;
+/// The most queries of a workgroup, and so the most by which its keys outnumber a window's.
+pub(super) const MOST_QUERIES: usize = 8;
+const HEADER_WORDS: usize = 7;
+
+/// How attention over one cache group is divided: among workgroups, and then among dispatches.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Division {
+    pub splits: usize,
+    pub keys_a_split: usize,
+    pub passes: usize,
+}
+
+/// What dispatches need to know of a batch to launch.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Sizes {
+    pub tokens: usize,
+    pub outputs: usize,
+    pub spans: usize,
+    /// The most tokens of one sequence.
+    pub longest_span: usize,
+    /// For each cache group.
+    pub divisions: Vec<Division>,
+}
+
+impl Sizes {
+    /// `partial_rows` bounds the tokens times the splits.
+    pub fn new(graph: &Graph, batch: &Batch, partial_rows: usize) -> Self {
+        let tokens = batch.tokens.len();
+        let longest = batch.spans.iter().map(|span| span.end()).max().unwrap_or(1);
+        let most_splits =
+            if tokens <= FEW_TOKENS { (partial_rows / tokens.max(1)).clamp(1, MOST_SPLITS) } else { 1 };
+        let divide = |window: &Option<usize>| {
+            let keys = window.map_or(longest, |window| longest.min(window + tokens.min(MOST_QUERIES) - 1));
+            let splits = keys.div_ceil(FEWEST_KEYS_A_SPLIT).min(most_splits);
+            let keys_a_split = keys.div_ceil(splits).next_multiple_of(64).min(MOST_KEYS_A_SPLIT);
+            Division { splits, keys_a_split, passes: keys.div_ceil(splits * keys_a_split) }
+        };
+        Self {
+            tokens,
+            outputs: batch.outputs.len(),
+            spans: batch.spans.len(),
+            longest_span: batch.spans.iter().map(|span| span.rows.len()).max().unwrap_or(0),
+            divisions: graph.windows.iter().map(divide).collect(),
+        }
+    }
+
+    pub fn count(&self, rows: Rows) -> usize {
+        match rows {
+            Rows::Tokens => self.tokens,
+            Rows::Outputs => self.outputs,
+        }
+    }
+}
+
+/// The most words that [`write`] gives for a batch of this plan.
+pub(super) fn most_words(plan: &Plan) -> usize {
+    let (graph, capacity) = (&plan.graph, plan.capacity);
+    let groups = graph.windows.len();
+    let angles: usize =
+        graph.rotations.iter().map(|rotation| 1 + 2 * capacity.tokens * rotation.frequencies.len()).sum();
+    let span = 3 + groups * (1 + capacity.context.div_ceil(PAGE));
+    HEADER_WORDS + 2 * capacity.tokens + capacity.outputs + 3 * groups + angles + capacity.sequences * span
+}
+
+pub(super) fn write(graph: &Graph, batch: &Batch, sizes: &Sizes, words: &mut Vec<u32>) {
+    let span_words = 3 + graph.windows.len();
+    let outputs_at = 2 * sizes.tokens;
+    let groups_at = outputs_at + sizes.outputs;
+    let rotations_at = groups_at + 3 * graph.windows.len();
+    let spans_at = rotations_at + graph.rotations.len();
+    let header: [_; HEADER_WORDS] =
+        [sizes.tokens, sizes.outputs, outputs_at, groups_at, rotations_at, spans_at, span_words];
+    words.clear();
+    words.extend(header.map(|word| word as u32));
+    for (number, span) in (0..).zip(&batch.spans) {
+        words.extend(batch.tokens[span.rows.clone()].iter().flat_map(|&token| [token, number]));
+    }
+    words.extend(&batch.outputs);
+    for division in &sizes.divisions {
+        words.extend([division.splits, division.keys_a_split, division.passes].map(|word| word as u32));
+    }
+
+    // The rest is tables of any length, and before them the words that point to them.
+    words.resize(HEADER_WORDS + spans_at + sizes.spans * span_words, 0);
+    let point_here =
+        |words: &mut Vec<u32>, at: usize| words[HEADER_WORDS + at] = (words.len() - HEADER_WORDS) as u32;
+    for (index, rotation) in graph.rotations.iter().enumerate() {
+        point_here(words, rotations_at + index);
+        words.extend(batch.angles(rotation).flatten().map(f32::to_bits));
+    }
+    for (number, span) in batch.spans.iter().enumerate() {
+        let at = spans_at + number * span_words;
+        words[HEADER_WORDS + at..][..3]
+            .copy_from_slice(&[span.rows.start, span.rows.len(), span.start].map(|word| word as u32));
+        for (group, pages) in span.pages.iter().enumerate() {
+            point_here(words, at + 3 + group);
+            words.extend(&pages[..span.end().div_ceil(PAGE)]);
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Uploads matrices as shards of rows, each within one binding and repacked for aligned loads.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::context::Context;
+use super::dispatch::MAX_WORKGROUPS;
+use crate::error::{Result, ensure};
+use crate::graph::Matrix;
+use crate::quant::{Format, GROUP};
+
+const CHUNK_BYTES: usize = 4 << 20;
+/// So that a shard's product with a full batch stays within the bound on a submission's work.
+const MOST_WEIGHTS: usize = (super::dispatch::WORK_BOUND / 512) as usize;
+/// A workgroup takes at least four rows.
+const MOST_ROWS: usize = 4 * MAX_WORKGROUPS;
+
+/// How a format's blocks are divided between a shard's two planes.
+pub(super) struct BlockLayout {
+    pub values: usize,
+    bytes: usize,
+    /// The bytes that go to the first plane.
+    pub quads: Range<usize>,
+}
+
+impl BlockLayout {
+    pub fn of(format: Format) -> Self {
+        if format.is_dense() {
+            let bytes = format.row_bytes(GROUP);
+            return Self { values: GROUP, bytes, quads: 0..bytes };
+        }
+        Self { values: format.block_values(), bytes: format.block_bytes(), quads: format.quads() }
+    }
+
+    pub fn narrow_bytes(&self) -> usize {
+        self.bytes - self.quads.len()
+    }
+
+    /// Divides one row between the planes. A dense row may end inside its last block.
+    fn repack(&self, row: &[u8], quads: &mut [u8], narrow: &mut [u8]) {
+        if self.narrow_bytes() == 0 {
+            return quads[..row.len()].copy_from_slice(row);
+        }
+        let planes =
+            quads.chunks_exact_mut(self.quads.len()).zip(narrow.chunks_exact_mut(self.narrow_bytes()));
+        for (block, (quads, narrow)) in row.chunks_exact(self.bytes).zip(planes) {
+            quads.copy_from_slice(&block[self.quads.clone()]);
+            let others = block[..self.quads.start].iter().chain(&block[self.quads.end..]);
+            narrow.iter_mut().zip(others).for_each(|(target, &byte)| *target = byte);
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Shard {
+    pub buffer: wgpu::Buffer,
+    pub format: Format,
+    /// Of the stack.
+    pub rows: Range<usize>,
+    /// Where the second plane starts, in vec4s.
+    pub narrow_start: usize,
+}
+
+/// Matrices of one width, seen as one: each after the other, or two with their rows taking turns.
+pub(super) struct Stack<'a> {
+    pub matrices: &'a [Matrix],
+    pub alternating: bool,
+}
+
+impl Stack<'_> {
+    pub async fn upload(&self, context: &Context) -> Result<Vec<Shard>> {
+        let (mut shards, mut start) = (vec![], 0);
+        for run in self.matrices.chunk_by(|a, b| a.format == b.format) {
+            let (format, columns) = (run[0].format, run[0].columns);
+            let layout = BlockLayout::of(format);
+            let row_bytes = columns.div_ceil(layout.values) * layout.bytes;
+            let fitting = (context.binding_limit.saturating_sub(16) / row_bytes as u64) as usize;
+            // Even, so that a gate stays with its up.
+            let most = fitting.min(MOST_ROWS).min(MOST_WEIGHTS / columns) & !1;
+            ensure!(
+                most > 0,
+                Unsupported,
+                "the rows of {} are too long for {}. Use --device cpu",
+                run[0].name(),
+                context.info.name
+            );
+            let end = start + run.iter().map(|matrix| matrix.rows).sum::<usize>();
+            for first in (start..end).step_by(most) {
+                shards.push(self.upload_shard(context, format, first..end.min(first + most)).await?);
+            }
+            start = end;
+        }
+        // Reading a chunk maps its neighbours' edges again.
+        self.matrices.iter().for_each(|matrix| matrix.release(0..matrix.rows));
+        Ok(shards)
+    }
+
+    async fn upload_shard(&self, context: &Context, format: Format, rows: Range<usize>) -> Result<Shard> {
+        let layout = BlockLayout::of(format);
+        let blocks = self.matrices[0].columns.div_ceil(layout.values);
+        let (quad_bytes, narrow_bytes) = (blocks * layout.quads.len(), blocks * layout.narrow_bytes());
+        let buffer = context.storage((rows.len() * (quad_bytes + narrow_bytes)) as u64);
+        // A multiple of 4, so that each chunk's narrow bytes start on a word.
+        let chunk_rows = CHUNK_BYTES.div_ceil(quad_bytes).next_multiple_of(4);
+        for first in rows.clone().step_by(chunk_rows) {
+            let chunk = first..rows.end.min(first + chunk_rows);
+            let mut quads = vec![0; chunk.len() * quad_bytes];
+            let mut narrow = vec![0; (chunk.len() * narrow_bytes.max(1)).next_multiple_of(4)];
+            let pieces = self.pieces(chunk.clone());
+            let read =
+                pieces.iter().map(|(matrix, rows)| matrix.read(rows.clone())).collect::<Result<Vec<_>>>()?;
+            let mut sources =
+                pieces.iter().zip(&read).map(|((matrix, _), bytes)| bytes.chunks(matrix.row_bytes()));
+            let sources: Vec<&[u8]> = match (self.alternating, sources.next()) {
+                (true, Some(gates)) => gates.zip(sources.flatten()).flat_map(<[_; 2]>::from).collect(),
+                (_, first) => first.into_iter().chain(sources).flatten().collect(),
+            };
+            (sources, quads.par_chunks_mut(quad_bytes), narrow.par_chunks_mut(narrow_bytes.max(1)))
+                .into_par_iter()
+                .for_each(|(row, quads, narrow)| layout.repack(row, quads, narrow));
+            pieces.into_iter().for_each(|(matrix, rows)| matrix.release(rows));
+
+            let before = first - rows.start;
+            context.upload(&buffer, (before * quad_bytes) as u64, &quads).await?;
+            if narrow_bytes > 0 {
+                context
+                    .upload(&buffer, (rows.len() * quad_bytes + before * narrow_bytes) as u64, &narrow)
+                    .await?;
+            }
+        }
+        Ok(Shard { buffer, format, narrow_start: rows.len() * quad_bytes / 16, rows })
+    }
+
+    /// The rows of each matrix that make up `rows` of the stack.
+    fn pieces(&self, rows: Range<usize>) -> Vec<(&Matrix, Range<usize>)> {
+        let (mut pieces, mut start) = (vec![], 0);
+        for matrix in self.matrices {
+            let within = |row: usize| {
+                if self.alternating { row / 2 } else { row.saturating_sub(start).min(matrix.rows) }
+            };
+            pieces.push((matrix, within(rows.start)..within(rows.end)));
+            start += matrix.rows;
+        }
+        pieces.retain(|(_, rows)| !rows.is_empty());
+        pieces
+    }
+}

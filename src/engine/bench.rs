@@ -1,0 +1,157 @@
+//! Times an engine on random tokens, by llama-bench's method, but with sampling included.
+
+use std::time::Duration;
+
+use web_time::Instant;
+
+use super::{Engine, Event, Request, random};
+use crate::error::{Result, ensure};
+
+/// What [`Engine::bench`] measures.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct BenchOptions {
+    /// Tokens of prompt to time; 0 skips that.
+    pub prompt_tokens: usize,
+    /// Decode steps to time; 0 skips that.
+    pub generated_tokens: usize,
+    /// Tokens that are in the context before either.
+    pub depth: usize,
+}
+
+impl Default for BenchOptions {
+    fn default() -> Self {
+        Self { prompt_tokens: 512, generated_tokens: 128, depth: 0 }
+    }
+}
+
+impl BenchOptions {
+    /// The context that the engine needs.
+    pub fn context(&self) -> usize {
+        self.depth.saturating_add(self.prompt_tokens.max(self.generated_tokens)).saturating_add(2)
+    }
+}
+
+/// One measurement. Rates count all of the engine's sequences together; a skipped part gives zeros.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct BenchReport {
+    /// Prompt tokens a second.
+    pub prefill_rate: f64,
+    /// Generated tokens a second.
+    pub decode_rate: f64,
+    /// Kernels run in each decode step.
+    pub dispatches: f64,
+    /// GPU submissions in each decode step.
+    pub submissions: f64,
+    /// GPU buffers made in each decode step.
+    pub allocations: f64,
+    /// The part of a decode step that is spent neither in kernels nor waiting for them.
+    pub host_time: Duration,
+    /// Weights, cache and activations on the devices.
+    pub device_bytes: u64,
+}
+
+impl Engine {
+    /// Measures once, with as many sequences as the engine runs at a time. The engine must be idle.
+    pub async fn bench(&mut self, options: &BenchOptions) -> Result<BenchReport> {
+        ensure!(
+            self.is_idle(),
+            InvalidRequest,
+            "the engine is busy. Let its requests end before measuring it"
+        );
+        let sequences = self.stages.capacity.sequences;
+        let device_bytes = self.stages.parts.iter().map(|part| part.memory.total()).sum();
+        let mut report = BenchReport { device_bytes, ..BenchReport::default() };
+        if options.prompt_tokens > 0 {
+            let mut elapsed = Duration::ZERO;
+            // One at a time, so that each is timed from exactly its depth.
+            for _ in 0..sequences {
+                self.submit_random(options.depth + options.prompt_tokens, 1)?;
+                self.feed(options.depth).await?;
+                let started = Instant::now();
+                self.feed(options.prompt_tokens).await?;
+                elapsed += started.elapsed();
+            }
+            report.prefill_rate = (sequences * options.prompt_tokens) as f64 / elapsed.as_secs_f64();
+        }
+        if options.generated_tokens > 0 {
+            let steps = options.generated_tokens;
+            for _ in 0..sequences {
+                self.submit_random(options.depth + 1, steps)?;
+            }
+            self.feed_all_but_last(options.depth).await?;
+            let (started, before) = (Instant::now(), self.stages.counters());
+            while !self.is_idle() {
+                self.checked_step(usize::MAX).await?;
+            }
+            let (elapsed, after) = (started.elapsed(), self.stages.counters());
+            report.decode_rate = (sequences * steps) as f64 / elapsed.as_secs_f64();
+            report.dispatches = (after.dispatches - before.dispatches) as f64 / steps as f64;
+            report.submissions = (after.submissions - before.submissions) as f64 / steps as f64;
+            report.allocations = (after.allocations - before.allocations) as f64 / steps as f64;
+            report.host_time =
+                elapsed.saturating_sub(after.device_time - before.device_time).div_f64(steps as f64);
+        }
+        Ok(report)
+    }
+
+    /// Measures memory bandwidth, and gives the decode steps a second that reading the weights alone allows.
+    pub async fn bandwidth_limit(&self) -> Result<f64> {
+        let mut seconds = 0.0;
+        for part in &self.stages.parts {
+            seconds += part.bytes_a_step as f64 / part.device.bandwidth().await?;
+        }
+        Ok(1.0 / seconds)
+    }
+
+    fn submit_random(&mut self, length: usize, max_tokens: usize) -> Result<()> {
+        let vocabulary = self.model.network().vocabulary as u64;
+        let prompt = (0..length as u64)
+            .map(|index| (random::draw(self.submitted, index) % vocabulary) as u32)
+            .collect();
+        self.submit(Request {
+            max_tokens: Some(max_tokens),
+            seed: Some(0),
+            ignore_eos: true,
+            ..Request::new(prompt)
+        })?;
+        Ok(())
+    }
+
+    async fn feed(&mut self, mut tokens: usize) -> Result<()> {
+        while tokens > 0 {
+            let count = tokens.min(self.stages.capacity.tokens);
+            self.checked_step(count).await?;
+            tokens -= count;
+        }
+        Ok(())
+    }
+
+    /// Brings every sequence to `depth`, holding back its last token so that none starts decoding early.
+    async fn feed_all_but_last(&mut self, depth: usize) -> Result<()> {
+        self.scheduler.admit();
+        let held: Vec<_> =
+            self.scheduler.running.iter_mut().filter_map(|sequence| sequence.tokens.pop()).collect();
+        let mut left = depth * held.len();
+        while left > 0 {
+            let step = self.scheduler.schedule(left);
+            self.stages.run(&step.batch, 1).await?;
+            self.scheduler.commit(&step);
+            left -= step.batch.tokens.len();
+        }
+        self.scheduler.running.iter_mut().zip(held).for_each(|(sequence, token)| sequence.tokens.push(token));
+        Ok(())
+    }
+
+    /// A model that computes NaN has no speed worth reporting.
+    async fn checked_step(&mut self, tokens: usize) -> Result<()> {
+        for event in self.step_within(tokens).await? {
+            if let Event::Failed { error, .. } = event {
+                self.scheduler.remove(|_| true);
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+}

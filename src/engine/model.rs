@@ -1,0 +1,150 @@
+//! An opened model: its graph, its tokenizer and its chat template.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::options::EngineOptions;
+use super::sampler::Sampling;
+use crate::error::{Error, ErrorKind, Result, error};
+use crate::format::{Checkpoint, Scope, Storage};
+use crate::graph::{Memory, Plan};
+use crate::model::{self, Network};
+use crate::quant::Quantization;
+use crate::text::{ChatTemplate, Message, Tokenizer};
+
+/// How to open a model.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct ModelOptions {
+    /// Quantizes an F32, F16 or BF16 model as an engine loads it.
+    pub quantization: Option<Quantization>,
+    /// Replaces the pre-tokenizer that a GGUF file names.
+    pub pre_tokenizer: Option<String>,
+}
+
+/// A checked model whose weights are still in its files. Cloning it is cheap.
+#[derive(Clone)]
+pub struct Model(Arc<Opened>);
+
+struct Opened {
+    network: Network,
+    /// Without a tokenizer, a model still runs on ids.
+    tokenizer: Result<Tokenizer>,
+    template: Result<Option<ChatTemplate>>,
+    end_tokens: Vec<u32>,
+    sampling: Sampling,
+}
+
+impl Model {
+    /// Opens a GGUF file, any shard of a split one, or a Hugging Face folder.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn open(path: impl AsRef<std::path::Path>, options: &ModelOptions) -> Result<Self> {
+        let path = path.as_ref();
+        Self::new(&Checkpoint::open(path)?, options).map_err(|error| error.about(path.display()))
+    }
+
+    /// Opens a model whose files are already in memory, given by name and content.
+    pub fn from_files(
+        files: impl IntoIterator<Item = (String, Vec<u8>)>,
+        options: &ModelOptions,
+    ) -> Result<Self> {
+        let stored = |(name, bytes)| (name, Arc::new(bytes) as Arc<dyn Storage>);
+        let files: BTreeMap<_, _> = files.into_iter().map(stored).collect();
+        Self::new(&Checkpoint::from_files(&files, Scope::Everything)?, options)
+    }
+
+    pub(crate) fn new(checkpoint: &Checkpoint, options: &ModelOptions) -> Result<Self> {
+        let network = model::build(checkpoint, options.quantization)?;
+        let tokenizer = match Tokenizer::from_checkpoint(checkpoint, options.pre_tokenizer.as_deref()) {
+            Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
+            result => result,
+        };
+        let template = tokenizer
+            .as_ref()
+            .map_or(Ok(None), |tokenizer| ChatTemplate::from_checkpoint(checkpoint, tokenizer));
+        let end_tokens = match &tokenizer {
+            Ok(tokenizer) => tokenizer.end_tokens().to_vec(),
+            Err(_) => declared_end_tokens(checkpoint)?,
+        };
+        let sampling = Sampling::recommended(&checkpoint.metadata)?;
+        Ok(Self(Arc::new(Opened { network, tokenizer, template, end_tokens, sampling })))
+    }
+
+    /// The family, by its GGUF name.
+    pub fn architecture(&self) -> &str {
+        self.0.network.architecture
+    }
+
+    /// The length, in tokens, that it was trained for.
+    pub fn context_length(&self) -> usize {
+        self.0.network.context
+    }
+
+    /// The format that most of its weights will run in, such as `Q4_K`.
+    pub fn weight_format(&self) -> &str {
+        let matrices = || self.0.network.graph.multiplied();
+        let weights = |format| {
+            matrices()
+                .filter(|matrix| matrix.format == format)
+                .map(|matrix| matrix.rows as u64 * matrix.columns as u64)
+                .sum::<u64>()
+        };
+        crate::quant::Format::ALL
+            .iter()
+            .copied()
+            .max_by_key(|&format| weights(format))
+            .map_or("", |format| format.name())
+    }
+
+    /// The sampling that its authors recommend, and otherwise the default.
+    pub fn sampling(&self) -> Sampling {
+        self.0.sampling.clone()
+    }
+
+    /// Its tokenizer, or why it has none.
+    pub fn tokenizer(&self) -> Result<&Tokenizer> {
+        self.0.tokenizer.as_ref().map_err(Error::clone)
+    }
+
+    /// Whether it was made for [`Self::encode_chat`].
+    pub fn has_chat_template(&self) -> bool {
+        !matches!(self.0.template, Ok(None))
+    }
+
+    /// The prompt that asks for the assistant's next message.
+    pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
+        let tokenizer = self.tokenizer()?;
+        let template = self.0.template.as_ref().map_err(Error::clone)?.as_ref();
+        template
+            .ok_or_else(|| {
+                error!(
+                    InvalidRequest,
+                    "this model has no chat template. Give it plain text to continue (--raw)"
+                )
+            })?
+            .encode(tokenizer, messages)
+    }
+
+    /// What an engine with these options needs.
+    pub fn memory(&self, options: &EngineOptions) -> Result<Memory> {
+        let graph = self.0.network.graph.clone().fused();
+        Ok(Plan::new(graph, options.capacity(self)?).memory())
+    }
+
+    pub(super) fn network(&self) -> &Network {
+        &self.0.network
+    }
+
+    pub(super) fn ends_generation(&self, token: u32) -> bool {
+        self.0.end_tokens.contains(&token)
+    }
+}
+
+fn declared_end_tokens(checkpoint: &Checkpoint) -> Result<Vec<u32>> {
+    let mut tokens = vec![];
+    for key in ["tokenizer.ggml.eos_token_id", "generation_config.eos_token_id", "eos_token_id"] {
+        let ids: &[i64] = checkpoint.metadata.get(key)?.unwrap_or_default();
+        tokens.extend(ids.iter().filter_map(|&id| u32::try_from(id).ok()));
+    }
+    Ok(tokens)
+}

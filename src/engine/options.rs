@@ -1,0 +1,64 @@
+//! How an engine is sized and where it runs.
+
+use super::Model;
+use crate::backend::DeviceChoice;
+use crate::error::{Result, ensure};
+use crate::graph::Capacity;
+
+/// Long trained contexts would take gigabytes that most prompts never use.
+const DEFAULT_CONTEXT: usize = 4096;
+
+/// How to run a model.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct EngineOptions {
+    /// Where it runs.
+    pub device: DeviceChoice,
+    /// CPU threads. By default, one for each physical core.
+    pub threads: Option<usize>,
+    /// Tokens in one sequence, prompt and reply together. By default 4,096, or the trained length if less.
+    pub context: Option<usize>,
+    /// The most tokens in one step. Longer prompts take several.
+    pub batch_tokens: usize,
+    /// Requests that run at once. Others wait.
+    pub sequences: usize,
+    /// Keeps all but the last so many layers on the CPU. By default, none.
+    pub gpu_layers: Option<usize>,
+}
+
+impl Default for EngineOptions {
+    fn default() -> Self {
+        Self {
+            device: DeviceChoice::Auto,
+            threads: None,
+            context: None,
+            batch_tokens: 512,
+            sequences: 1,
+            gpu_layers: None,
+        }
+    }
+}
+
+impl EngineOptions {
+    /// The context that an engine for `model` will have.
+    pub fn context_for(&self, model: &Model) -> usize {
+        self.context.unwrap_or(DEFAULT_CONTEXT.min(model.context_length()))
+    }
+
+    pub(super) fn capacity(&self, model: &Model) -> Result<Capacity> {
+        let context = self.context_for(model);
+        let limits = [
+            ("the context (-c)", context, 1 << 24),
+            ("the batch (-b, -ub)", self.batch_tokens, usize::MAX),
+            ("the number of parallel sequences (-np)", self.sequences, 1024),
+            ("the number of threads (-t)", self.threads.unwrap_or(1), 1024),
+        ];
+        for (name, value, most) in limits {
+            ensure!(value > 0, InvalidRequest, "{name} is 0. Use 1 or more");
+            ensure!(value <= most, InvalidRequest, "{name} is {value}. Use {most} or less");
+        }
+        // Larger steps gain nothing, and would outgrow a GPU's count of workgroups.
+        let tokens = self.batch_tokens.min(context.saturating_mul(self.sequences)).min(4096);
+        Ok(Capacity { tokens, outputs: self.sequences.min(tokens), sequences: self.sequences, context })
+    }
+}

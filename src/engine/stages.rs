@@ -1,0 +1,67 @@
+//! The list of stages that a batch passes through.
+
+use super::{EngineOptions, Model};
+use crate::Result;
+use crate::backend::{Counters, Device, Stage, cpu};
+use crate::graph::{Batch, Capacity, Memory, Plan, Rows};
+
+pub(super) struct Stages {
+    pub capacity: Capacity,
+    pub parts: Vec<Part>,
+}
+
+pub(super) struct Part {
+    pub device: Box<dyn Device>,
+    stage: Box<dyn Stage>,
+    pub memory: Memory,
+    /// Of the weights that every step reads.
+    pub bytes_a_step: u64,
+    boundary: usize,
+}
+
+impl Stages {
+    pub async fn load(model: &Model, options: &EngineOptions) -> Result<Self> {
+        let mut capacity = options.capacity(model)?;
+        let (graph, layers) = (model.network().graph.clone(), model.network().layers);
+        let device = options.device.open(options.threads).await?;
+        let placed = match options.gpu_layers.filter(|&count| device.is_gpu() && count < layers) {
+            None => vec![(device, graph)],
+            Some(0) => vec![(cpu::open(options.threads), graph)],
+            Some(count) => {
+                let (first, last) = graph.split(layers - count);
+                vec![(cpu::open(options.threads), first), (device, last)]
+            }
+        };
+        let placed: Vec<_> = placed.into_iter().map(|(device, graph)| (device, graph.fused())).collect();
+        for (device, graph) in &placed {
+            let shapes = graph.nodes.iter().map(|node| graph.shape(node.output));
+            let widest =
+                shapes.filter(|shape| shape.rows == Rows::Tokens).map(|shape| shape.width).max().unwrap_or(1);
+            let fitting = device.value_limit() / (4 * widest.next_multiple_of(4) as u64);
+            capacity.tokens = (capacity.tokens as u64).min(fitting).max(1) as usize;
+        }
+        let mut parts = vec![];
+        for (device, graph) in placed {
+            let plan = Plan::new(graph, capacity);
+            let (memory, bytes_a_step, boundary) =
+                (device.estimate(&plan), plan.memory().weights, plan.graph.outputs.len());
+            tracing::info!("{}: {} ops, {memory}", device.name(), plan.graph.nodes.len());
+            parts.push(Part { stage: device.load(plan).await?, device, memory, bytes_a_step, boundary });
+        }
+        Ok(Self { capacity, parts })
+    }
+
+    /// Gives the first `outputs` outputs of the model.
+    pub async fn run(&mut self, batch: &Batch, outputs: usize) -> Result<Vec<Vec<f32>>> {
+        let (mut values, last) = (vec![], self.parts.len() - 1);
+        for (index, part) in self.parts.iter_mut().enumerate() {
+            part.stage.submit(batch, &values, if index == last { outputs } else { part.boundary })?;
+            values = part.stage.finish().await?;
+        }
+        Ok(values)
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.parts.iter().fold(Counters::default(), |sum, part| sum + part.stage.counters())
+    }
+}

@@ -1,0 +1,67 @@
+//! What gives a graph's symbols their values.
+
+use std::ops::Range;
+
+use super::{Rotation, Rows};
+
+/// Positions in a KV page.
+pub(crate) const PAGE: usize = 32;
+
+/// One step's tokens: prompts and single steps of several sequences, laid end to end.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Batch {
+    pub tokens: Vec<u32>,
+    pub spans: Vec<Span>,
+    /// The rows whose logits are wanted.
+    pub outputs: Vec<u32>,
+}
+
+/// One sequence's part of a batch.
+#[derive(Debug, Clone)]
+pub(crate) struct Span {
+    pub rows: Range<usize>,
+    /// The position of the first row in its sequence.
+    pub start: usize,
+    /// For each cache group, the page of every [`PAGE`] positions. Entries behind a window are stale.
+    pub pages: Vec<Vec<u32>>,
+}
+
+impl Batch {
+    pub fn count(&self, rows: Rows) -> usize {
+        match rows {
+            Rows::Tokens => self.tokens.len(),
+            Rows::Outputs => self.outputs.len(),
+        }
+    }
+
+    /// Each row's span and position.
+    pub fn positions(&self) -> impl Iterator<Item = (&Span, usize)> {
+        self.spans.iter().flat_map(|span| (span.start..span.end()).map(move |position| (span, position)))
+    }
+
+    /// The cosines and sines of every row, end to end.
+    pub fn angles(&self, rotation: &Rotation) -> impl Iterator<Item = [f32; 2]> {
+        self.positions().flat_map(|(_, position)| rotation.angles(position))
+    }
+}
+
+impl Span {
+    /// The length of the sequence after this batch.
+    pub fn end(&self) -> usize {
+        self.start + self.rows.len()
+    }
+
+    pub fn position(&self, row: usize) -> usize {
+        self.start + row - self.rows.start
+    }
+
+    /// Where in a cache of `group` the position is kept.
+    pub fn slot(&self, group: usize, position: usize) -> usize {
+        self.pages[group][position / PAGE] as usize * PAGE + position % PAGE
+    }
+
+    /// The positions that `position` attends to.
+    pub fn visible(position: usize, window: Option<usize>) -> Range<usize> {
+        window.map_or(0, |window| (position + 1).saturating_sub(window))..position + 1
+    }
+}

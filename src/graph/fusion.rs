@@ -1,0 +1,161 @@
+//! Rewrites a graph into fewer, larger ops that compute the same values.
+
+use std::collections::HashMap;
+
+use super::{Attention, Graph, Heads, MatMul, Node, Op, ValueId, Vector};
+
+impl Graph {
+    pub fn fused(mut self) -> Self {
+        self.rewrite(gate_and_up);
+        self.stack_products();
+        self.rewrite(norm_into_product);
+        self.rewrite(residual_into_product);
+        self.rewrite(steps_into_heads);
+        self
+    }
+
+    /// Replaces each op for which `rule` gives another, then drops what that left unused.
+    fn rewrite(&mut self, rule: fn(&Producers<'_>, &Op) -> Option<Op>) {
+        let producers = Producers::new(self);
+        let replacements: Vec<_> = self.nodes.iter().map(|node| rule(&producers, &node.op)).collect();
+        for (node, replacement) in self.nodes.iter_mut().zip(replacements) {
+            if let Some(op) = replacement {
+                node.op = op;
+            }
+        }
+        let mut needed = vec![false; self.shapes.len()];
+        self.outputs.iter().for_each(|value| needed[value.0] = true);
+        for node in self.nodes.iter().rev() {
+            if node.op.has_effect() || needed[node.output.0] {
+                needed[node.output.0] = true;
+                node.op.inputs().into_iter().for_each(|value| needed[value.0] = true);
+            }
+        }
+        self.nodes.retain(|node| needed[node.output.0]);
+    }
+
+    /// Turns products of one input, such as Q, K and V, into one product and slices of it.
+    fn stack_products(&mut self) {
+        let mut siblings: HashMap<ValueId, Vec<MatMul>> = HashMap::new();
+        for product in self.nodes.iter().filter_map(|node| plain_product(&node.op)) {
+            siblings.entry(product.input).or_default().push(product.clone());
+        }
+        let mut stacks: HashMap<ValueId, (ValueId, usize)> = HashMap::new();
+        for mut node in std::mem::take(&mut self.nodes) {
+            if let Some(input) = plain_product(&node.op).map(|product| product.input)
+                && siblings[&input].len() > 1
+            {
+                let (stacked, start) = stacks.entry(input).or_insert_with(|| {
+                    let product = stack(&siblings[&input].iter().collect::<Vec<_>>());
+                    let width = product.weights.iter().map(|weight| weight.rows).sum();
+                    let output = self.new_value(self.shape(input).rows, width);
+                    self.nodes.push(Node { op: Op::MatMul(product), output, layer: node.layer });
+                    (output, 0)
+                });
+                node.op = Op::Slice { input: *stacked, start: *start };
+                *start += self.width(node.output);
+            }
+            self.nodes.push(node);
+        }
+    }
+}
+
+/// The op behind each value, and how often each is read.
+struct Producers<'a> {
+    ops: Vec<Option<&'a Op>>,
+    readers: Vec<usize>,
+}
+
+impl<'a> Producers<'a> {
+    fn new(graph: &'a Graph) -> Self {
+        let mut this = Self { ops: vec![None; graph.shapes.len()], readers: vec![0; graph.shapes.len()] };
+        for node in &graph.nodes {
+            this.ops[node.output.0] = Some(&node.op);
+        }
+        for value in graph.nodes.iter().flat_map(|node| node.op.inputs()).chain(graph.outputs.iter().copied())
+        {
+            this.readers[value.0] += 1;
+        }
+        this
+    }
+
+    /// For an op that is cheap enough to repeat in each reader.
+    fn of(&self, value: ValueId) -> Option<&'a Op> {
+        self.ops[value.0]
+    }
+
+    /// For an op that must not run twice.
+    fn of_read_once(&self, value: ValueId) -> Option<&'a Op> {
+        self.of(value).filter(|_| self.readers[value.0] == 1)
+    }
+}
+
+fn plain_product(op: &Op) -> Option<&MatMul> {
+    match op {
+        Op::MatMul(product) if product.glu.is_none() && product.residual.is_none() => Some(product),
+        _ => None,
+    }
+}
+
+fn stack(products: &[&MatMul]) -> MatMul {
+    let bias_or_zeros = |product: &&MatMul| match &product.bias {
+        Some(bias) => bias.to_vec(),
+        None => vec![0.0; product.weights[0].rows],
+    };
+    let any_bias = products.iter().any(|product| product.bias.is_some());
+    MatMul {
+        weights: products.iter().flat_map(|product| product.weights.clone()).collect(),
+        bias: any_bias.then(|| products.iter().flat_map(bias_or_zeros).collect::<Vector>()),
+        ..products[0].clone()
+    }
+}
+
+fn gate_and_up(producers: &Producers<'_>, op: &Op) -> Option<Op> {
+    let &Op::Glu { gate, up, activation } = op else { return None };
+    let gate = plain_product(producers.of_read_once(gate)?)?;
+    let up = plain_product(producers.of_read_once(up)?)?;
+    (gate.input == up.input && gate.weights[0].format == up.weights[0].format)
+        .then(|| Op::MatMul(MatMul { glu: Some(activation), ..stack(&[gate, up]) }))
+}
+
+fn norm_into_product(producers: &Producers<'_>, op: &Op) -> Option<Op> {
+    let Op::MatMul(product) = op else { return None };
+    let Op::RmsNorm { input, norm } = producers.of(product.input)? else { return None };
+    (norm.weight.len() == product.weights[0].columns)
+        .then(|| Op::MatMul(MatMul { input: *input, norm: Some(norm.clone()), ..product.clone() }))
+}
+
+fn residual_into_product(producers: &Producers<'_>, op: &Op) -> Option<Op> {
+    let &Op::Add { left, right } = op else { return None };
+    [(right, left), (left, right)].into_iter().find_map(|(result, residual)| {
+        let product = plain_product(producers.of_read_once(result)?)?;
+        Some(Op::MatMul(MatMul { residual: Some(residual), ..product.clone() }))
+    })
+}
+
+/// Lets attention and the cache write do the slicing and rotating of their operands.
+fn steps_into_heads(producers: &Producers<'_>, op: &Op) -> Option<Op> {
+    let fold = |heads: &Heads| {
+        let mut heads = heads.clone();
+        if let Some(Op::Rope(rotated)) = producers.of(heads.input)
+            && heads.rotation.is_none()
+            && rotated.size == heads.size
+        {
+            heads = rotated.clone();
+        }
+        while let Some(&Op::Slice { input, start }) = producers.of(heads.input) {
+            heads = Heads { input, start: heads.start + start, ..heads };
+        }
+        heads
+    };
+    match op {
+        Op::Rope(heads) => Some(Op::Rope(fold(heads))),
+        Op::KvWrite { key, value, cache } => {
+            Some(Op::KvWrite { key: fold(key), value: fold(value), cache: *cache })
+        }
+        Op::Attention(attention) => {
+            Some(Op::Attention(Attention { query: fold(&attention.query), ..attention.clone() }))
+        }
+        _ => None,
+    }
+}

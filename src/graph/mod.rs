@@ -1,0 +1,105 @@
+//! The graph that every back end runs.
+//!
+//! A value is a flat `[rows, width]` array of f32, where the rows are a batch's tokens or its outputs.
+
+mod batch;
+mod builder;
+mod fusion;
+mod op;
+mod plan;
+mod split;
+#[cfg(test)]
+mod tests;
+mod weights;
+
+pub(crate) use batch::{Batch, PAGE, Span};
+pub(crate) use op::{Activation, Attention, Heads, MatMul, Norm, Op, Pairing, Rotation};
+pub use plan::Memory;
+pub(crate) use plan::{Capacity, Plan};
+pub(crate) use weights::{Matrix, Vector};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct ValueId(pub usize);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct CacheId(pub usize);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct RotationId(pub usize);
+
+/// The number of rows, which only a batch makes known.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rows {
+    Tokens,
+    Outputs,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Shape {
+    pub rows: Rows,
+    pub width: usize,
+}
+
+/// One layer's keys and values, kept as f16 in pages.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Cache {
+    pub heads: usize,
+    pub head_size: usize,
+    /// Which of [`Graph::windows`] it has. Caches of one group share a page table.
+    pub group: usize,
+}
+
+#[derive(Clone)]
+pub(crate) struct Node {
+    pub op: Op,
+    /// Of width 0 where the op only writes a cache.
+    pub output: ValueId,
+    pub layer: usize,
+}
+
+/// Nodes in the order that they run.
+#[derive(Clone, Default)]
+pub(crate) struct Graph {
+    pub nodes: Vec<Node>,
+    pub shapes: Vec<Shape>,
+    pub caches: Vec<Cache>,
+    /// For each cache group, how many positions a token sees, itself included; `None` for all before it.
+    pub windows: Vec<Option<usize>>,
+    pub rotations: Vec<Rotation>,
+    /// Values that come with the batch, from the stage before.
+    pub inputs: Vec<ValueId>,
+    pub outputs: Vec<ValueId>,
+    /// The layer that new nodes belong to.
+    pub layer: usize,
+}
+
+impl Graph {
+    pub fn shape(&self, value: ValueId) -> Shape {
+        self.shapes[value.0]
+    }
+
+    pub fn width(&self, value: ValueId) -> usize {
+        self.shape(value).width
+    }
+
+    pub fn cache(&self, cache: CacheId) -> Cache {
+        self.caches[cache.0]
+    }
+
+    pub fn window(&self, cache: CacheId) -> Option<usize> {
+        self.windows[self.cache(cache).group]
+    }
+
+    /// The caches that these nodes write. A part of a graph lists the other parts' caches too.
+    pub fn written_caches(&self) -> impl Iterator<Item = CacheId> {
+        self.nodes.iter().filter_map(|node| match node.op {
+            Op::KvWrite { cache, .. } => Some(cache),
+            _ => None,
+        })
+    }
+
+    /// The matrices of every product.
+    pub fn multiplied(&self) -> impl Iterator<Item = &Matrix> {
+        self.nodes.iter().flat_map(|node| node.op.multiplied())
+    }
+}

@@ -1,0 +1,126 @@
+//! A graph with bounds on its symbols, and a buffer for each value.
+
+use std::fmt;
+
+use super::{CacheId, Graph, Node, PAGE, Rows, ValueId};
+use crate::error::human_bytes;
+
+/// The largest batch that a plan serves.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Capacity {
+    pub tokens: usize,
+    pub outputs: usize,
+    pub sequences: usize,
+    /// Positions in one sequence.
+    pub context: usize,
+}
+
+impl Capacity {
+    pub fn count(&self, rows: Rows) -> usize {
+        match rows {
+            Rows::Tokens => self.tokens,
+            Rows::Outputs => self.outputs,
+        }
+    }
+
+    /// The pages of a cache group: enough for every sequence to fill its context or its window.
+    pub fn pages(&self, window: Option<usize>) -> usize {
+        let whole = self.context.div_ceil(PAGE);
+        // A window with a batch after it can start and end inside a page.
+        self.sequences * window.map_or(whole, |window| whole.min((window + self.tokens).div_ceil(PAGE) + 1))
+    }
+}
+
+/// Values share a pool of whole buffers, because wgpu lets no dispatch read and write the same one.
+#[derive(Clone)]
+pub(crate) struct Plan {
+    pub graph: Graph,
+    pub capacity: Capacity,
+    /// The length of each buffer in floats, with rows padded to a multiple of 4.
+    pub buffers: Vec<usize>,
+    buffer_of: Vec<usize>,
+}
+
+impl Plan {
+    pub fn new(graph: Graph, capacity: Capacity) -> Self {
+        let mut last_use = vec![0; graph.shapes.len()];
+        for (index, node) in graph.nodes.iter().enumerate() {
+            node.op.inputs().into_iter().chain([node.output]).for_each(|value| last_use[value.0] = index);
+        }
+        graph.outputs.iter().for_each(|value| last_use[value.0] = usize::MAX);
+
+        let mut buffer_of = vec![usize::MAX; graph.shapes.len()];
+        let (mut buffers, mut busy_until) = (Vec::<usize>::new(), Vec::<usize>::new());
+        // A back end may look embeddings up on the host, and then uploads them with the inputs.
+        let born = |(index, node): (usize, &Node)| {
+            (if node.op.inputs().is_empty() { 0 } else { index }, node.output)
+        };
+        let computed = graph.nodes.iter().enumerate().map(born);
+        for (index, value) in graph.inputs.iter().map(|&value| (0, value)).chain(computed) {
+            let shape = graph.shape(value);
+            let length = capacity.count(shape.rows) * shape.width.next_multiple_of(4);
+            let free = (0..buffers.len()).filter(|&buffer| busy_until[buffer] < index);
+            // The smallest that fits, or else the one that grows least.
+            let best =
+                free.min_by_key(|&buffer| (buffers[buffer] < length, buffers[buffer].abs_diff(length)));
+            let buffer = best.unwrap_or_else(|| {
+                buffers.push(0);
+                busy_until.push(0);
+                buffers.len() - 1
+            });
+            buffers[buffer] = buffers[buffer].max(length);
+            busy_until[buffer] = last_use[value.0];
+            buffer_of[value.0] = buffer;
+        }
+        Self { graph, capacity, buffers, buffer_of }
+    }
+
+    pub fn buffer(&self, value: ValueId) -> usize {
+        self.buffer_of[value.0]
+    }
+
+    /// The positions that a cache has room for.
+    pub fn slots(&self, cache: CacheId) -> usize {
+        self.capacity.pages(self.graph.window(cache)) * PAGE
+    }
+
+    /// What a back end needs for this plan, apart from its own padding.
+    pub fn memory(&self) -> Memory {
+        let cache_bytes = |id| {
+            let cache = self.graph.cache(id);
+            self.slots(id) as u64 * (cache.heads * cache.head_size) as u64 * 4
+        };
+        Memory {
+            weights: self.graph.multiplied().map(|matrix| matrix.size()).sum(),
+            cache: self.graph.written_caches().map(cache_bytes).sum(),
+            scratch: self.buffers.iter().map(|&length| 4 * length as u64).sum(),
+        }
+    }
+}
+
+/// The memory that a model needs, in bytes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Memory {
+    /// The weights, in their quantized form.
+    pub weights: u64,
+    /// Keys and values for the whole context.
+    pub cache: u64,
+    /// Activations.
+    pub scratch: u64,
+}
+
+impl fmt::Display for Memory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [total, weights, cache, scratch] =
+            [self.total(), self.weights, self.cache, self.scratch].map(human_bytes);
+        write!(f, "{total} (weights {weights}, KV cache {cache}, activations {scratch})")
+    }
+}
+
+impl Memory {
+    /// The sum of the parts.
+    pub fn total(&self) -> u64 {
+        self.weights + self.cache + self.scratch
+    }
+}

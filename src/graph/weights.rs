@@ -1,0 +1,105 @@
+//! Weights as ops refer to them.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use crate::error::{Result, ensure};
+use crate::format::Tensor;
+use crate::quant::Format;
+
+/// A small weight, such as a norm's or a bias, already decoded.
+pub(crate) type Vector = Arc<[f32]>;
+
+/// A matrix that stays in its file until a back end reads it, a few rows at a time.
+#[derive(Clone)]
+pub(crate) struct Matrix {
+    tensor: Arc<Tensor>,
+    /// What the back end gets. Where the file has another, rows are converted as they are read.
+    pub format: Format,
+    pub rows: usize,
+    pub columns: usize,
+}
+
+impl Matrix {
+    pub fn new(tensor: Tensor, format: Format) -> Self {
+        Self { rows: tensor.rows(), columns: tensor.columns(), format, tensor: Arc::new(tensor) }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.tensor.name
+    }
+
+    pub fn row_bytes(&self) -> usize {
+        self.format.row_bytes(self.columns)
+    }
+
+    pub fn size(&self) -> u64 {
+        self.rows as u64 * self.row_bytes() as u64
+    }
+
+    /// Whether the two are one weight, as a tied embedding and head are.
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.tensor, &other.tensor)
+    }
+
+    pub fn read(&self, rows: Range<usize>) -> Result<Cow<'_, [u8]>> {
+        let stored = self.tensor.read_rows(rows.clone())?;
+        let source = self.tensor.format;
+        let Some(encode) = self.format.encoder().filter(|_| source != self.format) else { return Ok(stored) };
+        let mut converted = vec![0; rows.len() * self.row_bytes()];
+        let pairs =
+            converted.par_chunks_mut(self.row_bytes()).zip(stored.par_chunks(source.row_bytes(self.columns)));
+        pairs.try_for_each_init(
+            || vec![0.0; self.columns],
+            |values, (converted, stored)| {
+                source.decode(stored, values);
+                // Encoding would turn them into ordinary numbers.
+                ensure_finite(self.name(), values)?;
+                encode(values, converted);
+                Ok(())
+            },
+        )?;
+        Ok(converted.into())
+    }
+
+    pub fn decode_row(&self, row: usize, values: &mut [f32]) -> Result<()> {
+        self.format.decode(&self.read(row..row + 1)?, values);
+        Ok(())
+    }
+
+    /// Decodes the row of each token.
+    pub fn gather(&self, tokens: &[u32], rows: &mut [f32]) -> Result<()> {
+        for (&token, values) in tokens.iter().zip(rows.chunks_mut(self.columns)) {
+            self.decode_row(token as usize, values)?;
+        }
+        // The system maps much more than the rows that were read, in time the whole table.
+        self.release(0..self.rows);
+        Ok(())
+    }
+
+    /// Says that a back end has its own copy of `rows`.
+    pub fn release(&self, rows: Range<usize>) {
+        self.tensor.release_rows(rows);
+    }
+
+    /// All the values of a small tensor.
+    pub fn decode_vector(tensor: &Tensor) -> Result<Vector> {
+        let mut values = vec![0.0; tensor.rows() * tensor.columns()];
+        tensor.format.decode(&tensor.read_rows(0..tensor.rows())?, &mut values);
+        tensor.release_rows(0..tensor.rows());
+        ensure_finite(&tensor.name, &values)?;
+        Ok(values.into())
+    }
+}
+
+fn ensure_finite(name: &str, values: &[f32]) -> Result<()> {
+    ensure!(
+        values.iter().fold(true, |finite, value| finite & value.is_finite()),
+        InvalidModel,
+        "tensor {name} holds NaN or infinite weights, so the model is damaged. Download or convert it again"
+    );
+    Ok(())
+}

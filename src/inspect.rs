@@ -1,0 +1,74 @@
+//! What can be learned from a model's files without running it, whatever its architecture.
+
+use std::path::Path;
+
+use serde_json::Value as Json;
+
+use crate::format::{Array, Checkpoint, Value};
+use crate::{ModelOptions, Result, Tokenizer};
+
+/// The metadata and tensors in a model's files.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Contents {
+    /// GGUF's keys, or those of a folder's config.json.
+    pub metadata: serde_json::Map<String, Json>,
+    /// In file order.
+    pub tensors: Vec<TensorInfo>,
+}
+
+/// One stored tensor.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct TensorInfo {
+    /// Its name in the file.
+    pub name: String,
+    /// Its format, such as `Q4_K`.
+    pub format: String,
+    /// Outermost dimension first.
+    pub shape: Vec<usize>,
+    /// Its size in the file.
+    pub bytes: u64,
+}
+
+impl Contents {
+    /// Reads the header of a GGUF file or a Hugging Face folder.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let Checkpoint { metadata, tensors, .. } = Checkpoint::open(path.as_ref())?;
+        let tensors = tensors.into_iter().map(|tensor| TensorInfo {
+            bytes: tensor.size(),
+            format: tensor.format.name().into(),
+            name: tensor.name,
+            shape: tensor.shape,
+        });
+        let metadata = metadata.0.into_iter().map(|(key, value)| (key, to_json(value)));
+        Ok(Self { metadata: metadata.collect(), tensors: tensors.collect() })
+    }
+}
+
+impl Tokenizer {
+    /// Opens only the vocabulary of a GGUF file or a Hugging Face folder.
+    pub fn open(path: impl AsRef<Path>, options: &ModelOptions) -> Result<Self> {
+        let path = path.as_ref();
+        Self::from_checkpoint(&Checkpoint::open_vocabulary(path)?, options.pre_tokenizer.as_deref())
+            .map_err(|error| error.about(path.display()))
+    }
+}
+
+fn to_json(value: Value) -> Json {
+    match value {
+        Value::Bool(flag) => flag.into(),
+        Value::Int(number) => number.into(),
+        // GGUF's floats are mostly f32, whose shortest digits are the ones that were meant.
+        Value::Float(number) if f64::from(number as f32) == number => {
+            (number as f32).to_string().parse().unwrap_or(number).into()
+        }
+        Value::Float(number) => number.into(),
+        Value::String(text) => text.into(),
+        Value::Array(Array::Bool(flags)) => flags.into(),
+        Value::Array(Array::Int(numbers)) => numbers.into(),
+        Value::Array(Array::Float(numbers)) => numbers.into(),
+        Value::Array(Array::String(texts)) => texts.into(),
+        Value::Array(Array::Nested(arrays)) => arrays.into_iter().map(Value::Array).map(to_json).collect(),
+    }
+}

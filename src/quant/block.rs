@@ -1,0 +1,164 @@
+//! What a format supplies.
+
+use std::ops::Range;
+
+use half::f16;
+
+use crate::simd::Simd;
+
+/// Kernels work on groups of this many weights, whatever the size of a block.
+pub(crate) const GROUP: usize = 32;
+
+pub(crate) type Encoder = fn(&[f32], &mut [u8]);
+
+/// The layout of a block: a run of weights within one row.
+pub(crate) trait Block: 'static {
+    const VALUES: usize;
+    const BYTES: usize;
+    /// The block's one field of 1 or 2 bytes, if it has one. The rest is made of 4-byte words.
+    const SHORT_FIELD: Range<usize> = 0..0;
+    /// The bytes that a GPU loads 16 at a time. The others go to a plane of their own.
+    const QUADS: Range<usize> = 0..Self::BYTES;
+    /// Encodes one block into zeroed bytes.
+    const ENCODE: Option<Encoder> = None;
+
+    fn decode(block: &[u8], values: &mut [f32]);
+}
+
+/// A format of plain floating-point numbers: a block is one value.
+pub(crate) trait Dense: Block {
+    fn load<S: Simd>(tile: Tile<'_, S>) -> S::Floats;
+}
+
+/// A format of small integers and their scales.
+pub(crate) trait Quantized: Block {
+    /// No byte of [`Group::quants`] exceeds this.
+    const LARGEST: u8;
+    /// Whether the two halves of a group can differ in scale or offset.
+    const HALVES: bool = false;
+
+    fn unpack<S: Simd>(tile: Tile<'_, S>, group: usize) -> Group<S>;
+}
+
+/// 32 weights of each of a tile's rows, one row a lane: `weight = scale * quant + offset`.
+pub(crate) struct Group<S: Simd> {
+    /// Unsigned bytes, four a word.
+    pub quants: [S::Words; 8],
+    /// For the first and the last 16 weights.
+    pub scales: [S::Floats; 2],
+    pub offsets: [S::Floats; 2],
+}
+
+impl<S: Simd> Group<S> {
+    /// `weight = scale * (quant - zero)`.
+    #[inline(always)]
+    pub fn centered(simd: S, quants: [S::Words; 8], scales: [S::Floats; 2], zero: u8) -> Self {
+        let zero = simd.splat(-f32::from(zero));
+        Self { quants, scales, offsets: [simd.mul(scales[0], zero), simd.mul(scales[1], zero)] }
+    }
+}
+
+/// One block from each of `S::LANES` rows, interleaved field by field.
+///
+/// A field is named by its offset in the stored block, and one load gives it for every row.
+#[derive(Clone, Copy)]
+pub(crate) struct Tile<'a, S> {
+    pub simd: S,
+    pub bytes: &'a [u8],
+}
+
+impl<S: Simd> Tile<'_, S> {
+    #[inline(always)]
+    pub fn word(self, offset: usize) -> S::Words {
+        self.simd.load_words(&self.bytes[offset * S::LANES..])
+    }
+
+    #[inline(always)]
+    pub fn short(self, offset: usize) -> S::Words {
+        self.simd.load_u16(&self.bytes[offset * S::LANES..])
+    }
+
+    #[inline(always)]
+    pub fn byte(self, offset: usize) -> S::Words {
+        self.simd.load_u8(&self.bytes[offset * S::LANES..])
+    }
+
+    #[inline(always)]
+    pub fn half(self, offset: usize) -> S::Floats {
+        self.simd.load_f16(&self.bytes[offset * S::LANES..])
+    }
+
+    /// The `count` bits from bit `shift` up of each of the 32 bytes at `offset`.
+    #[inline(always)]
+    pub fn bit_plane(self, offset: usize, shift: usize, count: usize) -> [S::Words; 8] {
+        let mut words = [self.simd.splat_word(0); 8];
+        for (index, word) in words.iter_mut().enumerate() {
+            *word = self.simd.bits(self.word(offset + 4 * index), shift, ((1 << count) - 1) * 0x0101_0101);
+        }
+        words
+    }
+
+    /// The low nibbles of the 16 bytes at `offset`, then their high nibbles.
+    #[inline(always)]
+    pub fn nibbles(self, offset: usize) -> [S::Words; 8] {
+        let mut words = [self.simd.splat_word(0); 8];
+        for (index, word) in words.iter_mut().enumerate() {
+            *word = self.simd.bits(self.word(offset + index % 4 * 4), index / 4 * 4, 0x0f0f_0f0f);
+        }
+        words
+    }
+
+    /// `low | high << shift`.
+    #[inline(always)]
+    pub fn join(self, mut low: [S::Words; 8], high: [S::Words; 8], shift: usize) -> [S::Words; 8] {
+        for (low, high) in low.iter_mut().zip(high) {
+            *low = self.simd.or(*low, self.simd.shift_left(high, shift));
+        }
+        low
+    }
+}
+
+pub(super) fn decode_all<B: Block>(bytes: &[u8], values: &mut [f32]) {
+    for (block, values) in bytes.chunks_exact(B::BYTES).zip(values.chunks_exact_mut(B::VALUES)) {
+        B::decode(block, values);
+    }
+}
+
+pub(super) fn encode_all<B: Block>(values: &[f32], bytes: &mut [u8]) {
+    let Some(encode) = B::ENCODE else { return };
+    bytes.fill(0);
+    for (values, block) in values.chunks_exact(B::VALUES).zip(bytes.chunks_exact_mut(B::BYTES)) {
+        encode(values, block);
+    }
+}
+
+pub(super) fn read_half(block: &[u8], offset: usize) -> f32 {
+    f16::from_le_bytes([block[offset], block[offset + 1]]).to_f32()
+}
+
+/// Stores `value` and returns what it was rounded to.
+pub(super) fn write_half(block: &mut [u8], offset: usize, value: f32) -> f32 {
+    let rounded = f16::from_f32(value);
+    block[offset..offset + 2].copy_from_slice(&rounded.to_le_bytes());
+    rounded.to_f32()
+}
+
+/// Value `index` of 32, in the order of [`Tile::nibbles`].
+pub(super) fn read_nibble(bytes: &[u8], index: usize) -> u8 {
+    (bytes[index % 16] >> (index / 16 * 4)) & 15
+}
+
+pub(super) fn write_nibble(bytes: &mut [u8], index: usize, nibble: u8) {
+    bytes[index % 16] |= (nibble & 15) << (index / 16 * 4);
+}
+
+/// `table` plus `zero`, for [`Simd::look_up`].
+pub(super) const fn raised(table: [i8; 16], zero: u8) -> [u8; 16] {
+    let mut raised = [0; 16];
+    let mut index = 0;
+    while index < 16 {
+        raised[index] = zero.wrapping_add_signed(table[index]);
+        index += 1;
+    }
+    raised
+}

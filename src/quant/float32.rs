@@ -1,0 +1,23 @@
+//! F32: IEEE single precision.
+
+use super::block::{Block, Dense, Encoder, Tile};
+use crate::simd::Simd;
+
+pub(super) struct Layout;
+
+impl Block for Layout {
+    const VALUES: usize = 1;
+    const BYTES: usize = 4;
+    const ENCODE: Option<Encoder> = Some(|values, block| block.copy_from_slice(&values[0].to_le_bytes()));
+
+    fn decode(block: &[u8], values: &mut [f32]) {
+        values[0] = bytemuck::pod_read_unaligned(block);
+    }
+}
+
+impl Dense for Layout {
+    #[inline(always)]
+    fn load<S: Simd>(tile: Tile<'_, S>) -> S::Floats {
+        bytemuck::cast(tile.word(0))
+    }
+}

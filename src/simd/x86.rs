@@ -1,0 +1,151 @@
+//! AVX2 and AVX-512.
+//!
+//! Safety: every `unsafe` block here calls intrinsics that touch no memory, so their one requirement is
+//! that the processor has them. A value of `Avx2` or `Avx512` comes only from `detect`, which checks that.
+#![allow(unsafe_code)]
+
+use std::arch::x86_64::*;
+
+use bytemuck::{cast, pod_read_unaligned};
+
+use super::Simd;
+
+/// The processor's own prefetcher stops at every 4 KiB boundary.
+const PREFETCH_DISTANCE: usize = 4096;
+
+macro_rules! intrinsics {
+    ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty = $call:expr;)+) => {$(
+        #[inline(always)]
+        fn $name(self, $($argument: $type),*) -> $result {
+            // SAFETY: `self` exists, so the processor has these instructions.
+            unsafe { $call }
+        }
+    )+};
+}
+
+macro_rules! instruction_set {
+    (
+        $set:ident, $name:literal, [$($feature:tt),+], $floats:ty, $words:ty, $lanes:literal,
+        dot: $multiply_bytes:ident $add_shorts:ident $multiply_shorts:ident $add_words:ident,
+        $($methods:tt)+
+    ) => {
+        #[derive(Clone, Copy)]
+        pub(crate) struct $set(());
+
+        impl $set {
+            pub fn detect() -> Option<Self> {
+                ($(is_x86_feature_detected!($feature))&&+).then_some(Self(()))
+            }
+
+            /// `factor` times the dot product of the bits `(quants >> shift) & mask`, summed in 16 bits.
+            #[inline(always)]
+            fn short_dot(self, quants: &[$words], shift: usize, mask: u32, activations: &[u32], factor: u32) -> $words {
+                let mut sums = self.splat_word(0);
+                // SAFETY: `self` exists, so the processor has these instructions.
+                unsafe {
+                    for index in 0..quants.len() {
+                        let quants = self.bits(quants[index], shift, mask);
+                        sums = $add_shorts(sums, $multiply_bytes(quants, self.splat_word(activations[index])));
+                    }
+                    $multiply_shorts(sums, self.splat_word(factor * 0x1_0001))
+                }
+            }
+
+            intrinsics! { add_words(a: $words, b: $words) -> $words = $add_words(a, b); }
+        }
+
+        impl Simd for $set {
+            const NAME: &'static str = $name;
+            const LANES: usize = $lanes;
+            type Floats = $floats;
+            type Words = $words;
+
+            #[inline(always)]
+            fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
+                $(#[target_feature(enable = $feature)])+
+                fn with_features<R>(kernel: impl FnOnce() -> R) -> R {
+                    kernel()
+                }
+                // SAFETY: `self` exists, so the processor has these features.
+                unsafe { with_features(kernel) }
+            }
+
+            #[inline(always)]
+            fn prefetch_after(self, bytes: &[u8]) {
+                for line in 0..bytes.len().div_ceil(64) {
+                    // SAFETY: a prefetch reads nothing and cannot fault, whatever the address.
+                    unsafe { _mm_prefetch::<_MM_HINT_T0>(bytes.as_ptr().wrapping_add(PREFETCH_DISTANCE + 64 * line).cast()) }
+                }
+            }
+
+            #[inline(always)]
+            fn dot(self, quants: &[$words], largest: u8, activations: &[u32]) -> $words {
+                // How many pairs of products fit in 16 bits.
+                let run = i16::MAX as usize / (2 * 127 * usize::from(largest));
+                if run == 0 {
+                    let low = self.short_dot(quants, 0, 0x0f0f_0f0f, activations, 1);
+                    return self.add_words(low, self.short_dot(quants, 4, 0x0f0f_0f0f, activations, 16));
+                }
+                let run = run.min(quants.len());
+                let mut sums = self.splat_word(0);
+                for part in 0..quants.len().div_ceil(run) {
+                    let words = part * run..quants.len().min((part + 1) * run);
+                    sums = self.add_words(sums, self.short_dot(&quants[words.clone()], 0, !0, &activations[words], 1));
+                }
+                sums
+            }
+
+            intrinsics! { $($methods)+ }
+        }
+    };
+}
+
+instruction_set! {
+    Avx2, "AVX2", ["avx2", "fma", "f16c"], __m256, __m256i, 8,
+    dot: _mm256_maddubs_epi16 _mm256_add_epi16 _mm256_madd_epi16 _mm256_add_epi32,
+    splat(value: f32) -> __m256 = _mm256_set1_ps(value);
+    add(a: __m256, b: __m256) -> __m256 = _mm256_add_ps(a, b);
+    sub(a: __m256, b: __m256) -> __m256 = _mm256_sub_ps(a, b);
+    mul(a: __m256, b: __m256) -> __m256 = _mm256_mul_ps(a, b);
+    div(a: __m256, b: __m256) -> __m256 = _mm256_div_ps(a, b);
+    mul_add(a: __m256, b: __m256, c: __m256) -> __m256 = _mm256_fmadd_ps(a, b, c);
+    max(a: __m256, b: __m256) -> __m256 = _mm256_max_ps(a, b);
+    min(a: __m256, b: __m256) -> __m256 = _mm256_min_ps(a, b);
+    splat_word(value: u32) -> __m256i = _mm256_set1_epi32(value as i32);
+    and(a: __m256i, b: __m256i) -> __m256i = _mm256_and_si256(a, b);
+    or(a: __m256i, b: __m256i) -> __m256i = _mm256_or_si256(a, b);
+    xor(a: __m256i, b: __m256i) -> __m256i = _mm256_xor_si256(a, b);
+    mul_words(a: __m256i, b: __m256i) -> __m256i = _mm256_mullo_epi32(a, b);
+    shift_left(a: __m256i, bits: usize) -> __m256i = _mm256_sllv_epi32(a, _mm256_set1_epi32(bits as i32));
+    shift_right(a: __m256i, bits: usize) -> __m256i = _mm256_srlv_epi32(a, _mm256_set1_epi32(bits as i32));
+    to_floats(a: __m256i) -> __m256 = _mm256_cvtepi32_ps(a);
+    look_up(table: [u8; 16], indices: __m256i) -> __m256i = _mm256_shuffle_epi8(cast([table; 2]), indices);
+    load_u8(bytes: &[u8]) -> __m256i = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(pod_read_unaligned(&bytes[..8])));
+    load_u16(bytes: &[u8]) -> __m256i = _mm256_cvtepu16_epi32(pod_read_unaligned(&bytes[..16]));
+    load_f16(bytes: &[u8]) -> __m256 = _mm256_cvtph_ps(pod_read_unaligned(&bytes[..16]));
+}
+
+instruction_set! {
+    Avx512, "AVX-512", ["avx512f", "avx512bw", "avx512vl", "avx512dq"], __m512, __m512i, 16,
+    dot: _mm512_maddubs_epi16 _mm512_add_epi16 _mm512_madd_epi16 _mm512_add_epi32,
+    splat(value: f32) -> __m512 = _mm512_set1_ps(value);
+    add(a: __m512, b: __m512) -> __m512 = _mm512_add_ps(a, b);
+    sub(a: __m512, b: __m512) -> __m512 = _mm512_sub_ps(a, b);
+    mul(a: __m512, b: __m512) -> __m512 = _mm512_mul_ps(a, b);
+    div(a: __m512, b: __m512) -> __m512 = _mm512_div_ps(a, b);
+    mul_add(a: __m512, b: __m512, c: __m512) -> __m512 = _mm512_fmadd_ps(a, b, c);
+    max(a: __m512, b: __m512) -> __m512 = _mm512_max_ps(a, b);
+    min(a: __m512, b: __m512) -> __m512 = _mm512_min_ps(a, b);
+    splat_word(value: u32) -> __m512i = _mm512_set1_epi32(value as i32);
+    and(a: __m512i, b: __m512i) -> __m512i = _mm512_and_si512(a, b);
+    or(a: __m512i, b: __m512i) -> __m512i = _mm512_or_si512(a, b);
+    xor(a: __m512i, b: __m512i) -> __m512i = _mm512_xor_si512(a, b);
+    mul_words(a: __m512i, b: __m512i) -> __m512i = _mm512_mullo_epi32(a, b);
+    shift_left(a: __m512i, bits: usize) -> __m512i = _mm512_sllv_epi32(a, _mm512_set1_epi32(bits as i32));
+    shift_right(a: __m512i, bits: usize) -> __m512i = _mm512_srlv_epi32(a, _mm512_set1_epi32(bits as i32));
+    to_floats(a: __m512i) -> __m512 = _mm512_cvtepi32_ps(a);
+    look_up(table: [u8; 16], indices: __m512i) -> __m512i = _mm512_shuffle_epi8(cast([table; 4]), indices);
+    load_u8(bytes: &[u8]) -> __m512i = _mm512_cvtepu8_epi32(pod_read_unaligned(&bytes[..16]));
+    load_u16(bytes: &[u8]) -> __m512i = _mm512_cvtepu16_epi32(pod_read_unaligned(&bytes[..32]));
+    load_f16(bytes: &[u8]) -> __m512 = _mm512_cvtph_ps(pod_read_unaligned(&bytes[..32]));
+}
