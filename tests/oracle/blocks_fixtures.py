@@ -1,0 +1,138 @@
+"""Writes tests/fixtures/blocks: what the gguf package and llama.cpp make of each format.
+
+Usage: python tests/oracle/blocks_fixtures.py LLAMA_CPP_BIN
+Needs what to_gguf.py needs, and libggml-base in LLAMA_CPP_BIN or in ../lib from there.
+"""
+
+import ctypes
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import gguf
+import llama_programs
+import numpy as np
+import to_gguf
+from answers import write_json
+from gguf import GGMLQuantizationType as Format
+from numpy.typing import NDArray
+from smollm2 import HUB_NAME, MIXES
+from to_gguf import Floats
+
+OUT = Path(__file__).parent.parent / "fixtures" / "blocks"
+VALUES = 1024
+
+# For each kind of scale: its bits, those that may be random while it stays finite,
+# and its edge cases: zero, subnormal, negative, negative zero, and the largest.
+SCALES = {
+    "f32": ("<u4", 0xBFFF_FFFF, [0, 1, 0xBF80_0001, 0x8000_0000, 0x7F7F_FFFF]),
+    "f16": ("<u2", 0xBFFF, [0, 0x0003, 0xB555, 0x8000, 0x7BFF]),
+    "bf16": ("<u2", 0xBFFF, [0, 0x0003, 0xBF81, 0x8000, 0x7F7F]),
+    "e8m0": ("u1", 0xBF, [0, 1, 2, 127, 251]),
+}
+# The kind of each format's scales, and their offsets in a block.
+FORMATS = {
+    "F32": ("f32", [0]),
+    "F16": ("f16", [0]),
+    "BF16": ("bf16", [0]),
+    "Q8_0": ("f16", [0]),
+    "Q4_0": ("f16", [0]),
+    "Q5_0": ("f16", [0]),
+    "Q4_K": ("f16", [0, 2]),
+    "Q6_K": ("f16", [208]),
+    "MXFP4": ("e8m0", [0]),
+}
+
+
+def random_blocks(name: str) -> NDArray[np.uint8]:
+    random = np.random.default_rng(Format[name].value)
+    values, size = gguf.GGML_QUANT_SIZES[Format[name]]
+    blocks = random.integers(0, 256, (VALUES // values, size), np.uint8)
+    kind, offsets = FORMATS[name]
+    bits, finite, edges = SCALES[kind]
+    for field, offset in enumerate(offsets):
+        scales = (random.integers(0, 1 << 32, len(blocks)) & finite).astype(bits)
+        # Staggered, so that a block's zero scale does not meet a zero minimum.
+        staggered = np.roll(edges, -field)[: len(blocks) - 1]
+        scales[: len(staggered)] = staggered
+        stored = scales.view(np.uint8).reshape(len(blocks), -1)
+        blocks[:, offset : offset + scales.itemsize] = stored
+    return blocks
+
+
+def weights(count: int) -> Floats:
+    """Heavy-tailed, as trained weights are."""
+    return (0.05 * np.random.default_rng(count).standard_t(5, count)).astype(np.float32)
+
+
+def awkward_weights() -> Floats:
+    groups = weights(VALUES).reshape(-1, 32)
+    groups[0] = 0
+    groups[1] = -0.75
+    groups[2] = np.abs(groups[2])
+    groups[3, 17] = 900
+    groups[4] *= 1e-4
+    # Exactly between two steps, with extremes of equal size and opposite sign.
+    groups[5] = [127, -127, *np.arange(-14.5, 15)]
+    groups[6] = np.arange(-16, 16) / 2
+    groups[7] = np.arange(-16, 16) / 4
+    return groups.ravel()
+
+
+def ggml_round_trip_error(ggml: ctypes.CDLL, name: str, values: Floats) -> float:
+    """Root mean square."""
+    block_values, size = gguf.GGML_QUANT_SIZES[Format[name]]
+    encoded = np.zeros(len(values) // block_values * size, np.uint8)
+    buffers = [ctypes.c_void_p(array.ctypes.data) for array in (values, encoded)]
+    first_value, rows, columns = map(ctypes.c_int64, (0, 1, len(values)))
+    kind, importance = Format[name].value, None
+    ggml.ggml_quantize_chunk(kind, *buffers, first_value, rows, columns, importance)
+    errors = gguf.dequantize(encoded, Format[name]).astype(np.float64) - values
+    return float(np.sqrt(np.mean(errors**2)))
+
+
+def write_blocks(programs: Path) -> None:
+    library = next(programs.parent.glob("*/libggml-base.*"))
+    ggml = ctypes.CDLL(str(library))
+    awkward, typical = awkward_weights(), weights(8 * VALUES)
+    awkward.tofile(OUT / "awkward.f32")
+    typical.tofile(OUT / "typical.f32")
+    errors = {}
+    for name in FORMATS:
+        blocks = random_blocks(name)
+        decoded = gguf.dequantize(blocks, Format[name])
+        assert np.isfinite(decoded).all(), name
+        blocks.tofile(OUT / f"{name}.bin")
+        decoded.tofile(OUT / f"{name}.f32")
+        try:
+            gguf.quantize(awkward, Format[name]).tofile(OUT / f"awkward.{name}.bin")
+        except NotImplementedError:
+            errors[name] = ggml_round_trip_error(ggml, name, typical)
+    write_json(OUT / "typical_errors.json", errors)
+
+
+def write_mixes(programs: Path) -> None:
+    """For each mix and each kind of matrix: its columns, and its format in every layer."""
+    mixes = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        source = Path(scratch) / "F16.gguf"
+        to_gguf.convert(to_gguf.find_folder(HUB_NAME), source)
+        for mix in MIXES:
+            quantized = gguf.GGUFReader(llama_programs.quantize(programs, source, mix))
+            matrices = [tensor for tensor in quantized.tensors if len(tensor.shape) > 1]
+            # Among one kind's names, this is the order of the layers.
+            matrices.sort(key=lambda tensor: (len(tensor.name), tensor.name))
+            kinds = defaultdict(list)
+            for tensor in matrices:
+                kind = tensor.name.split(".")[-2]
+                kinds[kind, int(tensor.shape[0])].append(tensor.tensor_type.name)
+            mixes[mix] = [[*kind, formats] for kind, formats in kinds.items()]
+    write_json(OUT / "smollm2_mixes.json", mixes)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    write_blocks(Path(sys.argv[1]))
+    write_mixes(Path(sys.argv[1]))
