@@ -1,0 +1,77 @@
+//! The tiny models, with transformers' answers. `tests/oracle/model_fixtures.py` makes them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use sconce::{FinishReason, Model, ModelOptions, Request};
+use serde::Deserialize;
+
+use super::Reply;
+
+/// More than the fixtures hold, so that near-equal tokens may swap places at the end of the list.
+const EXTRA_LOGPROBS: usize = 4;
+
+#[derive(Deserialize)]
+pub struct Fixture {
+    #[serde(skip)]
+    pub path: PathBuf,
+    tolerance: f32,
+    pub cases: Vec<Case>,
+    /// Ranks every token.
+    pub whole_vocabulary: Case,
+}
+
+/// A prompt and its greedy continuation.
+#[derive(Deserialize)]
+pub struct Case {
+    pub prompt: Vec<u32>,
+    pub tokens: Vec<u32>,
+    pub logprobs: Vec<Vec<(u32, f32)>>,
+}
+
+impl Fixture {
+    pub fn named(name: &str) -> Self {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/models").join(name);
+        let answers = serde_json::from_slice(&fs::read(path.join("answers.json")).unwrap()).unwrap();
+        Self { path, ..answers }
+    }
+
+    pub fn folder(&self) -> Model {
+        Model::open(self.path.join("folder"), &ModelOptions::default()).unwrap()
+    }
+
+    pub fn gguf(&self) -> Model {
+        let paths = fs::read_dir(&self.path).unwrap().map(|entry| entry.unwrap().path());
+        let first = paths.filter(|path| path.extension().is_some_and(|ending| ending == "gguf")).min();
+        Model::open(first.unwrap(), &ModelOptions::default()).unwrap()
+    }
+
+    /// Asserts that `reply` is transformers' answer to `case`.
+    #[track_caller]
+    pub fn check(&self, case: &Case, reply: &Reply, setting: &str) {
+        let setting = format!("{}, {setting}, prompt of {}", self.path.display(), case.prompt.len());
+        assert_eq!(reply.finish_reason(), FinishReason::Length, "{setting}");
+        assert_eq!(reply.tokens, case.tokens, "{setting}");
+        for (position, (expected, actual)) in case.logprobs.iter().zip(&reply.logprobs).enumerate() {
+            assert!(actual.is_sorted_by(|a, b| a.logprob >= b.logprob), "{setting}: {actual:?}");
+            for &(token, logprob) in expected {
+                let found = actual.iter().find(|entry| entry.token == token).map(|entry| entry.logprob);
+                assert!(
+                    found.is_some_and(|found| (found - logprob).abs() <= self.tolerance),
+                    "{setting}: token {token} at position {position} has {found:?}, not {logprob}"
+                );
+            }
+        }
+    }
+}
+
+impl Case {
+    pub fn request(&self) -> Request {
+        let mut request = Request::new(self.prompt.clone());
+        request.max_tokens = Some(self.tokens.len());
+        request.logprobs = self.logprobs[0].len() + EXTRA_LOGPROBS;
+        request.sampling.temperature = 0.0;
+        request.ignore_eos = true;
+        request
+    }
+}

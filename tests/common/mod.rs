@@ -1,0 +1,132 @@
+//! Runs requests through the public API.
+#![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
+
+mod fixture;
+mod skip;
+
+use std::collections::HashMap;
+
+pub use fixture::{Case, Fixture};
+use pollster::block_on;
+use sconce::{DeviceChoice, Engine, EngineOptions, Event, FinishReason, Logprob, Model, Request, RequestId};
+
+pub const GPU: DeviceChoice = DeviceChoice::Gpu(0);
+
+/// Makes `NAME::reference`, `NAME::cpu` and `NAME::gpu` tests of each `fn NAME(DeviceChoice)`.
+macro_rules! on_every_device {
+    ($($name:ident),+ $(,)?) => {$(
+        mod $name {
+            #[test]
+            fn reference() {
+                super::$name(sconce::DeviceChoice::Reference);
+            }
+
+            #[test]
+            fn cpu() {
+                super::$name(sconce::DeviceChoice::Cpu);
+            }
+
+            #[test]
+            fn gpu() {
+                if $crate::common::gpu_or_skip() {
+                    super::$name($crate::common::GPU);
+                }
+            }
+        }
+    )+};
+}
+pub(crate) use on_every_device;
+
+/// Whether there is an adapter. Any other failure is left for the test to meet.
+pub fn gpu_or_skip() -> bool {
+    let engine = block_on(Engine::new(&Fixture::named("yarn").gguf(), &options(GPU)));
+    let missing = engine.is_err_and(|error| error.to_string().contains(skip::NO_ADAPTER));
+    if missing {
+        skip::skip(skip::NO_ADAPTER);
+    }
+    !missing
+}
+
+pub fn options(device: DeviceChoice) -> EngineOptions {
+    let mut options = EngineOptions::default();
+    options.device = device;
+    options
+}
+
+pub fn engine(model: &Model, device: DeviceChoice, adjust: impl FnOnce(&mut EngineOptions)) -> Engine {
+    let mut options = options(device);
+    adjust(&mut options);
+    block_on(Engine::new(model, &options)).unwrap()
+}
+
+/// All of one request's events.
+#[derive(Default)]
+pub struct Reply {
+    pub tokens: Vec<u32>,
+    pub logprobs: Vec<Vec<Logprob>>,
+    pub end: Option<sconce::Result<FinishReason>>,
+}
+
+impl Reply {
+    #[track_caller]
+    pub fn finish_reason(&self) -> FinishReason {
+        self.end.clone().expect("the reply never ended").unwrap()
+    }
+}
+
+#[derive(Default)]
+pub struct Replies(pub HashMap<RequestId, Reply>);
+
+impl Replies {
+    /// Runs one step, and gives the number of tokens that it chose.
+    pub fn step(&mut self, engine: &mut Engine) -> usize {
+        let mut chosen = 0;
+        for event in block_on(engine.step()).unwrap() {
+            match event {
+                Event::Token { request, token, logprobs, .. } => {
+                    let reply = self.unfinished(request);
+                    reply.tokens.push(token);
+                    reply.logprobs.push(logprobs);
+                    chosen += 1;
+                }
+                Event::Finished { request, reason, .. } => self.unfinished(request).end = Some(Ok(reason)),
+                Event::Failed { request, error, .. } => self.unfinished(request).end = Some(Err(error)),
+                other => panic!("unexpected {other:?}"),
+            }
+        }
+        chosen
+    }
+
+    pub fn finish(&mut self, engine: &mut Engine) {
+        while !engine.is_idle() {
+            self.step(engine);
+        }
+    }
+
+    fn unfinished(&mut self, request: RequestId) -> &mut Reply {
+        let reply = self.0.entry(request).or_default();
+        assert!(reply.end.is_none(), "{request:?} has an event after its last");
+        reply
+    }
+}
+
+/// Submits the requests together, and gives their replies in the same order.
+pub fn run_all(engine: &mut Engine, requests: impl IntoIterator<Item = Request>) -> Vec<Reply> {
+    let ids: Vec<_> = requests.into_iter().map(|request| engine.submit(request).unwrap().id).collect();
+    let mut replies = Replies::default();
+    replies.finish(engine);
+    ids.iter().map(|id| replies.0.remove(id).unwrap()).collect()
+}
+
+pub fn run(engine: &mut Engine, request: Request) -> Reply {
+    run_all(engine, [request]).remove(0)
+}
+
+/// Submits all of the fixture's cases together, and asserts that each gets transformers' answer.
+#[track_caller]
+pub fn check_cases(fixture: &Fixture, engine: &mut Engine, setting: &str) {
+    let replies = run_all(engine, fixture.cases.iter().map(Case::request));
+    for (case, reply) in fixture.cases.iter().zip(&replies) {
+        fixture.check(case, reply, setting);
+    }
+}

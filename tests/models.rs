@@ -1,0 +1,37 @@
+//! Every tiny model gives transformers' answers, from both kinds of file and on every device.
+
+mod common;
+
+use std::fs;
+
+use common::{Fixture, check_cases, engine, on_every_device};
+use sconce::DeviceChoice;
+
+fn agrees_with_transformers(name: &str, device: DeviceChoice) {
+    let fixture = Fixture::named(name);
+    for (kind, model) in [("folder", fixture.folder()), ("GGUF", fixture.gguf())] {
+        check_cases(&fixture, &mut engine(&model, device, |_| {}), kind);
+    }
+}
+
+macro_rules! fixtures {
+    ($($name:ident),+) => {
+        const TESTED: &[&str] = &[$(stringify!($name)),+];
+
+        $(fn $name(device: DeviceChoice) {
+            agrees_with_transformers(stringify!($name), device);
+        })+
+
+        on_every_device!($($name),+);
+    };
+}
+
+fixtures!(llama2, llama3, mistral, linear, yarn);
+
+#[test]
+fn no_fixture_is_left_out() {
+    for entry in fs::read_dir(Fixture::named(TESTED[0]).path.join("..")).unwrap().map(Result::unwrap) {
+        let name = entry.file_name().into_string().unwrap();
+        assert!(!entry.path().is_dir() || TESTED.contains(&name.as_str()), "add {name} to `fixtures!`");
+    }
+}

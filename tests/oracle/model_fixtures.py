@@ -1,0 +1,150 @@
+"""Writes the tiny models of tests/fixtures/models, and what transformers makes of them.
+
+Usage: python tests/oracle/model_fixtures.py [NAME ...]
+Needs torch, transformers, llama-cpp-python and what to_gguf.py needs.
+"""
+
+import copy
+import json
+import logging
+import shutil
+import sys
+from pathlib import Path
+
+# Before llama.cpp, which may load an older C++ runtime than torch needs.
+import torch
+
+# isort: split
+import llama_library
+import numpy as np
+import to_gguf
+import transformers
+import transformers_answers as oracle
+from answers import MODELS, Case, Ranking, best, largest_error, lead, write_json
+from model_table import TINY_MODELS, Switch, TinyModel, Weights
+from to_gguf import Config, Floats
+
+# On log-probabilities. It allows for keys and values that are stored as f16.
+TOLERANCE = 0.02
+SENSITIVITY = 10 * TOLERANCE
+# Of prompt and continuation. Pages of KV hold 32 tokens, and all but the first outgrow one.
+LENGTHS = [(1, 8), (7, 30), (45, 10), (75, 6)]
+RANKED = 5
+DTYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
+
+
+def build(config: Config, weights: Weights | None = None) -> oracle.Model:
+    settings = transformers.AutoConfig.for_model(**copy.deepcopy(config))
+    model = transformers.AutoModelForCausalLM.from_config(
+        settings, attn_implementation="eager"
+    )
+    for name, values in (weights or {}).items():
+        model.get_parameter(name).data = torch.tensor(values)
+    return model.eval()
+
+
+def random_weight(
+    random: np.random.Generator, name: str, shape: tuple[int, ...]
+) -> Floats:
+    """Large enough that attention is selective and that every layer has a say."""
+    if name.endswith("norm.weight"):
+        values = random.uniform(0.5, 1.5, shape)
+    elif name.endswith("bias"):
+        values = random.normal(0, 0.2, shape)
+    else:
+        gain = 2 if "embed_tokens" in name or "lm_head" in name else 1.1
+        values = random.normal(0, gain / np.sqrt(shape[-1]), shape)
+    # Eight significant bits, which F16 and BF16 both hold exactly.
+    return np.asarray(np.round(values * 128).clip(-255, 255) / 128, np.float32)
+
+
+def is_decisive(case: Case) -> bool:
+    """No error within the tolerance changes a token, and the tokens are not one loop."""
+    clear = all(lead(ranking) > 2 * TOLERANCE for ranking in case.rankings)
+    return clear and 3 * len(set(case.tokens)) >= len(case.tokens)
+
+
+def decisive_cases(model: oracle.Model, random: np.random.Generator) -> list[Case]:
+    def find(prompt_length: int, length: int) -> Case:
+        for _ in range(200):
+            prompt = random.integers(0, model.config.vocab_size, prompt_length).tolist()
+            case = oracle.continue_greedily(model, prompt, length, RANKED)
+            if is_decisive(case):
+                return case
+        raise RuntimeError(f"no prompt of {prompt_length} has a decisive answer")
+
+    return [find(*lengths) for lengths in LENGTHS]
+
+
+def follow(model: oracle.Model, case: Case) -> list[Ranking]:
+    positions = len(case.rankings)
+    everything = model.config.vocab_size
+    return oracle.rank(model, case.prefix(positions - 1), positions, everything)
+
+
+def switched_off(tiny: TinyModel, weights: Weights, switch: Switch) -> oracle.Model:
+    if isinstance(switch, dict):
+        return build(tiny.config | switch, weights)
+    return build(tiny.config, weights | switch(weights))
+
+
+def check_features(tiny: TinyModel, weights: Weights, cases: list[Case]) -> None:
+    for feature, switch in tiny.features.items():
+        model = switched_off(tiny, weights, switch)
+        moved = max(largest_error(case.rankings, follow(model, case)) for case in cases)
+        print(f"  without {feature}: off by {moved:.2f}")
+        assert moved > SENSITIVITY, f"the answers hardly depend on {feature}"
+
+
+def check_with_llama_cpp(path: Path, cases: list[Case]) -> None:
+    followed = [llama_library.follow(path, case) for case in cases]
+    tokens = [[best(ranking) for ranking in rankings] for rankings in followed]
+    error = max(map(largest_error, (case.rankings for case in cases), followed))
+    print(f"  llama.cpp: off by {error:.4f}")
+    assert tokens == [case.tokens for case in cases], "llama.cpp gives other tokens"
+    # It rounds activations to the weights' format, which for BF16 is coarse.
+    assert error < SENSITIVITY, "llama.cpp reads the file differently"
+
+
+def write_files(tiny: TinyModel, weights: Weights, out: Path) -> None:
+    shutil.rmtree(out, ignore_errors=True)
+    folder = out / "folder"
+    model = build(tiny.config, weights).to(getattr(torch, DTYPES[tiny.format]))
+    model.save_pretrained(folder, max_shard_size="60KB" if tiny.sharded else "1GB")
+    (folder / "generation_config.json").unlink()
+    (folder / "config.json").write_text(json.dumps(tiny.config, indent=2) + "\n")
+    to_gguf.convert(folder, out / "model.gguf", tiny.format, 12 if tiny.sharded else 0)
+
+
+def write_model(name: str, tiny: TinyModel) -> None:
+    print(name)
+    random, out = np.random.default_rng(list(name.encode())), MODELS / name
+    weights = {
+        name: random_weight(random, name, tuple(parameter.shape))
+        for name, parameter in build(tiny.config).named_parameters()
+    }
+    write_files(tiny, weights, out)
+
+    model = oracle.load(out / "folder")
+    cases = peer_cases = decisive_cases(model, random)
+    check_features(tiny, weights, cases)
+    if tiny.not_in_llama_cpp:
+        switch = tiny.features[tiny.not_in_llama_cpp]
+        peer_cases = decisive_cases(switched_off(tiny, weights, switch), random)
+    check_with_llama_cpp(min(out.glob("*.gguf")), peer_cases)
+
+    whole = oracle.continue_greedily(model, cases[1].prompt, 2, model.config.vocab_size)
+    answers = {
+        "tolerance": TOLERANCE,
+        "cases": [case.to_json() for case in cases],
+        "whole_vocabulary": whole.to_json(),
+    }
+    write_json(out / "answers.json", answers)
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    transformers.logging.disable_progress_bar()
+    logging.getLogger("llama-cpp-python").setLevel(logging.CRITICAL)
+    for chosen in sys.argv[1:] or TINY_MODELS:
+        write_model(chosen, TINY_MODELS[chosen])
