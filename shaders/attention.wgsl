@@ -48,7 +48,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
     for (var index = own; index < QUADS * COLUMNS; index += WORKGROUP) {
         var four = vec4f();
         if index % COLUMNS < HEAD_SIZE {
-            for (var lane = 0u; lane < 4u; lane++) { // unroll
+            for (var lane = 0u; lane < 4u; lane++) {
                 let query = min(first_query + index / COLUMNS * 4u + lane, last_query);
                 let head = p.first_head + cache_head * HEADS_A_KEY + query % HEADS_A_KEY;
                 four[lane] = head_value(p.query, span.first_row + query / HEADS_A_KEY, head, index % COLUMNS);
@@ -116,12 +116,13 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
         }
     }
 
-    for (var quad = 0u; quad < QUADS; quad++) { // unroll
+    // `QUADS` is 1 or 2.
+    for (var quad = 0u; quad < QUADS; quad++) {
         workgroupBarrier();
-        scores[own] = largest[quad];
-        shares[own] = totals[quad];
+        scores[own] = select(largest[0], largest[QUADS - 1u], quad > 0u);
+        shares[own] = select(totals[0], totals[QUADS - 1u], quad > 0u);
         for (var column = 0u; column < 8u; column++) { // unroll
-            staged[8u * own + column] = sums[8u * quad + column];
+            staged[8u * own + column] = select(sums[column], sums[8u * QUADS - 8u + column], quad > 0u);
         }
         workgroupBarrier();
         conclude(span, first_query + 4u * quad, cache_head, split, own);
@@ -130,46 +131,57 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
 
 // Merges the teams' results for four queries, and stores them as partials or, when complete, as the output.
 fn conclude(span: Span, first_query: u32, cache_head: u32, split: u32, own: u32) {
-    let lane = own % 4u;
-    let query = first_query + lane;
-    let present = query < span.rows * HEADS_A_KEY;
-    let row = span.first_row + query / HEADS_A_KEY;
-    let head = cache_head * HEADS_A_KEY + query % HEADS_A_KEY;
-    let partial = partial_index(split, row, head);
-    let continues = present && p.repeat > 0u;
-
-    var earlier = vec2f(LOWEST, 0.0);
-    if continues {
-        earlier = vec2f(partials[partial], partials[partial + 1u]);
+    let queries = first_query + vec4u(0u, 1u, 2u, 3u);
+    let present = queries < vec4u(span.rows * HEADS_A_KEY);
+    let rows = span.first_row + queries / HEADS_A_KEY;
+    let heads = cache_head * HEADS_A_KEY + queries % HEADS_A_KEY;
+    var at: vec4u;
+    for (var lane = 0u; lane < 4u; lane++) { // unroll
+        at[lane] = partial_index(split, rows[lane], heads[lane]);
     }
+    let before = earlier(at, present, LOWEST);
+    var largest = before;
+    for (var team = 0u; team < TEAMS; team++) {
+        largest = max(largest, scores[team * TEAM]);
+    }
+    let fading = exp(before - largest);
+    let earlier_total = earlier(at + 1u, present, 0.0) * fading;
     // Everyone has read those before one invocation replaces them.
     storageBarrier();
-    if present {
-        var largest = earlier.x;
+
+    let divided = division(p.group);
+    let complete = divided.splits == 1u && p.repeat + 1u == divided.passes;
+    for (var column = own; column < HEAD_SIZE; column += WORKGROUP) {
+        var total = earlier_total;
+        var sum = earlier(at + 2u + column, present, 0.0) * fading;
         for (var team = 0u; team < TEAMS; team++) {
-            largest = max(largest, scores[team * TEAM][lane]);
+            let factor = exp(scores[team * TEAM] - largest);
+            total += shares[team * TEAM] * factor;
+            sum += staged[8u * team * TEAM + column] * factor;
         }
-        let fading = exp(earlier.x - largest);
-        let divided = division(p.group);
-        let complete = divided.splits == 1u && p.repeat + 1u == divided.passes;
-        for (var column = own / 4u; column < HEAD_SIZE; column += WORKGROUP / 4u) {
-            var merged = vec2f(earlier.y * fading, 0.0);
-            if continues {
-                merged.y = partials[partial + 2u + column] * fading;
-            }
-            for (var team = 0u; team < TEAMS; team++) {
-                let own_sums = vec2f(shares[team * TEAM][lane], staged[8u * team * TEAM + column][lane]);
-                merged += own_sums * exp(scores[team * TEAM][lane] - largest);
-            }
-            if complete {
-                output[output_index(row, head) + column] = merged.y / merged.x;
-            } else {
-                partials[partial + 2u + column] = merged.y;
+        for (var lane = 0u; lane < 4u; lane++) { // unroll
+            if present[lane] && complete {
+                output[output_index(rows[lane], heads[lane]) + column] = sum[lane] / total[lane];
+            } else if present[lane] {
+                partials[at[lane] + 2u + column] = sum[lane];
                 if column == 0u {
-                    partials[partial] = largest;
-                    partials[partial + 1u] = merged.x;
+                    partials[at[lane]] = largest[lane];
+                    partials[at[lane] + 1u] = total[lane];
                 }
             }
         }
     }
+}
+
+// What the pass before left for four queries.
+fn earlier(at: vec4u, present: vec4<bool>, otherwise: f32) -> vec4f {
+    var four = vec4f(otherwise);
+    if p.repeat > 0u {
+        for (var lane = 0u; lane < 4u; lane++) { // unroll
+            if present[lane] {
+                four[lane] = partials[at[lane]];
+            }
+        }
+    }
+    return four;
 }

@@ -7,11 +7,11 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     if id.x >= groups || row >= p.rows {
         return;
     }
-    var packed = load_group(row * groups + id.x);
+    let packed = load_group(row * groups + id.x);
     let quads = stride_of(p.width) / 4u;
     for (var quad = 0u; quad < 8u; quad++) { // unroll
         if 8u * id.x + quad < quads {
-            output[id.y * quads + 8u * id.x + quad] = weights_of(&packed, quad);
+            output[id.y * quads + 8u * id.x + quad] = weights_of(packed, quad);
         }
     }
 }

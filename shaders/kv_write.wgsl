@@ -16,7 +16,7 @@ fn pack_pair(pair: vec2f) -> u32 {
 
 fn pack_chunk(heads: Heads, row: u32, head: u32, chunk: u32) -> vec4u {
     var words: vec4u;
-    for (var word = 0u; word < 4u; word++) { // unroll
+    for (var word = 0u; word < 4u; word++) {
         let column = 8u * chunk + 2u * word;
         var pair = vec2f();
         if column < HEAD_SIZE {

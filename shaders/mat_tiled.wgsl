@@ -33,9 +33,9 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
     var squares = 0.0;
     for (var group = 0u; group < groups; group++) {
         if own < TILE_ROWS {
-            var packed = load_group(loaded_row * groups + group);
+            let packed = load_group(loaded_row * groups + group);
             for (var quad = 0u; quad < 8u; quad++) { // unroll
-                weight_tile[quad * TILE_ROWS + own] = weights_of(&packed, quad);
+                weight_tile[quad * TILE_ROWS + own] = weights_of(packed, quad);
             }
         }
         if token_slot < TILE_TOKENS {

@@ -25,19 +25,24 @@ fn main(place: Place) {
         for (var row = 0u; row < ROWS; row++) { // unroll
             packed[row] = load_group(min(first_row + row, p.rows - 1u) * groups + group);
         }
-        for (var quad = 0u; quad < 8u; quad++) { // unroll
-            var inputs: array<vec4f, TOKENS>;
-            for (var token = 0u; token < TOKENS; token++) { // unroll
-                var squares = sums[token * SUMS_A_TOKEN + ROWS];
-                inputs[token] = load_input(min(first_token + token, last_token), 8u * group + quad, &squares);
-                sums[token * SUMS_A_TOKEN + ROWS] = squares;
+        // Unrolling this loop too would only double the time and memory that compiling takes.
+        for (var part = 0u; part < 2u; part++) {
+            for (var quad = 0u; quad < 4u; quad++) { // unroll
+                var inputs: array<vec4f, TOKENS>;
+                for (var token = 0u; token < TOKENS; token++) { // unroll
+                    var squares = sums[token * SUMS_A_TOKEN + ROWS];
+                    inputs[token] = load_input(min(first_token + token, last_token), 8u * group + 4u * part + quad, &squares);
+                    sums[token * SUMS_A_TOKEN + ROWS] = squares;
+                }
+                for (var row = 0u; row < ROWS; row++) { // unroll
+                    let four = weights_of(packed[row], quad);
+                    for (var token = 0u; token < TOKENS; token++) { // unroll
+                        sums[token * SUMS_A_TOKEN + row] = dot_add(four, inputs[token], sums[token * SUMS_A_TOKEN + row]);
+                    }
+                }
             }
             for (var row = 0u; row < ROWS; row++) { // unroll
-                var one = packed[row];
-                let four = weights_of(&one, quad);
-                for (var token = 0u; token < TOKENS; token++) { // unroll
-                    sums[token * SUMS_A_TOKEN + row] = dot_add(four, inputs[token], sums[token * SUMS_A_TOKEN + row]);
-                }
+                packed[row] = second_half(packed[row]);
             }
         }
     }

@@ -72,7 +72,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
     workgroupBarrier();
     var entries: array<vec2u, ITEMS>;
     var own_largest = 0u;
-    for (var item = 0u; item < ITEMS; item++) { // unroll
+    for (var item = 0u; item < ITEMS; item++) {
         entries[item] = load_entry(workgroup.y, (workgroup.x * ITEMS + item) * WORKGROUP + own);
         own_largest = max(own_largest, entries[item].x);
     }
@@ -84,7 +84,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
     var wanted = K;
     for (var place = 0u; wanted > 0u && place < 16u; place++) {
         let shift = 28u - place % 8u * 4u;
-        for (var item = 0u; item < ITEMS; item++) { // unroll
+        for (var item = 0u; item < ITEMS; item++) {
             if all((entries[item] & fixed) == bar) {
                 atomicAdd(&counts[(select(entries[item].y, entries[item].x, place < 8u) >> shift) & 15u], 1u);
             }
@@ -102,7 +102,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
 
     let peak = atomicLoad(&largest);
     var sum = 0.0;
-    for (var item = 0u; item < ITEMS; item++) { // unroll
+    for (var item = 0u; item < ITEMS; item++) {
         if at_least(entries[item], bar) {
             best[atomicAdd(&found, 1u)] = entries[item];
         }

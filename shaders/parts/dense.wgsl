@@ -14,8 +14,17 @@ fn load_group(index: u32) -> Group {
     return group;
 }
 
+// The last 16 weights, in the place of the first.
+fn second_half(group: Group) -> Group {
+    var moved: Group;
+    for (var quad = 0u; quad < QUADS; quad++) { // unroll
+        moved.quads[quad] = group.quads[quad | (QUADS / 2u)];
+    }
+    return moved;
+}
+
 // The two words that hold four 16-bit weights.
-fn shorts_of(group: ptr<function, Group>, quad: u32) -> vec2u {
-    let words = (*group).quads[quad / 2u];
+fn shorts_of(group: Group, quad: u32) -> vec2u {
+    let words = group.quads[quad / 2u];
     return select(words.xy, words.zw, quad % 2u == 1u);
 }

@@ -41,7 +41,7 @@ fn store_result(token: u32, row: u32, sums: vec2f, squares: f32) {
     }
     if BIAS {
         let at = p.bias_start + row;
-        results += vec2f(vectors[at / 4u][at % 4u], vectors[at / 4u][at % 4u | 1u]);
+        results += vec2f(vectors[at / 4u][at % 4u], vectors[at / 4u][(at % 4u) | 1u]);
     }
     var result = results.x;
     if ACTIVATION != 0u {

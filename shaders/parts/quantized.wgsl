@@ -1,6 +1,7 @@
 // What the block formats share. Each supplies `unpack(block, group) -> Group`.
 //
 // A shard holds two planes: `QUADS` aligned vec4s of every block, then the `NARROW` other bytes of every block.
+// `weight_words` is the same buffer as `weights`.
 
 // 32 weights: `scale * quant + offset`, with a scale and an offset for each half.
 struct Group {
@@ -15,10 +16,15 @@ fn load_group(index: u32) -> Group {
 }
 
 // Weights `4 * quad` to `4 * quad + 3`.
-fn weights_of(group: ptr<function, Group>, quad: u32) -> vec4f {
-    let word = vec4u((*group).quants[quad / 4u][quad % 4u]);
+fn weights_of(group: Group, quad: u32) -> vec4f {
+    let word = vec4u(group.quants[quad / 4u][quad % 4u]);
     let quants = bitcast<vec4i>(word << vec4u(24u, 16u, 8u, 0u)) >> vec4u(24u);
-    return vec4f(quants) * (*group).scales[quad / 4u] + (*group).offsets[quad / 4u];
+    return vec4f(quants) * group.scales[quad / 4u] + group.offsets[quad / 4u];
+}
+
+// The last 16 weights, in the place of the first.
+fn second_half(group: Group) -> Group {
+    return Group(array(group.quants[1], group.quants[1]), group.scales.yy, group.offsets.yy);
 }
 
 fn quad_of(block: u32, index: u32) -> vec4u {
@@ -27,13 +33,13 @@ fn quad_of(block: u32, index: u32) -> vec4u {
 
 // One word of a block's quads.
 fn word_of(block: u32, index: u32) -> u32 {
-    return weights[block * QUADS + index / 4u][index % 4u];
+    return weight_words[4u * block * QUADS + index];
 }
 
 // The narrow bytes from `offset` to the end of their word.
 fn narrow_of(block: u32, offset: u32) -> u32 {
     let byte = block * NARROW + offset;
-    return weights[p.narrow_start + byte / 16u][byte / 4u % 4u] >> (byte % 4u * 8u);
+    return weight_words[p.narrow_start + byte / 4u] >> (byte % 4u * 8u);
 }
 
 fn half_of(block: u32, offset: u32) -> f32 {

@@ -36,11 +36,14 @@ impl Storage for Mapped {
 
     #[cfg(unix)]
     fn release(&self, range: Range<u64>) {
-        let end = range.end.min(self.size());
-        if range.start >= end {
+        // Linux maps this much around any page that is read.
+        const AROUND: u64 = 64 << 10;
+        let (start, end) =
+            (range.start.saturating_sub(AROUND), range.end.saturating_add(AROUND).min(self.size()));
+        if start >= end {
             return;
         }
-        let (start, length) = (range.start as usize, (end - range.start) as usize);
+        let (start, length) = (start as usize, (end - start) as usize);
         // SAFETY: the range lies within a shared, read-only file mapping, so the pages it touches hold
         // nothing but the file's bytes. Whoever reads them next, through an older borrow too, gets
         // the same bytes back from the file.

@@ -15,7 +15,7 @@ pub(crate) type Encoder = fn(&[f32], &mut [u8]);
 pub(crate) trait Block: 'static {
     const VALUES: usize;
     const BYTES: usize;
-    /// The block's one field of 1 or 2 bytes, if it has one. The rest is made of 4-byte words.
+    /// One byte, or a run of 2-byte fields such as f16 scales. The rest of the block is made of 4-byte words.
     const SHORT_FIELD: Range<usize> = 0..0;
     /// The bytes that a GPU loads 16 at a time. The others go to a plane of their own.
     const QUADS: Range<usize> = 0..Self::BYTES;

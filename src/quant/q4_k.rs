@@ -3,6 +3,7 @@
 //! Groups `2n` and `2n + 1` are the low and the high nibbles of the same 32 bytes.
 
 use std::array::from_fn;
+use std::ops::Range;
 
 use super::block::{Block, Encoder, Group, Quantized, Tile, read_half, write_half};
 use super::fit::{Affine, nearest, reciprocal};
@@ -13,6 +14,7 @@ pub(super) struct Layout;
 impl Block for Layout {
     const VALUES: usize = 256;
     const BYTES: usize = 144;
+    const SHORT_FIELD: Range<usize> = 0..4;
     const ENCODE: Option<Encoder> = Some(encode);
 
     fn decode(block: &[u8], values: &mut [f32]) {

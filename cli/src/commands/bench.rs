@@ -51,10 +51,10 @@ pub fn run(args: Args) -> Result<()> {
         output::status(format_args!("{} on {}", args.model.describe(&model), engine.device()));
     }
 
-    // Compiles the kernels that will be timed, and wakes the caches.
+    // Compiles the kernels that will be timed, and wakes the caches. Attention is split beyond 128 tokens.
     let mut warm_up = bench.clone();
     (warm_up.prompt_tokens, warm_up.generated_tokens) = (args.n_prompt.min(32), args.n_gen.min(2));
-    warm_up.depth = (args.depth + args.n_gen).saturating_sub(2).min(128);
+    warm_up.depth = args.depth.min(128);
     block_on(engine.bench(&warm_up))?;
     let reports =
         (0..args.repetitions).map(|_| block_on(engine.bench(&bench))).collect::<Result<Vec<_>, _>>()?;

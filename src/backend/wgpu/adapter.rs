@@ -9,6 +9,8 @@ use crate::error::{Result, error};
 pub(crate) struct Restrictions {
     /// Use no optional feature.
     pub baseline: bool,
+    /// Use a real GPU's tile sizes on a software adapter too.
+    pub hardware_tiles: bool,
     pub binding_limit: Option<u64>,
 }
 

@@ -16,7 +16,7 @@ use crate::error::{Error, ErrorKind, Result, error};
 /// Byte offsets within a binding must fit a signed 32-bit integer on some drivers.
 const LARGEST_BINDING: u64 = (1 << 31) - 256;
 /// Uploads wait for the device whenever this much is staged.
-const STAGING_LIMIT: u64 = 16 << 20;
+const STAGING_LIMIT: u64 = 4 << 20;
 
 pub(super) struct Context {
     pub device: wgpu::Device,
@@ -49,7 +49,9 @@ impl Context {
         let descriptor = wgpu::DeviceDescriptor {
             required_features: features,
             required_limits,
-            memory_hints: wgpu::MemoryHints::MemoryUsage,
+            memory_hints: wgpu::MemoryHints::Manual {
+                suballocated_device_memory_block_size: 4 << 20..16 << 20,
+            },
             ..Default::default()
         };
         let (device, queue) = adapter.request_device(&descriptor).await.map_err(|cause| {
@@ -74,7 +76,7 @@ impl Context {
         device.set_device_lost_callback(move |_, message| {
             first.get_or_init(|| device_failed(&name, format!("the device was lost ({message})")));
         });
-        let tuning = Tuning::new(&info, features);
+        let tuning = Tuning::new(&info, features, restrictions.hardware_tiles);
         let (pipelines, counters, staged, peak_staged) = Default::default();
         Ok(Self {
             device,

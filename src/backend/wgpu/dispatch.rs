@@ -8,7 +8,7 @@ use super::context::Context;
 use super::pipelines::Pipeline;
 use super::shader::{Binding, Constant, Shader};
 use super::step::Sizes;
-use crate::quant::Format;
+use super::weights::Shard;
 
 /// Multiply-adds in one submission: a fraction of a second on a slow GPU, well short of any watchdog.
 pub(super) const WORK_BOUND: u64 = 1 << 36;
@@ -79,9 +79,13 @@ impl Call {
         self
     }
 
-    pub fn weights(mut self, format: Format, buffer: &Buffer) -> Self {
-        self.shader.format = Some(format);
-        self.reads("weights", "array<vec4u>", buffer)
+    pub fn weights(mut self, shard: &Shard) -> Self {
+        self.shader.format = Some(shard.format);
+        self.count("narrow_start", shard.narrow_start).reads("weights", "array<vec4u>", &shard.buffer).reads(
+            "weight_words",
+            "array<u32>",
+            &shard.buffer,
+        )
     }
 
     pub fn reads(self, name: &'static str, type_name: &'static str, buffer: &Buffer) -> Self {

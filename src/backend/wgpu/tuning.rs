@@ -15,6 +15,12 @@ pub(super) struct MatrixTile {
 }
 
 #[derive(Debug, Clone, Copy)]
+pub(super) enum PromptTile {
+    Matrix(MatrixTile),
+    Vector(VectorTile),
+}
+
+#[derive(Debug, Clone, Copy)]
 pub(super) struct Tuning {
     /// The narrowest subgroup that a kernel can meet; 1 where subgroups are not used.
     pub subgroup: usize,
@@ -22,16 +28,18 @@ pub(super) struct Tuning {
     pub workgroup: usize,
     /// The most invocations that share a row.
     pub lanes: usize,
+    /// The most queries that share a workgroup of attention.wgsl, in fours: 1 or 2.
+    pub query_quads: usize,
     pub one_token: VectorTile,
     pub few_tokens: VectorTile,
-    pub many_tokens: MatrixTile,
+    pub many_tokens: PromptTile,
 }
 
 impl Tuning {
-    pub fn new(info: &wgpu::AdapterInfo, features: wgpu::Features) -> Self {
+    pub fn new(info: &wgpu::AdapterInfo, features: wgpu::Features, hardware_tiles: bool) -> Self {
         let widths = (info.subgroup_min_size as usize, info.subgroup_max_size as usize);
         let subgroups = features.contains(wgpu::Features::SUBGROUP).then_some(widths);
-        Self::with(info.device_type == wgpu::DeviceType::Cpu, subgroups)
+        Self::with(info.device_type == wgpu::DeviceType::Cpu && !hardware_tiles, subgroups)
     }
 
     /// `subgroups` is their least and their greatest width.
@@ -44,19 +52,21 @@ impl Tuning {
             subgroup,
             workgroup: widest.max(64),
             lanes: 32,
+            query_quads: 2,
             one_token: VectorTile { rows: 4, tokens: 1 },
             few_tokens: VectorTile { rows: 4, tokens: 4 },
-            many_tokens: MatrixTile { workgroup: [64, 64], invocation: [8, 4] },
+            many_tokens: PromptTile::Matrix(MatrixTile { workgroup: [64, 64], invocation: [8, 4] }),
         };
         if !software {
             return hardware;
         }
-        let env = |name: &str, default: usize| std::env::var(name).map_or(default, |v| v.parse().unwrap());
-        // A software adapter has few threads to fill, and pays most for loads.
+        // A software adapter pays most for loads whose address differs between invocations, in workgroup
+        // memory too. With one invocation to a row, all of them read the same input.
         Self {
-            lanes: env("LANES", 2),
-            one_token: VectorTile { rows: env("ROWS", 8), tokens: 1 },
-            many_tokens: MatrixTile { workgroup: [64, 64], invocation: [env("TR", 8), env("TT", 8)] },
+            lanes: 1,
+            query_quads: 1,
+            one_token: VectorTile { rows: 8, tokens: 1 },
+            many_tokens: PromptTile::Vector(VectorTile { rows: 4, tokens: 8 }),
             ..hardware
         }
     }

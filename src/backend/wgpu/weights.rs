@@ -10,7 +10,7 @@ use crate::error::{Result, ensure};
 use crate::graph::Matrix;
 use crate::quant::{Format, GROUP};
 
-const CHUNK_BYTES: usize = 4 << 20;
+const CHUNK_BYTES: usize = 1 << 20;
 /// So that a shard's product with a full batch stays within the bound on a submission's work.
 const MOST_WEIGHTS: usize = (super::dispatch::WORK_BOUND / 512) as usize;
 /// A workgroup takes at least four rows.
@@ -58,7 +58,7 @@ pub(super) struct Shard {
     pub format: Format,
     /// Of the stack.
     pub rows: Range<usize>,
-    /// Where the second plane starts, in vec4s.
+    /// Where the second plane starts, in words.
     pub narrow_start: usize,
 }
 
@@ -129,7 +129,7 @@ impl Stack<'_> {
                     .await?;
             }
         }
-        Ok(Shard { buffer, format, narrow_start: rows.len() * quad_bytes / 16, rows })
+        Ok(Shard { buffer, format, narrow_start: rows.len() * quad_bytes / 4, rows })
     }
 
     /// The rows of each matrix that make up `rows` of the stack.

@@ -6,7 +6,7 @@ use wgpu::Buffer;
 
 use super::{Call, FLOATS, Lowering};
 use crate::backend::wgpu::dispatch::Launch;
-use crate::backend::wgpu::step::{FEW_TOKENS, MOST_KEYS_A_SPLIT, MOST_QUERIES, MOST_SPLITS};
+use crate::backend::wgpu::step::{FEW_TOKENS, MOST_KEYS_A_SPLIT, MOST_SPLITS};
 use crate::error::{Result, ensure};
 use crate::graph::{Attention, CacheId, Heads, Op, Pairing, Plan, ValueId};
 
@@ -109,7 +109,7 @@ impl Lowering<'_> {
         let (cache, size) = (self.graph.cache(op.cache), op.query.size);
         let heads_a_key = op.query.count / cache.heads;
         // Queries fill 8 KiB of workgroup memory at most.
-        let most_quads = (MOST_QUERIES / 4).min(LARGEST_HEAD / size.next_multiple_of(8));
+        let most_quads = self.context.tuning.query_quads.min(LARGEST_HEAD / size.next_multiple_of(8));
         for shard in self.caches[&op.cache].clone() {
             let (cache_heads, heads) = (shard.heads.len(), shard.heads.len() * heads_a_key);
             let with_partials = |this: &Self, call: Call| {

@@ -133,8 +133,7 @@ impl Lowering<'_> {
         let shards =
             Stack { matrices: std::slice::from_ref(table), alternating: false }.upload(self.context).await?;
         for shard in &shards {
-            let call = (self.call("gather", &[]).weights(shard.format, &shard.buffer))
-                .count("narrow_start", shard.narrow_start)
+            let call = (self.call("gather", &[]).weights(shard))
                 .count("first_row", shard.rows.start)
                 .count("rows", shard.rows.len())
                 .writes("output", "array<vec4f>", self.buffer(output));

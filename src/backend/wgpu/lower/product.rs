@@ -6,7 +6,7 @@ use super::{Call, FLOATS, Lowering, activation_code};
 use crate::Result;
 use crate::backend::wgpu::dispatch::Launch;
 use crate::backend::wgpu::step::FEW_TOKENS;
-use crate::backend::wgpu::tuning::{MatrixTile, Tuning, VectorTile};
+use crate::backend::wgpu::tuning::{MatrixTile, PromptTile, Tuning, VectorTile};
 use crate::backend::wgpu::weights::{Shard, Stack};
 use crate::graph::{MatMul, ValueId};
 use crate::quant::GROUP;
@@ -47,7 +47,10 @@ impl Lowering<'_> {
         let buckets = [
             self.vector_bucket(op, one_token, 1..=1),
             self.vector_bucket(op, few_tokens, 2..=FEW_TOKENS),
-            self.matrix_bucket(op, many_tokens, FEW_TOKENS + 1..=usize::MAX),
+            match many_tokens {
+                PromptTile::Matrix(tile) => self.matrix_bucket(op, tile, FEW_TOKENS + 1..=usize::MAX),
+                PromptTile::Vector(tile) => self.vector_bucket(op, tile, FEW_TOKENS + 1..=usize::MAX),
+            },
         ];
         let most = self.plan.capacity.count(symbol);
         for shard in &shards {
@@ -107,13 +110,12 @@ impl Lowering<'_> {
     /// Adds what shaders/parts/product.wgsl reads, but for the vectors.
     fn with_operands(&self, call: Call, op: &MatMul, shard: &Shard, output: ValueId) -> Call {
         let (columns, shape) = (op.weights[0].columns, self.graph.shape(output));
-        (call.weights(shard.format, &shard.buffer))
+        (call.weights(shard))
             .constant("ACTIVATION", activation_code(op.glu))
             .flag("RAGGED", !columns.is_multiple_of(GROUP))
             .flag("NORM", op.norm.is_some())
             .flag("BIAS", op.bias.is_some())
             .flag("RESIDUAL", op.residual.is_some())
-            .count("narrow_start", shard.narrow_start)
             .count("rows", shard.rows.len())
             .count("columns", columns)
             .count("symbol", shape.rows as usize)
