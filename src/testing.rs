@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::engine::random::{draw, uniform};
 use crate::format::Tensor;
-use crate::graph::{Matrix, Norm};
+use crate::graph::{Matrix, Norm, Pairing, Rotation};
 use crate::quant::Format;
 
 pub(crate) struct Random {
@@ -37,7 +37,27 @@ impl Random {
 
     /// Its product with inputs of about 1 is about 1.
     pub fn matrix(&mut self, format: Format, rows: usize, columns: usize) -> Matrix {
-        matrix(format, columns, &self.floats(rows * columns, (3.0 / columns as f32).sqrt()))
+        let bound = (3.0 / columns as f32).sqrt();
+        if format.is_dense() {
+            return matrix(format, columns, &self.floats(rows * columns, bound));
+        }
+        let blocks: Vec<_> = (0..37).map(|_| self.block(format, bound)).collect();
+        let count = rows * columns / format.block_values();
+        stored_matrix(format, columns, (0..count).flat_map(|_| &blocks[self.below(37)]).copied().collect())
+    }
+
+    /// Random bytes, which reach bit patterns that no encoder writes, with values up to about `bound`.
+    fn block(&mut self, format: Format, bound: f32) -> Vec<u8> {
+        let mut values = vec![0.0; format.block_values()];
+        loop {
+            let block: Vec<u8> = (0..format.block_bytes()).map(|_| self.bits() as u8).collect();
+            format.decode(&block, &mut values);
+            if values.iter().all(|value| value.abs() < 2.0 * bound)
+                && values.iter().any(|value| value.abs() > bound / 2.0)
+            {
+                return block;
+            }
+        }
     }
 }
 
@@ -50,4 +70,20 @@ pub(crate) fn matrix(format: Format, columns: usize, values: &[f32]) -> Matrix {
 pub(crate) fn stored_matrix(format: Format, columns: usize, bytes: Vec<u8>) -> Matrix {
     let shape = vec![bytes.len() / format.row_bytes(columns), columns];
     Matrix::new(Tensor { name: "test".into(), format, shape, storage: Arc::new(bytes), offset: 0 }, format)
+}
+
+pub(crate) fn rotation(pairs: usize, pairing: Pairing) -> Rotation {
+    let frequencies = (0..pairs).map(|pair| 100f64.powf(-(pair as f64) / pairs as f64)).collect();
+    Rotation { frequencies, magnitude: 1.25, pairing }
+}
+
+/// What opening a GPU gave. Without one the test is skipped, by name, except in CI.
+pub(crate) fn adapter<T>(opened: crate::Result<T>) -> Option<T> {
+    let skip = |error: &crate::Error| {
+        assert!(std::env::var_os("CI").is_none(), "CI needs a GPU adapter: {error}");
+        // Not `eprintln!`, which the test harness would hide.
+        let line = format!("skipped: {}: {error}\n", std::thread::current().name().unwrap_or_default());
+        std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
+    };
+    opened.inspect_err(skip).ok()
 }

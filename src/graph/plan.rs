@@ -38,6 +38,8 @@ pub(crate) struct Plan {
     pub capacity: Capacity,
     /// The length of each buffer in floats, with rows padded to a multiple of 4.
     pub buffers: Vec<usize>,
+    /// For each cache group.
+    pub pages: Vec<usize>,
     buffer_of: Vec<usize>,
 }
 
@@ -72,7 +74,8 @@ impl Plan {
             busy_until[buffer] = last_use[value.0];
             buffer_of[value.0] = buffer;
         }
-        Self { graph, capacity, buffers, buffer_of }
+        let pages = graph.windows.iter().map(|&window| capacity.pages(window)).collect();
+        Self { graph, capacity, buffers, pages, buffer_of }
     }
 
     pub fn buffer(&self, value: ValueId) -> usize {
@@ -81,7 +84,7 @@ impl Plan {
 
     /// The positions that a cache has room for.
     pub fn slots(&self, cache: CacheId) -> usize {
-        self.capacity.pages(self.graph.window(cache)) * PAGE
+        self.pages[self.graph.cache(cache).group] * PAGE
     }
 
     /// What a back end needs for this plan, apart from its own padding.

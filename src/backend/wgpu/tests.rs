@@ -1,1 +1,128 @@
-//! Tests.
+//! What the op suite's comparisons cannot show: limits, counts and the validity of every shader.
+
+use pollster::block_on;
+
+use super::dispatch::{WORK_BOUND, schedule};
+use super::stage::GpuStage;
+use super::step::Sizes;
+use super::tuning::Tuning;
+use super::*;
+use crate::ErrorKind;
+use crate::backend::suite::{Case, TABLES};
+use crate::quant::Format;
+use crate::testing;
+
+fn open(restrictions: Restrictions) -> Option<Gpu> {
+    testing::adapter(block_on(Gpu::open(0, restrictions)))
+}
+
+fn load(gpu: &Gpu, case: &Case) -> Result<GpuStage> {
+    block_on(GpuStage::load(gpu.0.clone(), case.plan(case.graph.clone().fused())))
+}
+
+/// A layer of attention of Llama 3 8B's shape, with one batch.
+fn deep_attention(tokens: usize, depth: usize) -> Case {
+    let mut case = Case::with_sequences("deep attention", 1, depth + tokens);
+    let (query, key) = (case.graph.input(32 * 128), case.graph.input(128));
+    let cache = case.graph.kv_write(key, key, 128, None);
+    case.graph.outputs = vec![case.graph.attention(query, cache, 1.0)];
+    case.seek(0, depth).batch(&[tokens]);
+    case
+}
+
+#[test]
+fn shaders_are_valid_within_default_limits_for_every_subgroup_width() {
+    let Some(mut gpu) = open(Restrictions::default()) else { return };
+    let cases: Vec<Case> = TABLES.iter().flat_map(|table| table()).collect();
+    for widths in
+        [None, Some((4, 4)), Some((4, 64)), Some((8, 32)), Some((32, 32)), Some((64, 64)), Some((64, 128))]
+    {
+        Rc::get_mut(&mut gpu.0).unwrap().tuning = Tuning::with(false, widths);
+        cases.iter().for_each(|case| drop(load(&gpu, case).unwrap()));
+    }
+    let limits = wgpu::Limits::default();
+    for shader in gpu.0.pipelines.shaders() {
+        let source = shader.source();
+        let module = naga::front::wgsl::parse_str(&source)
+            .unwrap_or_else(|error| panic!("{}", error.emit_to_string(&source)));
+        let mut capabilities = naga::valid::Capabilities::default();
+        capabilities.set(naga::valid::Capabilities::SUBGROUP, shader.parts.contains(&"subgroups"));
+        let mut validator = naga::valid::Validator::new(naga::valid::ValidationFlags::all(), capabilities);
+        validator.validate(&module).unwrap_or_else(|error| panic!("{}", error.emit_to_string(&source)));
+
+        let shared = module
+            .global_variables
+            .iter()
+            .filter(|(_, variable)| variable.space == naga::AddressSpace::WorkGroup);
+        let bytes: u32 = shared
+            .map(|(_, variable)| module.types[variable.ty].inner.size(module.to_ctx()).next_multiple_of(16))
+            .sum();
+        assert!(bytes <= limits.max_compute_workgroup_storage_size, "{bytes} bytes in {shader:?}");
+        assert!(
+            module.entry_points[0].workgroup_size.iter().product::<u32>()
+                <= limits.max_compute_invocations_per_workgroup
+        );
+        assert!(shader.bindings.len() as u32 <= limits.max_storage_buffers_per_shader_stage);
+    }
+}
+
+#[test]
+fn more_rows_than_workgroups() {
+    let Some(gpu) = open(Restrictions { hardware_tiles: true, ..Restrictions::default() }) else { return };
+    for (rows, columns) in [(70_000, 1024), (600_000, 32)] {
+        let mut case = Case::new(format!("{rows} rows"));
+        let input = case.graph.input(columns);
+        // A run of rows that repeats, as encoding so many would be slow.
+        let run = case.random.matrix(Format::Q4_0, 125, columns);
+        let weight =
+            testing::stored_matrix(Format::Q4_0, columns, run.read(0..125).unwrap().repeat(rows / 125));
+        let output = case.graph.mat_mul(input, weight, None);
+        case.run(&[output], &[1]).check(&gpu).unwrap();
+    }
+}
+
+#[test]
+fn no_submission_exceeds_the_work_bound_deep_in_a_context() {
+    let Some(gpu) = open(Restrictions::default()) else { return };
+    let case = deep_attention(512, 131_072);
+    let program = load(&gpu, &case).unwrap().program;
+    let sizes = Sizes::new(&case.graph, &case.batches[0].0, program.partial_rows);
+    let work: Vec<u64> = schedule(&program.dispatches, &sizes)
+        .iter()
+        .map(|commands| commands.iter().map(|command| command.launch.work).sum())
+        .collect();
+    assert!(work.iter().all(|&work| work <= WORK_BOUND), "{work:?}");
+    assert!(work.iter().sum::<u64>() >= 512 * 131_072 * 32 * 128 * 2);
+}
+
+#[test]
+fn staging_does_not_pile_up() {
+    let Some(gpu) = open(Restrictions::default()) else { return };
+    let mut case = Case::new("512 MiB of weights");
+    let input = case.graph.input(4096);
+    let output =
+        case.graph.mat_mul(input, testing::stored_matrix(Format::F32, 4096, vec![0; 512 << 20]), None);
+    load(&gpu, &case.run(&[output], &[1])).unwrap();
+    assert!((1..=64 << 20).contains(&gpu.0.peak_staged.get()), "{}", gpu.0.peak_staged.get());
+}
+
+#[test]
+fn a_cache_beyond_the_binding_limit_names_the_context() {
+    let Some(gpu) = open(Restrictions { binding_limit: Some(1 << 20), ..Restrictions::default() }) else {
+        return;
+    };
+    let error = load(&gpu, &deep_attention(1, 5000)).err().unwrap();
+    assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+    assert!(error.to_string().contains("4096 positions") && error.to_string().contains("(-c)"), "{error}");
+}
+
+#[test]
+fn a_lost_device_is_an_error() {
+    let Some(gpu) = open(Restrictions::default()) else { return };
+    let case = deep_attention(1, 0);
+    let mut stage = load(&gpu, &case).unwrap();
+    gpu.0.device.destroy();
+    let (batch, inputs) = &case.batches[0];
+    let error = stage.submit(batch, inputs, 1).and_then(|()| block_on(stage.finish())).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Device, "{error}");
+}

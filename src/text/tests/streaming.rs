@@ -1,5 +1,6 @@
 use super::*;
-use crate::text::{Piece, TextStream};
+use crate::text::TextStream;
+use crate::text::stream::Piece;
 
 /// The text of each push, then that of `finish`; and whether a stop was met.
 fn stream(tokenizer: &Tokenizer, prompt: &[u32], tokens: &[u32], stops: &[&str]) -> (Vec<String>, bool) {

@@ -1,0 +1,118 @@
+//! `run`, `tokenize`, `inspect` and `bench`, through the real binary, on a tiny model.
+
+mod others;
+mod run;
+
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+const END: u32 = 96;
+
+/// A folder with a tiny model, a vocabulary of the ASCII letters and a chat template.
+struct Folder(TempDir);
+
+struct Outcome {
+    status: Option<i32>,
+    stdout: String,
+    stderr: String,
+}
+
+impl Folder {
+    fn new() -> Self {
+        let folder = Self(TempDir::new().unwrap());
+        let model = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/models/llama3/folder");
+        for file in fs::read_dir(model).unwrap().map(Result::unwrap) {
+            folder.write(file.file_name().to_str().unwrap(), fs::read(file.path()).unwrap());
+        }
+        let letters = ('!'..='~').chain(['Ġ', 'Ċ']).map(String::from).chain(["<end>".into()]);
+        let pairs = ('a'..='k').flat_map(|first| ('a'..='f').map(move |second| format!("{first}{second}")));
+        let vocabulary: serde_json::Map<_, _> = letters.chain(pairs).zip((0..).map(Value::from)).collect();
+        let bytes = json!({ "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": true });
+        let end = json!({
+            "id": END, "content": "<end>", "special": true,
+            "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
+        });
+        let tokenizer = json!({
+            "added_tokens": [end], "pre_tokenizer": bytes, "decoder": bytes,
+            "model": { "type": "BPE", "vocab": vocabulary, "merges": [] },
+        });
+        folder.write("tokenizer.json", tokenizer.to_string());
+        let template =
+            "{% for message in messages %}{{ message.role[0] }}{{ message.content }}<end>{% endfor %}>";
+        folder.write(
+            "tokenizer_config.json",
+            json!({ "eos_token": "<end>", "chat_template": template }).to_string(),
+        );
+        folder
+    }
+
+    fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::write(self.0.path().join(name), bytes).unwrap();
+    }
+
+    /// `call` is split at spaces.
+    fn command(&self, call: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_sconce"));
+        command.current_dir(&self.0).args(call.split(' ')).args(["-m", "."]);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    fn sconce(&self, call: &str) -> Outcome {
+        finish(&mut self.command(call), b"")
+    }
+
+    #[track_caller]
+    fn json(&self, call: &str) -> Value {
+        self.sconce(&format!("{call} --json")).json()
+    }
+
+    /// Whether `--device gpu` works. If not, the test is skipped by name, except in CI.
+    fn has_gpu(&self) -> bool {
+        let missing = self.sconce("run Hi -n 0 --device gpu").stderr.contains("no GPU adapter");
+        if missing {
+            assert!(std::env::var_os("CI").is_none(), "CI needs a GPU adapter");
+            let name = std::thread::current().name().unwrap_or_default().to_owned();
+            writeln!(std::io::stderr(), "skipped: {name}: no GPU adapter").unwrap();
+        }
+        !missing
+    }
+}
+
+fn finish(command: &mut Command, input: &[u8]) -> Outcome {
+    let mut child = command.spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input).unwrap();
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Outcome { status: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+}
+
+impl Outcome {
+    #[track_caller]
+    fn json(&self) -> Value {
+        assert_eq!(self.status, Some(0), "{}", self.stderr);
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+
+    #[track_caller]
+    fn assert_refused(&self, status: i32, words: &[&str]) {
+        assert_eq!((self.status, self.stdout.as_str()), (Some(status), ""), "{}", self.stderr);
+        assert!(words.iter().all(|word| self.stderr.contains(word)), "{words:?} in {}", self.stderr);
+    }
+}
+
+/// The ids of ASCII text, with `|` for the end token.
+fn ids(text: &str) -> Value {
+    let id = |letter: char| match letter {
+        ' ' => 94,
+        '\n' => 95,
+        '|' => END,
+        _ => u32::from(letter) - u32::from('!'),
+    };
+    text.chars().map(id).collect()
+}

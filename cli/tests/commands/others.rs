@@ -1,0 +1,70 @@
+use serde_json::json;
+
+use crate::{Folder, ids};
+
+#[test]
+fn tokenize_needs_only_the_vocabulary() {
+    let folder = Folder::new();
+    let files = std::fs::read_dir(&folder.0).unwrap().map(|file| file.unwrap().path());
+    files
+        .filter(|path| path.to_string_lossy().contains(".safetensors"))
+        .for_each(|path| std::fs::remove_file(path).unwrap());
+    folder.write("text.txt", "a b\n");
+    assert_eq!(folder.sconce("tokenize -f text.txt").json(), ids("a b\n"));
+    assert_eq!(folder.json("tokenize -p a<end>"), ids("a|"));
+    assert_eq!(folder.json("tokenize -p a<end> --no-parse-special --no-bos"), ids("a<end>"));
+    assert_eq!(folder.sconce("tokenize --decode 64,94,96").stdout, "a <end>");
+    folder.sconce("tokenize --decode 9999").assert_refused(2, &["9999"]);
+}
+
+#[test]
+fn inspect_shows_metadata_tensors_and_memory() {
+    let folder = Folder::new();
+    let report = folder.json("inspect -c 64");
+    assert_eq!(report["metadata"]["hidden_size"], 64);
+    let tensors = report["tensors"].as_array().unwrap();
+    let embedding = tensors.iter().find(|tensor| tensor["name"] == "model.embed_tokens.weight").unwrap();
+    assert_eq!((&embedding["type"], &embedding["shape"]), (&json!("BF16"), &json!([163, 64])));
+    // Layers, keys and values, positions, KV heads, head size, bytes.
+    assert_eq!(report["memory"]["kv_bytes"], 2 * 2 * 64 * 2 * 16 * 2);
+    let weights = |report: &serde_json::Value| report["memory"]["weights_bytes"].as_u64().unwrap();
+    assert_eq!(weights(&folder.json("inspect --quant q8_0")) * 64, weights(&report) * 34);
+    assert!(folder.sconce("inspect").stdout.contains("Memory needed for a context of 256"));
+}
+
+#[test]
+fn inspect_shows_a_model_that_cannot_run_and_says_why() {
+    let folder = Folder::new();
+    folder.write("config.json", r#"{"model_type": "novel"}"#);
+    let outcome = folder.sconce("inspect");
+    assert!(
+        outcome.stdout.contains("model.embed_tokens.weight")
+            && outcome.stderr.contains("`novel` is not supported")
+    );
+    assert_eq!(outcome.status, Some(1));
+}
+
+#[test]
+fn bench_gives_every_figure() {
+    let report = Folder::new().json("bench -p 20 -n 4 -d 7 -r 2 --parallel 3 -ub 8 --device cpu");
+    for key in
+        ["prefill_tok_s", "decode_tok_s", "load_s", "host_us_per_token", "device_bytes", "bandwidth_fraction"]
+    {
+        assert!(report[key].as_f64().unwrap() > 0.0, "{key}");
+    }
+    // Two layers of six, then the lookup, the choice of rows, the head and top-k.
+    assert_eq!(report["dispatches_per_token"], 16.0);
+}
+
+#[test]
+fn a_decoded_token_is_one_submission_and_no_allocation() {
+    let folder = Folder::new();
+    if !folder.has_gpu() {
+        return;
+    }
+    // Deep enough for attention to be split, which takes a seventh dispatch a layer.
+    let report = folder.json("bench -p 0 -n 4 -d 200 -r 1 --device gpu");
+    let figures = ["submissions", "allocations", "dispatches"]
+        .map(|name| report[format!("{name}_per_token")].as_f64().unwrap());
+    assert_eq!(figures, [1.0, 0.0, 2.0 * 7.0 + 5.0]);
+}

@@ -1,0 +1,116 @@
+//! Cases for the KV cache and attention.
+
+use super::Case;
+use crate::graph::Pairing;
+use crate::testing;
+
+#[derive(Debug, Clone, Copy)]
+struct Layer {
+    queries: usize,
+    keys: usize,
+    size: usize,
+    window: Option<usize>,
+    pairing: Option<Pairing>,
+}
+
+const SMALL: Layer = Layer { queries: 1, keys: 1, size: 8, window: None, pairing: None };
+
+impl Layer {
+    /// Adds a layer on an input that holds Q, K and V side by side, as their fused product does.
+    fn add_to(self, case: &mut Case) {
+        let (graph, widths) =
+            (&mut case.graph, [self.queries, self.keys, self.keys].map(|heads| heads * self.size));
+        let input = graph.input(widths.iter().sum());
+        let mut parts = [0, 1, 2].map(|part| graph.slice(input, widths[..part].iter().sum(), widths[part]));
+        if let Some(pairing) = self.pairing {
+            for part in &mut parts[..2] {
+                *part = graph.rope(*part, self.size, &testing::rotation(self.size / 2, pairing));
+            }
+        }
+        let cache = graph.kv_write(parts[1], parts[2], self.size, self.window);
+        // Large, so that scores differ enough for a wrong one to show.
+        let output = graph.attention(parts[0], cache, 6.0 / (self.size as f32).sqrt());
+        graph.outputs.push(output);
+        // Keys and values are stored as f16, which a device may round towards zero.
+        case.tolerance = 0.01;
+    }
+}
+
+pub(super) fn cases() -> Vec<Case> {
+    let layers = [
+        Layer { size: 1, ..SMALL },
+        Layer { queries: 6, keys: 2, size: 64, pairing: Some(Pairing::Adjacent), ..SMALL },
+        Layer { queries: 9, size: 10, window: Some(33), pairing: Some(Pairing::Halves), ..SMALL },
+        Layer { queries: 3, keys: 3, size: 80, window: Some(1), ..SMALL },
+    ];
+    layers
+        .map(ragged)
+        .into_iter()
+        .chain([widest_heads(), long_context(), stale_pages(), overflowing_key()])
+        .collect()
+}
+
+fn ragged(layer: Layer) -> Case {
+    let mut case = Case::with_sequences(format!("ragged batches of {layer:?}"), 3, 320);
+    layer.add_to(&mut case);
+    let batches = [
+        [1, 0, 0],
+        [31, 1, 17],
+        [1, 1, 1],
+        [0, 50, 3],
+        [0, 55, 0],
+        [2, 52, 0],
+        [0, 1, 0],
+        [1, 55, 1],
+        [0, 45, 0],
+        [1, 5, 2],
+    ];
+    for counts in batches {
+        case.batch(&counts);
+    }
+    case
+}
+
+fn widest_heads() -> Case {
+    let mut case = Case::new("heads of 512");
+    Layer { queries: 2, size: 512, pairing: Some(Pairing::Halves), ..SMALL }.add_to(&mut case);
+    for count in [19, 1, 17, 15, 15, 1] {
+        case.batch(&[count]);
+    }
+    case
+}
+
+/// Beyond one dispatch's keys, with a windowed layer beside a full one. The last layer's scores are all
+/// equal and its values all 100, which overflows any sum that is kept in f16.
+fn long_context() -> Case {
+    let mut case = Case::with_sequences("a long context", 1, 4400);
+    for window in [None, Some(2100), None] {
+        Layer { window, ..SMALL }.add_to(&mut case);
+    }
+    for count in [700, 700, 700, 1, 700, 700, 700, 3, 1, 11] {
+        for row in case.batch(&[count]).1[2].chunks_mut(24) {
+            row[..16].fill(1.0);
+            row[16..].fill(100.0);
+        }
+    }
+    case
+}
+
+fn stale_pages() -> Case {
+    let mut case = Case::new("pages that an earlier sequence filled with NaN");
+    SMALL.add_to(&mut case);
+    case.batch(&[70]).1[0].fill(f32::NAN);
+    case.seek(0, 0);
+    for count in [3, 1, 30] {
+        case.batch(&[count]);
+    }
+    case
+}
+
+/// It must end in NaN, not in a clamped and plausible answer.
+fn overflowing_key() -> Case {
+    let mut case = Case::new("a key beyond f16");
+    SMALL.add_to(&mut case);
+    case.batch(&[1]).1[0][8] = 1e6;
+    case
+}

@@ -1,0 +1,157 @@
+//! One graph with its batches, and the comparison of a device with the reference on them.
+
+use pollster::block_on;
+
+use crate::backend::{Device, reference};
+use crate::graph::{Batch, Capacity, Graph, PAGE, Plan, Span, ValueId};
+use crate::testing::Random;
+
+/// Of a value, or of the typical one if that is larger: f32 rounding, and nothing more.
+const TOLERANCE: f32 = 1e-4;
+
+pub(crate) struct Case {
+    pub name: String,
+    pub graph: Graph,
+    pub random: Random,
+    /// Each with the graph's inputs.
+    pub batches: Vec<(Batch, Vec<Vec<f32>>)>,
+    pub tolerance: f32,
+    /// Whether inputs are ones that the CPU's 8-bit activations cannot hold exactly.
+    pub rounds_on_cpu: bool,
+    /// The lengths that sequences have reached.
+    lengths: Vec<usize>,
+    sequences: usize,
+    context: usize,
+}
+
+impl Case {
+    pub fn new(name: impl Into<String>) -> Self {
+        Self::with_sequences(name, 1, 128)
+    }
+
+    pub fn with_sequences(name: impl Into<String>, sequences: usize, context: usize) -> Self {
+        let (name, lengths) = (name.into(), vec![0; sequences]);
+        let random = Random::new(name.bytes().fold(0, |seed, byte| seed * 31 % 1_000_003 + u64::from(byte)));
+        let graph = Graph::default();
+        Self {
+            name,
+            graph,
+            random,
+            batches: vec![],
+            tolerance: TOLERANCE,
+            rounds_on_cpu: false,
+            lengths,
+            sequences,
+            context,
+        }
+    }
+
+    /// Ends the graph, and adds a batch of one sequence for each count of tokens.
+    pub fn run(mut self, outputs: &[ValueId], counts: &[usize]) -> Self {
+        self.graph.outputs = outputs.to_vec();
+        for &count in counts {
+            self.seek(0, 0).batch(&[count]);
+        }
+        self
+    }
+
+    pub fn seek(&mut self, sequence: usize, position: usize) -> &mut Self {
+        self.lengths[sequence] = position;
+        self
+    }
+
+    /// Adds a batch with so many further tokens of each sequence. Pages are out of order on purpose.
+    pub fn batch(&mut self, counts: &[usize]) -> &mut (Batch, Vec<Vec<f32>>) {
+        let mut batch = Batch::default();
+        let pages = self.context.div_ceil(PAGE);
+        for (sequence, &count) in counts.iter().enumerate().filter(|&(_, &count)| count > 0) {
+            let table =
+                (0..pages).map(|page| ((pages - 1 - page) * self.sequences + sequence) as u32).collect();
+            let rows = batch.tokens.len()..batch.tokens.len() + count;
+            batch.tokens.resize(rows.end, 0);
+            batch.spans.push(Span {
+                rows,
+                start: self.lengths[sequence],
+                pages: vec![table; self.graph.windows.len()],
+            });
+            self.lengths[sequence] += count;
+        }
+        batch.outputs = (0..batch.tokens.len() as u32).rev().step_by(3).collect();
+        // Whole 127ths with a full one in every 32: exactly what 8 bits and a scale can hold.
+        let mut value = |column: usize| {
+            if column % 32 == 0 { 1.0 } else { (self.random.below(255) as f32 - 127.0) / 127.0 }
+        };
+        let input = |&input: &ValueId| {
+            let width = self.graph.width(input);
+            (0..batch.tokens.len() * width).map(|index| value(index % width)).collect()
+        };
+        let inputs = self.graph.inputs.iter().map(input).collect();
+        self.batches.push((batch, inputs));
+        self.batches.last_mut().expect("just pushed")
+    }
+
+    pub fn plan(&self, graph: Graph) -> Plan {
+        let most = |count: fn(&Batch) -> usize| {
+            self.batches.iter().map(|(batch, _)| count(batch)).max().unwrap_or(1)
+        };
+        let (tokens, outputs) = (most(|batch| batch.tokens.len()), most(|batch| batch.outputs.len()));
+        // The page tables above use whole contexts, also under a window.
+        let mut plan =
+            Plan::new(graph, Capacity { tokens, outputs, sequences: self.sequences, context: self.context });
+        plan.pages.fill(plan.capacity.pages(None));
+        plan
+    }
+
+    /// Each batch's outputs.
+    pub fn results(&self, device: &dyn Device, graph: Graph) -> crate::Result<Vec<Vec<Vec<f32>>>> {
+        let mut stage = block_on(device.load(self.plan(graph)))?;
+        let run = |(batch, inputs): &(Batch, Vec<Vec<f32>>)| {
+            stage.submit(batch, inputs, self.graph.outputs.len())?;
+            block_on(stage.finish())
+        };
+        self.batches.iter().map(run).collect()
+    }
+
+    pub fn check(&self, device: &dyn Device) -> Result<(), String> {
+        let label = format!("{} on {}", self.name, device.name());
+        let results =
+            |device, graph| self.results(device, graph).map_err(|error| format!("{label}: {error}"));
+        let expected = results(&reference::Reference, self.graph.clone())?;
+        let actual = results(device, self.graph.clone().fused())?;
+        // Rounding to 8 bits errs by about 0.4% of the root mean square, and by more at the extremes.
+        let tolerance =
+            if self.rounds_on_cpu && device.name().starts_with("cpu") { 0.05 } else { self.tolerance };
+        for (index, (expected, actual)) in expected.iter().zip(&actual).enumerate() {
+            for (output, (expected, actual)) in expected.iter().zip(actual).enumerate() {
+                let width = self.graph.width(self.graph.outputs[output]);
+                compare(expected, actual, width, tolerance)
+                    .map_err(|fault| format!("{label}: batch {index}, output {output}: {fault}"))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Where a row is expected to start with NaN, that is all that is asked of it.
+fn compare(expected: &[f32], actual: &[f32], width: usize, tolerance: f32) -> Result<(), String> {
+    if expected.len() != actual.len() {
+        return Err(format!("{} values instead of {}", actual.len(), expected.len()));
+    }
+    let mut sizes: Vec<f32> =
+        expected.iter().filter(|value| value.is_finite()).map(|value| value.abs()).collect();
+    sizes.sort_by(f32::total_cmp);
+    // The median, which a few huge values cannot inflate.
+    let typical = sizes.get(sizes.len() / 2).copied().unwrap_or(0.0);
+    for (row, (expected, actual)) in expected.chunks(width).zip(actual.chunks(width)).enumerate() {
+        for (column, (&expected, &actual)) in expected.iter().zip(actual).enumerate() {
+            if column == 0 && expected.is_nan() && !actual.is_finite() {
+                break;
+            }
+            let close = (expected - actual).abs() <= tolerance * typical.max(expected.abs());
+            if !close {
+                return Err(format!("row {row}, column {column} is {actual} instead of {expected}"));
+            }
+        }
+    }
+    Ok(())
+}

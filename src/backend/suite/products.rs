@@ -1,0 +1,102 @@
+//! Cases for weights: every format through every kernel, and every fused step.
+
+use super::Case;
+use crate::graph::Activation;
+use crate::quant::Format;
+use crate::testing;
+
+/// One for each kernel, one that is odd, and one just over a tile.
+const TOKEN_COUNTS: [usize; 4] = [1, 5, 9, 65];
+
+pub(super) fn formats() -> Vec<Case> {
+    let product = |&format: &Format| {
+        let mut case = Case::new(format!("product in {}", format.name()));
+        let columns = if format.is_dense() { 515 } else { 256 + format.block_values() };
+        // Over 160 KiB, and a row over a tile.
+        let rows = ((170 << 10) / format.row_bytes(columns)).next_multiple_of(64).min(577) + 1;
+        let (input, weight) = (case.graph.input(columns), case.random.matrix(format, rows, columns));
+        let output = case.graph.mat_mul(input, weight, None);
+        case.run(&[output], &TOKEN_COUNTS)
+    };
+    // Kernels must decode to the very values that `Format::decode` gives.
+    let lookup = |&format: &Format| {
+        let mut case = Case::new(format!("lookup in {}", format.name()));
+        let table = case.random.matrix(format, 9, if format.is_dense() { 2051 } else { 2304 });
+        case.graph.outputs = vec![case.graph.gather(table)];
+        case.tolerance = 0.0;
+        case.batch(&[4]).0.tokens = vec![8, 0, 3, 3];
+        case
+    };
+    Format::ALL.iter().map(product).chain(Format::ALL.iter().map(lookup)).collect()
+}
+
+pub(super) fn fused() -> Vec<Case> {
+    vec![
+        feed_forward([Format::F16; 2], 37, 1301),
+        feed_forward([Format::Q4_0, Format::Q4_0], 96, 33),
+        feed_forward([Format::F32, Format::F16], 1, 1),
+        stacked(),
+        tied(),
+        large_table(),
+        sums_past_f16(),
+    ]
+}
+
+fn feed_forward([gate, up]: [Format; 2], width: usize, inner: usize) -> Case {
+    let mut case = Case::new(format!("feed-forward of {width} by {inner} in {gate:?} and {up:?}"));
+    let Case { graph, random, .. } = &mut case;
+    let input = graph.input(width);
+    let normed = graph.rms_norm(input, random.norm(width));
+    let [gates, ups] = [gate, up].map(|format| {
+        graph.mat_mul(normed, random.matrix(format, inner, width), Some(random.floats(inner, 1.0).into()))
+    });
+    let gated = graph.glu(gates, ups, Activation::Silu);
+    let down = graph.mat_mul(gated, random.matrix(Format::F16, width, inner), None);
+    let output = graph.add(input, down);
+    case.rounds_on_cpu = !gate.is_dense();
+    case.run(&[output], &[1, 2, 8, 17])
+}
+
+fn stacked() -> Case {
+    let mut case = Case::new("products of one input in mixed formats");
+    let Case { graph, random, .. } = &mut case;
+    let input = graph.input(64);
+    let parts = [(Format::Q8_0, 17, true), (Format::Q8_0, 1, false), (Format::BF16, 35, true)];
+    let outputs = parts.map(|(format, rows, biased)| {
+        graph.mat_mul(input, random.matrix(format, rows, 64), biased.then(|| random.floats(rows, 1.0).into()))
+    });
+    case.run(&outputs, &[1, 10])
+}
+
+fn tied() -> Case {
+    let mut case = Case::new("an embedding tied to a head");
+    let table = case.random.matrix(Format::F16, 2101, 45);
+    let embedded = case.graph.gather(table.clone());
+    let wanted = case.graph.select_outputs(embedded);
+    let logits = case.graph.mat_mul(wanted, table, None);
+    case.graph.outputs = vec![embedded, logits];
+    case.batch(&[5]).0.tokens = vec![2100, 0, 1279, 1280, 7];
+    // Within a long prompt, no logits are wanted.
+    case.batch(&[2]).0.outputs.clear();
+    case
+}
+
+fn large_table() -> Case {
+    let mut case = Case::new("a table that tiny bindings leave on the host");
+    let (input, table) = (case.graph.input(33), case.random.matrix(Format::F32, 1500, 33));
+    let doubled = case.graph.add(input, input);
+    let tripled = case.graph.add(doubled, input);
+    let embedded = case.graph.gather(table);
+    case.graph.outputs = vec![case.graph.add(tripled, embedded)];
+    case.batch(&[3]).0.tokens = vec![1499, 0, 700];
+    case
+}
+
+fn sums_past_f16() -> Case {
+    let mut case = Case::new("512 products of 16 by 16");
+    let input = case.graph.input(512);
+    let output = case.graph.mat_mul(input, testing::matrix(Format::F16, 512, &[16.0; 1024]), None);
+    case = case.run(&[output], &[1, 9]);
+    case.batches.iter_mut().for_each(|(_, inputs)| inputs[0].fill(16.0));
+    case
+}

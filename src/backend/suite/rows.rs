@@ -1,0 +1,68 @@
+//! Cases for the ops that work on each row by itself, where no fusion takes them over.
+
+use super::Case;
+use crate::graph::{Activation, Pairing};
+use crate::testing;
+
+pub(super) fn cases() -> Vec<Case> {
+    let mut cases = vec![extreme_gates(), far_positions()];
+    cases.extend([(1, 1), (3, 5), (1, 65), (2, 1027)].map(|(runs, size)| elementwise(runs, size)));
+    cases.extend([(1, 1), (7, 7), (129, 128), (4097, 128), (9001, 5)].map(|(width, k)| top_k(width, k)));
+    cases
+}
+
+fn elementwise(runs: usize, size: usize) -> Case {
+    let mut case = Case::new(format!("row ops on {runs} runs of {size}"));
+    let Case { graph, random, .. } = &mut case;
+    let width = runs * size;
+    let (left, right) = (graph.input(width), graph.input(width));
+    let outputs = [
+        graph.add(left, right),
+        graph.glu(left, right, Activation::Silu),
+        graph.rms_norm(left, random.norm(size)),
+        graph.slice(right, width / 3, width - width / 2),
+        graph.select_outputs(left),
+    ];
+    case.run(&outputs, &[1, 9])
+}
+
+fn extreme_gates() -> Case {
+    const GATES: [f32; 11] = [0.0, 1.0, -1.0, 20.0, -20.0, 89.0, -89.0, 1e3, -1e3, 1e5, -1e5];
+    let mut case = Case::new("gates far from zero");
+    let (gate, up) = (case.graph.input(GATES.len()), case.graph.input(GATES.len()));
+    let output = case.graph.glu(gate, up, Activation::Silu);
+    case = case.run(&[output], &[1]);
+    case.batches[0].1 = vec![GATES.to_vec(), vec![1.0; GATES.len()]];
+    case
+}
+
+fn far_positions() -> Case {
+    let mut case = Case::with_sequences("rotation far into a context", 1, 170_016);
+    let input = case.graph.input(30);
+    let rotations =
+        [(5, Pairing::Adjacent), (5, Pairing::Halves), (2, Pairing::Adjacent), (3, Pairing::Halves)];
+    case.graph.outputs = rotations
+        .map(|(pairs, pairing)| case.graph.rope(input, 10, &testing::rotation(pairs, pairing)))
+        .into();
+    for position in [0, 257, 15_962, 170_000] {
+        case.seek(0, position).batch(&[3]);
+    }
+    case
+}
+
+fn top_k(width: usize, k: usize) -> Case {
+    let mut case = Case::new(format!("top {k} of {width}"));
+    let input = case.graph.input(width);
+    let ranked = case.graph.top_k(input, k);
+    // Apart, so that large indices do not widen the tolerance for the values.
+    let outputs = [case.graph.slice(ranked, 0, 1 + k), ranked];
+    // The usual inputs have many ties.
+    case = case.run(&outputs, &[2, 1, 1, 4]);
+    case.tolerance = 1e-5;
+    case.batches[1].1[0] = case.random.floats(width, 100.0);
+    case.batches[2].1[0].fill(-3.0);
+    for (row, value) in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY].into_iter().enumerate() {
+        case.batches[3].1[0][row * width + (width - 1) / (row + 1)] = value;
+    }
+    case
+}
