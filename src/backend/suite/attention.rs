@@ -41,7 +41,7 @@ pub(super) fn cases() -> Vec<Case> {
         Layer { size: 1, ..SMALL },
         Layer { queries: 6, keys: 2, size: 64, pairing: Some(Pairing::Adjacent), ..SMALL },
         Layer { queries: 9, size: 10, window: Some(33), pairing: Some(Pairing::Halves), ..SMALL },
-        Layer { queries: 3, keys: 3, size: 80, window: Some(1), ..SMALL },
+        Layer { queries: 3, keys: 3, size: 72, window: Some(1), ..SMALL },
     ];
     layers
         .map(ragged)
