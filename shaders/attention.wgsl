@@ -14,6 +14,8 @@ var<workgroup> staged: array<vec4f, max(QUADS * COLUMNS, 8u * WORKGROUP)>;
 var<workgroup> scores: array<vec4f, QUADS * WORKGROUP>;
 var<workgroup> shares: array<vec4f, QUADS * WORKGROUP>;
 var<workgroup> value_starts: array<u32, WORKGROUP>;
+// For each query, the scale of its scores.
+var<workgroup> factors: array<f32, 4u * QUADS>;
 
 fn operand_value(operand: u32, index: u32) -> f32 {
     return input[index];
@@ -54,7 +56,12 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
                 four[lane] = head_value(p.query, span.first_row + query / HEADS_A_KEY, head, index % COLUMNS);
             }
         }
-        staged[index] = four * p.scale;
+        staged[index] = four;
+    }
+    if own < 4u * QUADS {
+        let query = min(first_query + own, last_query);
+        let head = p.first_head + cache_head * HEADS_A_KEY + query % HEADS_A_KEY;
+        factors[own] = p.scale * head_factor(p.query, span.first_row + query / HEADS_A_KEY, head);
     }
     workgroupBarrier();
 
@@ -82,6 +89,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
         }
         var seen: array<vec4<bool>, QUADS>;
         for (var quad = 0u; quad < QUADS; quad++) { // unroll
+            score[quad] *= vec4f(factors[4u * quad], factors[4u * quad + 1u], factors[4u * quad + 2u], factors[4u * quad + 3u]);
             let at = span.start + (first_query + 4u * quad + vec4u(0u, 1u, 2u, 3u)) / HEADS_A_KEY;
             // A key after its query wraps around to a distance beyond any window.
             seen[quad] = (at - position < vec4u(p.window)) & vec4(block + own < end);
@@ -135,17 +143,23 @@ fn conclude(span: Span, first_query: u32, cache_head: u32, split: u32, own: u32)
     let present = queries < vec4u(span.rows * HEADS_A_KEY);
     let rows = span.first_row + queries / HEADS_A_KEY;
     let heads = cache_head * HEADS_A_KEY + queries % HEADS_A_KEY;
+    // A sink is a first key, with weight but no value.
+    let has_sinks = SINKS && split == 0u;
+    var sinks = vec4f(LOWEST);
     var at: vec4u;
     for (var lane = 0u; lane < 4u; lane++) { // unroll
         at[lane] = partial_index(split, rows[lane], heads[lane]);
+        if has_sinks {
+            sinks[lane] = vectors[p.first_head + heads[lane]];
+        }
     }
-    let before = earlier(at, present, LOWEST);
+    let before = earlier(at, present, sinks);
     var largest = before;
     for (var team = 0u; team < TEAMS; team++) {
         largest = max(largest, scores[team * TEAM]);
     }
     let fading = exp(before - largest);
-    let earlier_total = earlier(at + 1u, present, 0.0) * fading;
+    let earlier_total = earlier(at + 1u, present, vec4f(f32(has_sinks))) * fading;
     // Everyone has read those before one invocation replaces them.
     storageBarrier();
 
@@ -153,7 +167,7 @@ fn conclude(span: Span, first_query: u32, cache_head: u32, split: u32, own: u32)
     let complete = divided.splits == 1u && p.repeat + 1u == divided.passes;
     for (var column = own; column < HEAD_SIZE; column += WORKGROUP) {
         var total = earlier_total;
-        var sum = earlier(at + 2u + column, present, 0.0) * fading;
+        var sum = earlier(at + 2u + column, present, vec4f()) * fading;
         for (var team = 0u; team < TEAMS; team++) {
             let factor = exp(scores[team * TEAM] - largest);
             total += shares[team * TEAM] * factor;
@@ -174,8 +188,8 @@ fn conclude(span: Span, first_query: u32, cache_head: u32, split: u32, own: u32)
 }
 
 // What the pass before left for four queries.
-fn earlier(at: vec4u, present: vec4<bool>, otherwise: f32) -> vec4f {
-    var four = vec4f(otherwise);
+fn earlier(at: vec4u, present: vec4<bool>, otherwise: vec4f) -> vec4f {
+    var four = otherwise;
     if p.repeat > 0u {
         for (var lane = 0u; lane < 4u; lane++) { // unroll
             if present[lane] {

@@ -15,6 +15,7 @@ fn pack_pair(pair: vec2f) -> u32 {
 }
 
 fn pack_chunk(heads: Heads, row: u32, head: u32, chunk: u32) -> vec4u {
+    let factor = head_factor(heads, row, head);
     var words: vec4u;
     for (var word = 0u; word < 4u; word++) {
         let column = 8u * chunk + 2u * word;
@@ -25,7 +26,7 @@ fn pack_chunk(heads: Heads, row: u32, head: u32, chunk: u32) -> vec4u {
         if column + 1u < HEAD_SIZE {
             pair.y = head_value(heads, row, head, column + 1u);
         }
-        words[word] = pack_pair(pair);
+        words[word] = pack_pair(pair * factor);
     }
     return words;
 }

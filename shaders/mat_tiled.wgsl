@@ -27,7 +27,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
     let loaded_row = min(first_row + tile_row(across, down), p.rows - 1u);
     // The last invocations load tokens while the first load rows.
     let token_slot = own - (WORKGROUP - TILE_TOKENS);
-    let loaded_token = min(first_token + token_slot, batch.rows[p.symbol] - 1u);
+    let loaded_token = min(first_token + token_slot, token_count() - 1u);
 
     var sums: array<f32, TOKENS * ROWS>;
     var squares = 0.0;

@@ -2,6 +2,7 @@
 //
 // A team of `LANES` invocations takes `ROWS` rows, so that each input it loads serves them all. Neighbouring
 // lanes read neighbouring groups of a row. Sums meet by subgroup shuffles, then in workgroup memory.
+// With `EXPERTS`, a workgroup serves one choice of one token, and reads only that expert.
 
 const SHUFFLED = 1u << SHUFFLE_LEVELS;
 const RUNS_A_TEAM = LANES / SHUFFLED;
@@ -11,19 +12,29 @@ const SUMS_A_TOKEN = ROWS + 1u;
 var<workgroup> run_sums: array<f32, select(1u, WORKGROUP / SHUFFLED * SUMS, RUNS_A_TEAM > 1u)>;
 
 @compute @workgroup_size(WORKGROUP)
-fn main(place: Place) {
+fn main(@builtin(workgroup_id) workgroup: vec3u, place: Place) {
+    const WORKGROUP_ROWS = WORKGROUP / LANES * ROWS;
+    let first_token = workgroup.y * TOKENS;
+    // Where in the shard the rows start. For an expert that starts in an earlier shard, it wraps around.
+    var origin = 0u;
+    if EXPERTS {
+        let expert = u32(route[first_token / p.choices * stride_of(2u * p.choices) + first_token % p.choices]);
+        origin = expert * p.expert_rows - p.first_row;
+        if origin + (workgroup.x + 1u) * WORKGROUP_ROWS - 1u >= p.rows + WORKGROUP_ROWS - 1u {
+            return;
+        }
+    }
     let own = invocation(place);
     let lane = own % LANES;
-    let first_row = (place.workgroup.x * (WORKGROUP / LANES) + own / LANES) * ROWS;
-    let first_token = place.workgroup.y * TOKENS;
-    let last_token = batch.rows[p.symbol] - 1u;
+    let first_row = workgroup.x * WORKGROUP_ROWS + own / LANES * ROWS;
+    let last_token = token_count() - 1u;
     let groups = groups_a_row();
 
     var sums: array<f32, SUMS>;
     for (var group = lane; group < groups; group += LANES) {
         var packed: array<Group, ROWS>;
         for (var row = 0u; row < ROWS; row++) { // unroll
-            packed[row] = load_group(min(first_row + row, p.rows - 1u) * groups + group);
+            packed[row] = load_group(min(origin + first_row + row, p.rows - 1u) * groups + group);
         }
         // Unrolling this loop too would only double the time and memory that compiling takes.
         for (var part = 0u; part < 2u; part++) {
@@ -31,7 +42,8 @@ fn main(place: Place) {
                 var inputs: array<vec4f, TOKENS>;
                 for (var token = 0u; token < TOKENS; token++) { // unroll
                     var squares = sums[token * SUMS_A_TOKEN + ROWS];
-                    inputs[token] = load_input(min(first_token + token, last_token), 8u * group + 4u * part + quad, &squares);
+                    let input_row = min(first_token + token, last_token) / select(1u, p.choices_an_input, EXPERTS);
+                    inputs[token] = load_input(input_row, 8u * group + 4u * part + quad, &squares);
                     sums[token * SUMS_A_TOKEN + ROWS] = squares;
                 }
                 for (var row = 0u; row < ROWS; row++) { // unroll
@@ -74,6 +86,8 @@ fn main(place: Place) {
                 totals = select(totals, vec3f(sums[index]), wanted == vec3u(index));
             }
         }
-        store_result(first_token + token, first_row + row, totals.xy, totals.z);
+        if first_row + row < p.expert_rows {
+            store_result(first_token + token, origin + first_row + row, totals.xy, totals.z);
+        }
     }
 }

@@ -19,6 +19,10 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
     }
     let factor = inverseSqrt(sum / f32(p.size) + p.epsilon);
     for (var column = own; column < p.size; column += WORKGROUP) {
-        output[start + column] = input[start + column] * factor * vectors[column];
+        var result = input[start + column] * factor * vectors[column];
+        if RESIDUAL {
+            result += residual[start + column];
+        }
+        output[start + column] = result;
     }
 }

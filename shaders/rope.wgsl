@@ -7,6 +7,7 @@ fn operand_value(operand: u32, index: u32) -> f32 {
 @compute @workgroup_size(64)
 fn main(@builtin(global_invocation_id) id: vec3u) {
     if id.x < p.width {
-        output[id.y * stride_of(p.width) + id.x] = head_value(p.heads, id.y, id.x / HEAD_SIZE, id.x % HEAD_SIZE);
+        let value = head_value(p.heads, id.y, id.x / HEAD_SIZE, id.x % HEAD_SIZE);
+        output[id.y * stride_of(p.width) + id.x] = value * head_factor(p.heads, id.y, id.x / HEAD_SIZE);
     }
 }

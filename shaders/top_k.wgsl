@@ -2,11 +2,9 @@
 //
 // It runs twice. First each workgroup takes `ITEMS * WORKGROUP` values and writes a summary: its largest
 // key, its sum of exponentials, then `K` entries. Then, as `FINAL`, one workgroup takes all the summaries.
-// Floats are handled as bits, since drivers may assume that NaN does not exist.
 
 const WORKGROUP = 256u;
 const SUMMARY = 2u + 2u * K;
-const NOT_FINITE = 0xffffffffu;
 
 var<workgroup> counts: array<atomic<u32>, 16>;
 // The digit that was chosen, and how many entries are still wanted from it: 0 for all.
@@ -15,20 +13,6 @@ var<workgroup> largest: atomic<u32>;
 var<workgroup> found: atomic<u32>;
 var<workgroup> best: array<vec2u, K>;
 var<workgroup> sums: array<f32, WORKGROUP>;
-
-// Keys order as their floats do.
-fn key_of(bits: u32) -> u32 {
-    let key = select(bits | 0x80000000u, ~bits, bits >= 0x80000000u);
-    return select(key, NOT_FINITE, (bits & 0x7f800000u) == 0x7f800000u);
-}
-
-fn bits_of(key: u32) -> u32 {
-    return select(~key, key & 0x7fffffffu, key >= 0x80000000u);
-}
-
-fn float_of(key: u32) -> f32 {
-    return bitcast<f32>(bits_of(key));
-}
 
 // An entry is a key and its inverted index, so that no two are equal and the lower index is the greater.
 fn load_entry(row: u32, index: u32) -> vec2u {
@@ -129,7 +113,7 @@ fn store(workgroup: vec2u, own: u32, peak: u32) {
             total += sums[other];
         }
         if FINAL {
-            output[start] = select(bitcast<u32>(float_of(peak) + log(total)), 0x7fc00000u, peak == NOT_FINITE);
+            output[start] = select(bitcast<u32>(float_of(peak) + log(total)), NAN, peak == NOT_FINITE);
         } else {
             output[start] = peak;
             output[start + 1u] = bitcast<u32>(total);

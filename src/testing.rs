@@ -74,7 +74,7 @@ pub(crate) fn stored_matrix(format: Format, columns: usize, bytes: Vec<u8>) -> M
 
 pub(crate) fn rotation(pairs: usize, pairing: Pairing) -> Rotation {
     let frequencies = (0..pairs).map(|pair| 100f64.powf(-(pair as f64) / pairs as f64)).collect();
-    Rotation { frequencies, magnitude: 1.25, pairing }
+    Rotation { frequencies, magnitude: 1.25, growth: None, pairing }
 }
 
 /// What opening a GPU gave. Without one the test is skipped, by name, except in CI.

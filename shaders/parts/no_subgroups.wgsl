@@ -1,7 +1,6 @@
 // Stands in for subgroups.wgsl where runs are of one invocation.
 
 struct Place {
-    @builtin(workgroup_id) workgroup: vec3u,
     @builtin(local_invocation_index) index: u32,
 }
 

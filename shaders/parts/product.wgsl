@@ -5,6 +5,11 @@
 
 const ROWS_A_RESULT = select(1u, 2u, ACTIVATION != 0u);
 
+// With experts, each of a token's choices counts as a token here.
+fn token_count() -> u32 {
+    return batch.rows[p.symbol] * p.choices;
+}
+
 fn groups_a_row() -> u32 {
     return (p.columns + 31u) / 32u;
 }
@@ -30,9 +35,9 @@ fn dot_add(a: vec4f, b: vec4f, sum: f32) -> f32 {
     return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
 }
 
-// Finishes the sum for `row`, and with an activation the one for the next row.
+// Finishes the sum for `row` of the shard, and with an activation the one for the next row.
 fn store_result(token: u32, row: u32, sums: vec2f, squares: f32) {
-    if token >= batch.rows[p.symbol] || row >= p.rows {
+    if token >= token_count() || row >= p.rows {
         return;
     }
     var results = sums;
@@ -40,14 +45,14 @@ fn store_result(token: u32, row: u32, sums: vec2f, squares: f32) {
         results *= inverseSqrt(squares / f32(p.columns) + p.epsilon);
     }
     if BIAS {
-        let at = p.bias_start + row;
+        let at = p.bias_start + p.first_row + row;
         results += vec2f(vectors[at / 4u][at % 4u], vectors[at / 4u][(at % 4u) | 1u]);
     }
     var result = results.x;
     if ACTIVATION != 0u {
         result = glu(results.x, results.y);
     }
-    let index = token * stride_of(p.width) + p.first_column + row / ROWS_A_RESULT;
+    let index = token * stride_of(p.width) + (p.first_row + row) % p.expert_rows / ROWS_A_RESULT;
     if RESIDUAL {
         result += residual[index];
     }

@@ -16,6 +16,7 @@ struct Span {
     first_row: u32,
     rows: u32,
     start: u32,
+    seat: u32,
     at: u32,
 }
 
@@ -38,7 +39,7 @@ fn output_row(output: u32) -> u32 {
 
 fn span_number(number: u32) -> Span {
     let at = batch.spans_at + number * batch.span_words;
-    return Span(batch.data[at], batch.data[at + 1u], batch.data[at + 2u], at);
+    return Span(batch.data[at], batch.data[at + 1u], batch.data[at + 2u], batch.data[at + 3u], at);
 }
 
 fn span_of_row(row: u32) -> Span {
@@ -47,7 +48,7 @@ fn span_of_row(row: u32) -> Span {
 
 // Where a span's page table for a cache group starts.
 fn page_table(span: Span, group: u32) -> u32 {
-    return batch.data[span.at + 3u + group];
+    return batch.data[span.at + 4u + group];
 }
 
 fn page_of(table: u32, position: u32) -> u32 {

@@ -1,7 +1,6 @@
 // Sums over runs of `SHUFFLED` invocations, which is at most the adapter's smallest subgroup.
 
 struct Place {
-    @builtin(workgroup_id) workgroup: vec3u,
     @builtin(subgroup_id) subgroup: u32,
     @builtin(subgroup_size) size: u32,
     @builtin(subgroup_invocation_id) member: u32,

@@ -9,6 +9,8 @@ pub(super) struct Sequence<T> {
     pub tokens: Vec<u32>,
     pub state: T,
     cached: usize,
+    /// Set when it starts running.
+    seat: usize,
     /// For each cache group.
     tables: Vec<PageTable>,
 }
@@ -56,7 +58,7 @@ impl<T> Scheduler<T> {
 
     pub fn add(&mut self, tokens: Vec<u32>, state: T) {
         let tables = self.pools.iter().map(|_| PageTable::default()).collect();
-        self.waiting.push_back(Sequence { tokens, state, cached: 0, tables });
+        self.waiting.push_back(Sequence { tokens, state, cached: 0, seat: 0, tables });
     }
 
     pub fn is_idle(&self) -> bool {
@@ -66,7 +68,11 @@ impl<T> Scheduler<T> {
     /// Starts as many waiting sequences as there is room for.
     pub fn admit(&mut self) {
         let admitted = self.waiting.len().min(self.capacity.sequences - self.running.len());
-        self.running.extend(self.waiting.drain(..admitted));
+        for sequence in self.waiting.drain(..admitted) {
+            let is_free = |seat: &usize| self.running.iter().all(|other| other.seat != *seat);
+            let seat = (0..self.running.len()).find(is_free).unwrap_or(self.running.len());
+            self.running.push(Sequence { seat, ..sequence });
+        }
     }
 
     /// The next step, of at most `limit` tokens. Sequences that are decoding come before prompts.
@@ -93,6 +99,7 @@ impl<T> Scheduler<T> {
             step.batch.spans.push(Span {
                 rows: first_row..step.batch.tokens.len(),
                 start: sequence.cached,
+                seat: sequence.seat,
                 pages,
             });
             step.spans.push(index);

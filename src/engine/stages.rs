@@ -3,7 +3,7 @@
 use super::{EngineOptions, Model};
 use crate::Result;
 use crate::backend::{Counters, Device, Stage, cpu};
-use crate::graph::{Batch, Capacity, Memory, Plan, Rows};
+use crate::graph::{Batch, Capacity, Memory, Plan, Shape};
 
 pub(super) struct Stages {
     pub capacity: Capacity,
@@ -35,16 +35,15 @@ impl Stages {
         let placed: Vec<_> = placed.into_iter().map(|(device, graph)| (device, graph.fused())).collect();
         for (device, graph) in &placed {
             let shapes = graph.nodes.iter().map(|node| graph.shape(node.output));
-            let widest =
-                shapes.filter(|shape| shape.rows == Rows::Tokens).map(|shape| shape.width).max().unwrap_or(1);
-            let fitting = device.value_limit() / (4 * widest.next_multiple_of(4) as u64);
+            let token_bytes = |shape: Shape| 4 * shape.rows.count(1, 0) * shape.width.next_multiple_of(4);
+            let fitting = device.value_limit() / shapes.map(token_bytes).fold(4, usize::max) as u64;
             capacity.tokens = (capacity.tokens as u64).min(fitting).max(1) as usize;
         }
         let mut parts = vec![];
         for (device, graph) in placed {
             let plan = Plan::new(graph, capacity);
             let (memory, bytes_a_step, boundary) =
-                (device.estimate(&plan), plan.memory().weights, plan.graph.outputs.len());
+                (device.estimate(&plan), plan.bytes_a_step(), plan.graph.outputs.len());
             tracing::info!("{}: {} ops, {memory}", device.name(), plan.graph.nodes.len());
             parts.push(Part { stage: device.load(plan).await?, device, memory, bytes_a_step, boundary });
         }

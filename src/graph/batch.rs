@@ -22,16 +22,15 @@ pub(crate) struct Span {
     pub rows: Range<usize>,
     /// The position of the first row in its sequence.
     pub start: usize,
+    /// Which of the plan's sequences it is, for recurrent state.
+    pub seat: usize,
     /// For each cache group, the page of every [`PAGE`] positions. Entries behind a window are stale.
     pub pages: Vec<Vec<u32>>,
 }
 
 impl Batch {
     pub fn count(&self, rows: Rows) -> usize {
-        match rows {
-            Rows::Tokens => self.tokens.len(),
-            Rows::Outputs => self.outputs.len(),
-        }
+        rows.count(self.tokens.len(), self.outputs.len())
     }
 
     /// Each row's span and position.

@@ -1,8 +1,8 @@
 //! Adding ops to a graph. Shapes were checked against the files, so a mismatch here is a bug.
 
 use super::{
-    Activation, Attention, Cache, CacheId, Graph, Heads, MatMul, Matrix, Node, Norm, Op, Rotation,
-    RotationId, Rows, Shape, ValueId, Vector,
+    Activation, Attention, Cache, CacheId, CausalConv, DeltaShape, Experts, GatedDelta, Graph, Heads, MatMul,
+    Matrix, Node, Norm, Op, Rotation, RotationId, Route, Rows, Shape, StateId, Unary, ValueId, Vector,
 };
 
 impl Graph {
@@ -27,7 +27,7 @@ impl Graph {
 
     fn heads(&self, input: ValueId, size: usize) -> Heads {
         assert!(self.width(input).is_multiple_of(size));
-        Heads { input, count: self.width(input) / size, size, start: 0, rotation: None }
+        Heads { input, count: self.width(input) / size, size, start: 0, norm: None, rotation: None }
     }
 
     #[cfg(test)]
@@ -47,13 +47,94 @@ impl Graph {
     }
 
     pub fn mat_mul(&mut self, input: ValueId, weight: Matrix, bias: Option<Vector>) -> ValueId {
-        assert_eq!(self.width(input), weight.columns);
-        let width = weight.rows;
-        let product = MatMul { input, weights: vec![weight], bias, norm: None, glu: None, residual: None };
-        self.push(Op::MatMul(product), self.shape(input).rows, width)
+        self.product(input, weight, bias, None, self.shape(input).rows)
     }
 
-    #[cfg(test)]
+    /// `weight` and `bias` hold the rows of `count` experts, one expert after the other.
+    pub fn expert_mat_mul(
+        &mut self,
+        input: ValueId,
+        route: ValueId,
+        count: usize,
+        weight: Matrix,
+        bias: Option<Vector>,
+    ) -> ValueId {
+        assert!(weight.rows.is_multiple_of(count));
+        self.product(
+            input,
+            weight,
+            bias,
+            Some(Experts { route, count }),
+            Rows::Choices(self.width(route) / 2),
+        )
+    }
+
+    fn product(
+        &mut self,
+        input: ValueId,
+        weight: Matrix,
+        bias: Option<Vector>,
+        experts: Option<Experts>,
+        rows: Rows,
+    ) -> ValueId {
+        assert!(
+            self.width(input) == weight.columns && bias.as_ref().is_none_or(|bias| bias.len() == weight.rows)
+        );
+        let product =
+            MatMul { input, weights: vec![weight], bias, experts, norm: None, glu: None, residual: None };
+        let width = product.stacked_rows();
+        self.push(Op::MatMul(product), rows, width)
+    }
+
+    pub fn route(&mut self, route: Route) -> ValueId {
+        assert!(route.choices <= self.width(route.logits) && route.scales.len() == self.width(route.logits));
+        let width = 2 * route.choices;
+        self.push(Op::Route(route), Rows::Tokens, width)
+    }
+
+    pub fn expert_combine(&mut self, input: ValueId, route: ValueId) -> ValueId {
+        self.push(Op::ExpertCombine { input, route }, Rows::Tokens, self.width(input))
+    }
+
+    pub fn causal_conv(&mut self, input: ValueId, weights: Vector) -> ValueId {
+        assert!(weights.len().is_multiple_of(self.width(input)));
+        let state = self.new_state(weights.len() - self.width(input));
+        self.push_same_shape(Op::CausalConv(CausalConv { input, weights, state }))
+    }
+
+    /// `gates` is the decay and the strength; `constants` the rates and the decay's bias. See [`GatedDelta`].
+    pub fn gated_delta(
+        &mut self,
+        input: ValueId,
+        gates: [ValueId; 2],
+        constants: [Vector; 2],
+        shape: DeltaShape,
+    ) -> ValueId {
+        let ([decay, strength], [rates, decay_bias]) = (gates, constants);
+        let width = shape.value_heads * shape.value_size;
+        assert!(shape.value_heads.is_multiple_of(shape.key_heads));
+        assert_eq!(self.width(input), 2 * shape.key_heads * shape.key_size + width);
+        assert_eq!(
+            [self.width(decay), self.width(strength), rates.len(), decay_bias.len()],
+            [shape.value_heads; 4]
+        );
+        let state = self.new_state(width * shape.key_size);
+        self.push(
+            Op::GatedDelta(GatedDelta { input, decay, strength, rates, decay_bias, shape, state }),
+            Rows::Tokens,
+            width,
+        )
+    }
+
+    fn new_state(&mut self, floats: usize) -> StateId {
+        self.states.push(floats);
+        StateId(self.states.len() - 1)
+    }
+
+    pub fn unary(&mut self, input: ValueId, function: Unary) -> ValueId {
+        self.push_same_shape(Op::Unary { input, function })
+    }
+
     pub fn slice(&mut self, input: ValueId, start: usize, width: usize) -> ValueId {
         assert!(start + width <= self.width(input));
         self.push(Op::Slice { input, start }, self.shape(input).rows, width)
@@ -61,7 +142,7 @@ impl Graph {
 
     pub fn rms_norm(&mut self, input: ValueId, norm: Norm) -> ValueId {
         assert!(self.width(input).is_multiple_of(norm.weight.len()));
-        self.push_same_shape(Op::RmsNorm { input, norm })
+        self.push_same_shape(Op::RmsNorm { input, norm, residual: None })
     }
 
     pub fn add(&mut self, left: ValueId, right: ValueId) -> ValueId {
@@ -69,7 +150,9 @@ impl Graph {
     }
 
     pub fn glu(&mut self, gate: ValueId, up: ValueId, activation: Activation) -> ValueId {
-        self.push_same_shape(Op::Glu { gate, up, activation })
+        let shape = self.shape(up);
+        assert!([shape, Shape { width: 1, ..shape }].contains(&self.shape(gate)));
+        self.push(Op::Glu { gate, up, activation }, shape.rows, shape.width)
     }
 
     pub fn rope(&mut self, input: ValueId, head_size: usize, rotation: &Rotation) -> ValueId {
@@ -94,10 +177,16 @@ impl Graph {
         cache
     }
 
-    pub fn attention(&mut self, query: ValueId, cache: CacheId, scale: f32) -> ValueId {
+    pub fn attention(
+        &mut self,
+        query: ValueId,
+        cache: CacheId,
+        scale: f32,
+        sinks: Option<Vector>,
+    ) -> ValueId {
         let query = self.heads(query, self.cache(cache).head_size);
         assert!(query.count.is_multiple_of(self.cache(cache).heads));
-        self.push_same_shape(Op::Attention(Attention { query, cache, scale }))
+        self.push_same_shape(Op::Attention(Attention { query, cache, scale, sinks }))
     }
 
     pub fn top_k(&mut self, input: ValueId, k: usize) -> ValueId {

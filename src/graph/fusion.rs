@@ -9,7 +9,7 @@ impl Graph {
         self.rewrite(gate_and_up);
         self.stack_products();
         self.rewrite(norm_into_product);
-        self.rewrite(residual_into_product);
+        self.rewrite(residual_into_producer);
         self.rewrite(steps_into_heads);
         self
     }
@@ -37,17 +37,17 @@ impl Graph {
     /// Turns products of one input, such as Q, K and V, into one product and slices of it.
     fn stack_products(&mut self) {
         let mut siblings: HashMap<ValueId, Vec<MatMul>> = HashMap::new();
-        for product in self.nodes.iter().filter_map(|node| plain_product(&node.op)) {
+        for product in self.nodes.iter().filter_map(|node| stackable(&node.op)) {
             siblings.entry(product.input).or_default().push(product.clone());
         }
         let mut stacks: HashMap<ValueId, (ValueId, usize)> = HashMap::new();
         for mut node in std::mem::take(&mut self.nodes) {
-            if let Some(input) = plain_product(&node.op).map(|product| product.input)
+            if let Some(input) = stackable(&node.op).map(|product| product.input)
                 && siblings[&input].len() > 1
             {
                 let (stacked, start) = stacks.entry(input).or_insert_with(|| {
                     let product = stack(&siblings[&input].iter().collect::<Vec<_>>());
-                    let width = product.weights.iter().map(|weight| weight.rows).sum();
+                    let width = product.stacked_rows();
                     let output = self.new_value(self.shape(input).rows, width);
                     self.nodes.push(Node { op: Op::MatMul(product), output, layer: node.layer });
                     (output, 0)
@@ -97,6 +97,10 @@ fn plain_product(op: &Op) -> Option<&MatMul> {
     }
 }
 
+fn stackable(op: &Op) -> Option<&MatMul> {
+    plain_product(op).filter(|product| product.experts.is_none())
+}
+
 fn stack(products: &[&MatMul]) -> MatMul {
     let bias_or_zeros = |product: &&MatMul| match &product.bias {
         Some(bias) => bias.to_vec(),
@@ -114,26 +118,33 @@ fn gate_and_up(producers: &Producers<'_>, op: &Op) -> Option<Op> {
     let &Op::Glu { gate, up, activation } = op else { return None };
     let gate = plain_product(producers.of_read_once(gate)?)?;
     let up = plain_product(producers.of_read_once(up)?)?;
-    (gate.input == up.input && gate.weights[0].format == up.weights[0].format)
-        .then(|| Op::MatMul(MatMul { glu: Some(activation), ..stack(&[gate, up]) }))
+    let kind = |product: &MatMul| {
+        (product.input, product.experts, product.weights[0].format, product.weights[0].rows)
+    };
+    (kind(gate) == kind(up)).then(|| Op::MatMul(MatMul { glu: Some(activation), ..stack(&[gate, up]) }))
 }
 
 fn norm_into_product(producers: &Producers<'_>, op: &Op) -> Option<Op> {
     let Op::MatMul(product) = op else { return None };
-    let Op::RmsNorm { input, norm } = producers.of(product.input)? else { return None };
+    let Op::RmsNorm { input, norm, residual: None } = producers.of(product.input)? else { return None };
     (norm.weight.len() == product.weights[0].columns)
         .then(|| Op::MatMul(MatMul { input: *input, norm: Some(norm.clone()), ..product.clone() }))
 }
 
-fn residual_into_product(producers: &Producers<'_>, op: &Op) -> Option<Op> {
+fn residual_into_producer(producers: &Producers<'_>, op: &Op) -> Option<Op> {
     let &Op::Add { left, right } = op else { return None };
     [(right, left), (left, right)].into_iter().find_map(|(result, residual)| {
-        let product = plain_product(producers.of_read_once(result)?)?;
-        Some(Op::MatMul(MatMul { residual: Some(residual), ..product.clone() }))
+        let residual = Some(residual);
+        match producers.of_read_once(result)? {
+            Op::RmsNorm { input, norm, .. } => {
+                Some(Op::RmsNorm { input: *input, norm: norm.clone(), residual })
+            }
+            op => Some(Op::MatMul(MatMul { residual, ..stackable(op)?.clone() })),
+        }
     })
 }
 
-/// Lets attention and the cache write do the slicing and rotating of their operands.
+/// Lets attention and the cache write do the slicing, normalizing and rotating of their operands.
 fn steps_into_heads(producers: &Producers<'_>, op: &Op) -> Option<Op> {
     let fold = |heads: &Heads| {
         let mut heads = heads.clone();
@@ -142,6 +153,11 @@ fn steps_into_heads(producers: &Producers<'_>, op: &Op) -> Option<Op> {
             && rotated.size == heads.size
         {
             heads = rotated.clone();
+        }
+        if let Some(Op::RmsNorm { input, norm, residual: None }) = producers.of(heads.input)
+            && norm.weight.len() == heads.size
+        {
+            heads = Heads { input: *input, norm: Some(norm.clone()), ..heads };
         }
         while let Some(&Op::Slice { input, start }) = producers.of(heads.input) {
             heads = Heads { input, start: heads.start + start, ..heads };

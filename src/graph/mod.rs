@@ -13,7 +13,10 @@ mod tests;
 mod weights;
 
 pub(crate) use batch::{Batch, PAGE, Span};
-pub(crate) use op::{Activation, Attention, Heads, MatMul, Norm, Op, Pairing, Rotation};
+pub(crate) use op::{
+    Activation, Attention, CausalConv, DeltaShape, Experts, GatedDelta, Heads, MatMul, Norm, Op, Pairing,
+    Rotation, Route, Unary,
+};
 pub use plan::Memory;
 pub(crate) use plan::{Capacity, Plan};
 pub(crate) use weights::{Matrix, Vector};
@@ -27,11 +30,29 @@ pub(crate) struct CacheId(pub usize);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct RotationId(pub usize);
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct StateId(pub usize);
+
 /// The number of rows, which only a batch makes known.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Rows {
     Tokens,
+    /// So many for each token: one for each expert that it chose.
+    Choices(usize),
     Outputs,
+}
+
+impl Rows {
+    pub fn count(self, tokens: usize, outputs: usize) -> usize {
+        match self {
+            Self::Tokens | Self::Choices(_) => tokens * self.per_token(),
+            Self::Outputs => outputs,
+        }
+    }
+
+    pub fn per_token(self) -> usize {
+        if let Self::Choices(count) = self { count } else { 1 }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -66,6 +87,8 @@ pub(crate) struct Graph {
     /// For each cache group, how many positions a token sees, itself included; `None` for all before it.
     pub windows: Vec<Option<usize>>,
     pub rotations: Vec<Rotation>,
+    /// The floats that each recurrent op keeps for a sequence. They count as zero at position 0.
+    pub states: Vec<usize>,
     /// Values that come with the batch, from the stage before.
     pub inputs: Vec<ValueId>,
     pub outputs: Vec<ValueId>,
@@ -96,6 +119,10 @@ impl Graph {
             Op::KvWrite { cache, .. } => Some(cache),
             _ => None,
         })
+    }
+
+    pub fn used_states(&self) -> impl Iterator<Item = StateId> {
+        self.nodes.iter().filter_map(|node| node.op.state())
     }
 
     /// The matrices of every product.

@@ -1,6 +1,6 @@
 //! The ops. Fields marked "fused" are filled only by the fusion pass.
 
-use super::{CacheId, Matrix, RotationId, ValueId, Vector};
+use super::{CacheId, Matrix, RotationId, StateId, ValueId, Vector};
 
 #[derive(Clone)]
 pub(crate) enum Op {
@@ -21,12 +21,18 @@ pub(crate) enum Op {
     RmsNorm {
         input: ValueId,
         norm: Norm,
+        /// Fused: added last.
+        residual: Option<ValueId>,
+    },
+    Unary {
+        input: ValueId,
+        function: Unary,
     },
     Add {
         left: ValueId,
         right: ValueId,
     },
-    /// `activation(gate) * up`.
+    /// `activation(gate) * up`. A gate of width 1 serves its whole row.
     Glu {
         gate: ValueId,
         up: ValueId,
@@ -40,6 +46,14 @@ pub(crate) enum Op {
         cache: CacheId,
     },
     Attention(Attention),
+    Route(Route),
+    /// For each token, the sum of its choices' rows, each times its weight in `route`.
+    ExpertCombine {
+        input: ValueId,
+        route: ValueId,
+    },
+    CausalConv(CausalConv),
+    GatedDelta(GatedDelta),
     /// For each row: the log of the sum of its exponentials, its `k` largest values from the largest down,
     /// then their indices. The lower index wins a tie. The first is NaN if any value is not finite.
     TopK {
@@ -56,12 +70,104 @@ pub(crate) struct MatMul {
     pub weights: Vec<Matrix>,
     /// For all the stacked rows.
     pub bias: Option<Vector>,
+    /// With experts, the result has a row for each of a token's choices, from that expert's rows alone. The
+    /// input has a row for each token, or already one for each choice.
+    pub experts: Option<Experts>,
     /// Fused: applied to the input first.
     pub norm: Option<Norm>,
     /// Fused: there are two weights, gate and up, of one format and shape; the result is their [`Op::Glu`].
     pub glu: Option<Activation>,
     /// Fused: added last.
     pub residual: Option<ValueId>,
+}
+
+impl MatMul {
+    /// Columns of the result before any activation.
+    pub fn stacked_rows(&self) -> usize {
+        self.weights.iter().map(|weight| weight.rows).sum::<usize>() / self.expert_count()
+    }
+
+    pub fn expert_count(&self) -> usize {
+        self.experts.map_or(1, |experts| experts.count)
+    }
+}
+
+/// Each weight, and its bias, holds the rows of `count` experts, one expert after the other.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Experts {
+    /// The output of [`Op::Route`].
+    pub route: ValueId,
+    pub count: usize,
+}
+
+/// Chooses experts by their logits. A row of the result is the indices of the `choices` largest, from the
+/// largest down, then their weights. The lower index wins a tie.
+#[derive(Clone)]
+pub(crate) struct Route {
+    pub logits: ValueId,
+    pub choices: usize,
+    /// Whether the weights are a softmax over the chosen experts, or over all.
+    pub among_chosen: bool,
+    /// For each expert, a factor for its weight.
+    pub scales: Vector,
+}
+
+/// SiLU of a convolution of each column over the latest tokens. Its state is their inputs.
+#[derive(Clone)]
+pub(crate) struct CausalConv {
+    pub input: ValueId,
+    /// For each column, a weight for each token, oldest first.
+    pub weights: Vector,
+    pub state: StateId,
+}
+
+/// The gated delta rule. Each value head keeps a `key_size × value_size` matrix `S`, and for each token,
+/// with `q` and `k` scaled to length 1:
+///
+/// `S *= exp(rate * softplus(decay + decay_bias))`, then `S += k ⊗ (v - kᵀS) * sigmoid(strength)`, and the
+/// result is `qᵀS / sqrt(key_size)`.
+#[derive(Clone)]
+pub(crate) struct GatedDelta {
+    /// All queries, then all keys, then all values.
+    pub input: ValueId,
+    /// These two have a column for each value head, and the next two an entry.
+    pub decay: ValueId,
+    pub strength: ValueId,
+    /// Negative.
+    pub rates: Vector,
+    pub decay_bias: Vector,
+    pub shape: DeltaShape,
+    pub state: StateId,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct DeltaShape {
+    pub key_heads: usize,
+    pub value_heads: usize,
+    pub key_size: usize,
+    pub value_size: usize,
+    /// Whether value heads take key heads in turn, as in GGUF, or in runs, as in transformers.
+    pub in_turn: bool,
+}
+
+impl DeltaShape {
+    /// Added to a squared length before its root is taken.
+    pub const EPSILON: f32 = 1e-6;
+
+    /// The columns where a value head's query, key and value start.
+    pub fn starts(&self, head: usize) -> [usize; 3] {
+        let key_head =
+            if self.in_turn { head % self.key_heads } else { head / (self.value_heads / self.key_heads) };
+        let keys = self.key_heads * self.key_size;
+        [key_head * self.key_size, keys + key_head * self.key_size, 2 * keys + head * self.value_size]
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Unary {
+    Scale(f32),
+    /// `cap * tanh(x / cap)`.
+    SoftCap(f32),
 }
 
 /// Divides each run of `weight.len()` values by its root mean square, then multiplies by `weight`.
@@ -74,6 +180,14 @@ pub(crate) struct Norm {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Activation {
     Silu,
+    /// In its tanh form.
+    Gelu,
+    Sigmoid,
+    /// gpt-oss's: `g * sigmoid(alpha * g) * (u + 1)`, with `g` at most `limit` and `u` within it.
+    ClampedSilu {
+        alpha: f32,
+        limit: f32,
+    },
 }
 
 /// An operand that is read as attention heads.
@@ -84,6 +198,8 @@ pub(crate) struct Heads {
     pub size: usize,
     /// Fused: the column of the first head.
     pub start: usize,
+    /// Fused: applied to each head, before the rotation.
+    pub norm: Option<Norm>,
     /// Fused, except in [`Op::Rope`].
     pub rotation: Option<RotationId>,
 }
@@ -95,6 +211,8 @@ pub(crate) struct Attention {
     pub query: Heads,
     pub cache: CacheId,
     pub scale: f32,
+    /// For each query head, the score of one more key, whose value is zero.
+    pub sinks: Option<Vector>,
 }
 
 /// A rotary position embedding, over the first `2 * frequencies.len()` values of each head.
@@ -103,6 +221,8 @@ pub(crate) struct Rotation {
     /// Radians a position, for each pair.
     pub frequencies: Vec<f64>,
     pub magnitude: f64,
+    /// `(beta, length)`: a further factor of `1 + beta * ln(1 + floor(position / length))`.
+    pub growth: Option<(f64, usize)>,
     pub pairing: Pairing,
 }
 
@@ -117,9 +237,11 @@ pub(crate) enum Pairing {
 impl Rotation {
     /// Each pair's cosine and sine. Angles are f64 on the host, as f32 loses them deep in a context.
     pub fn angles(&self, position: usize) -> impl Iterator<Item = [f32; 2]> {
+        let growth = self.growth.map_or(0.0, |(beta, length)| beta * ((position / length) as f64).ln_1p());
+        let magnitude = self.magnitude * (1.0 + growth);
         self.frequencies.iter().map(move |frequency| {
             let (sin, cos) = (frequency * position as f64).sin_cos();
-            [(cos * self.magnitude) as f32, (sin * self.magnitude) as f32]
+            [(cos * magnitude) as f32, (sin * magnitude) as f32]
         })
     }
 
@@ -138,9 +260,17 @@ impl Op {
             Self::Gather { .. } => vec![],
             Self::SelectOutputs { input }
             | Self::Slice { input, .. }
-            | Self::RmsNorm { input, .. }
+            | Self::Unary { input, .. }
+            | Self::Route(Route { logits: input, .. })
+            | Self::CausalConv(CausalConv { input, .. })
             | Self::TopK { input, .. } => vec![*input],
-            Self::MatMul(product) => [product.input].into_iter().chain(product.residual).collect(),
+            Self::RmsNorm { input, residual, .. } => [*input].into_iter().chain(*residual).collect(),
+            Self::MatMul(product) => {
+                let route = product.experts.map(|experts| experts.route);
+                [product.input].into_iter().chain(product.residual).chain(route).collect()
+            }
+            Self::ExpertCombine { input, route } => vec![*input, *route],
+            Self::GatedDelta(delta) => vec![delta.input, delta.decay, delta.strength],
             Self::Add { left, right } | Self::Glu { gate: left, up: right, .. } => vec![*left, *right],
             Self::Rope(heads) | Self::Attention(Attention { query: heads, .. }) => vec![heads.input],
             Self::KvWrite { key, value, .. } => vec![key.input, value.input],
@@ -154,8 +284,17 @@ impl Op {
         }
     }
 
+    pub fn state(&self) -> Option<StateId> {
+        match self {
+            Self::CausalConv(CausalConv { state, .. }) | Self::GatedDelta(GatedDelta { state, .. }) => {
+                Some(*state)
+            }
+            _ => None,
+        }
+    }
+
     /// Whether it matters even if nothing reads its output.
     pub fn has_effect(&self) -> bool {
-        matches!(self, Self::KvWrite { .. })
+        matches!(self, Self::KvWrite { .. }) || self.state().is_some()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{CacheId, Graph, Node, PAGE, Rows, ValueId};
+use super::{CacheId, Graph, Node, Op, PAGE, Rows, ValueId};
 use crate::error::human_bytes;
 
 /// The largest batch that a plan serves.
@@ -17,10 +17,7 @@ pub(crate) struct Capacity {
 
 impl Capacity {
     pub fn count(&self, rows: Rows) -> usize {
-        match rows {
-            Rows::Tokens => self.tokens,
-            Rows::Outputs => self.outputs,
-        }
+        rows.count(self.tokens, self.outputs)
     }
 
     /// The pages of a cache group: enough for every sequence to fill its context or its window.
@@ -87,15 +84,33 @@ impl Plan {
         self.pages[self.graph.cache(cache).group] * PAGE
     }
 
+    /// The bytes of weights that decoding one token reads.
+    pub fn bytes_a_step(&self) -> u64 {
+        let read = |node: &Node| match &node.op {
+            Op::MatMul(product) => {
+                let chosen = self.graph.shape(node.output).rows.per_token() as u64;
+                product
+                    .weights
+                    .iter()
+                    .map(|matrix| matrix.size() * chosen / product.expert_count() as u64)
+                    .sum()
+            }
+            _ => 0,
+        };
+        self.graph.nodes.iter().map(read).sum()
+    }
+
     /// What a back end needs for this plan, apart from its own padding.
     pub fn memory(&self) -> Memory {
         let cache_bytes = |id| {
             let cache = self.graph.cache(id);
             self.slots(id) as u64 * (cache.heads * cache.head_size) as u64 * 4
         };
+        let states: u64 = self.graph.used_states().map(|state| 4 * self.graph.states[state.0] as u64).sum();
         Memory {
             weights: self.graph.multiplied().map(|matrix| matrix.size()).sum(),
-            cache: self.graph.written_caches().map(cache_bytes).sum(),
+            cache: self.graph.written_caches().map(cache_bytes).sum::<u64>()
+                + states * self.capacity.sequences as u64,
             scratch: self.buffers.iter().map(|&length| 4 * length as u64).sum(),
         }
     }
@@ -107,7 +122,7 @@ impl Plan {
 pub struct Memory {
     /// The weights, in their quantized form.
     pub weights: u64,
-    /// Keys and values for the whole context.
+    /// Keys and values for the whole context, and recurrent state.
     pub cache: u64,
     /// Activations.
     pub scratch: u64,

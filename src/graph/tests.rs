@@ -17,7 +17,7 @@ fn decoder(layers: usize) -> Graph {
         let [query, key] =
             [query, key].map(|heads| graph.rope(heads, 8, &testing::rotation(4, Pairing::Halves)));
         let cache = graph.kv_write(key, value, 8, None);
-        let attended = graph.attention(query, cache, 1.0);
+        let attended = graph.attention(query, cache, 1.0, None);
         let update = linear(&mut graph, attended);
         hidden = graph.add(hidden, update);
         let normed = graph.rms_norm(hidden, norm);

@@ -35,7 +35,7 @@ pub(super) fn forward(net: &mut Net<'_>) -> Result<()> {
         let query = net.graph.rope(query, heads.size, &rotation);
         let key = net.graph.rope(key, heads.size, &rotation);
         let cache = net.graph.kv_write(key, value, heads.size, window);
-        let attended = net.graph.attention(query, cache, 1.0 / (heads.size as f32).sqrt());
+        let attended = net.graph.attention(query, cache, 1.0 / (heads.size as f32).sqrt(), None);
         let update = net.linear(attended, ["attn_output", "self_attn.o_proj"], net.width)?;
         hidden = net.graph.add(hidden, update);
 

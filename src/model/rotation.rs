@@ -104,5 +104,5 @@ pub(super) fn read(net: &mut Net<'_>, head_size: usize, pairing: Pairing) -> Res
             ));
         }
     }
-    Ok(Rotation { frequencies, magnitude, pairing })
+    Ok(Rotation { frequencies, magnitude, growth: None, pairing })
 }

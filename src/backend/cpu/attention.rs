@@ -50,7 +50,7 @@ impl<S: Simd> Attend<'_, S> {
                 let mut partials = vec![0.0; tokens.len() * self.group() * self.partial_size()];
                 self.attend(span, tokens.clone(), head, self.stretches(span, &tokens), &mut partials);
                 for (token, partials) in tokens.zip(partials.chunks(self.group() * self.partial_size())) {
-                    self.conclude(partials, block.row(token));
+                    self.conclude(head * self.group(), partials, block.row(token));
                 }
             }
         });
@@ -83,7 +83,7 @@ impl<S: Simd> Attend<'_, S> {
                     partial,
                 );
             }
-            self.conclude(first, output);
+            self.conclude(0, first, output);
         }
     }
 
@@ -109,11 +109,11 @@ impl<S: Simd> Attend<'_, S> {
             ..self.visible(span, tokens.end - 1).end.div_ceil(STRETCH)
     }
 
-    fn conclude(&self, partials: &[f32], output: &mut [f32]) {
-        for (partial, output) in
-            partials.chunks(self.partial_size()).zip(output.chunks_mut(self.op.query.size))
-        {
-            let inverse = 1.0 / partial[1];
+    fn conclude(&self, first_head: usize, partials: &[f32], output: &mut [f32]) {
+        let pairs = partials.chunks(self.partial_size()).zip(output.chunks_mut(self.op.query.size));
+        for (head, (partial, output)) in (first_head..).zip(pairs) {
+            let sink = self.op.sinks.as_ref().map_or(0.0, |sinks| (sinks[head] - partial[0]).exp());
+            let inverse = 1.0 / (partial[1] + sink);
             output.iter_mut().zip(&partial[2..]).for_each(|(output, sum)| *output = sum * inverse);
         }
     }
@@ -136,7 +136,12 @@ impl<S: Simd> Attend<'_, S> {
             #[inline(always)]
             || {
                 for (index, query) in queries.chunks_exact_mut(size).take(count).enumerate() {
-                    self.queries.read(tokens.start + index / group, head * group + index % group, query);
+                    self.queries.read(
+                        self.simd,
+                        tokens.start + index / group,
+                        head * group + index % group,
+                        query,
+                    );
                     query.iter_mut().for_each(|value| *value *= self.op.scale);
                 }
                 for stretch in stretches {

@@ -7,6 +7,7 @@ use super::rows::HeadReader;
 use crate::Result;
 use crate::backend::host;
 use crate::graph::{Batch, Cache, PAGE};
+use crate::simd::Simd;
 
 pub(super) struct Pages {
     pub shape: Cache,
@@ -38,21 +39,21 @@ impl Pages {
     }
 
     #[inline(always)]
-    pub fn write(&mut self, batch: &Batch, keys: &HeadReader<'_>, values: &HeadReader<'_>) {
+    pub fn write<S: Simd>(&mut self, simd: S, batch: &Batch, keys: &HeadReader<'_>, values: &HeadReader<'_>) {
         let size = self.shape.head_size;
         let (mut floats, mut key) = (vec![0.0; size], vec![f16::ZERO; size]);
         for (token, (span, position)) in batch.positions().enumerate() {
             let slot = span.slot(self.shape.group, position);
             for head in 0..self.shape.heads {
                 let page = slot / PAGE * self.shape.heads + head;
-                keys.read(token, head, &mut floats);
+                keys.read(simd, token, head, &mut floats);
                 key.convert_from_f32_slice(&floats);
                 for (positions, &key) in
                     self.keys[page * size * PAGE..].as_chunks_mut::<PAGE>().0.iter_mut().zip(&key)
                 {
                     positions[slot % PAGE] = key;
                 }
-                values.read(token, head, &mut floats);
+                values.read(simd, token, head, &mut floats);
                 self.values[(page * PAGE + slot % PAGE) * self.padded_size..][..size]
                     .convert_from_f32_slice(&floats);
             }

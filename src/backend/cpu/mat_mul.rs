@@ -20,9 +20,34 @@ pub(super) struct Product<'a, S> {
     pub arena: &'a [u8],
     pub weights: &'a [Packed],
     pub residual: Option<&'a [f32]>,
+    /// Each row's expert, with equal ones together. Empty without experts.
+    pub experts: &'a [usize],
 }
 
 impl<S: Simd> Product<'_, S> {
+    /// For rows that each have their expert in `chosen`. They are sorted by it, so that its weights are read once.
+    pub fn run_routed(
+        self,
+        pool: &Pool,
+        chosen: &[usize],
+        input: &[f32],
+        inputs: &mut Inputs,
+        output: &mut [f32],
+    ) {
+        let (columns, width) = (self.op.weights[0].columns, output.len() / chosen.len());
+        let rows_an_input = chosen.len() / (input.len() / columns);
+        let mut order: Vec<usize> = (0..chosen.len()).collect();
+        order.sort_by_key(|&row| chosen[row]);
+        let experts: Vec<usize> = order.iter().map(|&row| chosen[row]).collect();
+        let sorted: Vec<&[f32]> =
+            order.iter().map(|row| &input[row / rows_an_input * columns..][..columns]).collect();
+        let mut results = vec![0.0; output.len()];
+        Product { experts: &experts, ..self }.run(pool, &sorted.concat(), inputs, &mut results);
+        for (row, result) in order.into_iter().zip(results.chunks(width)) {
+            output[row * width..][..width].copy_from_slice(result);
+        }
+    }
+
     pub fn run(&self, pool: &Pool, input: &[f32], inputs: &mut Inputs, output: &mut [f32]) {
         let source = Source { values: input, width: self.op.weights[0].columns, norm: self.op.norm.as_ref() };
         if self.weights.iter().any(|matrix| matrix.format.is_dense()) {
@@ -41,7 +66,14 @@ impl<S: Simd> Product<'_, S> {
         edges.push(width);
         let height = (CACHED_INPUTS / source.width).clamp(MAX_TOKENS_A_TASK / 4, MAX_TOKENS_A_TASK);
         let inputs = &*inputs;
-        pool.fill(output, height, &edges, |block| {
+        let mut tops = vec![0];
+        for row in 1..inputs.tokens {
+            if row - tops[tops.len() - 1] == height || self.experts.get(row) != self.experts.get(row - 1) {
+                tops.push(row);
+            }
+        }
+        tops.push(inputs.tokens);
+        pool.fill_between(output, &tops, &edges, |block| {
             self.simd.vectorize(
                 #[inline(always)]
                 || self.compute(inputs, width, block),
@@ -76,14 +108,20 @@ impl<S: Simd> Product<'_, S> {
     /// The products with `count` of the stacked rows, from `row` on, which starts a tile.
     #[inline(always)]
     fn tile(&self, inputs: &Inputs, row: usize, count: usize, first_token: usize, sums: &mut [S::Floats]) {
-        let bias = self.op.bias.as_ref().map_or(&[0.0; MAX_LANES][..], |bias| &bias[row..]);
-        sums.fill(rows::load_some(self.simd, &bias[..count]));
-        let (mut matrix, mut row) = (0, row);
+        let (mut matrix, mut row, mut before) = (0, row, 0);
         while row >= self.weights[matrix].rows {
             row -= self.weights[matrix].rows;
+            before += self.op.weights[matrix].rows;
             matrix += 1;
         }
-        let matrix = &self.weights[matrix];
-        kernel(matrix.format)(self.simd, matrix.tile(self.arena, row / S::LANES), inputs, first_token, sums);
+        let (matrix, expert) = (&self.weights[matrix], self.experts.get(first_token).copied().unwrap_or(0));
+        let bias = self
+            .op
+            .bias
+            .as_ref()
+            .map_or(&[0.0; MAX_LANES][..], |bias| &bias[before + expert * matrix.rows + row..]);
+        sums.fill(rows::load_some(self.simd, &bias[..count]));
+        let tile = matrix.tile(self.arena, expert * matrix.rows.div_ceil(S::LANES) + row / S::LANES);
+        kernel(matrix.format)(self.simd, tile, inputs, first_token, sums);
     }
 }

@@ -8,6 +8,7 @@ mod kernels;
 mod mat_mul;
 mod packing;
 mod pool;
+mod recurrent;
 mod rows;
 mod stage;
 

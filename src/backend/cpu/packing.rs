@@ -16,9 +16,10 @@ use crate::simd::Simd;
 /// How much of a file each thread has in memory while packing.
 const CHUNK_BYTES: usize = 1 << 20;
 
-/// A matrix's place in the arena. Its last tile is filled up with rows of zeros.
+/// A matrix's place in the arena. Each expert's last tile is filled up with rows of zeros.
 pub(super) struct Packed {
     pub format: Format,
+    /// Of one expert. An ordinary matrix counts as one.
     pub rows: usize,
     tile_bytes: usize,
     bytes: Range<usize>,
@@ -31,17 +32,19 @@ impl Packed {
     }
 }
 
-pub(super) fn pack_all<S: Simd>(matrices: &[&Matrix]) -> Result<(Arena, Vec<Packed>)> {
+/// Each matrix comes with its number of experts.
+pub(super) fn pack_all<S: Simd>(matrices: &[(&Matrix, usize)]) -> Result<(Arena, Vec<Packed>)> {
     let mut end: usize = 0;
     let mut places = vec![];
-    for matrix in matrices {
+    for &(matrix, experts) in matrices {
+        let rows = matrix.rows / experts;
         let tile_bytes = matrix.format.row_bytes(matrix.columns.next_multiple_of(DENSE_STEP)) * S::LANES;
         let start = end.next_multiple_of(64);
-        let size = matrix.rows.div_ceil(S::LANES).checked_mul(tile_bytes);
+        let size = (rows.div_ceil(S::LANES) * experts).checked_mul(tile_bytes);
         end = size
             .and_then(|size| start.checked_add(size))
             .ok_or_else(|| host::allocation_failed(matrix.size()))?;
-        places.push(Packed { format: matrix.format, rows: matrix.rows, tile_bytes, bytes: start..end });
+        places.push(Packed { format: matrix.format, rows, tile_bytes, bytes: start..end });
     }
     let mut arena = Arena::new(end)?;
     let mut rest = &mut arena[..];
@@ -52,16 +55,22 @@ pub(super) fn pack_all<S: Simd>(matrices: &[&Matrix]) -> Result<(Arena, Vec<Pack
         rest = before;
     }
     targets.reverse();
-    (matrices, &places, targets)
-        .into_par_iter()
-        .try_for_each(|(matrix, place, target)| pack::<S>(matrix, place.tile_bytes, target))?;
+    (matrices, &places, targets).into_par_iter().try_for_each(|(&(matrix, experts), place, target)| {
+        let parts = target.par_chunks_mut(place.bytes.len() / experts).enumerate();
+        parts.try_for_each(|(expert, target)| pack::<S>(matrix, place, expert, target))?;
+        // Reading a chunk maps its neighbours' edges again.
+        matrix.release(0..matrix.rows);
+        Ok(())
+    })?;
     Ok((arena, places))
 }
 
-fn pack<S: Simd>(matrix: &Matrix, tile_bytes: usize, target: &mut [u8]) -> Result<()> {
+fn pack<S: Simd>(matrix: &Matrix, place: &Packed, expert: usize, target: &mut [u8]) -> Result<()> {
+    let tile_bytes = place.tile_bytes;
     let tiles = CHUNK_BYTES.div_ceil(tile_bytes);
     target.par_chunks_mut(tiles * tile_bytes).enumerate().try_for_each(|(chunk, target)| {
-        let rows = chunk * tiles * S::LANES..matrix.rows.min((chunk + 1) * tiles * S::LANES);
+        let start = |chunk: usize| expert * place.rows + place.rows.min(chunk * tiles * S::LANES);
+        let rows = start(chunk)..start(chunk + 1);
         let source = matrix.read(rows.clone())?;
         for (source, tile) in source.chunks(matrix.row_bytes() * S::LANES).zip(target.chunks_mut(tile_bytes))
         {
@@ -71,10 +80,7 @@ fn pack<S: Simd>(matrix: &Matrix, tile_bytes: usize, target: &mut [u8]) -> Resul
         }
         matrix.release(rows);
         Ok(())
-    })?;
-    // Reading a chunk maps its neighbours' edges again.
-    matrix.release(0..matrix.rows);
-    Ok(())
+    })
 }
 
 /// Writes one row into its lane of a tile; see [`crate::quant::Tile`].

@@ -88,13 +88,25 @@ impl Pool {
         edges: &[usize],
         task: impl Fn(Block<'_, T>) + Sync,
     ) {
-        assert!(edges.is_sorted());
-        let (across, width) = (edges.len() - 1, edges[edges.len() - 1]);
-        let rows = matrix.len() / width;
+        let rows = matrix.len() / edges[edges.len() - 1];
+        self.fill_between(matrix, &(0..rows).step_by(height).chain([rows]).collect::<Vec<_>>(), edges, task);
+    }
+
+    /// [`Self::fill`] for blocks that lie between the rows of `tops`.
+    pub fn fill_between<T: Send>(
+        &self,
+        matrix: &mut [T],
+        tops: &[usize],
+        edges: &[usize],
+        task: impl Fn(Block<'_, T>) + Sync,
+    ) {
+        let (down, across) = (tops.len() - 1, edges.len() - 1);
+        let width = edges[across];
+        assert!(tops.is_sorted() && edges.is_sorted() && tops[down] <= matrix.len() / width);
         let start = AtomicPtr::new(matrix.as_mut_ptr());
-        self.run(rows.div_ceil(height) * across, &|index| {
-            let (top, strip) = (index / across * height, index % across);
-            let (rows, columns) = (top..rows.min(top + height), edges[strip]..edges[strip + 1]);
+        self.run(down * across, &|index| {
+            let (band, strip) = (index / across, index % across);
+            let (rows, columns) = (tops[band]..tops[band + 1], edges[strip]..edges[strip + 1]);
             task(Block { start: start.load(Relaxed), width, rows, columns, matrix: PhantomData });
         });
     }

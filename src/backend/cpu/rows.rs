@@ -1,6 +1,6 @@
 //! The small ops, on one row or one vector at a time.
 
-use crate::graph::{Activation, Graph, Heads, Norm, Pairing, ValueId};
+use crate::graph::{Activation, Graph, Heads, Norm, Pairing, Route, Unary, ValueId};
 use crate::simd::{MAX_LANES, Simd};
 
 /// Loads up to a vector of values; the other lanes are zero.
@@ -40,11 +40,64 @@ pub(super) fn normalize<S: Simd>(simd: S, values: &mut [f32], norm: &Norm) {
 
 #[inline(always)]
 pub(super) fn glu<S: Simd>(simd: S, activation: Activation, gate: S::Floats, up: S::Floats) -> S::Floats {
-    match activation {
-        Activation::Silu => {
-            let falling = simd.exp(simd.sub(simd.splat(0.0), gate));
-            simd.mul(simd.div(gate, simd.add(simd.splat(1.0), falling)), up)
+    let (factor, argument, up) = match activation {
+        Activation::Silu => (gate, gate, up),
+        Activation::Gelu => {
+            // (1 + tanh(y)) / 2 is sigmoid(2y).
+            let slope = simd.mul_add(simd.mul(gate, gate), simd.splat(0.071_354_82), simd.splat(1.595_769_2));
+            (gate, simd.mul(gate, slope), up)
         }
+        Activation::Sigmoid => (simd.splat(1.0), gate, up),
+        Activation::ClampedSilu { alpha, limit } => {
+            let gate = simd.min(simd.splat(limit), gate);
+            let up = simd.min(simd.splat(limit), simd.max(simd.splat(-limit), up));
+            (gate, simd.mul(gate, simd.splat(alpha)), simd.add(up, simd.splat(1.0)))
+        }
+    };
+    let falling = simd.exp(simd.sub(simd.splat(0.0), argument));
+    simd.mul(simd.div(factor, simd.add(simd.splat(1.0), falling)), up)
+}
+
+#[inline(always)]
+pub(super) fn unary<S: Simd>(simd: S, function: Unary, x: S::Floats) -> S::Floats {
+    match function {
+        Unary::Scale(factor) => simd.mul(x, simd.splat(factor)),
+        Unary::SoftCap(cap) => {
+            // A Padé form of tanh(y / 8), doubled three times. One by `exp` would lose precision near 0.
+            let (one, y) = (simd.splat(1.0), simd.div(x, simd.splat(cap)));
+            let y = simd.min(simd.splat(10.0), simd.max(simd.splat(-10.0), y));
+            let eighth = simd.mul(y, simd.splat(0.125));
+            let square = simd.mul(eighth, eighth);
+            let above = simd.mul_add(simd.add(square, simd.splat(105.0)), square, simd.splat(945.0));
+            let below = simd.mul_add(
+                simd.mul_add(square, simd.splat(15.0), simd.splat(420.0)),
+                square,
+                simd.splat(945.0),
+            );
+            let mut tanh = simd.div(simd.mul(eighth, above), below);
+            for _ in 0..3 {
+                tanh = simd.div(simd.add(tanh, tanh), simd.mul_add(tanh, tanh, one));
+            }
+            simd.mul(tanh, simd.splat(cap))
+        }
+    }
+}
+
+/// See [`Route`].
+pub(super) fn route(op: &Route, logits: &[f32], result: &mut [f32]) {
+    let order = |a: &usize, b: &usize| logits[*b].total_cmp(&logits[*a]).then(a.cmp(b));
+    let mut experts: Vec<usize> = (0..logits.len()).collect();
+    experts.select_nth_unstable_by(op.choices - 1, order);
+    experts[..op.choices].sort_unstable_by(order);
+    let odds = |&expert: &usize| (logits[expert] - logits[experts[0]]).exp();
+    let mut total: f32 =
+        experts[..if op.among_chosen { op.choices } else { logits.len() }].iter().map(odds).sum();
+    if logits.iter().any(|logit| !logit.is_finite()) {
+        total = f32::NAN;
+    }
+    for (choice, expert) in experts[..op.choices].iter().enumerate() {
+        (result[choice], result[op.choices + choice]) =
+            (*expert as f32, odds(expert) / total * op.scales[*expert]);
     }
 }
 
@@ -127,9 +180,12 @@ impl<'a> HeadReader<'a> {
     }
 
     #[inline(always)]
-    pub fn read(&self, token: usize, head: usize, target: &mut [f32]) {
+    pub fn read<S: Simd>(&self, simd: S, token: usize, head: usize, target: &mut [f32]) {
         let size = self.heads.size;
         target.copy_from_slice(&self.values[token * self.width + self.heads.start + head * size..][..size]);
+        if let Some(norm) = &self.heads.norm {
+            normalize(simd, target, norm);
+        }
         let Some((pairing, pairs, angles)) = self.rotation else { return };
         let angles = &angles[token * pairs..][..pairs];
         match pairing {

@@ -12,10 +12,11 @@ use super::inputs::Inputs;
 use super::mat_mul::Product;
 use super::packing::{Packed, pack_all};
 use super::pool::Pool;
+use super::recurrent::{Scan, State};
 use super::rows::{self, HeadReader};
 use crate::Result;
 use crate::backend::{Counters, Pending, Stage, host};
-use crate::graph::{Batch, CacheId, Op, Plan, ValueId};
+use crate::graph::{Batch, CacheId, Node, Op, Plan, StateId, ValueId};
 use crate::simd::Simd;
 
 /// Runs `$body` on every row of `$output`, vectorized and shared among the threads.
@@ -43,6 +44,7 @@ pub(super) struct CpuStage<S> {
     /// For each node.
     weights: Vec<Vec<Packed>>,
     caches: HashMap<CacheId, Pages>,
+    states: HashMap<StateId, State>,
     buffers: Vec<Vec<f32>>,
     inputs: Inputs,
     /// For each rotation, by token, then pair.
@@ -57,7 +59,20 @@ impl<S: Simd> CpuStage<S> {
         let new_cache = |id| Ok((id, Pages::new(graph.cache(id), plan.slots(id), tile_width::<S>())?));
         let caches = graph.written_caches().map(new_cache).collect::<Result<_>>()?;
         let buffers = plan.buffers.iter().map(|&length| host::zeros(length)).collect::<Result<_>>()?;
-        let (arena, packed) = pack_all::<S>(&graph.multiplied().collect::<Vec<_>>())?;
+        let new_state = |node: &Node| {
+            let id = node.op.state()?;
+            let state =
+                State::new(&node.op, graph.width(node.output), graph.states[id.0], plan.capacity.sequences);
+            Some(state.map(|state| (id, state)))
+        };
+        let states = graph.nodes.iter().filter_map(new_state).collect::<Result<_>>()?;
+        let mut matrices = vec![];
+        for node in &graph.nodes {
+            if let Op::MatMul(product) = &node.op {
+                matrices.extend(product.weights.iter().map(|matrix| (matrix, product.expert_count())));
+            }
+        }
+        let (arena, packed) = pack_all::<S>(&matrices)?;
         let mut packed = packed.into_iter();
         let weights = graph
             .nodes
@@ -65,7 +80,20 @@ impl<S: Simd> CpuStage<S> {
             .map(|node| packed.by_ref().take(node.op.multiplied().len()).collect())
             .collect();
         let (inputs, angles, outputs, counters) = Default::default();
-        Ok(Self { simd, pool, plan, arena, weights, caches, buffers, inputs, angles, outputs, counters })
+        Ok(Self {
+            simd,
+            pool,
+            plan,
+            arena,
+            weights,
+            caches,
+            states,
+            buffers,
+            inputs,
+            angles,
+            outputs,
+            counters,
+        })
     }
 
     fn run_node(&mut self, index: usize, batch: &Batch, output: &mut [f32]) -> Result<()> {
@@ -76,6 +104,7 @@ impl<S: Simd> CpuStage<S> {
         let value = |value: ValueId| &buffers[plan.buffer(value)][..length(plan, batch, value)];
         let row = |of: ValueId, row: usize| &value(of)[row * graph.width(of)..][..graph.width(of)];
         let reader = |heads| HeadReader::new(graph, heads, value, angles);
+        let scan = |state| Scan { simd, batch, state: &self.states[state], seats: plan.capacity.sequences };
         match &node.op {
             Op::Gather { table } => {
                 table.gather(&batch.tokens, output)?;
@@ -87,19 +116,44 @@ impl<S: Simd> CpuStage<S> {
             }
             Op::MatMul(op) => {
                 let (arena, weights, residual) = (&*self.arena, &self.weights[index], op.residual.map(value));
-                Product { simd, op, arena, weights, residual }.run(
-                    pool,
-                    value(op.input),
-                    &mut self.inputs,
-                    output,
-                );
+                let product = Product { simd, op, arena, weights, residual, experts: &[] };
+                match op.experts {
+                    None => product.run(pool, value(op.input), &mut self.inputs, output),
+                    Some(experts) => {
+                        let routes = value(experts.route).chunks(graph.width(experts.route));
+                        let chosen =
+                            routes.flat_map(|route| &route[..route.len() / 2]).map(|&expert| expert as usize);
+                        product.run_routed(
+                            pool,
+                            &chosen.collect::<Vec<_>>(),
+                            value(op.input),
+                            &mut self.inputs,
+                            output,
+                        );
+                    }
+                }
             }
             Op::Slice { input, start } => each_row!(simd, pool, output, width, |token, output| {
                 output.copy_from_slice(&row(*input, token)[*start..][..width]);
             }),
-            Op::RmsNorm { input, norm } => each_row!(simd, pool, output, width, |token, output| {
+            Op::RmsNorm { input, norm, residual } => each_row!(simd, pool, output, width, |token, output| {
                 output.copy_from_slice(row(*input, token));
                 rows::normalize(simd, output, norm);
+                if let Some(residual) = residual {
+                    output
+                        .iter_mut()
+                        .zip(row(*residual, token))
+                        .for_each(|(output, residual)| *output += residual);
+                }
+            }),
+            Op::Unary { input, function } => each_row!(simd, pool, output, width, |token, output| {
+                for (output, input) in output.chunks_mut(S::LANES).zip(row(*input, token).chunks(S::LANES)) {
+                    rows::store_some(
+                        simd,
+                        rows::unary(simd, *function, rows::load_some(simd, input)),
+                        output,
+                    );
+                }
             }),
             Op::Add { left, right } => each_row!(simd, pool, output, width, |token, output| {
                 for (output, (left, right)) in
@@ -109,10 +163,13 @@ impl<S: Simd> CpuStage<S> {
                 }
             }),
             Op::Glu { gate, up, activation } => each_row!(simd, pool, output, width, |token, output| {
-                let pairs = row(*gate, token).chunks(S::LANES).zip(row(*up, token).chunks(S::LANES));
-                for (output, (gate, up)) in output.chunks_mut(S::LANES).zip(pairs) {
-                    let result =
-                        rows::glu(simd, *activation, rows::load_some(simd, gate), rows::load_some(simd, up));
+                let (gates, ups) = (row(*gate, token), row(*up, token).chunks(S::LANES));
+                for (index, (output, up)) in output.chunks_mut(S::LANES).zip(ups).enumerate() {
+                    let gate = match gates {
+                        [only] => simd.splat(*only),
+                        _ => rows::load_some(simd, &gates[index * S::LANES..][..up.len()]),
+                    };
+                    let result = rows::glu(simd, *activation, gate, rows::load_some(simd, up));
                     rows::store_some(simd, result, output);
                 }
             }),
@@ -120,7 +177,7 @@ impl<S: Simd> CpuStage<S> {
                 let reader = reader(heads);
                 each_row!(simd, pool, output, width, |token, output| {
                     for (head, output) in output.chunks_mut(heads.size).enumerate() {
-                        reader.read(token, head, output);
+                        reader.read(simd, token, head, output);
                     }
                 });
             }
@@ -128,13 +185,29 @@ impl<S: Simd> CpuStage<S> {
                 let pages = self.caches.get_mut(cache).expect("made at load");
                 simd.vectorize(
                     #[inline(always)]
-                    || pages.write(batch, &reader(key), &reader(value)),
+                    || pages.write(simd, batch, &reader(key), &reader(value)),
                 );
             }
             Op::Attention(op) => {
                 let (queries, pages, window) =
                     (reader(&op.query), &self.caches[&op.cache], graph.window(op.cache));
                 Attend { simd, op, batch, queries, pages, window }.run(pool, output);
+            }
+            Op::Route(op) => each_row!(simd, pool, output, width, |token, output| {
+                rows::route(op, row(op.logits, token), output);
+            }),
+            Op::ExpertCombine { input, route } => each_row!(simd, pool, output, width, |token, output| {
+                let choices = graph.width(*route) / 2;
+                output.fill(0.0);
+                for (choice, weight) in row(*route, token)[choices..].iter().enumerate() {
+                    for (sum, value) in output.iter_mut().zip(row(*input, token * choices + choice)) {
+                        *sum += weight * value;
+                    }
+                }
+            }),
+            Op::CausalConv(op) => scan(&op.state).causal_conv(pool, op, value(op.input), output),
+            Op::GatedDelta(op) => {
+                scan(&op.state).gated_delta(pool, op, [op.input, op.decay, op.strength].map(value), output)
             }
             Op::TopK { input, .. } => each_row!(simd, pool, output, width, |token, output| {
                 rows::top_k(simd, row(*input, token), output);

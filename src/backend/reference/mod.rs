@@ -1,24 +1,32 @@
 //! The back end that defines what each op means.
 
 mod ops;
+mod recurrent;
 
 use std::collections::HashMap;
 
+pub(crate) use self::ops::Operands;
 use half::f16;
 use web_time::Instant;
 
 use super::{Counters, Device, Pending, Stage, cpu};
 use crate::Result;
-use crate::graph::{Batch, CacheId, Graph, Plan};
+use crate::graph::{Batch, CacheId, Graph, Plan, StateId};
 
 pub(crate) struct Reference;
 
-/// The key and the value in each written slot of each cache.
-type Caches = HashMap<(CacheId, usize), [Vec<f16>; 2]>;
+/// What lasts from one batch to the next.
+#[derive(Default)]
+pub(crate) struct Past {
+    /// The key and the value in each written slot of each cache.
+    caches: HashMap<(CacheId, usize), [Vec<f16>; 2]>,
+    /// By seat.
+    states: HashMap<(StateId, usize), Vec<f64>>,
+}
 
 struct ReferenceStage {
     graph: Graph,
-    caches: Caches,
+    past: Past,
     outputs: Vec<Vec<f32>>,
     counters: Counters,
 }
@@ -31,7 +39,7 @@ impl Device for Reference {
     fn load(&self, plan: Plan) -> Pending<'_, Box<dyn Stage>> {
         let stage = ReferenceStage {
             graph: plan.graph,
-            caches: Caches::new(),
+            past: Past::default(),
             outputs: vec![],
             counters: Counters::default(),
         };
@@ -54,7 +62,7 @@ impl Stage for ReferenceStage {
         }
         for node in &graph.nodes {
             values[node.output.0] =
-                ops::Operands { graph, batch, values: &values }.evaluate(node, &mut self.caches)?;
+                Operands { graph, batch, values: &values }.evaluate(node, &mut self.past)?;
         }
         self.outputs = graph.outputs[..outputs].iter().map(|value| values[value.0].clone()).collect();
         self.counters.dispatches += graph.nodes.len() as u64;

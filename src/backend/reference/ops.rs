@@ -1,19 +1,25 @@
 //! Each op, written plainly, with sums in f64.
 
+use std::f64::consts::FRAC_2_PI;
+
 use half::f16;
 
-use super::Caches;
-use crate::Result;
-use crate::graph::{Activation, Attention, Batch, Graph, Heads, MatMul, Node, Norm, Op, Span, ValueId};
+use rayon::prelude::*;
 
-pub(super) struct Operands<'a> {
+use super::Past;
+use crate::Result;
+use crate::graph::{
+    Activation, Attention, Batch, Graph, Heads, MatMul, Node, Norm, Op, Route, Rows, Span, Unary, ValueId,
+};
+
+pub(crate) struct Operands<'a> {
     pub graph: &'a Graph,
     pub batch: &'a Batch,
     pub values: &'a [Vec<f32>],
 }
 
 impl Operands<'_> {
-    pub fn evaluate(&self, node: &Node, caches: &mut Caches) -> Result<Vec<f32>> {
+    pub fn evaluate(&self, node: &Node, past: &mut Past) -> Result<Vec<f32>> {
         let width = self.graph.width(node.output);
         Ok(match &node.op {
             Op::Gather { table } => {
@@ -24,53 +30,98 @@ impl Operands<'_> {
             Op::SelectOutputs { input } => {
                 self.batch.outputs.iter().flat_map(|&row| self.row(*input, row as usize)).copied().collect()
             }
-            Op::MatMul(product) => self.mat_mul(product)?,
+            Op::MatMul(product) => self.mat_mul(product, self.graph.shape(node.output).rows)?,
             Op::Slice { input, start } => {
                 self.rows(*input).flat_map(|row| &row[*start..][..width]).copied().collect()
             }
-            Op::RmsNorm { input, norm } => rms_norm(&self.values[input.0], norm),
+            Op::RmsNorm { input, norm, residual } => {
+                let normed = rms_norm(&self.values[input.0], norm);
+                residual.map_or(normed.clone(), |residual| add(&normed, &self.values[residual.0]))
+            }
+            Op::Unary { input, function } => {
+                let apply = |&value: &f32| match *function {
+                    Unary::Scale(factor) => factor * value,
+                    Unary::SoftCap(cap) => cap * (f64::from(value) / f64::from(cap)).tanh() as f32,
+                };
+                self.values[input.0].iter().map(apply).collect()
+            }
             Op::Add { left, right } => add(&self.values[left.0], &self.values[right.0]),
-            Op::Glu { gate, up, activation } => glu(&self.values[gate.0], &self.values[up.0], *activation),
+            Op::Glu { gate, up, activation } => self
+                .rows(*gate)
+                .zip(self.rows(*up))
+                .flat_map(|(gate, up)| glu(gate, up, *activation))
+                .collect(),
             Op::Rope(heads) => self.heads(heads).concat(),
             Op::KvWrite { key, value, cache } => {
                 let rows = self.heads(key).into_iter().zip(self.heads(value));
                 for ((span, position), (key, value)) in self.batch.positions().zip(rows) {
                     let stored = [key, value].map(|row| row.into_iter().map(f16::from_f32).collect());
-                    caches.insert((*cache, span.slot(self.graph.cache(*cache).group, position)), stored);
+                    past.caches.insert((*cache, span.slot(self.graph.cache(*cache).group, position)), stored);
                 }
                 vec![]
             }
-            Op::Attention(attention) => self.attention(attention, caches),
+            Op::Attention(attention) => self.attention(attention, past),
+            Op::Route(op) => self.rows(op.logits).flat_map(|logits| route(logits, op)).collect(),
+            Op::ExpertCombine { input, route } => {
+                let choices = self.graph.width(*route) / 2;
+                let combine = |(token, route): (usize, &[f32])| {
+                    let column = |column: usize| {
+                        (0..choices).map(move |choice| self.row(*input, token * choices + choice)[column])
+                    };
+                    (0..width)
+                        .map(|index| dot(&route[choices..], &column(index).collect::<Vec<_>>()) as f32)
+                        .collect::<Vec<_>>()
+                };
+                self.rows(*route).enumerate().flat_map(combine).collect()
+            }
+            Op::CausalConv(op) => self.causal_conv(op, past),
+            Op::GatedDelta(op) => self.gated_delta(op, past),
             Op::TopK { input, k } => self.rows(*input).flat_map(|row| top_k(row, *k)).collect(),
         })
     }
 
-    fn rows(&self, value: ValueId) -> impl Iterator<Item = &[f32]> {
+    pub(super) fn rows(&self, value: ValueId) -> impl Iterator<Item = &[f32]> {
         self.values[value.0].chunks(self.graph.width(value))
     }
 
-    fn row(&self, value: ValueId, row: usize) -> &[f32] {
+    pub(super) fn row(&self, value: ValueId, row: usize) -> &[f32] {
         let width = self.graph.width(value);
         &self.values[value.0][row * width..][..width]
     }
 
-    fn mat_mul(&self, product: &MatMul) -> Result<Vec<f32>> {
+    fn mat_mul(&self, product: &MatMul, rows: Rows) -> Result<Vec<f32>> {
         let normalize = |row: &[f32]| product.norm.as_ref().map_or(row.to_vec(), |norm| rms_norm(row, norm));
         let inputs: Vec<_> = self.rows(product.input).map(normalize).collect();
-        let mut results = vec![vec![]; inputs.len()];
-        let mut weights = vec![0.0; self.graph.width(product.input)];
-        for matrix in product.weights.iter().filter(|_| !inputs.is_empty()) {
-            for row in 0..matrix.rows {
-                matrix.decode_row(row, &mut weights)?;
-                for (input, result) in inputs.iter().zip(&mut results) {
-                    result.push(dot(input, &weights) as f32);
+        let (count, choices) = (self.batch.count(rows), rows.per_token());
+        let expert_of = |row: usize| {
+            product
+                .experts
+                .map_or(0, |experts| self.row(experts.route, row / choices)[row % choices] as usize)
+        };
+        let mut results = vec![vec![]; count];
+        for expert in 0..product.expert_count() {
+            let served: Vec<usize> = (0..count).filter(|&row| expert_of(row) == expert).collect();
+            let mut bias_start = 0;
+            for matrix in product.weights.iter().filter(|_| !served.is_empty()) {
+                let column = |index: usize| {
+                    let mut weights = vec![0.0; matrix.columns];
+                    matrix.decode_row(index, &mut weights)?;
+                    let bias = product.bias.as_ref().map_or(0.0, |bias| bias[bias_start + index]);
+                    Ok(served
+                        .iter()
+                        .map(|row| dot(&inputs[row / (count / inputs.len())], &weights) as f32 + bias)
+                        .collect())
+                };
+                let own = matrix.rows / product.expert_count();
+                let columns: Vec<Vec<f32>> =
+                    (expert * own..(expert + 1) * own).into_par_iter().map(column).collect::<Result<_>>()?;
+                for (index, &row) in served.iter().enumerate() {
+                    results[row].extend(columns.iter().map(|column| column[index]));
                 }
+                bias_start += matrix.rows;
             }
         }
         for (row, result) in results.iter_mut().enumerate() {
-            if let Some(bias) = &product.bias {
-                *result = add(result, bias);
-            }
             if let Some(activation) = product.glu {
                 let (gate, up) = result.split_at(result.len() / 2);
                 *result = glu(gate, up, activation);
@@ -86,6 +137,9 @@ impl Operands<'_> {
     fn heads(&self, heads: &Heads) -> Vec<Vec<f32>> {
         let read = |(row, (_, position)): (&[f32], _)| {
             let mut row = row[heads.start..][..heads.count * heads.size].to_vec();
+            if let Some(norm) = &heads.norm {
+                row = rms_norm(&row, norm);
+            }
             if let Some(rotation) = heads.rotation.map(|id| &self.graph.rotations[id.0]) {
                 for head in row.chunks_mut(heads.size) {
                     for (pair, [cos, sin]) in rotation.angles(position).enumerate() {
@@ -99,20 +153,21 @@ impl Operands<'_> {
         self.rows(heads.input).zip(self.batch.positions()).map(read).collect()
     }
 
-    fn attention(&self, attention: &Attention, caches: &Caches) -> Vec<f32> {
+    fn attention(&self, attention: &Attention, past: &Past) -> Vec<f32> {
         let cache = self.graph.cache(attention.cache);
         let size = cache.head_size;
         let mut result = vec![];
         for (queries, (span, position)) in self.heads(&attention.query).iter().zip(self.batch.positions()) {
             let seen: Vec<_> = Span::visible(position, self.graph.window(attention.cache))
-                .map(|earlier| &caches[&(attention.cache, span.slot(cache.group, earlier))])
+                .map(|earlier| &past.caches[&(attention.cache, span.slot(cache.group, earlier))])
                 .collect();
             for (head, query) in queries.chunks(size).enumerate() {
                 let start = head / (attention.query.count / cache.heads) * size;
                 let score = |[key, _]: &&[Vec<f16>; 2]| {
                     dot(query, &key[start..][..size]) * f64::from(attention.scale)
                 };
-                let scores: Vec<f64> = seen.iter().map(score).collect();
+                let sink = attention.sinks.as_ref().map(|sinks| f64::from(sinks[head]));
+                let scores: Vec<f64> = seen.iter().map(score).chain(sink).collect();
                 let normalizer = log_sum_exp(&scores);
                 let weights: Vec<f64> = scores.iter().map(|score| (score - normalizer).exp()).collect();
                 result.extend((start..start + size).map(|column| {
@@ -128,7 +183,7 @@ impl Operands<'_> {
     }
 }
 
-fn dot<T: Copy + Into<f64>>(left: &[f32], right: &[T]) -> f64 {
+pub(super) fn dot<T: Copy + Into<f64>>(left: &[f32], right: &[T]) -> f64 {
     left.iter().zip(right).map(|(&left, &right)| f64::from(left) * right.into()).sum()
 }
 
@@ -149,9 +204,37 @@ fn rms_norm(values: &[f32], norm: &Norm) -> Vec<f32> {
 
 fn glu(gate: &[f32], up: &[f32], activation: Activation) -> Vec<f32> {
     let combine = |gate: f64, up: f64| match activation {
-        Activation::Silu => gate / (1.0 + (-gate).exp()) * up,
+        Activation::Silu => gate * sigmoid(gate) * up,
+        Activation::Gelu => {
+            0.5 * gate * (1.0 + (FRAC_2_PI.sqrt() * (gate + 0.044_715 * gate.powi(3))).tanh()) * up
+        }
+        Activation::Sigmoid => sigmoid(gate) * up,
+        Activation::ClampedSilu { alpha, limit } => {
+            let (alpha, limit) = (f64::from(alpha), f64::from(limit));
+            let gate = gate.clamp(f64::NEG_INFINITY, limit);
+            gate * sigmoid(alpha * gate) * (up.clamp(-limit, limit) + 1.0)
+        }
     };
-    gate.iter().zip(up).map(|(&gate, &up)| combine(gate.into(), up.into()) as f32).collect()
+    gate.iter().cycle().zip(up).map(|(&gate, &up)| combine(gate.into(), up.into()) as f32).collect()
+}
+
+pub(super) fn sigmoid(x: f64) -> f64 {
+    1.0 / (1.0 + (-x).exp())
+}
+
+fn route(logits: &[f32], op: &Route) -> Vec<f32> {
+    let chosen = &ranking(logits)[..op.choices];
+    let competing = (0..logits.len()).filter(|expert| !op.among_chosen || chosen.contains(expert));
+    let normalizer = log_sum_exp(&competing.map(|expert| logits[expert].into()).collect::<Vec<_>>());
+    let weight = |&expert: &usize| (f64::from(logits[expert]) - normalizer).exp() as f32 * op.scales[expert];
+    chosen.iter().map(|&expert| expert as f32).chain(chosen.iter().map(weight)).collect()
+}
+
+/// Indices, from that of the largest value down.
+fn ranking(values: &[f32]) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..values.len()).collect();
+    order.sort_by(|&a, &b| values[b].total_cmp(&values[a]));
+    order
 }
 
 fn log_sum_exp(values: &[f64]) -> f64 {
@@ -163,8 +246,7 @@ fn top_k(row: &[f32], k: usize) -> Vec<f32> {
     if row.iter().any(|value| !value.is_finite()) {
         return vec![f32::NAN; 1 + 2 * k];
     }
-    let mut order: Vec<usize> = (0..row.len()).collect();
-    order.sort_by(|&a, &b| row[b].total_cmp(&row[a]));
+    let order = ranking(row);
     let mut result = vec![log_sum_exp(&row.iter().map(|&value| value.into()).collect::<Vec<_>>()) as f32];
     result.extend(order[..k].iter().map(|&index| row[index]));
     result.extend(order[..k].iter().map(|&index| index as f32));

@@ -11,9 +11,12 @@ struct Layer {
     size: usize,
     window: Option<usize>,
     pairing: Option<Pairing>,
+    norms: bool,
+    sinks: bool,
 }
 
-const SMALL: Layer = Layer { queries: 1, keys: 1, size: 8, window: None, pairing: None };
+const SMALL: Layer =
+    Layer { queries: 1, keys: 1, size: 8, window: None, pairing: None, norms: false, sinks: false };
 
 impl Layer {
     /// Adds a layer on an input that holds Q, K and V side by side, as their fused product does.
@@ -22,14 +25,23 @@ impl Layer {
             (&mut case.graph, [self.queries, self.keys, self.keys].map(|heads| heads * self.size));
         let input = graph.input(widths.iter().sum());
         let mut parts = [0, 1, 2].map(|part| graph.slice(input, widths[..part].iter().sum(), widths[part]));
+        if self.norms {
+            parts = parts.map(|part| graph.rms_norm(part, case.random.norm(self.size)));
+        }
         if let Some(pairing) = self.pairing {
             for part in &mut parts[..2] {
                 *part = graph.rope(*part, self.size, &testing::rotation(self.size / 2, pairing));
             }
         }
         let cache = graph.kv_write(parts[1], parts[2], self.size, self.window);
+        let sinks = self.sinks.then(|| case.random.floats(self.queries, 9.0).into());
         // Large, so that scores differ enough for a wrong one to show.
-        let output = graph.attention(parts[0], cache, 6.0 / (self.size as f32).sqrt());
+        let output = graph.attention(
+            parts[0],
+            cache,
+            if self.norms { 2.0 } else { 6.0 } / (self.size as f32).sqrt(),
+            sinks,
+        );
         graph.outputs.push(output);
         // Keys and values are stored as f16, which a device may round towards zero.
         case.tolerance = 0.01;
@@ -40,8 +52,16 @@ pub(super) fn cases() -> Vec<Case> {
     let layers = [
         Layer { size: 1, ..SMALL },
         Layer { queries: 6, keys: 2, size: 64, pairing: Some(Pairing::Adjacent), ..SMALL },
-        Layer { queries: 9, size: 10, window: Some(33), pairing: Some(Pairing::Halves), ..SMALL },
-        Layer { queries: 3, keys: 3, size: 72, window: Some(1), ..SMALL },
+        Layer {
+            queries: 9,
+            size: 10,
+            window: Some(33),
+            norms: true,
+            sinks: true,
+            pairing: Some(Pairing::Halves),
+            ..SMALL
+        },
+        Layer { queries: 3, keys: 3, size: 72, sinks: true, window: Some(1), ..SMALL },
     ];
     layers
         .map(ragged)
@@ -73,7 +93,7 @@ fn ragged(layer: Layer) -> Case {
 
 fn widest_heads() -> Case {
     let mut case = Case::new("heads of 512");
-    Layer { queries: 2, size: 512, pairing: Some(Pairing::Halves), ..SMALL }.add_to(&mut case);
+    Layer { queries: 2, size: 512, norms: true, pairing: Some(Pairing::Halves), ..SMALL }.add_to(&mut case);
     for count in [19, 1, 17, 15, 15, 1] {
         case.batch(&[count]);
     }
@@ -85,7 +105,7 @@ fn widest_heads() -> Case {
 fn long_context() -> Case {
     let mut case = Case::with_sequences("a long context", 1, 4400);
     for window in [None, Some(2100), None] {
-        Layer { window, ..SMALL }.add_to(&mut case);
+        Layer { window, sinks: window.is_some(), ..SMALL }.add_to(&mut case);
     }
     for count in [700, 700, 700, 1, 700, 700, 700, 3, 1, 11] {
         for row in case.batch(&[count]).1[2].chunks_mut(24) {

@@ -72,6 +72,7 @@ impl Case {
             batch.spans.push(Span {
                 rows,
                 start: self.lengths[sequence],
+                seat: sequence,
                 pages: vec![table; self.graph.windows.len()],
             });
             self.lengths[sequence] += count;

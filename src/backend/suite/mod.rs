@@ -4,7 +4,9 @@
 
 mod attention;
 mod case;
+mod experts;
 mod products;
+mod recurrent;
 mod rows;
 
 use pollster::block_on;
@@ -17,8 +19,8 @@ use crate::testing;
 /// Small enough to cut weights and caches into shards.
 const TINY_BINDING: u64 = 160 << 10;
 
-pub(crate) const TABLES: [fn() -> Vec<Case>; 4] =
-    [products::formats, products::fused, rows::cases, attention::cases];
+pub(crate) const TABLES: [fn() -> Vec<Case>; 6] =
+    [products::formats, products::fused, rows::cases, attention::cases, experts::cases, recurrent::cases];
 
 fn gpu(restrictions: Restrictions) -> Vec<Box<dyn Device>> {
     testing::adapter(block_on(Gpu::open(0, restrictions))).map(|gpu| Box::new(gpu) as _).into_iter().collect()
@@ -54,6 +56,16 @@ macro_rules! on_every_back_end {
             #[test]
             fn attention() {
                 check(attention::cases());
+            }
+
+            #[test]
+            fn experts() {
+                check(experts::cases());
+            }
+
+            #[test]
+            fn recurrent() {
+                check(recurrent::cases());
             }
         }
     )+};

@@ -1,7 +1,7 @@
 //! Cases for the ops that work on each row by itself, where no fusion takes them over.
 
 use super::Case;
-use crate::graph::{Activation, Pairing};
+use crate::graph::{Activation, Pairing, Unary};
 use crate::testing;
 
 pub(super) fn cases() -> Vec<Case> {
@@ -16,29 +16,41 @@ fn elementwise(runs: usize, size: usize) -> Case {
     let Case { graph, random, .. } = &mut case;
     let width = runs * size;
     let (left, right) = (graph.input(width), graph.input(width));
+    let (normed, single) = (graph.rms_norm(right, random.norm(width)), graph.slice(left, width / 2, 1));
     let outputs = [
         graph.add(left, right),
         graph.glu(left, right, Activation::Silu),
         graph.rms_norm(left, random.norm(size)),
         graph.slice(right, width / 3, width - width / 2),
         graph.select_outputs(left),
+        graph.add(left, normed),
+        graph.glu(single, right, Activation::Sigmoid),
+        graph.unary(left, Unary::Scale(-2.5)),
+        graph.unary(left, Unary::SoftCap(0.3)),
     ];
     case.run(&outputs, &[1, 9])
 }
 
 fn extreme_gates() -> Case {
-    const GATES: [f32; 11] = [0.0, 1.0, -1.0, 20.0, -20.0, 89.0, -89.0, 1e3, -1e3, 1e5, -1e5];
+    const GATES: [f32; 15] =
+        [0.0, 0.3, 2.0, -2.0, 5.0, 1.0, -1.0, 20.0, -20.0, 89.0, -89.0, 1e3, -1e3, 1e5, -1e5];
     let mut case = Case::new("gates far from zero");
     let (gate, up) = (case.graph.input(GATES.len()), case.graph.input(GATES.len()));
-    let output = case.graph.glu(gate, up, Activation::Silu);
-    case = case.run(&[output], &[1]);
-    case.batches[0].1 = vec![GATES.to_vec(), vec![1.0; GATES.len()]];
+    let clamped = Activation::ClampedSilu { alpha: 1.702, limit: 7.0 };
+    let mut outputs = [Activation::Silu, Activation::Gelu, Activation::Sigmoid, clamped]
+        .map(|activation| case.graph.glu(gate, up, activation))
+        .to_vec();
+    outputs.extend([30.0, 10_000.0].map(|cap| case.graph.unary(gate, Unary::SoftCap(cap))));
+    case = case.run(&outputs, &[3]);
+    let ups = [1.0, 9.0, -9.0].into_iter().flat_map(|up| [up; GATES.len()]);
+    case.batches[0].1 = vec![GATES.repeat(3), ups.collect()];
     case
 }
 
 fn far_positions() -> Case {
     let mut case = Case::with_sequences("rotation far into a context", 1, 170_016);
     let input = case.graph.input(30);
+    let input = case.graph.rms_norm(input, case.random.norm(10));
     let rotations =
         [(5, Pairing::Adjacent), (5, Pairing::Halves), (2, Pairing::Adjacent), (3, Pairing::Halves)];
     case.graph.outputs = rotations

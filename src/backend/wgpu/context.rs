@@ -11,7 +11,7 @@ use super::adapter::Restrictions;
 use super::pipelines::Pipelines;
 use super::tuning::Tuning;
 use crate::backend::Counters;
-use crate::error::{Error, ErrorKind, Result, error};
+use crate::error::{Error, ErrorKind, Result, ensure, error, human_bytes};
 
 /// Byte offsets within a binding must fit a signed 32-bit integer on some drivers.
 const LARGEST_BINDING: u64 = (1 << 31) - 256;
@@ -124,6 +124,18 @@ impl Context {
 
     pub fn storage(&self, bytes: u64) -> Buffer {
         self.buffer(bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST)
+    }
+
+    /// Storage for `purpose`, whose size the user can lower by `remedy`.
+    pub fn bindable(&self, bytes: u64, purpose: &str, remedy: &str) -> Result<Buffer> {
+        let [needed, limit] = [bytes, self.binding_limit].map(human_bytes);
+        ensure!(
+            bytes <= self.binding_limit,
+            OutOfMemory,
+            "{purpose} needs a buffer of {needed}, but {} binds at most {limit}. Use {remedy}",
+            self.info.name
+        );
+        Ok(self.storage(bytes))
     }
 
     /// A small buffer that never changes.

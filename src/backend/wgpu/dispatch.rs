@@ -53,6 +53,11 @@ impl Call {
         Self { shader, words: vec![], buffers: vec![], most_repeats: 1 }.bind("batch", "Step", false, step)
     }
 
+    pub fn parts(mut self, parts: &[&'static str]) -> Self {
+        self.shader.parts.extend(parts);
+        self
+    }
+
     pub fn constant(mut self, name: &'static str, count: usize) -> Self {
         self.shader.constants.push((name, Constant::Count(count)));
         self

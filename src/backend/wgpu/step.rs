@@ -12,6 +12,8 @@ pub(super) const MOST_SPLITS: usize = 32;
 /// The most queries of a workgroup, and so the most by which its keys outnumber a window's.
 pub(super) const MOST_QUERIES: usize = 8;
 const HEADER_WORDS: usize = 7;
+/// Before a span's page tables.
+const SPAN_WORDS: usize = 4;
 
 /// How attention over one cache group is divided: among workgroups, and then among dispatches.
 #[derive(Debug, Clone, Copy)]
@@ -56,10 +58,7 @@ impl Sizes {
     }
 
     pub fn count(&self, rows: Rows) -> usize {
-        match rows {
-            Rows::Tokens => self.tokens,
-            Rows::Outputs => self.outputs,
-        }
+        rows.count(self.tokens, self.outputs)
     }
 }
 
@@ -69,12 +68,12 @@ pub(super) fn most_words(plan: &Plan) -> usize {
     let groups = graph.windows.len();
     let angles: usize =
         graph.rotations.iter().map(|rotation| 1 + 2 * capacity.tokens * rotation.frequencies.len()).sum();
-    let span = 3 + groups * (1 + capacity.context.div_ceil(PAGE));
+    let span = SPAN_WORDS + groups * (1 + capacity.context.div_ceil(PAGE));
     HEADER_WORDS + 2 * capacity.tokens + capacity.outputs + 3 * groups + angles + capacity.sequences * span
 }
 
 pub(super) fn write(graph: &Graph, batch: &Batch, sizes: &Sizes, words: &mut Vec<u32>) {
-    let span_words = 3 + graph.windows.len();
+    let span_words = SPAN_WORDS + graph.windows.len();
     let outputs_at = 2 * sizes.tokens;
     let groups_at = outputs_at + sizes.outputs;
     let rotations_at = groups_at + 3 * graph.windows.len();
@@ -101,10 +100,11 @@ pub(super) fn write(graph: &Graph, batch: &Batch, sizes: &Sizes, words: &mut Vec
     }
     for (number, span) in batch.spans.iter().enumerate() {
         let at = spans_at + number * span_words;
-        words[HEADER_WORDS + at..][..3]
-            .copy_from_slice(&[span.rows.start, span.rows.len(), span.start].map(|word| word as u32));
+        words[HEADER_WORDS + at..][..SPAN_WORDS].copy_from_slice(
+            &[span.rows.start, span.rows.len(), span.start, span.seat].map(|word| word as u32),
+        );
         for (group, pages) in span.pages.iter().enumerate() {
-            point_here(words, at + 3 + group);
+            point_here(words, at + SPAN_WORDS + group);
             words.extend(&pages[..span.end().div_ceil(PAGE)]);
         }
     }

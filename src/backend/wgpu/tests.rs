@@ -25,7 +25,7 @@ fn deep_attention(tokens: usize, depth: usize) -> Case {
     let mut case = Case::with_sequences("deep attention", 1, depth + tokens);
     let (query, key) = (case.graph.input(32 * 128), case.graph.input(128));
     let cache = case.graph.kv_write(key, key, 128, None);
-    case.graph.outputs = vec![case.graph.attention(query, cache, 1.0)];
+    case.graph.outputs = vec![case.graph.attention(query, cache, 1.0, None)];
     case.seek(0, depth).batch(&[tokens]);
     case
 }

@@ -66,6 +66,8 @@ pub(super) struct Shard {
 pub(super) struct Stack<'a> {
     pub matrices: &'a [Matrix],
     pub alternating: bool,
+    /// Whether they hold experts, of which a dispatch reads only some.
+    pub sparse: bool,
 }
 
 impl Stack<'_> {
@@ -77,7 +79,8 @@ impl Stack<'_> {
             let row_bytes = columns.div_ceil(layout.values) * layout.bytes;
             let fitting = (context.binding_limit.saturating_sub(16) / row_bytes as u64) as usize;
             // Even, so that a gate stays with its up.
-            let most = fitting.min(MOST_ROWS).min(MOST_WEIGHTS / columns) & !1;
+            let most =
+                if self.sparse { fitting } else { fitting.min(MOST_ROWS).min(MOST_WEIGHTS / columns) } & !1;
             ensure!(
                 most > 0,
                 Unsupported,

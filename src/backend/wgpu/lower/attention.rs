@@ -37,26 +37,38 @@ pub(super) fn partials(plan: &Plan, binding_limit: u64) -> (usize, u64) {
 }
 
 impl Lowering<'_> {
-    /// Adds the `Heads` of shaders/parts/heads.wgsl as a parameter.
-    fn with_heads(&self, call: Call, name: &'static str, operand: usize, heads: &Heads) -> Call {
-        let rotation = heads.rotation.map(|id| &self.graph.rotations[id.0]);
-        let words = [
-            operand,
-            self.graph.width(heads.input),
-            heads.start,
-            rotation.map_or(0, |rotation| rotation.frequencies.len()),
-            rotation.is_some_and(|rotation| rotation.pairing == Pairing::Adjacent).into(),
-            heads.rotation.map_or(0, |id| id.0),
-            0,
-            0,
-        ];
-        call.parameter(name, "Heads", &words.map(|word| word as u32))
+    /// Adds what shaders/parts/heads.wgsl reads: a `Heads` parameter for each operand, and `vectors`, which
+    /// holds `first` and then the operands' norms.
+    fn with_heads(&self, mut call: Call, operands: &[(&'static str, &Heads)], first: &[f32]) -> Call {
+        let mut vectors = first.to_vec();
+        for (operand, &(name, heads)) in operands.iter().enumerate() {
+            let rotation = heads.rotation.map(|id| &self.graph.rotations[id.0]);
+            let words = [
+                operand,
+                self.graph.width(heads.input),
+                heads.start,
+                rotation.map_or(0, |rotation| rotation.frequencies.len()),
+                rotation.is_some_and(|rotation| rotation.pairing == Pairing::Adjacent).into(),
+                heads.rotation.map_or(0, |id| id.0),
+                heads.norm.as_ref().map_or(usize::MAX, |_| vectors.len()),
+                heads.norm.as_ref().map_or(0, |norm| norm.epsilon.to_bits() as usize),
+            ];
+            call = call.parameter(name, "Heads", &words.map(|word| word as u32));
+            vectors.extend(heads.norm.iter().flat_map(|norm| norm.weight.iter()));
+        }
+        call.parts(&["heads"]).constant("HEAD_SIZE", operands[0].1.size).reads(
+            "vectors",
+            FLOATS,
+            &self.vectors(&vectors),
+        )
     }
 
     pub(super) fn rope(&mut self, heads: &Heads, output: ValueId) {
-        let call = (self.with_heads(self.call("rope", &["heads"]), "heads", 0, heads))
-            .constant("HEAD_SIZE", heads.size)
-            .reads("input", FLOATS, self.buffer(heads.input));
+        let call = self.with_heads(self.call("rope", &[]), &[("heads", heads)], &[]).reads(
+            "input",
+            FLOATS,
+            self.buffer(heads.input),
+        );
         self.push_by_element(call, output);
     }
 
@@ -89,8 +101,8 @@ impl Lowering<'_> {
     pub(super) fn kv_write(&mut self, key: &Heads, value: &Heads, id: CacheId) -> Result<()> {
         let shards = self.allocate_cache(id)?;
         for shard in &shards {
-            let call = self.with_heads(self.call("kv_write", &["heads", "cache"]), "key", 0, key);
-            let call = (self.with_heads(call, "value", 1, value).constant("HEAD_SIZE", key.size))
+            let call = self
+                .with_heads(self.call("kv_write", &["cache"]), &[("key", key), ("value", value)], &[])
                 .count("group", self.graph.cache(id).group)
                 .count("first_head", shard.heads.start)
                 .count("cache_heads", shard.heads.len())
@@ -113,7 +125,7 @@ impl Lowering<'_> {
         for shard in self.caches[&op.cache].clone() {
             let (cache_heads, heads) = (shard.heads.len(), shard.heads.len() * heads_a_key);
             let with_partials = |this: &Self, call: Call| {
-                (call.constant("HEAD_SIZE", size).count("group", cache.group))
+                call.count("group", cache.group)
                     .count("first_head", shard.heads.start * heads_a_key)
                     .count("heads", heads)
                     .count("width", this.graph.width(output))
@@ -121,13 +133,14 @@ impl Lowering<'_> {
                     .writes("output", FLOATS, this.buffer(output))
             };
             for quads in 1..=most_quads {
+                let sinks = op.sinks.as_deref().unwrap_or_default();
                 let call = self.with_heads(
-                    self.call("attention", &["heads", "cache", "partials"]),
-                    "query",
-                    0,
-                    &op.query,
+                    self.call("attention", &["cache", "partials"]),
+                    &[("query", &op.query)],
+                    sinks,
                 );
                 let call = (with_partials(self, call).constant("QUADS", quads))
+                    .flag("SINKS", op.sinks.is_some())
                     .constant("HEADS_A_KEY", heads_a_key)
                     .constant("TEAM", size.div_ceil(8).next_power_of_two())
                     .count("cache_heads", cache_heads)
@@ -149,7 +162,8 @@ impl Lowering<'_> {
                     launch.only_if(quads == queries.div_ceil(4).min(most_quads))
                 });
             }
-            let call = with_partials(self, self.call("attention_merge", &["partials"]));
+            let call =
+                with_partials(self, self.call("attention_merge", &["partials"]).constant("HEAD_SIZE", size));
             self.push(call, move |sizes| {
                 Launch::once([(heads * size).div_ceil(64), sizes.tokens, 1])
                     .only_if(sizes.divisions[cache.group].splits > 1)

@@ -2,6 +2,7 @@
 
 mod attention;
 mod product;
+mod recurrent;
 mod rows;
 
 use std::collections::HashMap;
@@ -13,7 +14,7 @@ use super::context::Context;
 use super::dispatch::{Call, Dispatch, Launch};
 use super::step::{self, Sizes};
 use super::weights::{Shard, Stack};
-use crate::error::{Result, ensure, human_bytes};
+use crate::Result;
 use crate::graph::{Activation, CacheId, Graph, Matrix, Op, Plan, ValueId};
 
 /// Beyond this size a table that no product shares stays on the host: a step reads only a row of it.
@@ -57,17 +58,7 @@ fn is_tied(graph: &Graph, table: &Matrix) -> bool {
 
 pub(super) async fn lower(context: &Context, plan: &Plan) -> Result<Program> {
     let (partial_rows, partial_bytes) = attention::partials(plan, context.binding_limit);
-    let allocate = |bytes: u64| {
-        ensure!(
-            bytes <= context.binding_limit,
-            OutOfMemory,
-            "a batch needs a buffer of {}, but {} binds at most {}. Use a smaller micro-batch (-ub)",
-            human_bytes(bytes),
-            context.info.name,
-            human_bytes(context.binding_limit)
-        );
-        Ok(context.storage(bytes))
-    };
+    let allocate = |bytes| context.bindable(bytes, "a batch", "a smaller micro-batch (-ub)");
     let program = Program {
         step: allocate(4 * step::most_words(plan) as u64)?,
         buffers: plan.buffers.iter().map(|&length| allocate(4 * length as u64)).collect::<Result<_>>()?,
@@ -85,12 +76,17 @@ pub(super) async fn lower(context: &Context, plan: &Plan) -> Result<Program> {
             Op::SelectOutputs { input } => lowering.copy(*input, 0, output),
             Op::MatMul(product) => lowering.mat_mul(product, output).await?,
             Op::Slice { input, start } => lowering.copy(*input, *start, output),
-            Op::RmsNorm { input, norm } => lowering.rms_norm(*input, norm, output),
+            Op::RmsNorm { input, norm, residual } => lowering.rms_norm(*input, norm, *residual, output),
+            Op::Unary { input, function } => lowering.unary(*input, *function, output),
             Op::Add { left, right } => lowering.binary(*left, *right, None, output),
             Op::Glu { gate, up, activation } => lowering.binary(*gate, *up, Some(*activation), output),
             Op::Rope(heads) => lowering.rope(heads, output),
             Op::KvWrite { key, value, cache } => lowering.kv_write(key, value, *cache)?,
             Op::Attention(attention) => lowering.attention(attention, output),
+            Op::Route(route) => lowering.route(route, output)?,
+            Op::ExpertCombine { input, route } => lowering.expert_combine(*input, *route, output),
+            Op::CausalConv(op) => lowering.causal_conv(op, output)?,
+            Op::GatedDelta(op) => lowering.gated_delta(op, output)?,
             Op::TopK { input, k } => lowering.top_k(*input, *k, output),
         }
         context.check()?;
@@ -130,8 +126,9 @@ impl Lowering<'_> {
             self.program.host_tables.push((table.clone(), output));
             return Ok(());
         }
-        let shards =
-            Stack { matrices: std::slice::from_ref(table), alternating: false }.upload(self.context).await?;
+        let shards = Stack { matrices: std::slice::from_ref(table), alternating: false, sparse: false }
+            .upload(self.context)
+            .await?;
         for shard in &shards {
             let call = (self.call("gather", &[]).weights(shard))
                 .count("first_row", shard.rows.start)
@@ -144,10 +141,17 @@ impl Lowering<'_> {
     }
 }
 
-/// The `ACTIVATION` of shaders/parts/activation.wgsl.
-fn activation_code(activation: Option<Activation>) -> usize {
-    match activation {
-        None => 0,
-        Some(Activation::Silu) => 1,
-    }
+/// Adds shaders/parts/activation.wgsl, and what it reads.
+fn with_activation(call: Call, activation: Option<Activation>) -> Call {
+    let (code, alpha, limit) = match activation {
+        None => (0, 0.0, 0.0),
+        Some(Activation::Silu) => (1, 0.0, 0.0),
+        Some(Activation::Gelu) => (2, 0.0, 0.0),
+        Some(Activation::Sigmoid) => (3, 0.0, 0.0),
+        Some(Activation::ClampedSilu { alpha, limit }) => (4, alpha, limit),
+    };
+    call.parts(&["scalars", "activation"])
+        .constant("ACTIVATION", code)
+        .float("alpha", alpha)
+        .float("limit", limit)
 }

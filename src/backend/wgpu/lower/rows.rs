@@ -1,8 +1,12 @@
 //! The ops that work on each row by itself.
 
-use super::{FLOATS, Lowering, activation_code};
+use super::{FLOATS, Lowering, with_activation};
 use crate::backend::wgpu::dispatch::Launch;
-use crate::graph::{Activation, Norm, ValueId};
+use crate::error::{Result, ensure};
+use crate::graph::{Activation, Norm, Route, Unary, ValueId};
+
+/// Ranking more would take loops that software drivers cut short.
+const MOST_EXPERTS: usize = 1024;
 
 impl Lowering<'_> {
     /// Adds a dispatch with an invocation for each element of `output`.
@@ -27,21 +31,63 @@ impl Lowering<'_> {
         activation: Option<Activation>,
         output: ValueId,
     ) {
-        let call = (self.call("binary", &["activation"]))
-            .constant("ACTIVATION", activation_code(activation))
+        let call = with_activation(self.call("binary", &[]), activation)
+            .count("left_width", self.graph.width(left))
             .reads("left", FLOATS, self.buffer(left))
             .reads("right", FLOATS, self.buffer(right));
         self.push_by_element(call, output);
     }
 
-    pub(super) fn rms_norm(&mut self, input: ValueId, norm: &Norm, output: ValueId) {
+    pub(super) fn rms_norm(
+        &mut self,
+        input: ValueId,
+        norm: &Norm,
+        residual: Option<ValueId>,
+        output: ValueId,
+    ) {
         let call = (self.call("rms_norm", &[]))
+            .flag("RESIDUAL", residual.is_some())
             .count("size", norm.weight.len())
             .float("epsilon", norm.epsilon)
             .reads("input", FLOATS, self.buffer(input))
+            .reads("residual", FLOATS, self.buffer(residual.unwrap_or(input)))
             .reads("vectors", FLOATS, &self.vectors(&norm.weight))
             .writes("output", FLOATS, self.buffer(output));
         self.push_by_row(call, self.graph.width(output) / norm.weight.len(), output);
+    }
+
+    pub(super) fn unary(&mut self, input: ValueId, function: Unary, output: ValueId) {
+        let (Unary::Scale(factor) | Unary::SoftCap(factor)) = function;
+        let call = (self.call("unary", &["scalars"]))
+            .flag("SOFT_CAP", matches!(function, Unary::SoftCap(_)))
+            .float("factor", factor)
+            .reads("input", FLOATS, self.buffer(input));
+        self.push_by_element(call, output);
+    }
+
+    pub(super) fn route(&mut self, op: &Route, output: ValueId) -> Result<()> {
+        let experts = self.graph.width(op.logits);
+        ensure!(
+            experts <= MOST_EXPERTS,
+            Unsupported,
+            "{experts} experts are more than the GPU kernels take ({MOST_EXPERTS}). Use --device cpu"
+        );
+        let call = (self.call("route", &["keys"]).constant("CHOICES", op.choices))
+            .flag("AMONG_CHOSEN", op.among_chosen)
+            .count("experts", experts)
+            .reads("input", "array<u32>", self.buffer(op.logits))
+            .reads("vectors", FLOATS, &self.vectors(&op.scales))
+            .writes("output", "array<u32>", self.buffer(output));
+        self.push_by_row(call, 1, output);
+        Ok(())
+    }
+
+    pub(super) fn expert_combine(&mut self, input: ValueId, route: ValueId, output: ValueId) {
+        let call = (self.call("expert_combine", &[]))
+            .count("choices", self.graph.width(route) / 2)
+            .reads("input", FLOATS, self.buffer(input))
+            .reads("route", FLOATS, self.buffer(route));
+        self.push_by_element(call, output);
     }
 
     pub(super) fn top_k(&mut self, input: ValueId, k: usize, output: ValueId) {
@@ -57,12 +103,15 @@ impl Lowering<'_> {
             (summaries, self.buffer(output).clone(), (count * k).div_ceil(WORKGROUP), 1),
         ];
         for (level, (input, output, items, workgroups)) in levels.into_iter().enumerate() {
-            let call =
-                (self.call("top_k", &[]).flag("FINAL", level == 1).constant("K", k).constant("ITEMS", items))
-                    .count("width", shape.width)
-                    .count("summaries", count)
-                    .reads("input", "array<u32>", &input)
-                    .writes("output", "array<u32>", &output);
+            let call = (self
+                .call("top_k", &["keys"])
+                .flag("FINAL", level == 1)
+                .constant("K", k)
+                .constant("ITEMS", items))
+            .count("width", shape.width)
+            .count("summaries", count)
+            .reads("input", "array<u32>", &input)
+            .writes("output", "array<u32>", &output);
             self.push(call, move |sizes| Launch::once([workgroups, sizes.count(shape.rows), 1]));
         }
     }

@@ -1,0 +1,148 @@
+//! The ops that carry a state from token to token. Threads divide the columns or heads, and scan the tokens.
+
+use std::sync::Mutex;
+
+use super::pool::Pool;
+use super::rows::{glu, load_some, store_some};
+use crate::graph::{Activation, Batch, CausalConv, DeltaShape, GatedDelta, Op};
+use crate::simd::Simd;
+
+const COLUMNS_A_TASK: usize = 256;
+
+/// An op's state, by task, then seat. The locks are never contended.
+pub(super) struct State(Vec<Mutex<Vec<f32>>>);
+
+impl State {
+    pub fn new(op: &Op, width: usize, floats: usize, seats: usize) -> crate::Result<Self> {
+        let (tasks, floats_a_task) = match op {
+            Op::GatedDelta(delta) => (delta.shape.value_heads, floats / delta.shape.value_heads),
+            _ => (width.div_ceil(COLUMNS_A_TASK), floats / width * COLUMNS_A_TASK),
+        };
+        let part = |_| crate::backend::host::zeros(seats * floats_a_task).map(Mutex::new);
+        Ok(Self((0..tasks).map(part).collect::<crate::Result<_>>()?))
+    }
+}
+
+pub(super) struct Scan<'a, S> {
+    pub simd: S,
+    pub batch: &'a Batch,
+    pub state: &'a State,
+    pub seats: usize,
+}
+
+impl<S: Simd> Scan<'_, S> {
+    /// Calls `step` with the task, the row, that sequence's state, and the task's `strip` columns of the output.
+    #[inline(always)]
+    fn run(
+        &self,
+        pool: &Pool,
+        output: &mut [f32],
+        strip: usize,
+        step: impl Fn(usize, usize, &mut [f32], &mut [f32]) + Sync,
+    ) {
+        let (tokens, seats) = (self.batch.tokens.len(), self.seats);
+        let width = output.len() / tokens;
+        pool.fill(
+            output,
+            tokens,
+            &(0..width).step_by(strip).chain([width]).collect::<Vec<_>>(),
+            |mut block| {
+                let task = block.columns().start / strip;
+                let mut states = self.state.0[task].lock().expect("a panic ends the stage");
+                let length = states.len() / seats;
+                self.simd.vectorize(
+                    #[inline(always)]
+                    || {
+                        for span in &self.batch.spans {
+                            let state = &mut states[span.seat * length..][..length];
+                            if span.start == 0 {
+                                state.fill(0.0);
+                            }
+                            for row in span.rows.clone() {
+                                step(task, row, state, block.row(row));
+                            }
+                        }
+                    },
+                );
+            },
+        );
+    }
+
+    pub fn causal_conv(&self, pool: &Pool, op: &CausalConv, input: &[f32], output: &mut [f32]) {
+        let (simd, width) = (self.simd, input.len() / self.batch.tokens.len());
+        let taps = op.weights.len() / width;
+        let by_tap: Vec<f32> =
+            (0..taps).flat_map(|tap| op.weights[tap..].iter().step_by(taps)).copied().collect();
+        self.run(
+            pool,
+            output,
+            COLUMNS_A_TASK,
+            #[inline(always)]
+            |task, row, window, output| {
+                let first = task * COLUMNS_A_TASK;
+                let latest = &input[row * width + first..][..output.len()];
+                output.fill(0.0);
+                for (tap, values) in window.chunks(COLUMNS_A_TASK).chain([latest]).enumerate() {
+                    for (sum, (value, weight)) in
+                        output.iter_mut().zip(values.iter().zip(&by_tap[tap * width + first..]))
+                    {
+                        *sum += value * weight;
+                    }
+                }
+                for sums in output.chunks_mut(S::LANES) {
+                    store_some(
+                        simd,
+                        glu(simd, Activation::Silu, load_some(simd, sums), simd.splat(1.0)),
+                        sums,
+                    );
+                }
+                if let Some(last) = window.len().checked_sub(COLUMNS_A_TASK) {
+                    window.copy_within(COLUMNS_A_TASK.., 0);
+                    window[last..][..latest.len()].copy_from_slice(latest);
+                }
+            },
+        );
+    }
+
+    /// `operands` holds the input, the decay and the strength.
+    pub fn gated_delta(&self, pool: &Pool, op: &GatedDelta, operands: [&[f32]; 3], output: &mut [f32]) {
+        let [input, decay, strength] = operands;
+        let DeltaShape { key_size, value_size, value_heads, .. } = op.shape;
+        let width = input.len() / self.batch.tokens.len();
+        self.run(
+            pool,
+            output,
+            value_size,
+            #[inline(always)]
+            |head, row, matrix, output| {
+                let [query, key, value] = op.shape.starts(head).map(|start| &input[row * width + start..]);
+                let (query, key) = (&query[..key_size], &key[..key_size]);
+                let [query_factor, key_factor] = [query, key].map(|vector| {
+                    1.0 / (vector.iter().map(|value| value * value).sum::<f32>() + DeltaShape::EPSILON).sqrt()
+                });
+                let time = decay[row * value_heads + head] + op.decay_bias[head];
+                let fading = (op.rates[head] * (time.max(0.0) + (-time.abs()).exp().ln_1p())).exp();
+                let strength = 1.0 / (1.0 + (-strength[row * value_heads + head]).exp());
+
+                let mut changes = vec![0.0; value_size];
+                for (entries, key) in matrix.chunks_exact(value_size).zip(key) {
+                    for (recalled, entry) in changes.iter_mut().zip(entries) {
+                        *recalled += entry * key;
+                    }
+                }
+                for (change, value) in changes.iter_mut().zip(value) {
+                    *change = (value - *change * fading * key_factor) * strength * key_factor;
+                }
+                output.fill(0.0);
+                for (entries, (key, query)) in matrix.chunks_exact_mut(value_size).zip(key.iter().zip(query))
+                {
+                    let query = query * (query_factor / (key_size as f32).sqrt());
+                    for ((entry, change), sum) in entries.iter_mut().zip(&changes).zip(&mut *output) {
+                        *entry = *entry * fading + key * change;
+                        *sum += *entry * query;
+                    }
+                }
+            },
+        );
+    }
+}

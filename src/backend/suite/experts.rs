@@ -1,0 +1,46 @@
+//! Cases for routing and the products of experts.
+
+use super::Case;
+use crate::graph::{Activation, Route};
+use crate::quant::Format;
+
+pub(super) fn cases() -> Vec<Case> {
+    let clamped = Activation::ClampedSilu { alpha: 1.702, limit: 0.7 };
+    vec![
+        routing(1, 1, true),
+        routing(7, 3, false),
+        routing(257, 8, true),
+        // Tiny bindings cut these experts' rows in the middle.
+        block([Format::F32, Format::F32], 37, 211, Activation::Gelu),
+        block([Format::MXFP4, Format::MXFP4], 64, 32, clamped),
+        block([Format::F16, Format::BF16], 1, 3, Activation::Silu),
+    ]
+}
+
+fn routing(experts: usize, choices: usize, among_chosen: bool) -> Case {
+    let mut case = Case::new(format!("{choices} of {experts} experts"));
+    let (logits, scales) = (case.graph.input(experts), case.random.norm(experts).weight);
+    let route = case.graph.route(Route { logits, choices, among_chosen, scales });
+    // Apart, so that large indices do not widen the tolerance for the weights.
+    let weights = case.graph.slice(route, choices, choices);
+    case.run(&[route, weights], &[1, 9])
+}
+
+fn block([gate, up]: [Format; 2], width: usize, inner: usize, activation: Activation) -> Case {
+    const EXPERTS: usize = 5;
+    let mut case = Case::new(format!("experts of {width} by {inner} in {gate:?} and {up:?}"));
+    let Case { graph, random, .. } = &mut case;
+    let (input, logits) = (graph.input(width), graph.input(EXPERTS));
+    let route = graph.route(Route { logits, choices: 3, among_chosen: true, scales: [1.0; EXPERTS].into() });
+    let normed = graph.rms_norm(input, random.norm(width));
+    let mut product = |graph: &mut crate::graph::Graph, input, format, rows| {
+        let weight = random.matrix(format, EXPERTS * rows, graph.width(input));
+        graph.expert_mat_mul(input, route, EXPERTS, weight, Some(random.floats(EXPERTS * rows, 1.0).into()))
+    };
+    let [gates, ups] = [gate, up].map(|format| product(graph, normed, format, inner));
+    let gated = graph.glu(gates, ups, activation);
+    let down = product(graph, gated, gate, width);
+    let output = graph.expert_combine(down, route);
+    case.rounds_on_cpu = !gate.is_dense();
+    case.run(&[output], &[1, 2, 25])
+}
