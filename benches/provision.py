@@ -1,0 +1,69 @@
+"""Finds or sets up, under target/bench, what compare.py runs."""
+
+import os
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
+HOME = TARGET / "bench"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LLAMA_CPP = "llama.cpp=9222"
+NATIVE_LLAMA_CPP = "llama-cpp-python==0.3.38"
+CONVERTER_NEEDS = ("gguf", "huggingface_hub", "safetensors")
+
+
+def run(*command: object, **variables: str) -> None:
+    """Standard output is kept for the table."""
+    words = list(map(str, command))
+    print("+", *words, file=sys.stderr)
+    if not shutil.which(words[0]):
+        sys.exit(
+            f"{words[0]} is missing. Install it, or see --help for a way around it"
+        )
+    subprocess.run(words, stdout=sys.stderr, env=os.environ | variables, check=True)
+
+
+def sconce() -> Path:
+    manifest = ["--manifest-path", ROOT / "Cargo.toml"]
+    run("cargo", "build", "--release", *manifest, "--target-dir", TARGET)
+    return TARGET / "release" / "sconce"
+
+
+@cache
+def python(*packages: str) -> Path:
+    interpreter = HOME / "python" / "bin" / "python"
+    if not interpreter.exists():
+        run(sys.executable, "-m", "venv", HOME / "python")
+    # A cached or published wheel would not have been built for this CPU.
+    from_source = ["--no-cache-dir", "--no-binary", "llama-cpp-python"]
+    native = "-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF"
+    install = [interpreter, "-m", "pip", "install", "--quiet", *from_source]
+    run(*install, *packages, CMAKE_ARGS=native)
+    return interpreter
+
+
+def llama_programs() -> Path:
+    """conda-forge's build: a fair peer on Vulkan, but not on the CPU, where it has only SSE3."""
+    prefix = HOME / "llama.cpp"
+    if not (prefix / "bin" / "llama-bench").exists():
+        run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", LLAMA_CPP)
+    return prefix / "bin"
+
+
+def smollm2(mix: str, interpreter: Path | None, programs: Path | None) -> Path:
+    out = HOME / f"SmolLM2-135M-{mix}.gguf"
+    if out.exists():
+        return out
+    HOME.mkdir(parents=True, exist_ok=True)
+    unfinished = out.with_suffix(".part")
+    if mix == "F16":
+        converter = ROOT / "tests" / "oracle" / "to_gguf.py"
+        run(interpreter or python(*CONVERTER_NEEDS), converter, SMOLLM2, unfinished)
+    else:
+        source = smollm2("F16", interpreter, programs)
+        run((programs or llama_programs()) / "llama-quantize", source, unfinished, mix)
+    return unfinished.replace(out)
