@@ -27,6 +27,7 @@ STANDARD_ERRORS = 3
 RANKED = 100
 # Tokens decoded after a run has left transformers' continuation are wasted.
 LONGEST_RUN = 8
+RUNS = {"cpu": "on the CPU", "gpu": "on the GPU", "quant": "with --quant"}
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,8 @@ def run_checks(arguments: argparse.Namespace, scratch: Path) -> Iterator[bool]:
     answers = json.loads(ANSWERS.read_bytes())
     chat = Case.from_json(answers["chat"])
     openings = [Case.from_json(case) for case in answers["openings"]]
-    cases = {"cpu": openings, "gpu": openings[: arguments.gpu_prompts]}
+    cases = {run: openings[: getattr(arguments, f"{run}_prompts")] for run in RUNS}
+    measured = max(cases.values(), key=len)
     folder, f16 = to_gguf.find_folder(HUB_NAME), scratch / "F16.gguf"
     to_gguf.convert(folder, f16)
 
@@ -139,15 +141,13 @@ def run_checks(arguments: argparse.Namespace, scratch: Path) -> Iterator[bool]:
     print_header("Mix", "Run", *columns, "")
     for mix in (mix for mix in arguments.mixes if mix != "F16"):
         file = llama_programs.quantize(arguments.llama_bin, f16, mix)
-        peer = llama_cpp_divergences(arguments.llama_bin, file, openings)
+        peer = llama_cpp_divergences(arguments.llama_bin, file, measured)
         for device in arguments.devices:
             sconce = Sconce(arguments.sconce, file, device)
             yield check_quantized(mix, sconce, cases[device], peer)
         if "cpu" in arguments.devices:
             sconce = Sconce(arguments.sconce, folder, "cpu", ("--quant", mix))
-            yield check_quantized(
-                mix, sconce, openings[: arguments.quant_prompts], peer
-            )
+            yield check_quantized(mix, sconce, cases["quant"], peer)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -159,12 +159,9 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--devices", nargs="+", choices=devices, default=devices)
     parser.add_argument("--mixes", nargs="+", choices=mixes, default=mixes)
-    for flag, runs in [
-        ("--gpu-prompts", "on the GPU"),
-        ("--quant-prompts", "with --quant"),
-    ]:
-        advice = f"to save time, run only the first N prompts {runs}"
-        parser.add_argument(flag, type=int, metavar="N", help=advice)
+    for run, manner in RUNS.items():
+        advice = f"to save time, run only the first N prompts {manner}"
+        parser.add_argument(f"--{run}-prompts", type=int, metavar="N", help=advice)
     return parser.parse_args()
 
 
