@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value as Json};
 
 use super::gguf::{self, ShardName};
+use super::microscaled::{self, Bytes};
 use super::{Checkpoint, Dialect, Files, Metadata, Scope, Storage, Tensor, config, impostor, safetensors};
 use crate::error::{Error, Result, ensure, error};
 
@@ -49,7 +50,13 @@ pub(super) fn open(files: &dyn Files, scope: Scope) -> Result<Checkpoint> {
             files.label()
         );
         refuse_quantized(&metadata).map_err(about_folder)?;
-        tensors = if has(WEIGHTS) { read_weights(files, WEIGHTS)? } else { read_shards(files)? };
+        let mut bytes = vec![];
+        tensors = if has(WEIGHTS) {
+            read_weights(files, WEIGHTS, &mut bytes)?
+        } else {
+            read_shards(files, &mut bytes)?
+        };
+        tensors.extend(microscaled::join(bytes).map_err(about_folder)?);
     }
     let checkpoint = Checkpoint::new(Dialect::HuggingFace, metadata, tensors).map_err(about_folder)?;
     Ok(Checkpoint { side_files: open_side_files(files)?, ..checkpoint })
@@ -118,6 +125,7 @@ fn read_metadata(files: &dyn Files) -> Result<Metadata> {
 fn refuse_quantized(metadata: &Metadata) -> Result<()> {
     let has = |start: &str| metadata.0.keys().any(|key| key.starts_with(start));
     let method = match metadata.get("quantization_config.quant_method")? {
+        Some("mxfp4") => return Ok(()),
         Some("gptq") => "GPTQ",
         Some("awq") => "AWQ",
         Some("fp8") => "FP8",
@@ -134,15 +142,15 @@ fn refuse_quantized(metadata: &Metadata) -> Result<()> {
     ))
 }
 
-fn read_weights(files: &dyn Files, name: &str) -> Result<Vec<Tensor>> {
+fn read_weights(files: &dyn Files, name: &str, bytes: &mut Vec<Bytes>) -> Result<Vec<Tensor>> {
     files
         .open(name)?
         .ok_or_else(|| error!(InvalidModel, "this shard is missing, so the model is incomplete. Download it"))
-        .and_then(|file| safetensors::read(&file))
+        .and_then(|file| safetensors::read(&file, bytes))
         .map_err(|error| error.about(files.label_of(name)))
 }
 
-fn read_shards(files: &dyn Files) -> Result<Vec<Tensor>> {
+fn read_shards(files: &dyn Files, bytes: &mut Vec<Bytes>) -> Result<Vec<Tensor>> {
     let index = read_json(files, INDEX)?;
     let shards = tensors_by_shard(&index).ok_or_else(|| {
         error!(
@@ -154,8 +162,12 @@ fn read_shards(files: &dyn Files) -> Result<Vec<Tensor>> {
     })?;
     let mut tensors = Vec::new();
     for (shard, expected) in shards {
-        let found = read_weights(files, shard)?;
-        let found_names: HashSet<_> = found.iter().map(|tensor| tensor.name.as_str()).collect();
+        let found = read_weights(files, shard, bytes)?;
+        let found_names: HashSet<_> = found
+            .iter()
+            .map(|tensor| tensor.name.as_str())
+            .chain(bytes.iter().map(|part| part.name.as_str()))
+            .collect();
         if let Some(absent) = expected.iter().find(|name| !found_names.contains(*name)) {
             return Err(error!(
                 InvalidModel,

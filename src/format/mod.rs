@@ -10,11 +10,13 @@ mod impostor;
 #[cfg(not(target_family = "wasm"))]
 mod mapped;
 mod metadata;
+mod microscaled;
 mod safetensors;
 mod storage;
 mod tensor;
 #[cfg(all(test, not(target_family = "wasm")))]
 mod tests;
+mod view;
 mod zero_tail;
 
 use std::collections::{BTreeMap, HashMap};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata as Header, TensorInfo};
 
+use super::microscaled::{self, Bytes};
 use super::{Storage, Tensor, impostor, zero_tail};
 use crate::error::{Result, ensure, error, human_bytes};
 use crate::quant::Format;
@@ -13,8 +14,8 @@ const LENGTH_BYTES: u64 = 8;
 /// The format's own limit.
 const LARGEST_HEADER: u64 = 100_000_000;
 
-/// The file's tensors, in its order.
-pub(super) fn read(file: &Arc<dyn Storage>) -> Result<Vec<Tensor>> {
+/// The file's tensors, in its order. The halves of MXFP4 tensors go to `bytes`, as they can lie in two files.
+pub(super) fn read(file: &Arc<dyn Storage>, bytes: &mut Vec<Bytes>) -> Result<Vec<Tensor>> {
     let data_start = LENGTH_BYTES + header_length(&**file)?;
     // Parsing also checks that shapes and offsets agree, and leave no gap or overlap.
     let header: Header = serde_json::from_slice(&file.read(LENGTH_BYTES..data_start)?)
@@ -23,22 +24,47 @@ pub(super) fn read(file: &Arc<dyn Storage>) -> Result<Vec<Tensor>> {
 
     let mut entries: Vec<_> = header.tensors().into_iter().collect();
     entries.sort_by_key(|(_, info)| info.data_offsets);
-    let locate = |(name, info): (String, &TensorInfo)| {
-        let format = format_of(&name, info.dtype)?;
-        let offset = data_start.saturating_add(info.data_offsets.0 as u64);
-        Tensor { name, format, shape: info.shape.clone(), storage: file.clone(), offset }.checked()
-    };
-    let tensors = entries.into_iter().map(locate).collect::<Result<Vec<_>>>()?;
+    let (mut tensors, mut extents, mut end) = (vec![], vec![], data_start);
+    for (name, TensorInfo { dtype, shape, data_offsets: (start, stop) }) in entries {
+        let (storage, offset) = (file.clone(), data_start.saturating_add(*start as u64));
+        if *dtype == Dtype::U8 && microscaled::is_part(&name) {
+            // Seen as floats, for the checks on where a file ends.
+            let shape_in_words = vec![(stop - start).div_ceil(4).max(2) - 1, 1];
+            extents.push(
+                Tensor {
+                    name: name.clone(),
+                    format: Format::F32,
+                    shape: shape_in_words,
+                    storage: storage.clone(),
+                    offset,
+                }
+                .checked()?,
+            );
+            bytes.push(Bytes { name, shape: shape.clone(), storage, offset });
+        } else {
+            let tensor =
+                Tensor { format: format_of(&name, *dtype)?, name, shape: shape.clone(), storage, offset }
+                    .checked()?;
+            extents.push(tensor.clone());
+            tensors.push(tensor);
+        }
+        end = data_start.saturating_add(*stop as u64);
+    }
+    ensure!(
+        end <= file.size(),
+        InvalidModel,
+        "the file is truncated: its last tensor is incomplete. Download it again"
+    );
 
     // A resumed download that repeated some bytes shifts every later weight.
-    let excess = file.size() - tensors.last().map_or(data_start, |last| last.offset + last.size());
+    let excess = file.size() - end;
     ensure!(
         excess == 0,
         InvalidModel,
         "the file is corrupt: it is {} longer than its header says. Download it again",
         human_bytes(excess)
     );
-    zero_tail::check(&tensors)?;
+    zero_tail::check(&extents)?;
     Ok(tensors)
 }
 
@@ -67,7 +93,7 @@ fn format_of(tensor: &str, dtype: Dtype) -> Result<Format> {
         Dtype::BF16 => Ok(Format::BF16),
         other => Err(error!(
             Unsupported,
-            "tensor `{tensor}` has type {other:?}, and Sconce reads F32, F16 and BF16 from safetensors. \
+            "tensor `{tensor}` has type {other:?}, and Sconce reads F32, F16, BF16 and MXFP4 from safetensors. \
              Use the model's unquantized or GGUF release"
         )),
     }

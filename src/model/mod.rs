@@ -1,12 +1,21 @@
-//! Architectures: each file reads a family's settings and describes its forward pass. None knows a back end.
+//! Architectures: each family's file reads its settings and describes its forward pass. None knows a back end.
 
+mod attention;
+mod experts;
+mod gemma3;
+mod gemma4;
+mod gpt_oss;
 mod llama;
 mod net;
+mod qwen;
+mod qwen35;
 mod rotation;
 mod settings;
+mod tensors;
 
 use self::net::Net;
-use crate::error::{Result, error};
+use self::settings::Settings;
+use crate::error::{Error, Result, ensure, error};
 use crate::format::{Checkpoint, Dialect};
 use crate::graph::Graph;
 use crate::quant::Quantization;
@@ -14,10 +23,28 @@ use crate::quant::Quantization;
 /// The most tokens that the device ranks for the sampler.
 const CANDIDATES: usize = 128;
 
-type Forward = fn(&mut Net<'_>) -> Result<()>;
+struct Family {
+    /// GGUF's `general.architecture`.
+    architecture: &'static str,
+    /// config.json's `model_type`, of the text model where there are several.
+    model_types: &'static [&'static str],
+    /// What transformers assumes where config.json is silent.
+    defaults: &'static [(&'static str, f64)],
+    forward: fn(&mut Net<'_>) -> Result<()>,
+}
 
-/// GGUF's `general.architecture`, config.json's `model_type`s, and the forward pass.
-const FAMILIES: &[(&str, &[&str], Forward)] = &[("llama", &["llama", "mistral"], llama::forward)];
+const FAMILIES: &[Family] = &[
+    llama::LLAMA,
+    llama::MINISTRAL,
+    qwen::QWEN2,
+    qwen::QWEN3,
+    qwen::QWEN3_MOE,
+    qwen35::DENSE,
+    qwen35::MOE,
+    gemma3::FAMILY,
+    gemma4::FAMILY,
+    gpt_oss::FAMILY,
+];
 
 /// A model as a graph from token ids to two outputs: its best candidates, then all its logits.
 pub(crate) struct Network {
@@ -30,24 +57,43 @@ pub(crate) struct Network {
 }
 
 pub(crate) fn build(checkpoint: &Checkpoint, quantization: Option<Quantization>) -> Result<Network> {
-    let gguf = checkpoint.dialect == Dialect::Gguf;
-    let name: &str = checkpoint.metadata.require(if gguf { "general.architecture" } else { "model_type" })?;
-    let names = |family: &'static (&str, &[&str], Forward)| {
-        if gguf { std::slice::from_ref(&family.0) } else { family.1 }
-    };
-    let &(architecture, _, forward) =
-        FAMILIES.iter().find(|family| names(family).contains(&name)).ok_or_else(|| {
-            let known: Vec<_> = FAMILIES.iter().flat_map(names).copied().collect();
-            error!(
-                Unsupported,
-                "the architecture `{name}` is not supported. Use a model of one of these: {}",
-                known.join(", ")
-            )
-        })?;
-    let mut net = Net::new(checkpoint, architecture, quantization)?;
-    forward(&mut net)?;
-    net.ensure_all_used()?;
+    let family = family_of(checkpoint)?;
+    let metadata = settings::of_text_model(checkpoint, family.defaults);
+    let settings =
+        Settings { metadata: &metadata, dialect: checkpoint.dialect, architecture: family.architecture };
+    let mut net = Net::new(checkpoint, settings, quantization)?;
+    (family.forward)(&mut net)?;
+    net.tensors.ensure_all_used(family.architecture)?;
     let (layers, vocabulary) = (net.layers, net.graph.width(net.graph.outputs[1]));
-    let context = net.settings.size(["context_length", "max_position_embeddings"])?;
-    Ok(Network { graph: net.graph, architecture, layers, vocabulary, context })
+    let context = settings.size(["context_length", "max_position_embeddings"])?;
+    Ok(Network { graph: net.graph, architecture: family.architecture, layers, vocabulary, context })
+}
+
+fn family_of(checkpoint: &Checkpoint) -> Result<&'static Family> {
+    let (metadata, gguf) = (&checkpoint.metadata, checkpoint.dialect == Dialect::Gguf);
+    let name: &str = match metadata.get("text_config.model_type")? {
+        Some(name) => name,
+        None => metadata.require(if gguf { "general.architecture" } else { "model_type" })?,
+    };
+    // llama.cpp keeps a vision tower in a file of its own.
+    let has_tower = checkpoint.tensors.iter().any(|tensor| tensor.name.starts_with("v."));
+    ensure!(!gguf || name != "gptoss" && !has_tower, Unsupported, "{}", ollama_layout());
+    let names = |family: &'static Family| {
+        if gguf { std::slice::from_ref(&family.architecture) } else { family.model_types }
+    };
+    FAMILIES.iter().find(|family| names(family).contains(&name)).ok_or_else(|| {
+        let known: Vec<_> = FAMILIES.iter().flat_map(names).copied().collect();
+        error!(
+            Unsupported,
+            "the architecture `{name}` is not supported. Use a model of one of these: {}",
+            known.join(", ")
+        )
+    })
+}
+
+fn ollama_layout() -> Error {
+    error!(
+        Unsupported,
+        "this file has Ollama's layout, whose keys and tensors differ from llama.cpp's. Use a GGUF file made for llama.cpp"
+    )
 }

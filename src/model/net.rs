@@ -1,49 +1,46 @@
-//! A graph under construction, with the layers that families share. Every tensor is checked as it is used.
-
-use std::collections::HashSet;
+//! A graph under construction, with the plain layers that families share.
 
 use super::CANDIDATES;
 use super::settings::{Names, Settings};
-use crate::error::{Result, ensure, error};
+use super::tensors::Tensors;
+use crate::error::{Result, ensure};
 use crate::format::{Checkpoint, Tensor};
-use crate::graph::{Activation, Graph, Matrix, Norm, ValueId, Vector};
+use crate::graph::{Activation, Graph, Matrix, Norm, Unary, ValueId, Vector};
 use crate::quant::{Quantization, Role};
 
-const EMBEDDING: Names<'_> = ["token_embd", "model.embed_tokens"];
+const EMBEDDING: Names<'_> = ["token_embd", "embed_tokens"];
 const HEAD: Names<'_> = ["output", "lm_head"];
+pub(super) const INNER_WIDTH: Names<'_> = ["feed_forward_length", "intermediate_size"];
 
 pub(super) struct Net<'a> {
     pub graph: Graph,
     pub settings: Settings<'a>,
+    pub tensors: Tensors<'a>,
     pub layers: usize,
     pub width: usize,
+    /// Whether norms store their weights less 1.
+    pub norms_from_zero: bool,
     epsilon: f32,
-    checkpoint: &'a Checkpoint,
     quantization: Option<Quantization>,
-    /// Before the names of the current layer's tensors.
-    prefix: String,
-    used: HashSet<&'a str>,
     embedding: Option<Matrix>,
 }
 
 impl<'a> Net<'a> {
     pub fn new(
         checkpoint: &'a Checkpoint,
-        architecture: &'a str,
+        settings: Settings<'a>,
         quantization: Option<Quantization>,
     ) -> Result<Self> {
-        let settings = Settings { metadata: &checkpoint.metadata, dialect: checkpoint.dialect, architecture };
         Ok(Self {
             graph: Graph::default(),
             settings,
+            tensors: Tensors::new(checkpoint),
             layers: settings.size(["block_count", "num_hidden_layers"])?,
             width: settings.size(["embedding_length", "hidden_size"])?,
+            norms_from_zero: false,
             epsilon: settings.get(["attention.layer_norm_rms_epsilon", "rms_norm_eps"])?.unwrap_or(1e-6)
                 as f32,
-            checkpoint,
             quantization,
-            prefix: String::new(),
-            used: HashSet::new(),
             embedding: None,
         })
     }
@@ -51,138 +48,138 @@ impl<'a> Net<'a> {
     /// From here on, names are those of this layer's tensors.
     pub fn enter(&mut self, layer: usize) {
         self.graph.layer = layer;
-        self.prefix =
-            if self.settings.is_gguf() { format!("blk.{layer}.") } else { format!("model.layers.{layer}.") };
+        self.tensors.enter(Some(layer));
     }
 
     pub fn embed(&mut self) -> Result<ValueId> {
-        let stored = self.find(EMBEDDING, ".weight").map(Tensor::rows);
-        let vocabulary = self.settings.size_or(["vocab_size", "vocab_size"], stored.unwrap_or(1))?;
         let role = if self.is_tied()? { Role::Head } else { Role::Other };
-        let table = self.matrix(EMBEDDING, [vocabulary, self.width], role)?;
+        self.tensors.enter(None);
+        let stored = self.tensors.find(EMBEDDING, ".weight").map(Tensor::rows);
+        let vocabulary = self.settings.size_or(["vocab_size", "vocab_size"], stored.unwrap_or(1))?;
+        let table = self.tensors.get(EMBEDDING, ".weight", &[vocabulary, self.width])?;
+        let table = self.matrix(table.clone(), role)?;
         self.embedding = Some(table.clone());
         Ok(self.graph.gather(table))
     }
 
+    pub fn embedding(&self) -> &Matrix {
+        self.embedding.as_ref().expect("a forward pass starts by embedding")
+    }
+
     /// The final norm and the output head, on the rows whose logits are wanted.
     pub fn head(&mut self, hidden: ValueId) -> Result<()> {
-        (self.graph.layer, self.prefix) = (self.layers, String::new());
+        self.graph.layer = self.layers;
+        self.tensors.enter(None);
         let wanted = self.graph.select_outputs(hidden);
-        let normed = self.norm(wanted, ["output_norm", "model.norm"])?;
-        let mut weight = self.embedding.clone().expect("a forward pass starts by embedding");
-        if self.is_tied()? {
-            self.find(HEAD, ".weight");
-        } else {
-            weight = self.matrix(HEAD, [weight.rows, self.width], Role::Head)?;
+        let normed = self.norm(wanted, ["output_norm", "norm"])?;
+        let mut weight = self.embedding().clone();
+        if !self.is_tied()? {
+            let stored = self.tensors.get(HEAD, ".weight", &[weight.rows, self.width])?;
+            weight = self.matrix(stored.clone(), Role::Head)?;
         }
-        let logits = self.graph.mat_mul(normed, weight, None);
+        let mut logits = self.graph.mat_mul(normed, weight, None);
+        if let Some(cap) = self.settings.get::<f64>(["final_logit_softcapping"; 2])?.filter(|&cap| cap > 0.0)
+        {
+            logits = self.graph.unary(logits, Unary::SoftCap(cap as f32));
+        }
         let candidates = self.graph.top_k(logits, CANDIDATES.min(self.graph.width(logits)));
         self.graph.outputs = vec![candidates, logits];
         Ok(())
     }
 
-    fn is_tied(&self) -> Result<bool> {
-        let absent = self.checkpoint.tensor(&self.name(HEAD, ".weight")).is_none();
-        Ok(self.settings.get(["", "tie_word_embeddings"])?.unwrap_or(absent))
+    /// A head that is stored is used, whatever the settings say.
+    fn is_tied(&mut self) -> Result<bool> {
+        self.tensors.enter_head();
+        Ok(self.tensors.find(HEAD, ".weight").is_none()
+            && self.settings.get(["", "tie_word_embeddings"])? != Some(false))
     }
 
     pub fn norm(&mut self, input: ValueId, names: Names<'_>) -> Result<ValueId> {
-        let weight = self.tensor(names, ".weight", &[self.graph.width(input)])?;
-        Ok(self.graph.rms_norm(input, Norm { weight: Matrix::decode_vector(weight)?, epsilon: self.epsilon }))
+        self.norm_by_runs(input, names, self.graph.width(input))
+    }
+
+    /// Normalizes each run of `size` values by itself.
+    pub fn norm_by_runs(&mut self, input: ValueId, names: Names<'_>, size: usize) -> Result<ValueId> {
+        let mut weight = self.tensors.vector(names, ".weight", &[size])?;
+        if self.norms_from_zero {
+            weight = weight.iter().map(|weight| 1.0 + weight).collect();
+        }
+        Ok(self.norm_with(input, weight))
+    }
+
+    pub fn norm_with(&mut self, input: ValueId, weight: Vector) -> ValueId {
+        self.graph.rms_norm(input, Norm { weight, epsilon: self.epsilon })
+    }
+
+    pub fn scale(&mut self, input: ValueId, factor: f32) -> ValueId {
+        if factor == 1.0 { input } else { self.graph.unary(input, Unary::Scale(factor)) }
     }
 
     /// A projection to `width` values, with its bias if the checkpoint has one.
     pub fn linear(&mut self, input: ValueId, names: Names<'_>, width: usize) -> Result<ValueId> {
-        let sensitive = Role::Sensitive { layer: self.graph.layer, layers: self.layers };
-        let role = if matches!(names[0], "attn_v" | "ffn_down") { sensitive } else { Role::Other };
-        let weight = self.matrix(names, [width, self.graph.width(input)], role)?;
-        let bias = self.optional_vector(names, ".bias", width)?;
+        self.linear_part(input, names, width, width, 0..width)
+    }
+
+    /// Of a projection to `width` values, the `run` out of every `period`.
+    pub fn linear_part(
+        &mut self,
+        input: ValueId,
+        names: Names<'_>,
+        width: usize,
+        period: usize,
+        run: std::ops::Range<usize>,
+    ) -> Result<ValueId> {
+        let stored = self.tensors.get(names, ".weight", &[width, self.graph.width(input)])?;
+        let bias = self.tensors.optional_vector(names, ".bias", &[width])?;
+        let bias =
+            bias.map(|bias| bias.chunks(period).flat_map(|values| &values[run.clone()]).copied().collect());
+        let stored = if run.len() == period { stored.clone() } else { stored.pick_rows(period, run) };
+        let weight = self.matrix(stored, self.role(names))?;
         Ok(self.graph.mat_mul(input, weight, bias))
     }
 
-    /// The gated feed-forward block.
-    pub fn feed_forward(&mut self, input: ValueId, activation: Activation) -> Result<ValueId> {
-        let inner = self.settings.size(["feed_forward_length", "intermediate_size"])?;
-        let gate = self.linear(input, ["ffn_gate", "mlp.gate_proj"], inner)?;
-        let up = self.linear(input, ["ffn_up", "mlp.up_proj"], inner)?;
-        let gated = self.graph.glu(gate, up, activation);
-        self.linear(gated, ["ffn_down", "mlp.down_proj"], self.width)
-    }
-
-    pub fn optional_vector(
-        &mut self,
-        names: Names<'_>,
-        suffix: &str,
-        length: usize,
-    ) -> Result<Option<Vector>> {
-        if self.find(names, suffix).is_none() {
-            return Ok(None);
+    pub fn role(&self, [name, _]: Names<'_>) -> Role {
+        match name {
+            "attn_v" | "ffn_down" | "ffn_down_exps" => {
+                Role::Sensitive { layer: self.graph.layer, layers: self.layers }
+            }
+            "ffn_gate_inp" | "ffn_gate_inp_shexp" | "ssm_alpha" | "ssm_beta" => Role::Gate,
+            _ => Role::Other,
         }
-        Matrix::decode_vector(self.tensor(names, suffix, &[length])?).map(Some)
     }
 
-    fn matrix(&mut self, names: Names<'_>, shape: [usize; 2], role: Role) -> Result<Matrix> {
-        let tensor = self.tensor(names, ".weight", &shape)?;
-        let Some(quantization) = self.quantization else {
-            return Ok(Matrix::new(tensor.clone(), tensor.format));
-        };
+    /// The gated feed-forward block.
+    pub fn feed_forward(&mut self, input: ValueId, inner: usize, activation: Activation) -> Result<ValueId> {
+        let names = [["ffn_gate", "mlp.gate_proj"], ["ffn_up", "mlp.up_proj"], ["ffn_down", "mlp.down_proj"]];
+        self.feed_forward_named(input, names, inner, activation)
+    }
+
+    pub fn feed_forward_named(
+        &mut self,
+        input: ValueId,
+        [gate, up, down]: [Names<'_>; 3],
+        inner: usize,
+        activation: Activation,
+    ) -> Result<ValueId> {
+        let (gate, up) = (self.linear(input, gate, inner)?, self.linear(input, up, inner)?);
+        let gated = self.graph.glu(gate, up, activation);
+        self.linear(gated, down, self.width)
+    }
+
+    /// `tensor` in the format that it will run in.
+    pub fn matrix(&self, tensor: Tensor, role: Role) -> Result<Matrix> {
+        // A folder may hold experts in MXFP4 beside other weights that can still be quantized.
         ensure!(
-            tensor.format.is_dense(),
+            self.quantization.is_none() || tensor.format.is_dense() || !self.settings.is_gguf(),
             InvalidRequest,
             "this model is already quantized ({} is {}), and quantizing twice loses much more. \
              Leave out --quant, or start from an F16, BF16 or F32 model",
             tensor.name,
             tensor.format.name()
         );
-        Ok(Matrix::new(tensor.clone(), quantization.format(role, shape[1])))
-    }
-
-    fn name(&self, names: Names<'_>, suffix: &str) -> String {
-        format!("{}{}{suffix}", self.prefix, names[usize::from(!self.settings.is_gguf())])
-    }
-
-    fn find(&mut self, names: Names<'_>, suffix: &str) -> Option<&'a Tensor> {
-        let tensor = self.checkpoint.tensor(&self.name(names, suffix))?;
-        self.used.insert(&tensor.name);
-        Some(tensor)
-    }
-
-    fn tensor(&mut self, names: Names<'_>, suffix: &str, shape: &[usize]) -> Result<&'a Tensor> {
-        let tensor = self.find(names, suffix).ok_or_else(|| {
-            error!(
-                InvalidModel,
-                "tensor {} is missing. Download or convert the model again",
-                self.name(names, suffix)
-            )
-        })?;
-        let significant =
-            |shape: &[usize]| shape.iter().copied().filter(|&size| size != 1).collect::<Vec<_>>();
-        ensure!(
-            significant(&tensor.shape) == significant(shape) && Some(&tensor.columns()) == shape.last(),
-            InvalidModel,
-            "tensor {} has shape {:?}, but the model's settings call for {shape:?}. Download or convert the model again",
-            tensor.name,
-            tensor.shape
-        );
-        Ok(tensor)
-    }
-
-    /// A tensor that nothing used is a part of the model that would be silently left out.
-    pub fn ensure_all_used(&self) -> Result<()> {
-        let names = self.checkpoint.tensors.iter().map(|tensor| tensor.name.as_str());
-        // Old checkpoints store the rotary frequencies, which follow from the settings.
-        let unused: Vec<_> = names
-            .filter(|name| !self.used.contains(name) && !name.ends_with("rotary_emb.inv_freq"))
-            .collect();
-        ensure!(
-            unused.is_empty(),
-            Unsupported,
-            "the model has {} tensor(s) that the {} architecture does not use, such as {}, and would answer \
-             wrongly without them. Use a standard model of this family, or check that its settings are its own",
-            unused.len(),
-            self.settings.architecture,
-            unused[0]
-        );
-        Ok(())
+        let quantization = self.quantization.filter(|_| tensor.format.is_dense());
+        let format =
+            quantization.map_or(tensor.format, |quantization| quantization.format(role, tensor.columns()));
+        Ok(Matrix::new(tensor, format))
     }
 }

@@ -2,19 +2,40 @@
 
 use std::f64::consts::TAU;
 
-use super::net::Net;
 use super::settings::Settings;
+use super::tensors::Tensors;
 use crate::error::{Result, ensure, error};
 use crate::format::FromValue;
 use crate::graph::{Pairing, Rotation};
 
-/// The settings of one rotation, which transformers has kept in three places over time.
-struct Rope<'a>(Settings<'a>);
+/// Where to read one rotation from.
+pub(super) struct Rope<'a> {
+    pub settings: Settings<'a>,
+    pub head_size: usize,
+    pub pairing: Pairing,
+    /// Whether it is that of windowed layers, in a family where they have their own.
+    pub local: bool,
+    /// Whether the family heeds `partial_rotary_factor`.
+    pub partial: bool,
+    /// Whether YaRN's ramp is rounded to whole pairs, where the settings do not say.
+    pub whole_ramp: bool,
+}
 
 impl<'a> Rope<'a> {
+    pub fn new(settings: Settings<'a>, head_size: usize) -> Self {
+        Self { settings, head_size, pairing: Pairing::Halves, local: false, partial: false, whole_ramp: true }
+    }
+
+    /// transformers has kept these settings in several places over time.
     fn get<T: FromValue<'a>>(&self, gguf: &str, name: &str) -> Result<Option<T>> {
-        for place in ["rope_parameters.", "rope_scaling.", ""] {
-            if let Some(value) = self.0.get([&format!("rope.{gguf}"), &format!("{place}{name}")])? {
+        let (suffix, places): (_, &[_]) = match self.local {
+            true => ("_swa", &["rope_parameters.sliding_attention."]),
+            false => ("", &["rope_parameters.full_attention.", "rope_parameters.", "rope_scaling.", ""]),
+        };
+        for place in places {
+            if let Some(value) =
+                self.settings.get([&format!("rope.{gguf}{suffix}"), &format!("{place}{name}")])?
+            {
                 return Ok(Some(value));
             }
         }
@@ -34,7 +55,7 @@ impl<'a> Rope<'a> {
     fn original_context(&self) -> Result<f64> {
         match self.positive("scaling.original_context_length", "original_max_position_embeddings")? {
             Some(length) => Ok(length),
-            None => self.0.require(["context_length", "max_position_embeddings"]),
+            None => self.settings.require(["context_length", "max_position_embeddings"]),
         }
     }
 
@@ -55,7 +76,7 @@ impl<'a> Rope<'a> {
         let pair_with_turns = |turns: f64| pairs * (context / (turns * TAU)).ln() / base.ln();
         let mut low = pair_with_turns(self.positive("scaling.yarn_beta_fast", "beta_fast")?.unwrap_or(32.0));
         let mut high = pair_with_turns(self.positive("scaling.yarn_beta_slow", "beta_slow")?.unwrap_or(1.0));
-        if self.get("", "truncate")?.unwrap_or(true) {
+        if self.get("", "truncate")?.unwrap_or(self.whole_ramp) {
             (low, high) = (low.floor(), high.ceil());
         }
         let (low, high) = (low.max(0.0), high.min(2.0 * pairs - 1.0));
@@ -64,45 +85,61 @@ impl<'a> Rope<'a> {
             *frequency *= 1.0 - scaled + scaled / factor;
         }
         let magnitude = |strength: f64| 1.0 + 0.1 * strength * factor.max(1.0).ln();
-        let strengths = self.positive("", "mscale")?.zip(self.positive("", "mscale_all_dim")?);
+        let own = self.positive("", "mscale")?.or(self.settings.is_gguf().then_some(1.0));
+        let strengths = own.zip(self.positive("scaling.yarn_log_multiplier", "mscale_all_dim")?);
         let default = strengths.map_or(magnitude(1.0), |(own, all)| magnitude(own) / magnitude(all));
         Ok(self.positive("scaling.yarn_attn_factor", "attention_factor")?.unwrap_or(default))
     }
-}
 
-pub(super) fn read(net: &mut Net<'_>, head_size: usize, pairing: Pairing) -> Result<Rotation> {
-    let rope = Rope(net.settings);
-    let base = rope.positive("freq_base", "rope_theta")?.unwrap_or(10_000.0);
-    let rotated = rope.get("dimension_count", "")?.unwrap_or(head_size);
-    ensure!(
-        rotated <= head_size && rotated.is_multiple_of(2),
-        InvalidModel,
-        "the model is corrupt: it cannot rotate {rotated} values of heads of {head_size}. Download or convert it again"
-    );
-    let mut frequencies: Vec<f64> =
-        (0..rotated / 2).map(|pair| base.powf(-2.0 * pair as f64 / rotated as f64)).collect();
-    // GGUF stores Llama 3's scaling as a divisor for each pair.
-    if let Some(divisors) = net.optional_vector(["rope_freqs", ""], ".weight", frequencies.len())? {
-        frequencies
-            .iter_mut()
-            .zip(&*divisors)
-            .for_each(|(frequency, &divisor)| *frequency /= f64::from(divisor));
-    }
-    let factor =
-        rope.positive("scaling.factor", "factor")?.or(rope.positive("scale_linear", "")?).unwrap_or(1.0);
-    let mut magnitude = rope.positive("scaling.attn_factor", "")?.unwrap_or(1.0);
-    match rope.get("scaling.type", "rope_type")?.or(rope.get("", "type")?).unwrap_or("linear") {
-        // Dynamic scaling begins only beyond the trained context.
-        "none" | "default" | "dynamic" => {}
-        "linear" => frequencies.iter_mut().for_each(|frequency| *frequency /= factor),
-        "llama3" => rope.llama3(factor, &mut frequencies)?,
-        "yarn" => magnitude *= rope.yarn(factor, base, &mut frequencies)?,
-        other => {
-            return Err(error!(
-                Unsupported,
-                "RoPE scaling `{other}` is not supported. Use a model with linear, llama3 or yarn"
-            ));
+    pub fn read(&self, tensors: &mut Tensors<'_>) -> Result<Rotation> {
+        let old_local_base = self.settings.get(["", "rope_local_base_freq"])?.filter(|_| self.local);
+        let base = self.positive("freq_base", "rope_theta")?.or(old_local_base).unwrap_or(10_000.0);
+        let part =
+            (self.positive("", "partial_rotary_factor")?.unwrap_or(1.0) * self.head_size as f64) as usize;
+        let rotated =
+            self.get("dimension_count", "")?.unwrap_or(if self.partial { part } else { self.head_size });
+        ensure!(
+            rotated <= self.head_size && rotated.is_multiple_of(2),
+            InvalidModel,
+            "the model is corrupt: it cannot rotate {rotated} values of heads of {}. Download or convert it again",
+            self.head_size
+        );
+        let mut frequencies: Vec<f64> =
+            (0..rotated / 2).map(|pair| base.powf(-2.0 * pair as f64 / rotated as f64)).collect();
+        // GGUF stores Llama 3's scaling, and Gemma 4's still pairs, as a divisor for each pair.
+        if !self.local
+            && let Some(divisors) =
+                tensors.optional_vector(["rope_freqs", ""], ".weight", &[frequencies.len()])?
+        {
+            frequencies
+                .iter_mut()
+                .zip(&*divisors)
+                .for_each(|(frequency, &divisor)| *frequency /= f64::from(divisor));
         }
+        let factor =
+            self.positive("scaling.factor", "factor")?.or(self.positive("scale_linear", "")?).unwrap_or(1.0);
+        let mut magnitude = self.positive("scaling.attn_factor", "")?.unwrap_or(1.0);
+        match self.get("scaling.type", "rope_type")?.or(self.get("", "type")?).unwrap_or("linear") {
+            // Dynamic scaling begins only beyond the trained context.
+            "none" | "default" | "dynamic" => {}
+            "linear" => frequencies.iter_mut().for_each(|frequency| *frequency /= factor),
+            "proportional" => {
+                for (pair, frequency) in frequencies.iter_mut().enumerate() {
+                    *frequency = if pair < part / 2 { *frequency / factor } else { 0.0 };
+                }
+            }
+            "llama3" => self.llama3(factor, &mut frequencies)?,
+            "yarn" => magnitude *= self.yarn(factor, base, &mut frequencies)?,
+            other => {
+                return Err(error!(
+                    Unsupported,
+                    "RoPE scaling `{other}` is not supported. Use a model with linear, llama3 or yarn"
+                ));
+            }
+        }
+        let beta =
+            self.settings.get(["attention.temperature_scale", ""])?.or(self.get("", "llama_4_scaling_beta")?);
+        let growth = beta.map(|beta| Ok((beta, self.original_context()?.max(1.0) as usize))).transpose()?;
+        Ok(Rotation { frequencies, magnitude, growth, pairing: self.pairing })
     }
-    Ok(Rotation { frequencies, magnitude, growth: None, pairing })
 }

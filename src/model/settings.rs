@@ -1,13 +1,40 @@
 //! A model's settings, under either dialect's names.
 
-use crate::error::{Result, ensure};
-use crate::format::{Dialect, FromValue, Metadata};
+use std::borrow::Cow;
+
+use crate::error::{Result, ensure, error};
+use crate::format::{Array, Checkpoint, Dialect, FromValue, Metadata, Value};
+use crate::graph::Activation;
 
 /// What GGUF calls something, then what transformers does. Empty where one has no such thing.
 pub(super) type Names<'a> = [&'a str; 2];
 
+pub(super) const WINDOW: Names<'_> = ["attention.sliding_window", "sliding_window"];
+
 /// No size is larger, which keeps token ids and positions exact as f32.
 const LARGEST_SIZE: usize = 1 << 24;
+
+/// A folder's settings for its text model, which may be nested, with `defaults` for those that it leaves out.
+pub(super) fn of_text_model<'a>(checkpoint: &'a Checkpoint, defaults: &[(&str, f64)]) -> Cow<'a, Metadata> {
+    if checkpoint.dialect == Dialect::Gguf {
+        return Cow::Borrowed(&checkpoint.metadata);
+    }
+    let number =
+        |value: f64| if value.fract() == 0.0 { Value::Int(value as i64) } else { Value::Float(value) };
+    let mut merged = Metadata(defaults.iter().map(|&(key, value)| (key.into(), number(value))).collect());
+    let all = &checkpoint.metadata.0;
+    let prefix = if all.contains_key("text_config.model_type") { "text_config." } else { "" };
+    merged.0.extend(
+        all.iter().filter_map(|(key, value)| Some((key.strip_prefix(prefix)?.into(), value.clone()))),
+    );
+    // The outer model owns the head.
+    merged.0.extend(
+        all.get_key_value("tie_word_embeddings")
+            .filter(|(_, tied)| **tied == Value::Bool(true))
+            .map(|(key, tied)| (key.clone(), tied.clone())),
+    );
+    Cow::Owned(merged)
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Settings<'a> {
@@ -27,6 +54,10 @@ impl<'a> Settings<'a> {
 
     pub fn get<T: FromValue<'a>>(&self, names: Names<'_>) -> Result<Option<T>> {
         self.metadata.get(&self.key(names))
+    }
+
+    pub fn has(&self, names: Names<'_>) -> bool {
+        self.metadata.0.contains_key(&self.key(names))
     }
 
     pub fn require<T: FromValue<'a>>(&self, names: Names<'_>) -> Result<T> {
@@ -51,17 +82,73 @@ impl<'a> Settings<'a> {
         Ok(size)
     }
 
+    /// A size that GGUF may list for each layer.
+    pub fn layer_size(&self, names: Names<'_>, layer: usize) -> Result<usize> {
+        let size = match self.require::<&[i64]>(names)? {
+            [size] => size,
+            sizes => self.entry(sizes, names, layer)?,
+        };
+        self.sensible(names, usize::try_from(*size).unwrap_or(0))
+    }
+
+    /// What transformers' `per_layer_config`, whose keys are padded with zeros, says of `name`.
+    pub fn layer_override(&self, name: &str, layer: usize) -> Result<Option<usize>> {
+        let mut keys = (1..=4).map(|digits| format!("per_layer_config.{layer:0digits$}.{name}"));
+        keys.find(|key| self.has(["", key])).map(|key| self.size(["", &key])).transpose()
+    }
+
+    pub fn layer_type(&self, layer: usize) -> Result<Option<&'a str>> {
+        const NAMES: Names<'_> = ["", "layer_types"];
+        self.get::<&[String]>(NAMES)?.map(|types| Ok(self.entry(types, NAMES, layer)?.as_str())).transpose()
+    }
+
+    /// Whether a layer is of the kind that is not full attention: by a list, which GGUF has under `key`, or else
+    /// unless it is the last of a `period`.
+    pub fn is_local(&self, layer: usize, key: &str, period: usize) -> Result<bool> {
+        if let Some(Value::Array(Array::Bool(flags))) = self.metadata.0.get(&self.key([key, ""])) {
+            return self.entry(flags, [key, ""], layer).copied();
+        }
+        Ok(self
+            .layer_type(layer)?
+            .map_or(!(layer + 1).is_multiple_of(period), |kind| kind != "full_attention"))
+    }
+
+    /// Whether a layer has the window, in a family whose usual pattern has this `period`.
+    pub fn slides(&self, layer: usize, period: usize) -> Result<bool> {
+        const PATTERN: Names<'_> = ["attention.sliding_window_pattern", "sliding_window_pattern"];
+        let is_list = matches!(self.metadata.0.get(&self.key(PATTERN)), Some(Value::Array(Array::Bool(_))));
+        self.is_local(layer, PATTERN[0], if is_list { period } else { self.size_or(PATTERN, period)? })
+    }
+
+    fn entry<'b, T>(&self, list: &'b [T], names: Names<'_>, layer: usize) -> Result<&'b T> {
+        list.get(layer).ok_or_else(|| {
+            error!(
+                InvalidModel,
+                "the model is corrupt: its `{}` lacks layer {layer}. Download or convert it again",
+                self.key(names)
+            )
+        })
+    }
+
+    pub fn ensure_activation(&self, activation: Activation) -> Result<()> {
+        let (key, names) = match activation {
+            Activation::Gelu => ("hidden_activation", ["gelu_pytorch_tanh", "gelu_new"]),
+            _ => ("hidden_act", ["silu", "swish"]),
+        };
+        let stated = self.get(["", key])?.unwrap_or(names[0]);
+        ensure!(
+            names.contains(&stated),
+            Unsupported,
+            "the activation `{stated}` is not supported in this family. Use a model with `{}`",
+            names[0]
+        );
+        Ok(())
+    }
+
     pub fn heads(&self, width: usize) -> Result<HeadSettings> {
         let queries = self.size(["attention.head_count", "num_attention_heads"])?;
         let keys = self.size_or(["attention.head_count_kv", "num_key_value_heads"], queries)?;
-        let size = self.size_or(["attention.key_length", "head_dim"], width / queries)?;
-        ensure!(
-            queries.is_multiple_of(keys) && queries.saturating_mul(size) <= LARGEST_SIZE,
-            InvalidModel,
-            "the model is corrupt: it cannot have {queries} query heads and {keys} KV heads of {size} values. \
-             Download or convert it again"
-        );
-        Ok(HeadSettings { queries, keys, size })
+        HeadSettings::new(queries, keys, self.size_or(["attention.key_length", "head_dim"], width / queries)?)
     }
 }
 
@@ -70,4 +157,16 @@ pub(super) struct HeadSettings {
     pub queries: usize,
     pub keys: usize,
     pub size: usize,
+}
+
+impl HeadSettings {
+    pub fn new(queries: usize, keys: usize, size: usize) -> Result<Self> {
+        ensure!(
+            queries.is_multiple_of(keys) && queries.saturating_mul(size) <= LARGEST_SIZE,
+            InvalidModel,
+            "the model is corrupt: it cannot have {queries} query heads and {keys} KV heads of {size} values. \
+             Download or convert it again"
+        );
+        Ok(Self { queries, keys, size })
+    }
 }

@@ -22,12 +22,15 @@ pub(crate) enum Role {
         layer: usize,
         layers: usize,
     },
+    /// Routers and other small projections that steer the rest.
+    Gate,
     Other,
 }
 
 impl Quantization {
     pub(crate) fn format(self, role: Role, columns: usize) -> Format {
         let mut format = match (self.0, role) {
+            (_, Role::Gate) => Format::F32,
             (format, _) if format.is_dense() || format == Format::Q8_0 => format,
             (_, Role::Head) => Format::Q6_K,
             (Format::Q4_K, Role::Sensitive { layer, layers })
