@@ -1,4 +1,3 @@
 fn unpack(block: u32, group: u32) -> Group {
-    let fifth = (narrow_of(block, 2u) & 0xffffu) | (narrow_of(block, 4u) << 16u);
-    return centered(five_bits(quad_of(block, 0u), fifth), vec2f(half_of(block, 0u)), 16.0);
+    return centered(five_bits(quad_of(block, 0u), narrow_word_of(block, 2u)), vec2f(half_of(block, 0u)), 16.0);
 }

@@ -19,6 +19,8 @@ pub(crate) trait Block: 'static {
     const SHORT_FIELD: Range<usize> = 0..0;
     /// The bytes that a GPU loads 16 at a time. The others go to a plane of their own.
     const QUADS: Range<usize> = 0..Self::BYTES;
+    /// Constants that the format's WGSL reads through `codebook_words`.
+    const CODEBOOK: &[u32] = &[];
     /// Encodes one block into zeroed bytes.
     const ENCODE: Option<Encoder> = None;
 
@@ -88,6 +90,30 @@ impl<S: Simd> Tile<'_, S> {
         self.simd.load_f16(&self.bytes[offset * S::LANES..])
     }
 
+    /// The `count` bits from bit `first` up of the words at `offset`. They must lie within one word.
+    #[inline(always)]
+    pub fn field(self, offset: usize, first: usize, count: usize) -> S::Words {
+        self.simd.bits(self.word(offset + first / 32 * 4), first % 32, (1 << count) - 1)
+    }
+
+    /// [`Self::field`], and those that follow it every `stride` bits.
+    #[inline(always)]
+    pub fn fields<const N: usize>(
+        self,
+        offset: usize,
+        first: usize,
+        stride: usize,
+        count: usize,
+    ) -> [S::Words; N] {
+        let mut fields = [self.simd.splat_word(0); N];
+        for (index, field) in fields.iter_mut().enumerate() {
+            // In two parts, so that the compiler sees which fields share a load.
+            let word = self.word(offset + (first / 32 + index * stride / 32) * 4);
+            *field = self.simd.bits(word, first % 32 + index * stride % 32, (1 << count) - 1);
+        }
+        fields
+    }
+
     /// The `count` bits from bit `shift` up of each of the 32 bytes at `offset`.
     #[inline(always)]
     pub fn bit_plane(self, offset: usize, shift: usize, count: usize) -> [S::Words; 8] {
@@ -110,11 +136,47 @@ impl<S: Simd> Tile<'_, S> {
 
     /// `low | high << shift`.
     #[inline(always)]
-    pub fn join(self, mut low: [S::Words; 8], high: [S::Words; 8], shift: usize) -> [S::Words; 8] {
+    pub fn join<const N: usize>(
+        self,
+        mut low: [S::Words; N],
+        high: [S::Words; N],
+        shift: usize,
+    ) -> [S::Words; N] {
         for (low, high) in low.iter_mut().zip(high) {
             *low = self.simd.or(*low, self.simd.shift_left(high, shift));
         }
         low
+    }
+
+    /// One word of `fields`, each `stride` bits above the one before.
+    #[inline(always)]
+    pub fn concatenate(self, fields: [S::Words; 4], stride: usize) -> S::Words {
+        let mut word = self.simd.splat_word(0);
+        for (index, field) in fields.into_iter().enumerate() {
+            word = self.simd.or(word, self.simd.shift_left(field, index * stride));
+        }
+        word
+    }
+
+    /// Sets bit `to` of each of 32 bytes from its own bit of `bits`.
+    #[inline(always)]
+    pub fn join_bits(self, mut quants: [S::Words; 8], bits: S::Words, to: usize) -> [S::Words; 8] {
+        let simd = self.simd;
+        for (index, word) in quants.iter_mut().enumerate() {
+            // The product moves each of four bits to a byte of its own.
+            let spread = simd.mul_words(simd.bits(bits, 4 * index, 15), simd.splat_word(0x0020_4081 << to));
+            *word = simd.or(*word, simd.and(spread, simd.splat_word(0x0101_0101 << to)));
+        }
+        quants
+    }
+
+    /// [`Simd::look_up`] for 32 bytes.
+    #[inline(always)]
+    pub fn look_up(self, table: [u8; 16], mut codes: [S::Words; 8]) -> [S::Words; 8] {
+        for word in &mut codes {
+            *word = self.simd.look_up(table, *word);
+        }
+        codes
     }
 }
 
@@ -134,6 +196,13 @@ pub(super) fn encode_all<B: Block>(values: &[f32], bytes: &mut [u8]) {
 
 pub(super) fn read_half(block: &[u8], offset: usize) -> f32 {
     f16::from_le_bytes([block[offset], block[offset + 1]]).to_f32()
+}
+
+/// The `count` bits from bit `first` up of `bytes`, read as one little-endian number.
+pub(super) fn read_bits(bytes: &[u8], first: usize, count: usize) -> usize {
+    let bytes = &bytes[first / 8..(first + count).div_ceil(8)];
+    let window = bytes.iter().rev().fold(0, |window, &byte| window << 8 | usize::from(byte));
+    (window >> (first % 8)) & ((1 << count) - 1)
 }
 
 /// Stores `value` and returns what it was rounded to.

@@ -2,14 +2,29 @@
 
 mod bfloat16;
 mod block;
+mod codebook;
 mod fit;
 mod float16;
 mod float32;
+mod iq1_m;
+mod iq1_s;
+mod iq2_s;
+mod iq2_xs;
+mod iq2_xxs;
+mod iq3_s;
+mod iq3_xxs;
+mod iq4_nl;
+mod iq4_xs;
 mod mix;
 mod mxfp4;
+mod q2_k;
+mod q3_k;
 mod q4_0;
+mod q4_1;
 mod q4_k;
 mod q5_0;
+mod q5_1;
+mod q5_k;
 mod q6_k;
 mod q8_0;
 #[cfg(test)]
@@ -37,6 +52,7 @@ struct Spec {
     bytes: usize,
     short_field: Range<usize>,
     quads: Range<usize>,
+    codebook: &'static [u32],
     decode: fn(&[u8], &mut [f32]),
     encode: Option<Encoder>,
     wgsl: &'static str,
@@ -68,6 +84,7 @@ macro_rules! formats {
             bytes: $module::Layout::BYTES,
             short_field: $module::Layout::SHORT_FIELD,
             quads: $module::Layout::QUADS,
+            codebook: $module::Layout::CODEBOOK,
             decode: block::decode_all::<$module::Layout>,
             encode: match $module::Layout::ENCODE {
                 Some(_) => Some(block::encode_all::<$module::Layout>),
@@ -88,6 +105,20 @@ formats! {
     quantized Q4_K in q4_k = 12,
     quantized Q6_K in q6_k = 14,
     quantized MXFP4 in mxfp4 = 39,
+    quantized Q4_1 in q4_1 = 3,
+    quantized Q5_1 in q5_1 = 7,
+    quantized Q2_K in q2_k = 10,
+    quantized Q3_K in q3_k = 11,
+    quantized Q5_K in q5_k = 13,
+    quantized IQ4_NL in iq4_nl = 20,
+    quantized IQ4_XS in iq4_xs = 23,
+    quantized IQ3_XXS in iq3_xxs = 18,
+    quantized IQ3_S in iq3_s = 21,
+    quantized IQ2_XXS in iq2_xxs = 16,
+    quantized IQ2_XS in iq2_xs = 17,
+    quantized IQ2_S in iq2_s = 22,
+    quantized IQ1_S in iq1_s = 19,
+    quantized IQ1_M in iq1_m = 29,
 }
 
 impl Format {
@@ -127,6 +158,11 @@ impl Format {
     /// See [`Block::QUADS`].
     pub fn quads(self) -> Range<usize> {
         self.spec().quads.clone()
+    }
+
+    /// See [`Block::CODEBOOK`].
+    pub fn codebook(self) -> &'static [u32] {
+        self.spec().codebook
     }
 
     pub fn wgsl(self) -> &'static str {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::block::{Block, Encoder, Group, Quantized, Tile, read_nibble, write_nibble};
+use super::block::{Block, Encoder, Group, Quantized, Tile, raised, read_nibble, write_nibble};
 use super::fit::extreme;
 use crate::simd::Simd;
 
@@ -47,10 +47,7 @@ impl Quantized for Layout {
     #[inline(always)]
     fn unpack<S: Simd>(tile: Tile<'_, S>, _group: usize) -> Group<S> {
         let simd = tile.simd;
-        let mut quants = tile.nibbles(1);
-        for word in &mut quants {
-            *word = simd.look_up(const { super::block::raised(DOUBLED, 12) }, *word);
-        }
+        let quants = tile.look_up(const { raised(DOUBLED, 12) }, tile.nibbles(1));
         // Exponent 0 gives 0 here, for weights under 4e-38.
         let scale = simd.mul(bytemuck::cast(simd.shift_left(tile.byte(0), 23)), simd.splat(0.5));
         Group::centered(simd, quants, [scale; 2], 12)

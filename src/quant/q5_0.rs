@@ -33,15 +33,7 @@ pub(super) fn read_five_bits(bytes: &[u8], index: usize) -> u8 {
 /// The quants whose fifth bits start at `offset`.
 #[inline(always)]
 pub(super) fn unpack_five_bits<S: Simd>(tile: Tile<'_, S>, offset: usize) -> [S::Words; 8] {
-    let simd = tile.simd;
-    let mut quants = tile.nibbles(offset + 4);
-    for (index, word) in quants.iter_mut().enumerate() {
-        // The product moves each of four bits to bit 4 of a byte of its own.
-        let spread =
-            simd.mul_words(simd.bits(tile.word(offset), 4 * index, 15), simd.splat_word(0x0204_0810));
-        *word = simd.or(*word, simd.and(spread, simd.splat_word(0x1010_1010)));
-    }
-    quants
+    tile.join_bits(tile.nibbles(offset + 4), tile.word(offset), 4)
 }
 
 fn encode(values: &[f32], block: &mut [u8]) {

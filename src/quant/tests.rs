@@ -6,6 +6,7 @@ use std::path::Path;
 
 use serde::de::DeserializeOwned;
 
+use super::codebook::{self, Codebook};
 use super::{Format, Quantization, Role};
 
 fn read(name: &str) -> Vec<u8> {
@@ -52,6 +53,36 @@ fn decoding_equals_the_gguf_packages_bit_for_bit() {
         for (index, (actual, expected)) in actual.into_iter().zip(expected).enumerate() {
             assert!(actual.to_bits() == expected.to_bits(), "{name}[{index}]: {actual:e}, not {expected:e}");
         }
+    }
+}
+
+/// Random blocks reach only a few of the entries.
+#[test]
+fn every_codebook_entry_equals_the_gguf_packages() {
+    /// `restore` undoes the factor or the shift that every weight of the format has.
+    fn check<const COUNT: usize>(name: &str, codebook: &Codebook<COUNT>, restore: fn(f32) -> f32) {
+        let expected = read(&format!("codebook.{name}.bin"));
+        for (entry, expected) in expected.chunks(expected.len() / COUNT).enumerate() {
+            let mut values = vec![0.0; expected.len()];
+            codebook.decode(entry, 0, 1.0, 0, &mut values);
+            let actual: Vec<_> = values.into_iter().map(restore).collect();
+            let expected: Vec<_> = expected.iter().map(|&level| f32::from(level as i8)).collect();
+            assert_eq!(actual, expected, "{name}[{entry}]");
+        }
+    }
+    check("IQ1_S", &codebook::IQ1, |value| value - 0.125);
+    check("IQ2_XXS", &codebook::IQ2_XXS, |value| value * 8.0);
+    check("IQ2_XS", &codebook::IQ2_XS, |value| value * 8.0);
+    check("IQ2_S", &codebook::IQ2_S, |value| value * 8.0);
+    check("IQ3_XXS", &codebook::IQ3_XXS, |value| value * 4.0);
+    check("IQ3_S", &codebook::IQ3_S, |value| value);
+}
+
+#[test]
+fn type_numbers_are_the_gguf_packages() {
+    let numbers: BTreeMap<String, u32> = read_json("type_numbers.json");
+    for &format in Format::ALL {
+        assert_eq!(Format::from_gguf_type(numbers[format.name()]), Some(format));
     }
 }
 

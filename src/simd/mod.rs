@@ -47,6 +47,8 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     fn to_floats(self, a: Self::Words) -> Self::Floats;
     /// Replaces each byte, which must be under 16, with that entry of `table`.
     fn look_up(self, table: [u8; 16], indices: Self::Words) -> Self::Words;
+    /// Replaces each word with that entry of `table`, whose length is a power of two. Indices wrap around.
+    fn gather(self, table: &[u32], indices: Self::Words) -> Self::Words;
 
     fn load_u8(self, bytes: &[u8]) -> Self::Words;
     fn load_u16(self, bytes: &[u8]) -> Self::Words;
@@ -84,6 +86,16 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn bits(self, a: Self::Words, shift: usize, mask: u32) -> Self::Words {
         self.and(self.shift_right(a, shift), self.splat_word(mask))
+    }
+
+    /// Converts the f16 in the low half of each word.
+    #[inline(always)]
+    fn halves_to_floats(self, a: Self::Words) -> Self::Floats {
+        let mut halves = [0u16; MAX_LANES];
+        for (half, &word) in halves.iter_mut().zip(bytemuck::cast_slice::<_, u32>(&[a])) {
+            *half = word as u16;
+        }
+        self.load_f16(bytemuck::cast_slice(&halves))
     }
 
     /// `e^x` to within 3e-7 of its value. Exactly 0 from -88 down, and finite for any large `x`.

@@ -83,6 +83,11 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
+    fn gather(self, table: &[u32], indices: [u32; 4]) -> [u32; 4] {
+        indices.map(|index| table[index as usize & (table.len() - 1)])
+    }
+
+    #[inline(always)]
     fn load_u8(self, bytes: &[u8]) -> [u32; 4] {
         from_fn(|lane| bytes[lane].into())
     }

@@ -1,7 +1,7 @@
 //! AVX2 and AVX-512.
 //!
-//! Safety: every `unsafe` block here calls intrinsics that touch no memory, so their one requirement is
-//! that the processor has them. A value of `Avx2` or `Avx512` comes only from `detect`, which checks that.
+//! Safety: but for the gather, the intrinsics here touch no memory, so their one requirement is that the
+//! processor has them. A value of `Avx2` or `Avx512` comes only from `detect`, which checks that.
 #![allow(unsafe_code)]
 
 use std::arch::x86_64::*;
@@ -27,6 +27,7 @@ macro_rules! instruction_set {
     (
         $set:ident, $name:literal, [$($feature:tt),+], $floats:ty, $words:ty, $lanes:literal,
         dot: $multiply_bytes:ident $add_shorts:ident $multiply_shorts:ident $add_words:ident,
+        gather($entries:ident, $indices:ident) = $gather:expr,
         $($methods:tt)+
     ) => {
         #[derive(Clone, Copy)]
@@ -79,6 +80,15 @@ macro_rules! instruction_set {
             }
 
             #[inline(always)]
+            fn gather(self, table: &[u32], indices: $words) -> $words {
+                assert!(table.len().is_power_of_two() && table.len() <= 1 << 31);
+                let $entries = table.as_ptr().cast();
+                let $indices = self.and(indices, self.splat_word(table.len() as u32 - 1));
+                // SAFETY: `self` exists, and the mask keeps every index within `table`.
+                unsafe { $gather }
+            }
+
+            #[inline(always)]
             fn dot(self, quants: &[$words], largest: u8, activations: &[u32]) -> $words {
                 // How many pairs of products fit in 16 bits.
                 let run = i16::MAX as usize / (2 * 127 * usize::from(largest));
@@ -103,6 +113,7 @@ macro_rules! instruction_set {
 instruction_set! {
     Avx2, "AVX2", ["avx2", "fma", "f16c"], __m256, __m256i, 8,
     dot: _mm256_maddubs_epi16 _mm256_add_epi16 _mm256_madd_epi16 _mm256_add_epi32,
+    gather(entries, indices) = _mm256_i32gather_epi32::<4>(entries, indices),
     splat(value: f32) -> __m256 = _mm256_set1_ps(value);
     add(a: __m256, b: __m256) -> __m256 = _mm256_add_ps(a, b);
     sub(a: __m256, b: __m256) -> __m256 = _mm256_sub_ps(a, b);
@@ -128,6 +139,7 @@ instruction_set! {
 instruction_set! {
     Avx512, "AVX-512", ["avx512f", "avx512bw", "avx512vl", "avx512dq"], __m512, __m512i, 16,
     dot: _mm512_maddubs_epi16 _mm512_add_epi16 _mm512_madd_epi16 _mm512_add_epi32,
+    gather(entries, indices) = _mm512_i32gather_epi32::<4>(indices, entries),
     splat(value: f32) -> __m512 = _mm512_set1_ps(value);
     add(a: __m512, b: __m512) -> __m512 = _mm512_add_ps(a, b);
     sub(a: __m512, b: __m512) -> __m512 = _mm512_sub_ps(a, b);

@@ -1,4 +1,5 @@
 """Writes tests/fixtures/blocks: what the gguf package and llama.cpp make of each format.
+Also writes the tables in src/quant/codebook, from the gguf package.
 
 Usage: python tests/oracle/blocks_fixtures.py LLAMA_CPP_BIN
 Needs what to_gguf.py needs, and libggml-base in LLAMA_CPP_BIN or in ../lib from there.
@@ -21,6 +22,7 @@ from smollm2 import HUB_NAME, MIXES
 from to_gguf import Floats
 
 OUT = Path(__file__).parent.parent / "fixtures" / "blocks"
+TABLES = Path(__file__).parents[2] / "src" / "quant" / "codebook"
 VALUES = 1024
 
 # For each kind of scale: its bits, those that may be random while it stays finite,
@@ -32,7 +34,7 @@ SCALES = {
     "e8m0": ("u1", 0xBF, [0, 1, 2, 127, 251]),
 }
 # The kind of each format's scales, and their offsets in a block.
-FORMATS = {
+WRITABLE = {
     "F32": ("f32", [0]),
     "F16": ("f16", [0]),
     "BF16": ("bf16", [0]),
@@ -42,6 +44,31 @@ FORMATS = {
     "Q4_K": ("f16", [0, 2]),
     "Q6_K": ("f16", [208]),
     "MXFP4": ("e8m0", [0]),
+}
+FORMATS = WRITABLE | {
+    "Q4_1": ("f16", [0, 2]),
+    "Q5_1": ("f16", [0, 2]),
+    "Q2_K": ("f16", [80, 82]),
+    "Q3_K": ("f16", [108]),
+    "Q5_K": ("f16", [0, 2]),
+    "IQ4_NL": ("f16", [0]),
+    "IQ4_XS": ("f16", [0]),
+    "IQ3_XXS": ("f16", [0]),
+    "IQ3_S": ("f16", [0]),
+    "IQ2_XXS": ("f16", [0]),
+    "IQ2_XS": ("f16", [0]),
+    "IQ2_S": ("f16", [0]),
+    "IQ1_S": ("f16", [0]),
+    "IQ1_M": ("f16", [48]),
+}
+# The formats that have a codebook of their own, and the name of its table.
+CODEBOOKS = {
+    "IQ1_S": "iq1",
+    "IQ2_XXS": "iq2_xxs",
+    "IQ2_XS": "iq2_xs",
+    "IQ2_S": "iq2_s",
+    "IQ3_XXS": "iq3_xxs",
+    "IQ3_S": "iq3_s",
 }
 
 
@@ -56,8 +83,14 @@ def random_blocks(name: str) -> NDArray[np.uint8]:
         # Staggered, so that a block's zero scale does not meet a zero minimum.
         staggered = np.roll(edges, -field)[: len(blocks) - 1]
         scales[: len(staggered)] = staggered
-        stored = scales.view(np.uint8).reshape(len(blocks), -1)
-        blocks[:, offset : offset + scales.itemsize] = stored
+        if name == "IQ1_M":
+            # Its scale is spread over the top nibbles of four shorts.
+            tops = blocks[:, offset + 1 :: 2]
+            nibbles = (scales[:, None] >> np.arange(0, 16, 4)) & 15
+            tops[:] = (tops & 15) | nibbles << 4
+        else:
+            stored = scales.view(np.uint8).reshape(len(blocks), -1)
+            blocks[:, offset : offset + scales.itemsize] = stored
     return blocks
 
 
@@ -105,11 +138,26 @@ def write_blocks(programs: Path) -> None:
         assert np.isfinite(decoded).all(), name
         blocks.tofile(OUT / f"{name}.bin")
         decoded.tofile(OUT / f"{name}.f32")
+    for name in WRITABLE:
         try:
             gguf.quantize(awkward, Format[name]).tofile(OUT / f"awkward.{name}.bin")
         except NotImplementedError:
             errors[name] = ggml_round_trip_error(ggml, name, typical)
     write_json(OUT / "typical_errors.json", errors)
+    numbers = {name: Format[name].value for name in FORMATS}
+    write_json(OUT / "type_numbers.json", numbers)
+
+
+def write_codebooks() -> None:
+    for name, table in CODEBOOKS.items():
+        quantizer = getattr(gguf.quants, name)
+        quantizer.init_grid()
+        entries = quantizer.grid.reshape(quantizer.grid_shape)
+        entries.astype(np.int8).tofile(OUT / f"codebook.{name}.bin")
+        digits = np.searchsorted(np.unique(entries), entries)
+        words = ["".join(map(str, entry)) for entry in digits]
+        lines = (" ".join(words[at : at + 16]) for at in range(0, len(words), 16))
+        (TABLES / f"{table}.txt").write_text("\n".join(lines) + "\n")
 
 
 def write_mixes(programs: Path) -> None:
@@ -135,4 +183,5 @@ if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     write_blocks(Path(sys.argv[1]))
+    write_codebooks()
     write_mixes(Path(sys.argv[1]))

@@ -58,7 +58,7 @@ pub(super) struct Shard {
     pub format: Format,
     /// Of the stack.
     pub rows: Range<usize>,
-    /// Where the second plane starts, in words.
+    /// Where the second plane starts, in words. The format's codebook ends there.
     pub narrow_start: usize,
 }
 
@@ -77,7 +77,8 @@ impl Stack<'_> {
             let (format, columns) = (run[0].format, run[0].columns);
             let layout = BlockLayout::of(format);
             let row_bytes = columns.div_ceil(layout.values) * layout.bytes;
-            let fitting = (context.binding_limit.saturating_sub(16) / row_bytes as u64) as usize;
+            let reserved = 16 + size_of_val(format.codebook()) as u64;
+            let fitting = (context.binding_limit.saturating_sub(reserved) / row_bytes as u64) as usize;
             // Even, so that a gate stays with its up.
             let most =
                 if self.sparse { fitting } else { fitting.min(MOST_ROWS).min(MOST_WEIGHTS / columns) } & !1;
@@ -103,7 +104,11 @@ impl Stack<'_> {
         let layout = BlockLayout::of(format);
         let blocks = self.matrices[0].columns.div_ceil(layout.values);
         let (quad_bytes, narrow_bytes) = (blocks * layout.quads.len(), blocks * layout.narrow_bytes());
-        let buffer = context.storage((rows.len() * (quad_bytes + narrow_bytes)) as u64);
+        // Backwards, so that kernels find each word from the start of the second plane alone.
+        let codebook: Vec<u8> = format.codebook().iter().rev().flat_map(|word| word.to_le_bytes()).collect();
+        let narrow_start = rows.len() * quad_bytes + codebook.len();
+        let buffer = context.storage((narrow_start + rows.len() * narrow_bytes) as u64);
+        context.upload(&buffer, (rows.len() * quad_bytes) as u64, &codebook).await?;
         // A multiple of 4, so that each chunk's narrow bytes start on a word.
         let chunk_rows = CHUNK_BYTES.div_ceil(quad_bytes).next_multiple_of(4);
         for first in rows.clone().step_by(chunk_rows) {
@@ -127,12 +132,10 @@ impl Stack<'_> {
             let before = first - rows.start;
             context.upload(&buffer, (before * quad_bytes) as u64, &quads).await?;
             if narrow_bytes > 0 {
-                context
-                    .upload(&buffer, (rows.len() * quad_bytes + before * narrow_bytes) as u64, &narrow)
-                    .await?;
+                context.upload(&buffer, (narrow_start + before * narrow_bytes) as u64, &narrow).await?;
             }
         }
-        Ok(Shard { buffer, format, narrow_start: rows.len() * quad_bytes / 4, rows })
+        Ok(Shard { buffer, format, narrow_start: narrow_start / 4, rows })
     }
 
     /// The rows of each matrix that make up `rows` of the stack.

@@ -62,12 +62,9 @@ fn unsupported_type(tensor: &str, id: u32) -> Error {
     }
 }
 
-/// The types that ggml defines, or once did, and that [`Format`] may lack.
+/// The types that ggml defines, or once did, and that [`Format`] lacks.
 #[rustfmt::skip]
 const GGML_TYPES: &[(u32, &str)] = &[
-    (3, "Q4_1"), (7, "Q5_1"), (9, "Q8_1"), (10, "Q2_K"), (11, "Q3_K"), (13, "Q5_K"), (15, "Q8_K"),
-    (16, "IQ2_XXS"), (17, "IQ2_XS"), (18, "IQ3_XXS"), (19, "IQ1_S"), (20, "IQ4_NL"), (21, "IQ3_S"),
-    (22, "IQ2_S"), (23, "IQ4_XS"), (24, "I8"), (25, "I16"), (26, "I32"), (27, "I64"), (28, "F64"),
-    (29, "IQ1_M"), (31, "Q4_0_4_4"), (32, "Q4_0_4_8"), (33, "Q4_0_8_8"), (34, "TQ1_0"), (35, "TQ2_0"),
-    (40, "NVFP4"), (41, "Q1_0"),
+    (9, "Q8_1"), (15, "Q8_K"), (24, "I8"), (25, "I16"), (26, "I32"), (27, "I64"), (28, "F64"), (31, "Q4_0_4_4"),
+    (32, "Q4_0_4_8"), (33, "Q4_0_8_8"), (34, "TQ1_0"), (35, "TQ2_0"), (40, "NVFP4"), (41, "Q1_0"),
 ];

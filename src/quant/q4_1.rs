@@ -1,0 +1,31 @@
+//! Q4_1: an f16 scale and offset, then 32 nibbles.
+
+use std::ops::Range;
+
+use super::block::{Block, Group, Quantized, Tile, read_half, read_nibble};
+use crate::simd::Simd;
+
+pub(super) struct Layout;
+
+impl Block for Layout {
+    const VALUES: usize = 32;
+    const BYTES: usize = 20;
+    const SHORT_FIELD: Range<usize> = 0..4;
+    const QUADS: Range<usize> = 4..20;
+
+    fn decode(block: &[u8], values: &mut [f32]) {
+        let (scale, offset) = (read_half(block, 0), read_half(block, 2));
+        for (index, value) in values.iter_mut().enumerate() {
+            *value = scale * f32::from(read_nibble(&block[4..], index)) + offset;
+        }
+    }
+}
+
+impl Quantized for Layout {
+    const LARGEST: u8 = 15;
+
+    #[inline(always)]
+    fn unpack<S: Simd>(tile: Tile<'_, S>, _group: usize) -> Group<S> {
+        Group { quants: tile.nibbles(4), scales: [tile.half(0); 2], offsets: [tile.half(2); 2] }
+    }
+}

@@ -1,0 +1,32 @@
+//! Q5_1: an f16 scale and offset, 32 fifth bits, then 32 nibbles.
+
+use std::ops::Range;
+
+use super::block::{Block, Group, Quantized, Tile, read_half};
+use super::q5_0::{read_five_bits, unpack_five_bits};
+use crate::simd::Simd;
+
+pub(super) struct Layout;
+
+impl Block for Layout {
+    const VALUES: usize = 32;
+    const BYTES: usize = 24;
+    const SHORT_FIELD: Range<usize> = 0..4;
+    const QUADS: Range<usize> = 8..24;
+
+    fn decode(block: &[u8], values: &mut [f32]) {
+        let (scale, offset) = (read_half(block, 0), read_half(block, 2));
+        for (index, value) in values.iter_mut().enumerate() {
+            *value = scale * f32::from(read_five_bits(&block[4..], index)) + offset;
+        }
+    }
+}
+
+impl Quantized for Layout {
+    const LARGEST: u8 = 31;
+
+    #[inline(always)]
+    fn unpack<S: Simd>(tile: Tile<'_, S>, _group: usize) -> Group<S> {
+        Group { quants: unpack_five_bits(tile, 4), scales: [tile.half(0); 2], offsets: [tile.half(2); 2] }
+    }
+}
