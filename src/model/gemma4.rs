@@ -31,7 +31,9 @@ fn forward(net: &mut Net<'_>) -> Result<()> {
         let local = settings.slides(layer, 6)? && (settings.is_gguf() || layer + 1 < net.layers);
         let heads = heads(settings, layer, local)?;
         net.tensors.enter(None);
-        let rotation = Rope { local, ..Rope::new(settings, heads.size) }.read(&mut net.tensors)?;
+        let rope = Rope { local, ..Rope::new(settings, heads.size) };
+        rope.ensure_stated()?;
+        let rotation = rope.read(&mut net.tensors)?;
         net.enter(layer);
 
         let normed = net.norm(hidden, ["attn_norm", "input_layernorm"])?;

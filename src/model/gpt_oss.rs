@@ -24,9 +24,10 @@ pub(super) const FAMILY: Family = Family {
 fn forward(net: &mut Net<'_>) -> Result<()> {
     let settings = net.settings;
     let (heads, window) = (settings.heads(net.width)?, settings.size(WINDOW)?);
-    // The released models' YaRN ramp is not rounded to whole pairs, and GGUF has no key for that.
-    let rotation =
-        Rope { whole_ramp: !settings.is_gguf(), ..Rope::new(settings, heads.size) }.read(&mut net.tensors)?;
+    // The released models' YaRN ramp is not rounded to whole pairs, which older GGUF files do not say.
+    let rope = Rope { whole_ramp: !settings.is_gguf(), ..Rope::new(settings, heads.size) };
+    rope.ensure_stated()?;
+    let rotation = rope.read(&mut net.tensors)?;
     let activation = Activation::ClampedSilu {
         alpha: settings.get(["", "swiglu_alpha"])?.unwrap_or(1.702) as f32,
         limit: settings.get(["", "swiglu_limit"])?.unwrap_or(7.0f64).abs() as f32,

@@ -28,7 +28,11 @@ fn forward(net: &mut Net<'_>) -> Result<()> {
     let (heads, inner) = (settings.heads(net.width)?, settings.size(INNER_WIDTH)?);
     // llama.cpp's converter reorders the rows of Q and K.
     let pairing = if settings.is_gguf() { Pairing::Adjacent } else { Pairing::Halves };
-    let rotation = Rope { pairing, ..Rope::new(settings, heads.size) }.read(&mut net.tensors)?;
+    let rope = Rope { pairing, ..Rope::new(settings, heads.size) };
+    if settings.architecture == MINISTRAL.architecture {
+        rope.ensure_stated()?;
+    }
+    let rotation = rope.read(&mut net.tensors)?;
     let has_window = settings.is_gguf() || settings.metadata.get("model_type")? != Some("llama");
     let window = settings.get(WINDOW)?.filter(|&window| has_window && window > 0);
 

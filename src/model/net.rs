@@ -38,8 +38,7 @@ impl<'a> Net<'a> {
             layers: settings.size(["block_count", "num_hidden_layers"])?,
             width: settings.size(["embedding_length", "hidden_size"])?,
             norms_from_zero: false,
-            epsilon: settings.get(["attention.layer_norm_rms_epsilon", "rms_norm_eps"])?.unwrap_or(1e-6)
-                as f32,
+            epsilon: settings.epsilon()?,
             quantization,
             embedding: None,
         })
@@ -130,6 +129,9 @@ impl<'a> Net<'a> {
         run: std::ops::Range<usize>,
     ) -> Result<ValueId> {
         let stored = self.tensors.get(names, ".weight", &[width, self.graph.width(input)])?;
+        if self.settings.promises_bias(names)? {
+            self.tensors.get(names, ".bias", &[width])?;
+        }
         let bias = self.tensors.optional_vector(names, ".bias", &[width])?;
         let bias =
             bias.map(|bias| bias.chunks(period).flat_map(|values| &values[run.clone()]).copied().collect());
@@ -143,7 +145,7 @@ impl<'a> Net<'a> {
             "attn_v" | "ffn_down" | "ffn_down_exps" => {
                 Role::Sensitive { layer: self.graph.layer, layers: self.layers }
             }
-            "ffn_gate_inp" | "ffn_gate_inp_shexp" | "ssm_alpha" | "ssm_beta" => Role::Gate,
+            "ffn_gate_inp" | "ffn_gate_inp_shexp" | "ssm_alpha" | "ssm_beta" | "ssm_beta_alpha" => Role::Gate,
             _ => Role::Other,
         }
     }

@@ -4,7 +4,7 @@ use super::attention::Attention;
 use super::experts::Experts;
 use super::net::{INNER_WIDTH, Net};
 use super::rotation::Rope;
-use super::settings::Settings;
+use super::settings::{Names, Settings};
 use super::{Family, ollama_layout};
 use crate::error::{Result, ensure};
 use crate::graph::{Activation, DeltaShape, ValueId};
@@ -73,14 +73,31 @@ fn delta_shape(settings: Settings<'_>) -> Result<DeltaShape> {
     Ok(DeltaShape { key_heads, value_heads, key_size, value_size, in_turn: settings.is_gguf() })
 }
 
+/// Two projections of the given widths, which newer GGUF files keep as one matrix called `joined`.
+fn pair_of_projections(
+    net: &mut Net<'_>,
+    input: ValueId,
+    joined: &str,
+    [(first, cut), (second, rest)]: [(Names<'_>, usize); 2],
+) -> Result<[ValueId; 2]> {
+    if net.tensors.find([joined, ""], ".weight").is_none() {
+        return Ok([net.linear(input, first, cut)?, net.linear(input, second, rest)?]);
+    }
+    let width = cut + rest;
+    let mut part = |run| net.linear_part(input, [joined, ""], width, width, run);
+    Ok([part(0..cut)?, part(cut..width)?])
+}
+
 fn delta_net(net: &mut Net<'_>, input: ValueId) -> Result<ValueId> {
     let shape = delta_shape(net.settings)?;
     let (heads, values) = (shape.value_heads, shape.value_heads * shape.value_size);
     let channels = 2 * shape.key_heads * shape.key_size + values;
-    let mixed = net.linear(input, ["attn_qkv", "linear_attn.in_proj_qkv"], channels)?;
-    let gate = net.linear(input, ["attn_gate", "linear_attn.in_proj_z"], values)?;
-    let decay = net.linear(input, ["ssm_alpha", "linear_attn.in_proj_a"], heads)?;
-    let strength = net.linear(input, ["ssm_beta", "linear_attn.in_proj_b"], heads)?;
+    let mixed = (["attn_qkv", "linear_attn.in_proj_qkv"], channels);
+    let gate = (["attn_gate", "linear_attn.in_proj_z"], values);
+    let [mixed, gate] = pair_of_projections(net, input, "attn_qkv_gate", [mixed, gate])?;
+    let strength = (["ssm_beta", "linear_attn.in_proj_b"], heads);
+    let decay = (["ssm_alpha", "linear_attn.in_proj_a"], heads);
+    let [strength, decay] = pair_of_projections(net, input, "ssm_beta_alpha", [strength, decay])?;
 
     let taps = net.settings.size(["ssm.conv_kernel", "linear_conv_kernel_dim"])?;
     let filters = net.tensors.vector(["ssm_conv1d", "linear_attn.conv1d"], ".weight", &[channels, taps])?;

@@ -52,6 +52,26 @@ impl<'a> Rope<'a> {
         })
     }
 
+    fn scaling(&self) -> Result<Option<&'a str>> {
+        Ok(self.get("scaling.type", "rope_type")?.or(self.get("", "type")?))
+    }
+
+    /// For a family in which transformers would fill in one released model's scaling.
+    pub fn ensure_stated(&self) -> Result<()> {
+        ensure!(
+            self.settings.is_gguf()
+                || self
+                    .settings
+                    .metadata
+                    .0
+                    .keys()
+                    .any(|key| { key.starts_with("rope_parameters.") || key.starts_with("rope_scaling.") }),
+            InvalidModel,
+            "the model lacks `rope_parameters`. Download it again, or save it with transformers"
+        );
+        Ok(())
+    }
+
     fn original_context(&self) -> Result<f64> {
         match self.positive("scaling.original_context_length", "original_max_position_embeddings")? {
             Some(length) => Ok(length),
@@ -76,7 +96,7 @@ impl<'a> Rope<'a> {
         let pair_with_turns = |turns: f64| pairs * (context / (turns * TAU)).ln() / base.ln();
         let mut low = pair_with_turns(self.positive("scaling.yarn_beta_fast", "beta_fast")?.unwrap_or(32.0));
         let mut high = pair_with_turns(self.positive("scaling.yarn_beta_slow", "beta_slow")?.unwrap_or(1.0));
-        if self.get("", "truncate")?.unwrap_or(self.whole_ramp) {
+        if self.get("scaling.yarn_truncate", "truncate")?.unwrap_or(self.whole_ramp) {
             (low, high) = (low.floor(), high.ceil());
         }
         let (low, high) = (low.max(0.0), high.min(2.0 * pairs - 1.0));
@@ -93,7 +113,12 @@ impl<'a> Rope<'a> {
 
     pub fn read(&self, tensors: &mut Tensors<'_>) -> Result<Rotation> {
         let old_local_base = self.settings.get(["", "rope_local_base_freq"])?.filter(|_| self.local);
-        let base = self.positive("freq_base", "rope_theta")?.or(old_local_base).unwrap_or(10_000.0);
+        let base = self.get("freq_base", "rope_theta")?.or(old_local_base).unwrap_or(10_000.0f64);
+        ensure!(
+            base > 0.0,
+            InvalidModel,
+            "the model is corrupt: its RoPE base (`rope_theta`) is {base}. Download or convert it again"
+        );
         let part =
             (self.positive("", "partial_rotary_factor")?.unwrap_or(1.0) * self.head_size as f64) as usize;
         let rotated =
@@ -116,20 +141,23 @@ impl<'a> Rope<'a> {
                 .zip(&*divisors)
                 .for_each(|(frequency, &divisor)| *frequency /= f64::from(divisor));
         }
-        let factor =
-            self.positive("scaling.factor", "factor")?.or(self.positive("scale_linear", "")?).unwrap_or(1.0);
+        let stated = self.positive("scaling.factor", "factor")?.or(self.positive("scale_linear", "")?);
+        let factor = || stated.map_or_else(|| self.require("scaling.factor", "factor"), Ok);
         let mut magnitude = self.positive("scaling.attn_factor", "")?.unwrap_or(1.0);
-        match self.get("scaling.type", "rope_type")?.or(self.get("", "type")?).unwrap_or("linear") {
+        match self.scaling()?.unwrap_or(if stated.is_some() { "linear" } else { "none" }) {
             // Dynamic scaling begins only beyond the trained context.
             "none" | "default" | "dynamic" => {}
-            "linear" => frequencies.iter_mut().for_each(|frequency| *frequency /= factor),
+            "linear" => {
+                let factor = factor()?;
+                frequencies.iter_mut().for_each(|frequency| *frequency /= factor);
+            }
             "proportional" => {
                 for (pair, frequency) in frequencies.iter_mut().enumerate() {
-                    *frequency = if pair < part / 2 { *frequency / factor } else { 0.0 };
+                    *frequency = if pair < part / 2 { *frequency / stated.unwrap_or(1.0) } else { 0.0 };
                 }
             }
-            "llama3" => self.llama3(factor, &mut frequencies)?,
-            "yarn" => magnitude *= self.yarn(factor, base, &mut frequencies)?,
+            "llama3" => self.llama3(factor()?, &mut frequencies)?,
+            "yarn" => magnitude *= self.yarn(factor()?, base, &mut frequencies)?,
             other => {
                 return Err(error!(
                     Unsupported,

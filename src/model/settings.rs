@@ -145,6 +145,30 @@ impl<'a> Settings<'a> {
         Ok(())
     }
 
+    pub fn epsilon(&self) -> Result<f32> {
+        const NAMES: Names<'_> = ["attention.layer_norm_rms_epsilon", "rms_norm_eps"];
+        let epsilon: f64 = self.get(NAMES)?.unwrap_or(1e-6);
+        ensure!(
+            epsilon >= 0.0,
+            InvalidModel,
+            "the model is corrupt: its `{}` is {epsilon}. Download or convert it again",
+            self.key(NAMES)
+        );
+        Ok(epsilon as f32)
+    }
+
+    /// Whether config.json says that a projection has a bias.
+    pub fn promises_bias(&self, [name, _]: Names<'_>) -> Result<bool> {
+        let key = match name {
+            // Qwen 2's has none, whatever the setting.
+            "attn_output" if self.architecture == "qwen2" => return Ok(false),
+            "attn_q" | "attn_k" | "attn_v" | "attn_output" => "attention_bias",
+            "ffn_gate" | "ffn_up" | "ffn_down" => "mlp_bias",
+            _ => return Ok(false),
+        };
+        Ok(self.get(["", key])? == Some(true))
+    }
+
     pub fn heads(&self, width: usize) -> Result<HeadSettings> {
         let queries = self.size(["attention.head_count", "num_attention_heads"])?;
         let keys = self.size_or(["attention.head_count_kv", "num_key_value_heads"], queries)?;
