@@ -26,7 +26,25 @@ macro_rules! fixtures {
     };
 }
 
-fixtures!(llama2, llama3, mistral, linear, yarn);
+fixtures!(
+    llama2,
+    llama3,
+    mistral,
+    linear,
+    yarn,
+    ministral3,
+    qwen2,
+    qwen3,
+    qwen3_moe,
+    qwen3_5,
+    qwen3_5_moe,
+    gemma3,
+    gemma4,
+    gemma4_shared,
+    gemma4_moe,
+    gpt_oss,
+    gpt_oss_mxfp4
+);
 
 #[test]
 fn no_fixture_is_left_out() {

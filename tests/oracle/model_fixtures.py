@@ -21,12 +21,16 @@ import to_gguf
 import transformers
 import transformers_answers as oracle
 from answers import MODELS, Case, Ranking, best, largest_error, lead, write_json
-from model_table import TINY_MODELS, Switch, TinyModel, Weights
-from to_gguf import Config, Floats
+from checkpoint import Config, Floats
+from model_table import TINY_MODELS
+from safetensors.torch import save_file
+from tiny_model import Hook, Switch, TinyModel, Weights
 
 # On log-probabilities. It allows for keys and values that are stored as f16.
 TOLERANCE = 0.02
 SENSITIVITY = 10 * TOLERANCE
+# A router's lead that the same rounding does not overturn.
+ROUTING_LEAD = 0.005
 # Of prompt and continuation. Pages of KV hold 32 tokens, and all but the first outgrow one.
 LENGTHS = [(1, 8), (7, 30), (45, 10), (75, 6)]
 RANKED = 5
@@ -38,8 +42,9 @@ def build(config: Config, weights: Weights | None = None) -> oracle.Model:
     model = transformers.AutoModelForCausalLM.from_config(
         settings, attn_implementation="eager"
     )
+    state = model.state_dict(keep_vars=True)
     for name, values in (weights or {}).items():
-        model.get_parameter(name).data = torch.tensor(values)
+        state[name].data = torch.tensor(values)
     return model.eval()
 
 
@@ -47,7 +52,7 @@ def random_weight(
     random: np.random.Generator, name: str, shape: tuple[int, ...]
 ) -> Floats:
     """Large enough that attention is selective and that every layer has a say."""
-    if name.endswith("norm.weight"):
+    if "norm" in name or name.endswith(("scale", "scalar")):
         values = random.uniform(0.5, 1.5, shape)
     elif name.endswith("bias"):
         values = random.normal(0, 0.2, shape)
@@ -58,10 +63,26 @@ def random_weight(
     return np.asarray(np.round(values * 128).clip(-255, 255) / 128, np.float32)
 
 
-def is_decisive(case: Case) -> bool:
-    """No error within the tolerance changes a token, and the tokens are not one loop."""
+def random_weights(tiny: TinyModel, random: np.random.Generator) -> Weights:
+    weights = {
+        name: random_weight(random, name, tuple(values.shape))
+        for name, values in build(tiny.config).state_dict().items()
+        if name != "lm_head.weight" or not tiny.config["tie_word_embeddings"]
+    }
+    for change in tiny.tuning:
+        weights |= change(weights)
+    return weights
+
+
+def is_decisive(model: oracle.Model, case: Case) -> bool:
+    """No error within the tolerance changes a token or an expert, and the tokens are not one loop."""
     clear = all(lead(ranking) > 2 * TOLERANCE for ranking in case.rankings)
-    return clear and 3 * len(set(case.tokens)) >= len(case.tokens)
+    varied = 3 * len(set(case.tokens)) >= len(case.tokens)
+    return (
+        clear
+        and varied
+        and min(oracle.routing_leads(model, case.prefix(-1))) > ROUTING_LEAD
+    )
 
 
 def decisive_cases(model: oracle.Model, random: np.random.Generator) -> list[Case]:
@@ -69,7 +90,7 @@ def decisive_cases(model: oracle.Model, random: np.random.Generator) -> list[Cas
         for _ in range(200):
             prompt = random.integers(0, model.config.vocab_size, prompt_length).tolist()
             case = oracle.continue_greedily(model, prompt, length, RANKED)
-            if is_decisive(case):
+            if is_decisive(model, case):
                 return case
         raise RuntimeError(f"no prompt of {prompt_length} has a decisive answer")
 
@@ -85,15 +106,22 @@ def follow(model: oracle.Model, case: Case) -> list[Ranking]:
 def switched_off(tiny: TinyModel, weights: Weights, switch: Switch) -> oracle.Model:
     if isinstance(switch, dict):
         return build(tiny.config | switch, weights)
+    if isinstance(switch, Hook):
+        model = build(tiny.config, weights)
+        switch.attach(model)
+        return model
     return build(tiny.config, weights | switch(weights))
 
 
 def check_features(tiny: TinyModel, weights: Weights, cases: list[Case]) -> None:
+    idle = []
     for feature, switch in tiny.features.items():
         model = switched_off(tiny, weights, switch)
         moved = max(largest_error(case.rankings, follow(model, case)) for case in cases)
         print(f"  without {feature}: off by {moved:.2f}")
-        assert moved > SENSITIVITY, f"the answers hardly depend on {feature}"
+        if not moved > SENSITIVITY:
+            idle.append(feature)
+    assert not idle, f"the answers hardly depend on {idle}"
 
 
 def check_with_llama_cpp(path: Path, cases: list[Case]) -> None:
@@ -109,23 +137,33 @@ def check_with_llama_cpp(path: Path, cases: list[Case]) -> None:
 def write_files(tiny: TinyModel, weights: Weights, out: Path) -> None:
     shutil.rmtree(out, ignore_errors=True)
     folder = out / "folder"
-    model = build(tiny.config, weights).to(getattr(torch, DTYPES[tiny.format]))
-    model.save_pretrained(folder, max_shard_size="60KB" if tiny.sharded else "1GB")
-    (folder / "generation_config.json").unlink()
-    (folder / "config.json").write_text(json.dumps(tiny.config, indent=2) + "\n")
+    config, dtype = tiny.config, getattr(torch, DTYPES[tiny.format])
+    if tiny.layout:
+        config, arrays = tiny.layout(config, weights)
+        tensors = {
+            name: torch.tensor(
+                values, dtype=None if values.dtype == np.uint8 else dtype
+            ).contiguous()
+            for name, values in arrays.items()
+        }
+        folder.mkdir(parents=True)
+        save_file(tensors, folder / "model.safetensors")
+    else:
+        model = build(config, weights).to(dtype)
+        model.save_pretrained(folder, max_shard_size="60KB" if tiny.sharded else "1GB")
+        (folder / "generation_config.json").unlink()
+    (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
     to_gguf.convert(folder, out / "model.gguf", tiny.format, 12 if tiny.sharded else 0)
 
 
 def write_model(name: str, tiny: TinyModel) -> None:
     print(name)
     random, out = np.random.default_rng(list(name.encode())), MODELS / name
-    weights = {
-        name: random_weight(random, name, tuple(parameter.shape))
-        for name, parameter in build(tiny.config).named_parameters()
-    }
+    weights = random_weights(tiny, random)
     write_files(tiny, weights, out)
 
-    model = oracle.load(out / "folder")
+    # transformers loads the other layouts only with a whole vision tower, or a GPU.
+    model = build(tiny.config, weights) if tiny.layout else oracle.load(out / "folder")
     cases = peer_cases = decisive_cases(model, random)
     check_features(tiny, weights, cases)
     if tiny.not_in_llama_cpp:

@@ -150,12 +150,17 @@ MODELS = {
         },
     ),
     "ministral3": TinyModel(
-        SMALL | {"model_type": "ministral3", "head_dim": 16, "rope_parameters": MINISTRAL},
+        SMALL
+        | {"model_type": "ministral3", "head_dim": 16, "rope_parameters": MINISTRAL},
         {
             "scaling": {"rope_parameters": MINISTRAL | {"factor": 1.0}},
             "no magnitude": {"rope_parameters": MINISTRAL | {"mscale_all_dim": 0.0}},
-            "temperature": {"rope_parameters": MINISTRAL | {"llama_4_scaling_beta": 0.0}},
-            "temperature's steps": {"rope_parameters": MINISTRAL | {"original_max_position_embeddings": 17}},
+            "temperature": {
+                "rope_parameters": MINISTRAL | {"llama_4_scaling_beta": 0.0}
+            },
+            "temperature's steps": {
+                "rope_parameters": MINISTRAL | {"original_max_position_embeddings": 17}
+            },
         },
     ),
 }

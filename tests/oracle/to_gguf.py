@@ -5,35 +5,28 @@ Needs gguf, safetensors and huggingface_hub, but not torch.
 """
 
 import json
-import math
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import gguf
+import gguf_gemma
+import gguf_gpt_oss
+import gguf_llama
+import gguf_qwen
 import huggingface_hub
 import numpy as np
-import safetensors
+from checkpoint import Config, Floats, read_config, read_tensors
 from gguf import GGMLQuantizationType as Format
-from numpy.typing import NDArray
+from gguf_family import Family
 
-Config = dict[str, Any]
-Floats = NDArray[np.float32]
+__all__ = ["Floats", "convert", "find_folder"]
 
-
-@dataclass(frozen=True)
-class Family:
-    architecture: gguf.MODEL_ARCH
-    # llama.cpp rotates neighbouring values for these, where transformers pairs the halves.
-    pairs_neighbours: bool
-
-
-FAMILIES = {
-    "llama": Family(gguf.MODEL_ARCH.LLAMA, pairs_neighbours=True),
-    "mistral": Family(gguf.MODEL_ARCH.LLAMA, pairs_neighbours=True),
-}
+FAMILIES = (
+    gguf_llama.FAMILIES
+    | gguf_qwen.FAMILIES
+    | gguf_gemma.FAMILIES
+    | gguf_gpt_oss.FAMILIES
+)
 # GGUF's key, after the architecture's name, and the setting behind it.
 SIZES = {
     "vocab_size": "vocab_size",
@@ -47,10 +40,16 @@ SIZES = {
     "attention.value_length": "head_dim",
     "attention.sliding_window": "sliding_window",
     "rope.dimension_count": "head_dim",
+    "expert_count": "num_experts",
+    "expert_used_count": "num_experts_per_tok",
+    "expert_feed_forward_length": "moe_intermediate_size",
+    "expert_shared_feed_forward_length": "shared_expert_intermediate_size",
 }
 NUMBERS = {
     "attention.layer_norm_rms_epsilon": "rms_norm_eps",
     "rope.freq_base": "rope_theta",
+    "rope.freq_base_swa": "rope_local_base_freq",
+    "final_logit_softcapping": "final_logit_softcapping",
 }
 SCALING_NUMBERS = {
     "rope.scaling.factor": "factor",
@@ -60,8 +59,9 @@ SCALING_NUMBERS = {
 SCALING_SIZES = {
     "rope.scaling.original_context_length": "original_max_position_embeddings"
 }
-# The projections that are rotated, and the setting that counts their heads.
-ROTATED = {"q_proj": "num_attention_heads", "k_proj": "num_key_value_heads"}
+SCALING_FLAGS = {"rope.scaling.yarn_truncate": "truncate"}
+# Beside vectors, llama.cpp keeps these in F32.
+EXACT = (".bias", "ffn_gate_inp.weight", "ssm_conv1d.weight")
 # By the stages of tokenizer.json's pre-tokenizer.
 PRE_TOKENIZERS: dict[tuple[str, ...], str] = {("Digits", "ByteLevel"): "smollm"}
 
@@ -73,60 +73,36 @@ def find_folder(name: str) -> Path:
     return Path(huggingface_hub.snapshot_download(name, allow_patterns=wanted))
 
 
-def read_config(folder: Path) -> Config:
-    """config.json with its defaults, and either spelling of RoPE at the top level."""
-    config: Config = json.loads((folder / "config.json").read_bytes())
-    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
-    heads = config["num_attention_heads"]
-    defaults = {
-        "num_key_value_heads": heads,
-        "head_dim": config["hidden_size"] // heads,
-        "rope_theta": 10_000,
-        "rope_type": rope.get("type", "default"),
+def write_settings(writer: gguf.GGUFWriter, config: Config, family: Family) -> None:
+    tables: list[tuple[dict[str, str], type]] = [(SIZES, int), (NUMBERS, float)]
+    # The other scalings are a tensor of divisors.
+    if config["rope_type"] not in ("default", "llama3", "proportional"):
+        writer.add_rope_scaling_type(gguf.RopeScalingType(config["rope_type"]))
+        tables += [
+            (SCALING_SIZES, int),
+            (SCALING_NUMBERS, float),
+            (SCALING_FLAGS, bool),
+        ]
+    common = {
+        key: kind(config[setting])
+        for table, kind in tables
+        for key, setting in table.items()
+        if setting in config
     }
-    given = {key: value for key, value in (config | rope).items() if value is not None}
-    return defaults | given
+    for key, value in (common | family.settings(config)).items():
+        kind = (
+            gguf.GGUFValueType.UINT32
+            if type(value) is int
+            else gguf.GGUFValueType.get_type(value)
+        )
+        writer.add_key_value(f"{writer.arch}.{key}", value, kind)
 
 
-def read_tensors(folder: Path) -> Iterator[tuple[str, Floats]]:
-    for shard in sorted(folder.glob("*.safetensors")):
-        for name, tensor in sorted(safetensors.deserialize(shard.read_bytes())):
-            stored = np.frombuffer(tensor["data"], np.uint8)
-            values = gguf.dequantize(stored, Format[tensor["dtype"]])
-            yield name, values.reshape(tensor["shape"])
-
-
-def pair_neighbours(rows: Floats, heads: int) -> Floats:
-    """Shuffles the two halves of each head's rows together."""
-    first, second = np.split(np.arange(len(rows)).reshape(heads, -1), 2, axis=1)
-    return rows[np.dstack([first, second]).ravel()]
-
-
-def llama3_divisors(config: Config) -> Floats:
-    """What each pair's frequency is divided by, which is how GGUF holds this scaling."""
-    exponents = np.arange(0, config["head_dim"], 2) / config["head_dim"]
-    wavelengths = math.tau * config["rope_theta"] ** exponents
-    turns = config["original_max_position_embeddings"] / wavelengths
-    band = [config["low_freq_factor"], config["high_freq_factor"]]
-    slowed = np.interp(turns, band, [1 / config["factor"], 1])
-    return np.asarray(1 / slowed, np.float32)
-
-
-def write_settings(writer: gguf.GGUFWriter, config: Config) -> None:
-    tables = [(SIZES, writer.add_uint32), (NUMBERS, writer.add_float32)]
-    match config["rope_type"]:
-        case "default":
-            pass
-        case "llama3":
-            writer.add_tensor("rope_freqs.weight", llama3_divisors(config))
-        case other:
-            writer.add_rope_scaling_type(gguf.RopeScalingType(other))
-            tables.append((SCALING_SIZES, writer.add_uint32))
-            tables.append((SCALING_NUMBERS, writer.add_float32))
-    for table, add in tables:
-        for key, setting in table.items():
-            if setting in config:
-                add(f"{writer.arch}.{key}", config[setting])
+def stored_format(config: Config, name: str, values: Floats, matrices: str) -> Format:
+    if values.ndim == 1 or name.endswith(EXACT):
+        return Format.F32
+    packed = config.get("quantization_config", {}).get("quant_method") == "mxfp4"
+    return Format.MXFP4 if packed and values.ndim == 3 else Format[matrices]
 
 
 def write_vocabulary(writer: gguf.GGUFWriter, folder: Path) -> None:
@@ -158,18 +134,17 @@ def convert(
     family = FAMILIES[config["model_type"]]
     architecture = gguf.MODEL_ARCH_NAMES[family.architecture]
     writer = gguf.GGUFWriter(out, architecture, split_max_tensors=tensors_per_shard)
-    write_settings(writer, config)
+    write_settings(writer, config, family)
     write_vocabulary(writer, folder)
 
     names = gguf.get_tensor_name_map(family.architecture, config["num_hidden_layers"])
-    for name, values in read_tensors(folder):
-        module, _, part = name.rpartition(".")
-        heads = ROTATED.get(module.rpartition(".")[2])
-        if heads and family.pairs_neighbours:
-            values = pair_neighbours(values, config[heads])
-        stored = Format[matrices if values.ndim > 1 else "F32"]
-        encoded = gguf.quantize(values, stored)
-        writer.add_tensor(f"{names[module]}.{part}", encoded, raw_dtype=stored)
+    for name, values in family.rearrange(config, read_tensors(folder)):
+        if not name.startswith(("blk.", "rope_freqs.")):
+            module, _, part = name.rpartition(".")
+            name = f"{names[module]}.{part}"
+        stored = stored_format(config, name, values, matrices)
+        encoded = gguf.quantize(np.ascontiguousarray(values), stored)
+        writer.add_tensor(name, encoded, raw_dtype=stored)
 
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from answers import Case, Ranking, best
@@ -30,6 +31,20 @@ def rank(model: Model, tokens: list[int], positions: int, count: int) -> list[Ra
     logprobs, ids = output.logits[0].log_softmax(-1).topk(count)
     rows = zip(ids.tolist(), logprobs.tolist(), strict=True)
     return [dict(zip(*row, strict=True)) for row in rows]
+
+
+def routing_leads(model: Model, tokens: list[int]) -> list[float]:
+    """At each token, the least that a chosen expert's logit is ahead of one left out."""
+    with mock.patch("torch.topk", wraps=torch.topk) as choose:
+        rank(model, tokens, 1, 1)
+    leads = torch.full([len(tokens)], torch.inf)
+    for (scores, *rest), named in choose.call_args_list:
+        count = rest[0] if rest else named["k"]
+        # Some routers choose among probabilities.
+        logits = scores.log() if scores.min() >= 0 else scores
+        ranked = logits.reshape(len(tokens), -1).sort(descending=True).values
+        leads = leads.minimum(ranked[:, count - 1] - ranked[:, count])
+    return list(leads.tolist())
 
 
 def continue_greedily(model: Model, prompt: list[int], length: int, count: int) -> Case:
