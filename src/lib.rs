@@ -29,15 +29,15 @@ mod graph;
 mod inspect;
 mod model;
 mod quant;
+mod random;
 mod simd;
-#[cfg(test)]
-mod testing;
+
 mod text;
 
 pub use backend::DeviceChoice;
 pub use engine::{
-    BenchOptions, BenchReport, Engine, EngineOptions, Event, FinishReason, Logprob, Model, ModelOptions,
-    Request, RequestId, Sampling, Ticket,
+    BenchOptions, BenchReport, Diagnosis, Engine, EngineOptions, Event, FinishReason, Logprob, Model,
+    ModelOptions, Request, RequestId, Sampling, Ticket, doctor, verify,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use graph::Memory;

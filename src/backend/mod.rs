@@ -4,23 +4,34 @@ mod choice;
 pub(crate) mod cpu;
 mod host;
 pub(crate) mod reference;
-#[cfg(test)]
+pub(crate) mod self_test;
 pub(crate) mod suite;
 pub(crate) mod wgpu;
 
+use std::ops::Range;
 use std::pin::Pin;
 use std::time::Duration;
 
 pub use choice::DeviceChoice;
 
-use crate::Result;
-use crate::graph::{Batch, Memory, Plan};
+use crate::error::{Result, error};
+use crate::graph::{Batch, Memory, Plan, ValueId};
 
 pub(crate) type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + 'a>>;
 
 pub(crate) trait Device {
     /// For people, such as `cpu (AVX2, 8 threads)`.
     fn name(&self) -> String;
+
+    /// The name, then lines with whatever else a bug report needs.
+    fn details(&self) -> String {
+        self.name()
+    }
+
+    /// The same device with kernels that need no optional feature.
+    fn baseline(&self) -> Pending<'_, Box<dyn Device>> {
+        Box::pin(async { Err(error!(Unsupported, "{} has only one set of kernels", self.name())) })
+    }
 
     /// Whether it is a GPU, or software that stands in for one.
     fn is_gpu(&self) -> bool {
@@ -44,13 +55,23 @@ pub(crate) trait Device {
 
 /// A plan on a device, with its weights and caches.
 pub(crate) trait Stage {
-    /// Starts a batch. `inputs` holds the graph's inputs; its first `outputs` outputs will be read back.
-    fn submit(&mut self, batch: &Batch, inputs: &[Vec<f32>], outputs: usize) -> Result<()>;
+    /// Starts `nodes` of the graph on a batch: all of them, or to trace it, the next few. `inputs` holds the
+    /// graph's inputs. The values of `read` will be read back.
+    fn submit(
+        &mut self,
+        batch: &Batch,
+        inputs: &[Vec<f32>],
+        nodes: Range<usize>,
+        read: &[ValueId],
+    ) -> Result<()>;
 
-    /// Waits for the batch and gives the outputs that were asked for.
+    /// Waits for the batch and gives the values that were asked for.
     fn finish(&mut self) -> Pending<'_, Vec<Vec<f32>>>;
 
     fn counters(&self) -> Counters;
+
+    /// The kernel variants that a node runs for a batch, for people.
+    fn kernels(&self, batch: &Batch, node: usize) -> Vec<String>;
 }
 
 /// Running totals of a device's work.

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use web_time::Instant;
 
-use super::{Engine, Event, Request, random};
+use super::{Engine, Event, Request};
 use crate::error::{Result, ensure};
+use crate::random;
 
 /// What [`Engine::bench`] measures.
 #[derive(Debug, Clone)]

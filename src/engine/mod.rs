@@ -1,9 +1,10 @@
 //! Generation: requests go in, and each step gives events.
 
 mod bench;
+mod diagnosis;
 mod model;
 mod options;
-pub(crate) mod random;
+
 mod reply;
 mod request;
 mod sampler;
@@ -11,6 +12,7 @@ mod scheduler;
 mod stages;
 
 pub use self::bench::{BenchOptions, BenchReport};
+pub use self::diagnosis::{Diagnosis, doctor, verify};
 pub use self::model::{Model, ModelOptions};
 pub use self::options::EngineOptions;
 use self::reply::{Prediction, Reply};
@@ -18,7 +20,8 @@ pub use self::request::{Event, FinishReason, Logprob, Request, RequestId, Ticket
 pub use self::sampler::Sampling;
 use self::scheduler::Scheduler;
 use self::stages::Stages;
-use crate::Result;
+use crate::backend::self_test;
+use crate::{Result, random};
 
 /// A model on a device, serving requests. It stays on the thread that made it, and needs no async runtime.
 pub struct Engine {
@@ -29,9 +32,13 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Opens the device and loads the weights onto it.
+    /// Opens the device and loads the weights onto it. A GPU first proves the kernels that the model needs,
+    /// and is replaced, with a warning in the log, if it cannot.
     pub async fn new(model: &Model, options: &EngineOptions) -> Result<Self> {
-        let stages = Stages::load(model, options).await?;
+        let (graph, capacity) = (model.network().graph.clone().fused(), options.capacity(model)?);
+        let device = options.device.open(options.threads).await?;
+        let device = self_test::proven(device, &graph, capacity, options.threads).await;
+        let stages = Stages::load(device, model, options).await?;
         let scheduler = Scheduler::new(stages.capacity, &model.network().graph.windows);
         Ok(Self { model: model.clone(), stages, scheduler, submitted: 0 })
     }

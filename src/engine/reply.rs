@@ -56,8 +56,8 @@ impl Reply {
             self.done = true;
             let error = error!(
                 NotFinite,
-                "the model computed NaN or infinite logits at position {}. If `--device reference` does too, the model \
-                 is damaged: download it again. If not, this device is at fault: use another, and report it",
+                "the model computed NaN or infinite logits at position {}. Run `sconce verify` with the same model and \
+                 device to learn which of the two is at fault",
                 history.len() - 1
             );
             return events.push(Event::Failed { request, error });

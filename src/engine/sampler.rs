@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::random;
 use crate::error::{Result, ensure};
 use crate::format::Metadata;
+use crate::random;
 
 /// How tokens are chosen. The defaults are llama.cpp's.
 #[derive(Debug, Clone, PartialEq)]
@@ -133,7 +133,7 @@ pub(super) fn keep_best(candidates: &mut Vec<Candidate>, count: usize) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::Random;
+    use crate::backend::suite::data::Random;
 
     const PLAIN: Sampling = Sampling {
         temperature: 1.0,

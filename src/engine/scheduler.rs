@@ -140,7 +140,7 @@ mod tests {
     use std::collections::HashMap;
 
     use super::*;
-    use crate::testing::Random;
+    use crate::backend::suite::data::Random;
 
     /// Plays the part of a cache: whatever a token may see must still be in the slot where it was put.
     #[test]

@@ -3,7 +3,7 @@
 use super::{EngineOptions, Model};
 use crate::Result;
 use crate::backend::{Counters, Device, Stage, cpu};
-use crate::graph::{Batch, Capacity, Memory, Plan, Shape};
+use crate::graph::{Batch, Capacity, Graph, Memory, Plan, Shape};
 
 pub(super) struct Stages {
     pub capacity: Capacity,
@@ -12,18 +12,18 @@ pub(super) struct Stages {
 
 pub(super) struct Part {
     pub device: Box<dyn Device>,
-    stage: Box<dyn Stage>,
+    pub stage: Box<dyn Stage>,
+    pub graph: Graph,
     pub memory: Memory,
     /// Of the weights that every step reads.
     pub bytes_a_step: u64,
-    boundary: usize,
 }
 
 impl Stages {
-    pub async fn load(model: &Model, options: &EngineOptions) -> Result<Self> {
+    pub async fn load(device: Box<dyn Device>, model: &Model, options: &EngineOptions) -> Result<Self> {
         let mut capacity = options.capacity(model)?;
         let (graph, layers) = (model.network().graph.clone(), model.network().layers);
-        let device = options.device.open(options.threads).await?;
+
         let placed = match options.gpu_layers.filter(|&count| device.is_gpu() && count < layers) {
             None => vec![(device, graph)],
             Some(0) => vec![(cpu::open(options.threads), graph)],
@@ -41,11 +41,10 @@ impl Stages {
         }
         let mut parts = vec![];
         for (device, graph) in placed {
-            let plan = Plan::new(graph, capacity);
-            let (memory, bytes_a_step, boundary) =
-                (device.estimate(&plan), plan.bytes_a_step(), plan.graph.outputs.len());
+            let plan = Plan::new(graph.clone(), capacity);
+            let (memory, bytes_a_step) = (device.estimate(&plan), plan.bytes_a_step());
             tracing::info!("{}: {} ops, {memory}", device.name(), plan.graph.nodes.len());
-            parts.push(Part { stage: device.load(plan).await?, device, memory, bytes_a_step, boundary });
+            parts.push(Part { stage: device.load(plan).await?, device, memory, bytes_a_step, graph });
         }
         Ok(Self { capacity, parts })
     }
@@ -54,7 +53,8 @@ impl Stages {
     pub async fn run(&mut self, batch: &Batch, outputs: usize) -> Result<Vec<Vec<f32>>> {
         let (mut values, last) = (vec![], self.parts.len() - 1);
         for (index, part) in self.parts.iter_mut().enumerate() {
-            part.stage.submit(batch, &values, if index == last { outputs } else { part.boundary })?;
+            let read = if index == last { &part.graph.outputs[..outputs] } else { &part.graph.outputs };
+            part.stage.submit(batch, &values, 0..part.graph.nodes.len(), read)?;
             values = part.stage.finish().await?;
         }
         Ok(values)

@@ -30,7 +30,6 @@ impl Graph {
         Heads { input, count: self.width(input) / size, size, start: 0, norm: None, rotation: None }
     }
 
-    #[cfg(test)]
     pub fn input(&mut self, width: usize) -> ValueId {
         let value = self.new_value(Rows::Tokens, width);
         self.inputs.push(value);

@@ -4,6 +4,7 @@
 
 mod batch;
 mod builder;
+mod display;
 mod fusion;
 mod op;
 mod plan;

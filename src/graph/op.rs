@@ -140,7 +140,7 @@ pub(crate) struct GatedDelta {
     pub state: StateId,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct DeltaShape {
     pub key_heads: usize,
     pub value_heads: usize,

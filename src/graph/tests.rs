@@ -1,6 +1,6 @@
 use super::*;
+use crate::backend::suite::data::{self, Random};
 use crate::quant::Format;
-use crate::testing::{self, Random};
 
 const CAPACITY: Capacity = Capacity { tokens: 16, outputs: 1, sequences: 1, context: 64 };
 
@@ -15,7 +15,7 @@ fn decoder(layers: usize) -> Graph {
         let normed = graph.rms_norm(hidden, norm.clone());
         let [query, key, value] = [(); 3].map(|()| linear(&mut graph, normed));
         let [query, key] =
-            [query, key].map(|heads| graph.rope(heads, 8, &testing::rotation(4, Pairing::Halves)));
+            [query, key].map(|heads| graph.rope(heads, 8, &data::rotation(4, Pairing::Halves)));
         let cache = graph.kv_write(key, value, 8, None);
         let attended = graph.attention(query, cache, 1.0, None);
         let update = linear(&mut graph, attended);
@@ -69,8 +69,8 @@ fn only_the_residual_crosses_between_stages() {
 #[test]
 fn angles_hold_deep_in_a_context() {
     // cos and sin of 170,000 radians, from Python's math module.
-    let [cos, sin] = testing::rotation(1, Pairing::Halves).angles(170_000).next().unwrap();
-    let magnitude = testing::rotation(1, Pairing::Halves).magnitude as f32;
+    let [cos, sin] = data::rotation(1, Pairing::Halves).angles(170_000).next().unwrap();
+    let magnitude = data::rotation(1, Pairing::Halves).magnitude as f32;
     assert!(
         (cos / magnitude + 0.537553).abs() < 1e-6 && (sin / magnitude - 0.843230).abs() < 1e-6,
         "{cos} {sin}"

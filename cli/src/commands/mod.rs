@@ -1,6 +1,7 @@
 //! The subcommands, one file each.
 
 mod bench;
+mod diagnose;
 mod inspect;
 mod list;
 mod pull;
@@ -18,6 +19,10 @@ pub enum Command {
     Inspect(inspect::Args),
     /// Measure prefill and decoding speed
     Bench(bench::Args),
+    /// Check a model on a device, op by op
+    Verify(diagnose::VerifyArgs),
+    /// List the devices and test every kernel on each
+    Doctor(diagnose::DoctorArgs),
     /// Download a model from Hugging Face, or bring it up to date
     Pull(pull::Args),
     /// List the models in the cache
@@ -33,6 +38,8 @@ impl Command {
             Self::Tokenize(args) => tokenize::run(args),
             Self::Inspect(args) => inspect::run(args),
             Self::Bench(args) => bench::run(args),
+            Self::Verify(args) => diagnose::verify(args),
+            Self::Doctor(args) => diagnose::doctor(args),
             Self::Pull(args) => pull::run(args),
             Self::List(args) => list::run(args),
             Self::Rm(args) => rm::run(args),

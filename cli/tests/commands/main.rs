@@ -1,7 +1,9 @@
-//! `run`, `tokenize`, `inspect` and `bench`, through the real binary, on a tiny model.
+//! `run`, `tokenize`, `inspect`, `bench`, `verify` and `doctor`, through the real binary, on a tiny model.
 
 mod others;
 mod run;
+#[path = "../../../tests/common/skip.rs"]
+mod skip;
 
 use std::fs;
 use std::io::Write;
@@ -74,11 +76,9 @@ impl Folder {
 
     /// Whether `--device gpu` works. If not, the test is skipped by name, except in CI.
     fn has_gpu(&self) -> bool {
-        let missing = self.sconce("run Hi -n 0 --device gpu").stderr.contains("no GPU adapter");
+        let missing = self.sconce("run Hi -n 0 --device gpu").stderr.contains(skip::NO_ADAPTER);
         if missing {
-            assert!(std::env::var_os("CI").is_none(), "CI needs a GPU adapter");
-            let name = std::thread::current().name().unwrap_or_default().to_owned();
-            writeln!(std::io::stderr(), "skipped: {name}: no GPU adapter").unwrap();
+            skip::skip(skip::NO_ADAPTER);
         }
         !missing
     }

@@ -68,3 +68,42 @@ fn a_decoded_token_is_one_submission_and_no_allocation() {
         .map(|name| report[format!("{name}_per_token")].as_f64().unwrap());
     assert_eq!(figures, [1.0, 0.0, 2.0 * 7.0 + 5.0]);
 }
+
+#[test]
+fn verify_passes_a_sound_device_and_names_a_damaged_tensor() {
+    let folder = Folder::new();
+    let report = folder.json("verify --device cpu --depth 70 -ub 32");
+    // Three steps of 16 ops, less the two cache writes, which attention shows.
+    assert_eq!(report["devices"][0]["passed"], 3 * 14);
+
+    let files = std::fs::read_dir(&folder.0).unwrap().map(|file| file.unwrap().path());
+    let name = "model.layers.1.mlp.down_proj.weight";
+    for path in files.filter(|path| path.extension().is_some_and(|ending| ending == "safetensors")) {
+        let mut bytes = std::fs::read(&path).unwrap();
+        let start = 8 + u64::from_le_bytes(bytes[..8].try_into().unwrap()) as usize;
+        let header: serde_json::Value = serde_json::from_slice(&bytes[8..start]).unwrap();
+        if let Some(offset) = header[name]["data_offsets"][0].as_u64() {
+            bytes[start + offset as usize..][..2].fill(0xff);
+            std::fs::write(path, bytes).unwrap();
+        }
+    }
+    folder.sconce("run Hi").assert_refused(1, &["NaN", "sconce verify"]);
+    let outcome = folder.sconce("verify --device cpu");
+    assert!(
+        outcome.status == Some(1) && outcome.stdout.contains(&format!("layer 1, product with {name}")),
+        "{}",
+        outcome.stdout
+    );
+}
+
+#[test]
+fn doctor_needs_no_model() {
+    let output = std::process::Command::new(env!("CARGO_BIN_EXE_sconce"))
+        .args(["doctor", "--device", "cpu", "--json"])
+        .output()
+        .unwrap();
+    let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    let portable = report["devices"].as_array().unwrap().last().unwrap();
+    assert!(output.status.success() && portable["device"].as_str().unwrap().contains("portable"), "{report}");
+    assert!(portable["passed"].as_u64().unwrap() > 50);
+}

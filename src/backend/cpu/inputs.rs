@@ -37,6 +37,10 @@ pub(super) struct Source<'a> {
 }
 
 impl Inputs {
+    #[expect(
+        clippy::redundant_closure,
+        reason = "a function passed by name is not inlined, and so not vectorized"
+    )]
     pub fn set_bytes<S: Simd>(&mut self, simd: S, pool: &Pool, source: Source<'_>) {
         self.tokens = transpose(
             simd,

@@ -30,15 +30,15 @@ struct Cpu<S> {
 
 /// The back end on the widest instruction set that this processor has.
 pub(crate) fn open(threads: Option<usize>) -> Box<dyn Device> {
-    variants(threads.unwrap_or_else(host::default_threads)).swap_remove(0)
+    variants(threads).swap_remove(0)
 }
 
 /// The back end on each instruction set that this processor has, widest first.
-pub(crate) fn variants(threads: usize) -> Vec<Box<dyn Device>> {
+pub(crate) fn variants(threads: Option<usize>) -> Vec<Box<dyn Device>> {
     fn device<S: Simd>(simd: S, pool: &Rc<Pool>) -> Box<dyn Device> {
         Box::new(Cpu { simd, pool: pool.clone() })
     }
-    let pool = Rc::new(Pool::new(threads));
+    let pool = Rc::new(Pool::new(threads.unwrap_or_else(host::default_threads)));
     let detected = [
         #[cfg(target_arch = "x86_64")]
         simd::Avx512::detect().map(|simd| device(simd, &pool)),

@@ -1,6 +1,7 @@
 //! Runs a plan's nodes in order.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::rc::Rc;
 
 use web_time::Instant;
@@ -223,14 +224,22 @@ fn length(plan: &Plan, batch: &Batch, value: ValueId) -> usize {
 }
 
 impl<S: Simd> Stage for CpuStage<S> {
-    fn submit(&mut self, batch: &Batch, inputs: &[Vec<f32>], outputs: usize) -> Result<()> {
+    fn submit(
+        &mut self,
+        batch: &Batch,
+        inputs: &[Vec<f32>],
+        nodes: Range<usize>,
+        read: &[ValueId],
+    ) -> Result<()> {
         let started = Instant::now();
-        for (&value, input) in self.plan.graph.inputs.iter().zip(inputs) {
-            self.buffers[self.plan.buffer(value)][..input.len()].copy_from_slice(input);
+        if nodes.start == 0 {
+            for (&value, input) in self.plan.graph.inputs.iter().zip(inputs) {
+                self.buffers[self.plan.buffer(value)][..input.len()].copy_from_slice(input);
+            }
+            self.angles =
+                self.plan.graph.rotations.iter().map(|rotation| batch.angles(rotation).collect()).collect();
         }
-        self.angles =
-            self.plan.graph.rotations.iter().map(|rotation| batch.angles(rotation).collect()).collect();
-        for index in 0..self.plan.graph.nodes.len() {
+        for index in nodes {
             let value = self.plan.graph.nodes[index].output;
             if batch.count(self.plan.graph.shape(value).rows) == 0 {
                 continue;
@@ -241,15 +250,19 @@ impl<S: Simd> Stage for CpuStage<S> {
             result?;
             self.counters.dispatches += 1;
         }
-        let read =
+        let copy =
             |&value| self.buffers[self.plan.buffer(value)][..length(&self.plan, batch, value)].to_vec();
-        self.outputs = self.plan.graph.outputs[..outputs].iter().map(read).collect();
+        self.outputs = read.iter().map(copy).collect();
         self.counters.device_time += started.elapsed();
         Ok(())
     }
 
     fn finish(&mut self) -> Pending<'_, Vec<Vec<f32>>> {
         Box::pin(async { Ok(std::mem::take(&mut self.outputs)) })
+    }
+
+    fn kernels(&self, _: &Batch, _: usize) -> Vec<String> {
+        vec![S::NAME.into()]
     }
 
     fn counters(&self) -> Counters {

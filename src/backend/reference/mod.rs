@@ -4,6 +4,7 @@ mod ops;
 mod recurrent;
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 pub(crate) use self::ops::Operands;
 use half::f16;
@@ -11,7 +12,7 @@ use web_time::Instant;
 
 use super::{Counters, Device, Pending, Stage, cpu};
 use crate::Result;
-use crate::graph::{Batch, CacheId, Graph, Plan, StateId};
+use crate::graph::{Batch, CacheId, Graph, Plan, StateId, ValueId};
 
 pub(crate) struct Reference;
 
@@ -27,6 +28,8 @@ pub(crate) struct Past {
 struct ReferenceStage {
     graph: Graph,
     past: Past,
+    /// Each has its own memory here, so that a fault in the buffer plan cannot hide.
+    values: Vec<Vec<f32>>,
     outputs: Vec<Vec<f32>>,
     counters: Counters,
 }
@@ -38,6 +41,7 @@ impl Device for Reference {
 
     fn load(&self, plan: Plan) -> Pending<'_, Box<dyn Stage>> {
         let stage = ReferenceStage {
+            values: vec![vec![]; plan.graph.shapes.len()],
             graph: plan.graph,
             past: Past::default(),
             outputs: vec![],
@@ -52,26 +56,33 @@ impl Device for Reference {
 }
 
 impl Stage for ReferenceStage {
-    fn submit(&mut self, batch: &Batch, inputs: &[Vec<f32>], outputs: usize) -> Result<()> {
+    fn submit(
+        &mut self,
+        batch: &Batch,
+        inputs: &[Vec<f32>],
+        nodes: Range<usize>,
+        read: &[ValueId],
+    ) -> Result<()> {
         let started = Instant::now();
-        let graph = &self.graph;
-        // Every value has its own memory here, so that a fault in the buffer plan cannot hide.
-        let mut values = vec![vec![]; graph.shapes.len()];
+        let (graph, values) = (&self.graph, &mut self.values);
         for (value, input) in graph.inputs.iter().zip(inputs) {
             values[value.0].clone_from(input);
         }
-        for node in &graph.nodes {
-            values[node.output.0] =
-                Operands { graph, batch, values: &values }.evaluate(node, &mut self.past)?;
+        for node in &graph.nodes[nodes.clone()] {
+            values[node.output.0] = Operands { graph, batch, values }.evaluate(node, &mut self.past)?;
         }
-        self.outputs = graph.outputs[..outputs].iter().map(|value| values[value.0].clone()).collect();
-        self.counters.dispatches += graph.nodes.len() as u64;
+        self.outputs = read.iter().map(|value| values[value.0].clone()).collect();
+        self.counters.dispatches += nodes.len() as u64;
         self.counters.device_time += started.elapsed();
         Ok(())
     }
 
     fn finish(&mut self) -> Pending<'_, Vec<Vec<f32>>> {
         Box::pin(async { Ok(std::mem::take(&mut self.outputs)) })
+    }
+
+    fn kernels(&self, _: &Batch, _: usize) -> Vec<String> {
+        vec![Reference.name()]
     }
 
     fn counters(&self) -> Counters {

@@ -1,18 +1,18 @@
 //! Cases for the KV cache and attention.
 
 use super::Case;
+use super::data;
 use crate::graph::Pairing;
-use crate::testing;
 
-#[derive(Debug, Clone, Copy)]
-struct Layer {
-    queries: usize,
-    keys: usize,
-    size: usize,
-    window: Option<usize>,
-    pairing: Option<Pairing>,
-    norms: bool,
-    sinks: bool,
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Layer {
+    pub(super) queries: usize,
+    pub(super) keys: usize,
+    pub(super) size: usize,
+    pub(super) window: Option<usize>,
+    pub(super) pairing: Option<Pairing>,
+    pub(super) norms: bool,
+    pub(super) sinks: bool,
 }
 
 const SMALL: Layer =
@@ -20,7 +20,7 @@ const SMALL: Layer =
 
 impl Layer {
     /// Adds a layer on an input that holds Q, K and V side by side, as their fused product does.
-    fn add_to(self, case: &mut Case) {
+    pub(super) fn add_to(self, case: &mut Case) {
         let (graph, widths) =
             (&mut case.graph, [self.queries, self.keys, self.keys].map(|heads| heads * self.size));
         let input = graph.input(widths.iter().sum());
@@ -30,7 +30,7 @@ impl Layer {
         }
         if let Some(pairing) = self.pairing {
             for part in &mut parts[..2] {
-                *part = graph.rope(*part, self.size, &testing::rotation(self.size / 2, pairing));
+                *part = graph.rope(*part, self.size, &data::rotation(self.size / 2, pairing));
             }
         }
         let cache = graph.kv_write(parts[1], parts[2], self.size, self.window);

@@ -1,10 +1,10 @@
 //! One graph with its batches, and the comparison of a device with the reference on them.
 
-use pollster::block_on;
+use std::cell::OnceCell;
 
+use super::data::Random;
 use crate::backend::{Device, reference};
 use crate::graph::{Batch, Capacity, Graph, PAGE, Plan, Span, ValueId};
-use crate::testing::Random;
 
 /// Of a value, or of the typical one if that is larger: f32 rounding, and nothing more.
 const TOLERANCE: f32 = 1e-4;
@@ -22,7 +22,11 @@ pub(crate) struct Case {
     lengths: Vec<usize>,
     sequences: usize,
     context: usize,
+    expected: OnceCell<Results>,
 }
+
+/// Each batch's outputs.
+type Results = Vec<Vec<Vec<f32>>>;
 
 impl Case {
     pub fn new(name: impl Into<String>) -> Self {
@@ -43,6 +47,7 @@ impl Case {
             lengths,
             sequences,
             context,
+            expected: OnceCell::new(),
         }
     }
 
@@ -80,7 +85,7 @@ impl Case {
         batch.outputs = (0..batch.tokens.len() as u32).rev().step_by(3).collect();
         // Whole 127ths with a full one in every 32: exactly what 8 bits and a scale can hold.
         let mut value = |column: usize| {
-            if column % 32 == 0 { 1.0 } else { (self.random.below(255) as f32 - 127.0) / 127.0 }
+            if column.is_multiple_of(32) { 1.0 } else { (self.random.below(255) as f32 - 127.0) / 127.0 }
         };
         let input = |&input: &ValueId| {
             let width = self.graph.width(input);
@@ -103,22 +108,28 @@ impl Case {
         plan
     }
 
-    /// Each batch's outputs.
-    pub fn results(&self, device: &dyn Device, graph: Graph) -> crate::Result<Vec<Vec<Vec<f32>>>> {
-        let mut stage = block_on(device.load(self.plan(graph)))?;
-        let run = |(batch, inputs): &(Batch, Vec<Vec<f32>>)| {
-            stage.submit(batch, inputs, self.graph.outputs.len())?;
-            block_on(stage.finish())
-        };
-        self.batches.iter().map(run).collect()
+    async fn results(&self, device: &dyn Device, graph: Graph) -> crate::Result<Results> {
+        let nodes = 0..graph.nodes.len();
+        let (mut stage, mut results) = (device.load(self.plan(graph)).await?, vec![]);
+        for (batch, inputs) in &self.batches {
+            stage.submit(batch, inputs, nodes.clone(), &self.graph.outputs)?;
+            results.push(stage.finish().await?);
+        }
+        Ok(results)
     }
 
-    pub fn check(&self, device: &dyn Device) -> Result<(), String> {
+    pub async fn check(&self, device: &dyn Device) -> Result<(), String> {
         let label = format!("{} on {}", self.name, device.name());
-        let results =
-            |device, graph| self.results(device, graph).map_err(|error| format!("{label}: {error}"));
-        let expected = results(&reference::Reference, self.graph.clone())?;
-        let actual = results(device, self.graph.clone().fused())?;
+        let labelled = |error| format!("{label}: {error}");
+        let expected = match self.expected.get() {
+            Some(expected) => expected,
+            None => {
+                let expected =
+                    self.results(&reference::Reference, self.graph.clone()).await.map_err(labelled)?;
+                self.expected.get_or_init(|| expected)
+            }
+        };
+        let actual = self.results(device, self.graph.clone().fused()).await.map_err(labelled)?;
         // Rounding to 8 bits errs by about 0.4% of the root mean square, and by more at the extremes.
         let tolerance =
             if self.rounds_on_cpu && device.name().starts_with("cpu") { 0.05 } else { self.tolerance };

@@ -17,7 +17,7 @@ pub(super) fn cases() -> Vec<Case> {
     ]
 }
 
-fn routing(experts: usize, choices: usize, among_chosen: bool) -> Case {
+pub(super) fn routing(experts: usize, choices: usize, among_chosen: bool) -> Case {
     let mut case = Case::new(format!("{choices} of {experts} experts"));
     let (logits, scales) = (case.graph.input(experts), case.random.norm(experts).weight);
     let route = case.graph.route(Route { logits, choices, among_chosen, scales });

@@ -1,9 +1,9 @@
 //! Cases for weights: every format through every kernel, and every fused step.
 
 use super::Case;
+use super::data;
 use crate::graph::Activation;
 use crate::quant::Format;
-use crate::testing;
 
 /// One for each kernel, one that is odd, and one just over a tile.
 const TOKEN_COUNTS: [usize; 4] = [1, 5, 9, 65];
@@ -18,16 +18,17 @@ pub(super) fn formats() -> Vec<Case> {
         let output = case.graph.mat_mul(input, weight, None);
         case.run(&[output], &TOKEN_COUNTS)
     };
-    // Kernels must decode to the very values that `Format::decode` gives.
-    let lookup = |&format: &Format| {
-        let mut case = Case::new(format!("lookup in {}", format.name()));
-        let table = case.random.matrix(format, 9, if format.is_dense() { 2051 } else { 2304 });
-        case.graph.outputs = vec![case.graph.gather(table)];
-        case.tolerance = 0.0;
-        case.batch(&[4]).0.tokens = vec![8, 0, 3, 3];
-        case
-    };
-    Format::ALL.iter().map(product).chain(Format::ALL.iter().map(lookup)).collect()
+    Format::ALL.iter().map(product).chain(Format::ALL.iter().copied().map(lookup)).collect()
+}
+
+/// Kernels must decode to the very values that `Format::decode` gives.
+pub(super) fn lookup(format: Format) -> Case {
+    let mut case = Case::new(format!("lookup in {}", format.name()));
+    let table = case.random.matrix(format, 9, if format.is_dense() { 2051 } else { 2304 });
+    case.graph.outputs = vec![case.graph.gather(table)];
+    case.tolerance = 0.0;
+    case.batch(&[4]).0.tokens = vec![8, 0, 3, 3];
+    case
 }
 
 pub(super) fn fused() -> Vec<Case> {
@@ -95,7 +96,7 @@ fn large_table() -> Case {
 fn sums_past_f16() -> Case {
     let mut case = Case::new("512 products of 16 by 16");
     let input = case.graph.input(512);
-    let output = case.graph.mat_mul(input, testing::matrix(Format::F16, 512, &[16.0; 1024]), None);
+    let output = case.graph.mat_mul(input, data::matrix(Format::F16, 512, &[16.0; 1024]), None);
     case = case.run(&[output], &[1, 9]);
     case.batches.iter_mut().for_each(|(_, inputs)| inputs[0].fill(16.0));
     case

@@ -30,14 +30,14 @@ fn with_batches(mut case: Case) -> Case {
     case
 }
 
-fn convolution((width, taps): (usize, usize)) -> Case {
+pub(super) fn convolution((width, taps): (usize, usize)) -> Case {
     let mut case = Case::with_sequences(format!("convolution of {width} columns over {taps} tokens"), 2, 128);
     let input = case.graph.input(width);
     case.graph.outputs = vec![case.graph.causal_conv(input, case.random.floats(width * taps, 1.0).into())];
     with_batches(case)
 }
 
-fn delta(shape: DeltaShape) -> Case {
+pub(super) fn delta(shape: DeltaShape) -> Case {
     let mut case = Case::with_sequences(format!("delta rule of {shape:?}"), 2, 128);
     let (Case { graph, random, .. }, heads) = (&mut case, shape.value_heads);
     let input = graph.input(2 * shape.key_heads * shape.key_size + heads * shape.value_size);

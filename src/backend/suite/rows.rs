@@ -1,8 +1,8 @@
 //! Cases for the ops that work on each row by itself, where no fusion takes them over.
 
 use super::Case;
+use super::data;
 use crate::graph::{Activation, Pairing, Unary};
-use crate::testing;
 
 pub(super) fn cases() -> Vec<Case> {
     let mut cases = vec![extreme_gates(), far_positions()];
@@ -11,7 +11,7 @@ pub(super) fn cases() -> Vec<Case> {
     cases
 }
 
-fn elementwise(runs: usize, size: usize) -> Case {
+pub(super) fn elementwise(runs: usize, size: usize) -> Case {
     let mut case = Case::new(format!("row ops on {runs} runs of {size}"));
     let Case { graph, random, .. } = &mut case;
     let width = runs * size;
@@ -53,16 +53,15 @@ fn far_positions() -> Case {
     let input = case.graph.rms_norm(input, case.random.norm(10));
     let rotations =
         [(5, Pairing::Adjacent), (5, Pairing::Halves), (2, Pairing::Adjacent), (3, Pairing::Halves)];
-    case.graph.outputs = rotations
-        .map(|(pairs, pairing)| case.graph.rope(input, 10, &testing::rotation(pairs, pairing)))
-        .into();
+    case.graph.outputs =
+        rotations.map(|(pairs, pairing)| case.graph.rope(input, 10, &data::rotation(pairs, pairing))).into();
     for position in [0, 257, 15_962, 170_000] {
         case.seek(0, position).batch(&[3]);
     }
     case
 }
 
-fn top_k(width: usize, k: usize) -> Case {
+pub(super) fn top_k(width: usize, k: usize) -> Case {
     let mut case = Case::new(format!("top {k} of {width}"));
     let input = case.graph.input(width);
     let ranked = case.graph.top_k(input, k);

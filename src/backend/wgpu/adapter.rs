@@ -12,10 +12,13 @@ pub(crate) struct Restrictions {
     /// Use a real GPU's tile sizes on a software adapter too.
     pub hardware_tiles: bool,
     pub binding_limit: Option<u64>,
+    /// A piece of WGSL, and the fault that replaces it.
+    #[cfg(test)]
+    pub planted: Option<(&'static str, &'static str)>,
 }
 
-/// The adapter of `rank`: discrete GPUs first, software last.
-pub(super) async fn ranked(rank: usize) -> Result<Adapter> {
+/// Discrete GPUs first, software last.
+pub(super) async fn all() -> Vec<Adapter> {
     let mut descriptor = InstanceDescriptor::new_without_display_handle();
     (descriptor.backends, descriptor.flags) = (Backends::PRIMARY, InstanceFlags::empty());
     let descriptor = descriptor.with_env();
@@ -35,6 +38,11 @@ pub(super) async fn ranked(rank: usize) -> Result<Adapter> {
         DeviceType::VirtualGpu | DeviceType::Other => 2,
         DeviceType::Cpu => 3,
     });
+    adapters
+}
+
+pub(super) async fn ranked(rank: usize) -> Result<Adapter> {
+    let adapters = all().await;
     if adapters.is_empty() {
         return Err(error!(
             Device,

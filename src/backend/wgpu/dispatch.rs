@@ -149,6 +149,12 @@ pub(super) struct Command<'a> {
     repeat: usize,
 }
 
+impl Command<'_> {
+    pub fn shader(&self) -> &Shader {
+        &self.dispatch.pipeline.shader
+    }
+}
+
 /// The commands for a batch, in submissions of bounded work. There is always at least one.
 pub(super) fn schedule<'a>(dispatches: &'a [Dispatch], sizes: &Sizes) -> Vec<Vec<Command<'a>>> {
     let (mut submissions, mut commands, mut work) = (vec![], vec![], 0);
@@ -170,7 +176,7 @@ pub(super) fn schedule<'a>(dispatches: &'a [Dispatch], sizes: &Sizes) -> Vec<Vec
 pub(super) fn record(context: &Context, encoder: &mut wgpu::CommandEncoder, commands: &[Command<'_>]) {
     let mut pass = encoder.begin_compute_pass(&Default::default());
     for Command { dispatch, launch, repeat } in commands {
-        pass.set_pipeline(dispatch.pipeline.compiled(&context.device));
+        pass.set_pipeline(dispatch.pipeline.compiled(context));
         pass.set_bind_group(0, &dispatch.bind_group, &[(repeat * PARAMETER_BYTES) as u32]);
         let [x, y, z] = launch.workgroups.map(|count| count as u32);
         pass.dispatch_workgroups(x, y, z);

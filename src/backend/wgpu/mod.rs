@@ -19,7 +19,7 @@ use std::rc::Rc;
 pub(crate) use self::adapter::Restrictions;
 use self::context::Context;
 use super::{Device, Pending, Stage, host};
-use crate::Result;
+use crate::error::{Result, human_bytes};
 use crate::graph::{Memory, Plan};
 
 pub(crate) struct Gpu(Rc<Context>);
@@ -28,6 +28,10 @@ impl Gpu {
     /// Opens the adapter of `rank`, best first.
     pub async fn open(rank: usize, restrictions: Restrictions) -> Result<Self> {
         Ok(Self(Rc::new(Context::open(&adapter::ranked(rank).await?, restrictions).await?)))
+    }
+
+    pub async fn count() -> usize {
+        adapter::all().await.len()
     }
 
     /// The best adapter, unless it is software or does not open.
@@ -52,7 +56,51 @@ impl Device for Gpu {
     fn name(&self) -> String {
         let info = &self.0.info;
         let software = if info.device_type == wgpu::DeviceType::Cpu { ", software" } else { "" };
-        format!("gpu ({}, {:?}{software})", info.name, info.backend)
+        let baseline = if self.0.restrictions.baseline { ", baseline kernels" } else { "" };
+        format!("gpu ({}, {:?}{software}{baseline})", info.name, info.backend)
+    }
+
+    fn details(&self) -> String {
+        let Context { info, adapter, binding_limit, tuning, .. } = &*self.0;
+        let limits = adapter.limits();
+        let features: Vec<_> = adapter
+            .features()
+            .iter_names()
+            .map(|(name, _)| name)
+            .filter(|name| {
+                ["SUBGROUP", "SHADER_F16", "COOPERATIVE"].iter().any(|wanted| name.contains(wanted))
+            })
+            .collect();
+        let lines = [
+            self.name(),
+            format!("adapter:  {:04x}:{:04x}, {:?}", info.vendor, info.device, info.device_type),
+            format!("driver:   {} {}", info.driver, info.driver_info),
+            format!(
+                "features: {}; subgroups of {} to {}",
+                features.join(", "),
+                info.subgroup_min_size,
+                info.subgroup_max_size
+            ),
+            format!(
+                "limits:   {} a binding, {} a buffer, {} of workgroup memory, {} invocations",
+                human_bytes(*binding_limit),
+                human_bytes(limits.max_buffer_size),
+                human_bytes(limits.max_compute_workgroup_storage_size.into()),
+                limits.max_compute_invocations_per_workgroup
+            ),
+            format!("kernels:  up to {} lanes a row, shuffles across {}", tuning.lanes, tuning.subgroup),
+            #[cfg(test)]
+            format!("planted:  {:?}", self.0.restrictions.planted),
+        ];
+        lines.join("\n  ")
+    }
+
+    fn baseline(&self) -> Pending<'_, Box<dyn Device>> {
+        Box::pin(async {
+            let restrictions = Restrictions { baseline: true, hardware_tiles: true, ..self.0.restrictions };
+            Ok(Box::new(Self(Rc::new(Context::open(&self.0.adapter, restrictions).await?)))
+                as Box<dyn Device>)
+        })
     }
 
     fn is_gpu(&self) -> bool {

@@ -13,6 +13,7 @@ use std::rc::Rc;
 use web_time::Instant;
 use wgpu::BufferBindingType;
 
+use super::context::Context;
 use super::shader::Shader;
 
 #[derive(Default)]
@@ -60,11 +61,18 @@ impl Pipelines {
 }
 
 impl Pipeline {
-    pub fn compiled(&self, device: &wgpu::Device) -> &wgpu::ComputePipeline {
+    pub fn compiled(&self, context: &Context) -> &wgpu::ComputePipeline {
+        let device = &context.device;
         self.compiled.get_or_init(|| {
             let started = Instant::now();
             let label = Some(self.shader.kernel);
-            let source = wgpu::ShaderSource::Wgsl(self.shader.source().into());
+            let source = self.shader.source();
+            #[cfg(test)]
+            let source = context
+                .restrictions
+                .planted
+                .map_or(source.clone(), |(sound, faulty)| source.replace(sound, faulty));
+            let source = wgpu::ShaderSource::Wgsl(source.into());
             let checks = wgpu::ShaderRuntimeChecks {
                 force_loop_bounding: false,
                 int_div_checks: false,
@@ -91,12 +99,7 @@ impl Pipeline {
                 },
                 cache: None,
             });
-            tracing::debug!(
-                "compiled {} {:?} in {:.0?}",
-                self.shader.kernel,
-                self.shader.constants,
-                started.elapsed()
-            );
+            tracing::debug!("compiled {} in {:.0?}", self.shader, started.elapsed());
             pipeline
         })
     }

@@ -1,6 +1,6 @@
 //! Turns WGSL files into a shader's source: a generated prelude, then the files with marked loops unrolled.
 
-use std::fmt::Write;
+use std::fmt::{self, Write};
 
 use super::weights::BlockLayout;
 use crate::quant::{Format, GROUP};
@@ -49,6 +49,18 @@ pub(super) struct Shader {
     pub parameters: Vec<(&'static str, &'static str)>,
     /// From binding 1 on.
     pub bindings: Vec<Binding>,
+}
+
+impl fmt::Display for Shader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.kernel)?;
+        self.format.map_or(Ok(()), |format| write!(f, " {}", format.name()))?;
+        self.constants.iter().try_for_each(|(name, constant)| match constant {
+            Constant::Count(count) => write!(f, " {name}={count}"),
+            Constant::Flag(true) => write!(f, " {name}"),
+            Constant::Flag(false) => Ok(()),
+        })
+    }
 }
 
 impl Shader {

@@ -1,5 +1,6 @@
 //! Runs batches: one upload, the recorded dispatches, one read-back. Nothing is allocated on the device.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use wgpu::{Buffer, BufferUsages, MapMode};
@@ -92,32 +93,43 @@ impl GpuStage {
 }
 
 impl Stage for GpuStage {
-    fn submit(&mut self, batch: &Batch, inputs: &[Vec<f32>], outputs: usize) -> Result<()> {
+    fn submit(
+        &mut self,
+        batch: &Batch,
+        inputs: &[Vec<f32>],
+        nodes: Range<usize>,
+        read: &[ValueId],
+    ) -> Result<()> {
         self.context.check()?;
         let sizes = Sizes::new(&self.plan.graph, batch, self.program.partial_rows);
         let mut encoder = self.context.encoder();
-        self.upload(batch, &sizes, inputs, &mut encoder)?;
-        for (index, commands) in schedule(&self.program.dispatches, &sizes).iter().enumerate() {
+        if nodes.start == 0 {
+            self.upload(batch, &sizes, inputs, &mut encoder)?;
+        }
+        for (index, commands) in
+            schedule(self.program.dispatches_of(nodes.clone()), &sizes).iter().enumerate()
+        {
             if index > 0 {
                 self.context.submit(std::mem::replace(&mut encoder, self.context.encoder()));
             }
             record(&self.context, &mut encoder, commands);
         }
-        self.reading.clear();
-        for &value in &self.plan.graph.outputs[..outputs] {
-            let shape = self.plan.graph.shape(value);
-            let (source, rows) = (&self.program.buffers[self.plan.buffer(value)], sizes.count(shape.rows));
-            encoder.copy_buffer_to_buffer(
-                source,
-                0,
-                &self.readback,
-                self.reading_bytes(),
-                padded_bytes(rows, shape.width),
-            );
-            self.reading.push((rows, shape.width));
+        let shapes = read.iter().map(|&value| self.plan.graph.shape(value));
+        self.reading = shapes.map(|shape| (sizes.count(shape.rows), shape.width)).collect();
+        // Only a trace reads more than the graph's outputs.
+        if self.reading_bytes() > self.readback.size() {
+            self.readback = self.context.buffer(self.reading_bytes(), self.readback.usage());
+        }
+        let mut offset = 0;
+        for (&value, &(rows, width)) in read.iter().zip(&self.reading) {
+            let source = &self.program.buffers[self.plan.buffer(value)];
+            encoder.copy_buffer_to_buffer(source, 0, &self.readback, offset, padded_bytes(rows, width));
+            offset += padded_bytes(rows, width);
         }
         self.context.submit(encoder);
-        self.signals.push(self.context.map(&self.upload, MapMode::Write, self.upload.size()));
+        if nodes.start == 0 {
+            self.signals.push(self.context.map(&self.upload, MapMode::Write, self.upload.size()));
+        }
         if self.reading_bytes() > 0 {
             self.signals.push(self.context.map(&self.readback, MapMode::Read, self.reading_bytes()));
         }
@@ -150,6 +162,15 @@ impl Stage for GpuStage {
             self.readback.unmap();
             Ok(outputs)
         })
+    }
+
+    fn kernels(&self, batch: &Batch, node: usize) -> Vec<String> {
+        let sizes = Sizes::new(&self.plan.graph, batch, self.program.partial_rows);
+        let commands = schedule(self.program.dispatches_of(node..node + 1), &sizes);
+        let mut names: Vec<String> =
+            commands.iter().flatten().map(|command| command.shader().to_string()).collect();
+        names.dedup();
+        names
     }
 
     fn counters(&self) -> Counters {

@@ -8,12 +8,13 @@ use super::step::Sizes;
 use super::tuning::Tuning;
 use super::*;
 use crate::ErrorKind;
+use crate::backend::suite::data;
+use crate::backend::suite::tests::adapter;
 use crate::backend::suite::{Case, TABLES};
 use crate::quant::Format;
-use crate::testing;
 
 fn open(restrictions: Restrictions) -> Option<Gpu> {
-    testing::adapter(block_on(Gpu::open(0, restrictions)))
+    adapter(block_on(Gpu::open(0, restrictions)))
 }
 
 fn load(gpu: &Gpu, case: &Case) -> Result<GpuStage> {
@@ -74,10 +75,9 @@ fn more_rows_than_workgroups() {
         let input = case.graph.input(columns);
         // A run of rows that repeats, as encoding so many would be slow.
         let run = case.random.matrix(Format::Q4_0, 125, columns);
-        let weight =
-            testing::stored_matrix(Format::Q4_0, columns, run.read(0..125).unwrap().repeat(rows / 125));
+        let weight = data::stored_matrix(Format::Q4_0, columns, run.read(0..125).unwrap().repeat(rows / 125));
         let output = case.graph.mat_mul(input, weight, None);
-        case.run(&[output], &[1]).check(&gpu).unwrap();
+        block_on(case.run(&[output], &[1]).check(&gpu)).unwrap();
     }
 }
 
@@ -87,7 +87,7 @@ fn no_submission_exceeds_the_work_bound_deep_in_a_context() {
     let case = deep_attention(512, 131_072);
     let program = load(&gpu, &case).unwrap().program;
     let sizes = Sizes::new(&case.graph, &case.batches[0].0, program.partial_rows);
-    let work: Vec<u64> = schedule(&program.dispatches, &sizes)
+    let work: Vec<u64> = schedule(program.dispatches_of(0..2), &sizes)
         .iter()
         .map(|commands| commands.iter().map(|command| command.launch.work).sum())
         .collect();
@@ -100,8 +100,7 @@ fn staging_does_not_pile_up() {
     let Some(gpu) = open(Restrictions::default()) else { return };
     let mut case = Case::new("512 MiB of weights");
     let input = case.graph.input(4096);
-    let output =
-        case.graph.mat_mul(input, testing::stored_matrix(Format::F32, 4096, vec![0; 512 << 20]), None);
+    let output = case.graph.mat_mul(input, data::stored_matrix(Format::F32, 4096, vec![0; 512 << 20]), None);
     load(&gpu, &case.run(&[output], &[1])).unwrap();
     assert!((1..=64 << 20).contains(&gpu.0.peak_staged.get()), "{}", gpu.0.peak_staged.get());
 }
@@ -123,6 +122,9 @@ fn a_lost_device_is_an_error() {
     let mut stage = load(&gpu, &case).unwrap();
     gpu.0.device.destroy();
     let (batch, inputs) = &case.batches[0];
-    let error = stage.submit(batch, inputs, 1).and_then(|()| block_on(stage.finish())).unwrap_err();
+    let error = stage
+        .submit(batch, inputs, 0..2, &case.graph.outputs)
+        .and_then(|()| block_on(stage.finish()))
+        .unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Device, "{error}");
 }

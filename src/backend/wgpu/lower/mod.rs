@@ -6,6 +6,7 @@ mod recurrent;
 mod rows;
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use wgpu::Buffer;
 
@@ -25,11 +26,19 @@ const FLOATS: &str = "array<f32>";
 pub(super) struct Program {
     pub step: Buffer,
     pub buffers: Vec<Buffer>,
-    pub dispatches: Vec<Dispatch>,
+    dispatches: Vec<Dispatch>,
+    /// Where each node's dispatches start, and then where the last end.
+    starts: Vec<usize>,
     /// Embeddings that the host looks up, and uploads before the first dispatch.
     pub host_tables: Vec<(Matrix, ValueId)>,
     /// See [`Sizes::new`].
     pub partial_rows: usize,
+}
+
+impl Program {
+    pub fn dispatches_of(&self, nodes: Range<usize>) -> &[Dispatch] {
+        &self.dispatches[self.starts[nodes.start]..self.starts[nodes.end]]
+    }
 }
 
 struct Lowering<'a> {
@@ -63,6 +72,7 @@ pub(super) async fn lower(context: &Context, plan: &Plan) -> Result<Program> {
         step: allocate(4 * step::most_words(plan) as u64)?,
         buffers: plan.buffers.iter().map(|&length| allocate(4 * length as u64)).collect::<Result<_>>()?,
         dispatches: vec![],
+        starts: vec![0],
         host_tables: vec![],
         partial_rows,
     };
@@ -89,6 +99,7 @@ pub(super) async fn lower(context: &Context, plan: &Plan) -> Result<Program> {
             Op::GatedDelta(op) => lowering.gated_delta(op, output)?,
             Op::TopK { input, k } => lowering.top_k(*input, *k, output),
         }
+        lowering.program.starts.push(lowering.program.dispatches.len());
         context.check()?;
     }
     context.flush().await?;

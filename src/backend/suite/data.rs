@@ -1,11 +1,11 @@
-//! Seeded data for tests.
+//! Seeded data for cases and tests.
 
 use std::sync::Arc;
 
-use crate::engine::random::{draw, uniform};
 use crate::format::Tensor;
 use crate::graph::{Matrix, Norm, Pairing, Rotation};
 use crate::quant::Format;
+use crate::random::{draw, uniform};
 
 pub(crate) struct Random {
     seed: u64,
@@ -75,15 +75,4 @@ pub(crate) fn stored_matrix(format: Format, columns: usize, bytes: Vec<u8>) -> M
 pub(crate) fn rotation(pairs: usize, pairing: Pairing) -> Rotation {
     let frequencies = (0..pairs).map(|pair| 100f64.powf(-(pair as f64) / pairs as f64)).collect();
     Rotation { frequencies, magnitude: 1.25, growth: None, pairing }
-}
-
-/// What opening a GPU gave. Without one the test is skipped, by name, except in CI.
-pub(crate) fn adapter<T>(opened: crate::Result<T>) -> Option<T> {
-    let skip = |error: &crate::Error| {
-        assert!(std::env::var_os("CI").is_none(), "CI needs a GPU adapter: {error}");
-        // Not `eprintln!`, which the test harness would hide.
-        let line = format!("skipped: {}: {error}\n", std::thread::current().name().unwrap_or_default());
-        std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
-    };
-    opened.inspect_err(skip).ok()
 }

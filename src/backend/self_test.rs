@@ -1,0 +1,59 @@
+//! Tests the kernels that a model will use on a GPU before trusting it with them.
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::PathBuf;
+
+use super::suite::Miniature;
+use super::{Device, cpu};
+use crate::graph::{Capacity, Graph};
+
+/// `device` if it passes. Otherwise its baseline if that does, and else the CPU, with one warning.
+pub(crate) async fn proven(
+    device: Box<dyn Device>,
+    graph: &Graph,
+    capacity: Capacity,
+    threads: Option<usize>,
+) -> Box<dyn Device> {
+    if !device.is_gpu() {
+        return device;
+    }
+    let miniatures = Miniature::all_of(graph, capacity);
+    let Err(fault) = test(&*device, &miniatures).await else { return device };
+    let replacement = match device.baseline().await {
+        Ok(baseline) if test(&*baseline, &miniatures).await.is_ok() => baseline,
+        _ => cpu::open(threads),
+    };
+    let kernels = if replacement.is_gpu() { "its baseline kernels" } else { "the CPU" };
+    tracing::warn!(
+        "a kernel failed its self-test, so the model runs on {kernels}. Update the driver, or report this: {fault}"
+    );
+    replacement
+}
+
+async fn test(device: &dyn Device, miniatures: &[Miniature]) -> Result<(), String> {
+    let details = device.details();
+    for miniature in miniatures {
+        let record = record_of(&details, miniature);
+        if record.as_ref().is_some_and(|record| record.exists()) {
+            continue;
+        }
+        tracing::debug!("self-testing {miniature:?}");
+        miniature.case().check(device).await?;
+        // Without a writable cache the test merely runs again next time.
+        if let Some(record) = record {
+            let _ = record.parent().map(fs::create_dir_all);
+            let _ = fs::write(record, "");
+        }
+    }
+    Ok(())
+}
+
+/// The empty file that says that this build passed this case on this adapter and driver.
+fn record_of(details: &str, miniature: &Miniature) -> Option<PathBuf> {
+    let program = std::env::current_exe().and_then(fs::metadata).ok()?;
+    let mut hasher = DefaultHasher::new();
+    (env!("CARGO_PKG_VERSION"), program.len(), program.modified().ok()?, details, format!("{miniature:?}"))
+        .hash(&mut hasher);
+    Some(dirs::cache_dir()?.join("sconce").join("self-test").join(format!("{:016x}", hasher.finish())))
+}

@@ -1,0 +1,157 @@
+//! Small cases that use the same kernel variants as a real model does.
+
+use super::attention::Layer;
+use super::{Case, experts, recurrent, rows};
+use crate::graph::{Activation, Capacity, DeltaShape, Graph, Op, Route};
+use crate::quant::Format;
+
+/// What decides a node's kernel variants.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Miniature {
+    Lookup(Format),
+    Product(Product),
+    Attention(Layer),
+    RowOps,
+    Route { experts: usize, choices: usize, among_chosen: bool },
+    Convolution { taps: usize },
+    Delta(DeltaShape),
+    TopK { width: usize, k: usize },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Product {
+    format: Format,
+    columns: usize,
+    norm: bool,
+    bias: bool,
+    glu: Option<Activation>,
+    residual: bool,
+    experts: bool,
+    most_tokens: usize,
+}
+
+impl Miniature {
+    /// Each once, for a fused graph.
+    pub fn all_of(graph: &Graph, capacity: Capacity) -> Vec<Self> {
+        let mut all = vec![];
+        for node in &graph.nodes {
+            let own = match &node.op {
+                Op::Gather { table } => vec![Self::Lookup(table.format)],
+                Op::MatMul(op) => {
+                    let product = |format| Product {
+                        format,
+                        columns: op.weights[0].columns,
+                        norm: op.norm.is_some(),
+                        bias: op.bias.is_some(),
+                        glu: op.glu,
+                        residual: op.residual.is_some(),
+                        experts: op.experts.is_some(),
+                        most_tokens: capacity.count(graph.shape(node.output).rows).min(9),
+                    };
+                    op.weights.iter().map(|weight| Self::Product(product(weight.format))).collect()
+                }
+                Op::Attention(op) => vec![Self::Attention(Layer {
+                    queries: op.query.count / graph.cache(op.cache).heads,
+                    keys: 1,
+                    size: op.query.size,
+                    window: graph.window(op.cache).map(|_| 130),
+                    pairing: op.query.rotation.map(|id| graph.rotations[id.0].pairing),
+                    norms: op.query.norm.is_some(),
+                    sinks: op.sinks.is_some(),
+                })],
+                // Attention's case writes a cache, and that of experts combines them.
+                Op::KvWrite { .. } | Op::ExpertCombine { .. } => vec![],
+                Op::Route(op) => {
+                    vec![Self::Route {
+                        experts: op.scales.len(),
+                        choices: op.choices,
+                        among_chosen: op.among_chosen,
+                    }]
+                }
+                Op::CausalConv(op) => {
+                    vec![Self::Convolution { taps: op.weights.len() / graph.width(op.input) }]
+                }
+                Op::GatedDelta(op) => {
+                    vec![Self::Delta(DeltaShape { key_heads: 2, value_heads: 4, value_size: 9, ..op.shape })]
+                }
+                Op::TopK { input, k } => vec![Self::TopK { width: graph.width(*input), k: *k }],
+                Op::SelectOutputs { .. }
+                | Op::Slice { .. }
+                | Op::RmsNorm { .. }
+                | Op::Unary { .. }
+                | Op::Add { .. }
+                | Op::Glu { .. }
+                | Op::Rope(_) => vec![Self::RowOps],
+            };
+            for miniature in own {
+                if !all.contains(&miniature) {
+                    all.push(miniature);
+                }
+            }
+        }
+        all
+    }
+
+    pub fn case(&self) -> Case {
+        let mut case = match *self {
+            Self::Lookup(format) => super::products::lookup(format),
+            Self::Product(ref product) => product.case(),
+            Self::Attention(layer) => {
+                let mut case = Case::with_sequences(format!("{layer:?}"), 1, 192);
+                layer.add_to(&mut case);
+                for count in [1, 9, 140, 1] {
+                    case.batch(&[count]);
+                }
+                case
+            }
+            Self::RowOps => rows::elementwise(3, 37),
+            Self::Route { experts, choices, among_chosen } => {
+                experts::routing(experts, choices, among_chosen)
+            }
+            Self::Convolution { taps } => recurrent::convolution((65, taps)),
+            Self::Delta(shape) => recurrent::delta(shape),
+            Self::TopK { width, k } => rows::top_k(width, k),
+        };
+        // A sound device that merely rounds coarsely must not be turned away.
+        case.tolerance = (3.0 * case.tolerance).max(1e-3);
+        case
+    }
+}
+
+impl Product {
+    fn case(&self) -> Case {
+        const ROWS: usize = 67;
+        let mut case = Case::new(format!("{self:?}"));
+        let Case { graph, random, .. } = &mut case;
+        let (mut input, count) = (graph.input(self.columns), if self.experts { 3 } else { 1 });
+        if self.norm {
+            input = graph.rms_norm(input, random.norm(self.columns));
+        }
+        let route = self.experts.then(|| {
+            let logits = graph.input(count);
+            graph.route(Route { logits, choices: 2, among_chosen: true, scales: vec![1.0; count].into() })
+        });
+        let mut product = |graph: &mut Graph| {
+            let weight = random.matrix(self.format, count * ROWS, self.columns);
+            let bias = self.bias.then(|| random.floats(count * ROWS, 1.0).into());
+            match route {
+                Some(route) => graph.expert_mat_mul(input, route, count, weight, bias),
+                None => graph.mat_mul(input, weight, bias),
+            }
+        };
+        let mut output = product(graph);
+        if let Some(activation) = self.glu {
+            let up = product(graph);
+            output = graph.glu(output, up, activation);
+        }
+        if let Some(route) = route {
+            output = graph.expert_combine(output, route);
+        }
+        if self.residual {
+            let residual = graph.input(ROWS);
+            output = graph.add(residual, output);
+        }
+        let counts: Vec<usize> = [1, 2, 9].into_iter().filter(|&count| count <= self.most_tokens).collect();
+        case.run(&[output], &counts)
+    }
+}

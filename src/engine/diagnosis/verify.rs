@@ -1,0 +1,189 @@
+//! Runs a model's production plan an op at a time, and has the reference repeat each op on the device's own
+//! inputs. Errors therefore do not pile up, and the first op that differs is the one at fault.
+
+use super::Diagnosis;
+use crate::backend::Device;
+use crate::backend::reference::{Operands, Past};
+use crate::engine::scheduler::Scheduler;
+use crate::engine::stages::{Part, Stages};
+use crate::engine::{EngineOptions, Model};
+use crate::error::{Result, ensure};
+use crate::graph::{Batch, Graph, Node, Op, Rows};
+use crate::random;
+
+/// Token counts that reach every kernel: for prompts, for a few tokens, and for one.
+const CHECKED_STEPS: [usize; 3] = [17, 3, 1];
+
+/// Checks every op of `model` as `options` would run it, after `depth` tokens of context, and stops at the first
+/// that is wrong. Kernels are not self-tested or replaced first.
+pub async fn verify(model: &Model, options: &EngineOptions, depth: usize) -> Result<Diagnosis> {
+    verify_on(options.device.open(options.threads).await?, model, options, depth).await
+}
+
+pub(super) async fn verify_on(
+    device: Box<dyn Device>,
+    model: &Model,
+    options: &EngineOptions,
+    depth: usize,
+) -> Result<Diagnosis> {
+    let length = depth.saturating_add(CHECKED_STEPS.iter().sum());
+    let context = options.context.unwrap_or(length.max(options.context_for(model)));
+    ensure!(
+        length <= context,
+        InvalidRequest,
+        "the check needs {length} tokens of context. Raise -c, or lower --depth"
+    );
+    let mut stages =
+        Stages::load(device, model, &EngineOptions { context: Some(context), ..options.clone() }).await?;
+    let device = stages.parts.iter().map(|part| part.device.details()).collect::<Vec<_>>().join("\n");
+    let mut diagnosis = Diagnosis { device, passed: 0, faults: vec![] };
+
+    let mut past = Past::default();
+    let mut scheduler = Scheduler::new(stages.capacity, &model.network().graph.windows);
+    scheduler.add(vec![], ());
+    scheduler.admit();
+    let mut tokens = (0..).map(|index| (random::draw(0, index) % model.network().vocabulary as u64) as u32);
+    for (step, mut left) in [depth].into_iter().chain(CHECKED_STEPS).enumerate() {
+        scheduler.running[0].tokens.extend(tokens.by_ref().take(left));
+        while left > 0 {
+            let next = scheduler.schedule(left);
+            let mut boundary = vec![];
+            for part in &mut stages.parts {
+                let mut trace = Trace { part, batch: &next.batch, past: &mut past, checking: step > 0 };
+                boundary = trace.run(boundary, &mut diagnosis).await?;
+                if !diagnosis.faults.is_empty() {
+                    return Ok(diagnosis);
+                }
+            }
+            scheduler.commit(&next);
+            left -= next.batch.tokens.len();
+        }
+    }
+    Ok(diagnosis)
+}
+
+struct Trace<'a> {
+    part: &'a mut Part,
+    batch: &'a Batch,
+    past: &'a mut Past,
+    /// While the context fills, the reference only keeps its caches and states in step.
+    checking: bool,
+}
+
+impl Trace<'_> {
+    /// Gives the stage's outputs.
+    async fn run(&mut self, inputs: Vec<Vec<f32>>, diagnosis: &mut Diagnosis) -> Result<Vec<Vec<f32>>> {
+        let (graph, batch) = (&self.part.graph, self.batch);
+        let mut values = vec![vec![]; graph.shapes.len()];
+        graph.inputs.iter().zip(&inputs).for_each(|(value, input)| values[value.0].clone_from(input));
+        let mut wanted = vec![self.checking; graph.shapes.len()];
+        let remembered =
+            graph.nodes.iter().filter(|node| node.op.has_effect()).flat_map(|node| node.op.inputs());
+        remembered.chain(graph.outputs.iter().copied()).for_each(|value| wanted[value.0] = true);
+
+        for (index, node) in graph.nodes.iter().enumerate() {
+            let read = Some(node.output).filter(|&value| wanted[value.0] && graph.width(value) > 0);
+            self.part.stage.submit(batch, &inputs, index..index + 1, read.as_slice())?;
+            values[node.output.0] = self.part.stage.finish().await?.pop().unwrap_or_default();
+            if !self.checking && !node.op.has_effect() {
+                continue;
+            }
+            let expected = Operands { graph, batch, values: &values }.evaluate(node, self.past)?;
+            if !self.checking || expected.is_empty() {
+                continue;
+            }
+            match compare(graph, node, &values, &expected, !self.part.device.is_gpu()) {
+                None => diagnosis.passed += 1,
+                Some(finding) => {
+                    diagnosis.faults.push(self.describe(index, &finding));
+                    return Ok(vec![]);
+                }
+            }
+        }
+        Ok(graph.outputs.iter().map(|value| std::mem::take(&mut values[value.0])).collect())
+    }
+
+    fn describe(&self, index: usize, finding: &str) -> String {
+        let (graph, span) = (&self.part.graph, &self.batch.spans[0]);
+        let node = &graph.nodes[index];
+        let shape = graph.shape(node.output);
+        let place = if shape.rows == Rows::Outputs {
+            "the output head".into()
+        } else {
+            format!("layer {}", node.layer)
+        };
+        let mut kernels = self.part.stage.kernels(self.batch, index);
+        // A cache cannot be read back, so a fault in its write shows here.
+        if let Op::Attention(attention) = &node.op {
+            let writes =
+                |node: &Node| matches!(node.op, Op::KvWrite { cache, .. } if cache == attention.cache);
+            kernels.extend(
+                graph
+                    .nodes
+                    .iter()
+                    .position(writes)
+                    .into_iter()
+                    .flat_map(|write| self.part.stage.kernels(self.batch, write)),
+            );
+        }
+        format!(
+            "{place}, {}\n  device: {}\n  kernel: {}\n  shape:  {} x {}, at positions {} to {}\n  error:  {finding}",
+            node.op,
+            self.part.device.name(),
+            kernels.join("\n          "),
+            self.batch.count(shape.rows),
+            shape.width,
+            span.start,
+            span.end() - 1
+        )
+    }
+}
+
+/// What is wrong with the node's output, if anything.
+fn compare(
+    graph: &Graph,
+    node: &Node,
+    values: &[Vec<f32>],
+    expected: &[f32],
+    rounds_inputs: bool,
+) -> Option<String> {
+    if expected.iter().any(|value| !value.is_finite()) {
+        let cause = match node.op {
+            Op::Attention(_) => "a key or value overflows f16, in which the cache is kept",
+            _ => "the weights are damaged, or a value overflows f32",
+        };
+        return Some(format!("the reference also gives NaN or infinity, so the model is at fault: {cause}"));
+    }
+    let (tolerance, residual) = match &node.op {
+        Op::MatMul(product) => {
+            let rounded = rounds_inputs && product.weights.iter().any(|weight| !weight.format.is_dense());
+            // Rounding inputs to 8 bits costs about 1%, and more beside an outlier.
+            (if rounded { 0.1 } else { 2e-3 }, product.residual)
+        }
+        Op::RmsNorm { residual, .. } => (2e-3, *residual),
+        // Devices round keys to f16 in either direction.
+        Op::Attention(_) => (0.03, None),
+        _ => (2e-3, None),
+    };
+    // Indices would drown the values beside them.
+    let (width, actual) = (graph.width(node.output), &values[node.output.0]);
+    let run = if matches!(node.op, Op::TopK { .. } | Op::Route(_)) { 1 } else { width };
+    (0..expected.len()).step_by(run).find_map(|start| {
+        let length = |value: &dyn Fn(usize) -> f32| (start..start + run).map(|at| f64::from(value(at)).powi(2)).sum::<f64>().sqrt();
+        // A large residual would hide the error of what is added to it, but for its own rounding.
+        let own = length(&|at| expected[at] - residual.map_or(0.0, |residual| values[residual.0][at]));
+        let error = length(&|at| actual[at] - expected[at]) / (own + 1e-3 * length(&|at| expected[at])).max(1e-30);
+        if error <= tolerance {
+            return None;
+        }
+        let difference = |at: &usize| (actual[*at] - expected[*at]).abs();
+        let worst = (start..start + run).max_by(|a, b| difference(a).total_cmp(&difference(b)))?;
+        Some(format!(
+            "{error:.1e} of the result, where {tolerance:.0e} is allowed; row {}, column {} is {} instead of {}",
+            worst / width,
+            worst % width,
+            actual[worst],
+            expected[worst]
+        ))
+    })
+}

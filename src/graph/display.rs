@@ -1,0 +1,37 @@
+//! Ops as a bug report names them.
+
+use std::fmt;
+
+use super::Op;
+
+impl fmt::Display for Op {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let matrix = |matrix: &super::Matrix| {
+            format!("{} ({}, {} x {})", matrix.name(), matrix.format.name(), matrix.rows, matrix.columns)
+        };
+        match self {
+            Self::Gather { table } => write!(f, "lookup in {}", matrix(table)),
+            Self::MatMul(product) => {
+                write!(
+                    f,
+                    "product with {}",
+                    product.weights.iter().map(matrix).collect::<Vec<_>>().join(" and ")
+                )
+            }
+            Self::SelectOutputs { .. } => f.write_str("choice of output rows"),
+            Self::Slice { .. } => f.write_str("slice"),
+            Self::RmsNorm { .. } => f.write_str("RMS norm"),
+            Self::Unary { function, .. } => write!(f, "{function:?}"),
+            Self::Add { .. } => f.write_str("sum"),
+            Self::Glu { activation, .. } => write!(f, "gate by {activation:?}"),
+            Self::Rope(_) => f.write_str("RoPE"),
+            Self::KvWrite { .. } => f.write_str("cache write"),
+            Self::Attention(op) => write!(f, "attention of {} heads of {}", op.query.count, op.query.size),
+            Self::Route(op) => write!(f, "routing to {} of {} experts", op.choices, op.scales.len()),
+            Self::ExpertCombine { .. } => f.write_str("sum of experts"),
+            Self::CausalConv(_) => f.write_str("causal convolution"),
+            Self::GatedDelta(op) => write!(f, "gated delta rule of {:?}", op.shape),
+            Self::TopK { k, .. } => write!(f, "top {k}"),
+        }
+    }
+}
