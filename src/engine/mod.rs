@@ -36,7 +36,7 @@ impl Engine {
     /// and is replaced, with a warning in the log, if it cannot.
     pub async fn new(model: &Model, options: &EngineOptions) -> Result<Self> {
         let (graph, capacity) = (model.network().graph.clone().fused(), options.capacity(model)?);
-        let device = options.device.open(options.threads).await?;
+        let device = options.open_device().await?;
         let device = self_test::proven(device, &graph, capacity, options.threads).await;
         let stages = Stages::load(device, model, options).await?;
         let scheduler = Scheduler::new(stages.capacity, &model.network().graph.windows);

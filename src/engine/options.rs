@@ -1,7 +1,7 @@
 //! How an engine is sized and where it runs.
 
 use super::Model;
-use crate::backend::DeviceChoice;
+use crate::backend::{Device, DeviceChoice};
 use crate::error::{Result, ensure};
 use crate::graph::Capacity;
 
@@ -43,6 +43,11 @@ impl EngineOptions {
     /// The context that an engine for `model` will have.
     pub fn context_for(&self, model: &Model) -> usize {
         self.context.unwrap_or(DEFAULT_CONTEXT.min(model.context_length()))
+    }
+
+    pub(super) async fn open_device(&self) -> Result<Box<dyn Device>> {
+        let no_gpu = self.gpu_layers == Some(0) && self.device != DeviceChoice::Reference;
+        if no_gpu { DeviceChoice::Cpu } else { self.device }.open(self.threads).await
     }
 
     pub(super) fn capacity(&self, model: &Model) -> Result<Capacity> {

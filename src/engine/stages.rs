@@ -26,7 +26,7 @@ impl Stages {
 
         let placed = match options.gpu_layers.filter(|&count| device.is_gpu() && count < layers) {
             None => vec![(device, graph)],
-            Some(0) => vec![(cpu::open(options.threads), graph)],
+
             Some(count) => {
                 let (first, last) = graph.split(layers - count);
                 vec![(cpu::open(options.threads), first), (device, last)]

@@ -17,7 +17,7 @@ const CHECKED_STEPS: [usize; 3] = [17, 3, 1];
 /// Checks every op of `model` as `options` would run it, after `depth` tokens of context, and stops at the first
 /// that is wrong. Kernels are not self-tested or replaced first.
 pub async fn verify(model: &Model, options: &EngineOptions, depth: usize) -> Result<Diagnosis> {
-    verify_on(options.device.open(options.threads).await?, model, options, depth).await
+    verify_on(options.open_device().await?, model, options, depth).await
 }
 
 pub(super) async fn verify_on(
