@@ -5,7 +5,7 @@ mod common;
 use std::fs;
 
 use common::{Fixture, check_cases, engine, on_every_device};
-use sconce::DeviceChoice;
+use sconce::{DeviceChoice, Model, ModelOptions};
 
 fn agrees_with_transformers(name: &str, device: DeviceChoice) {
     let fixture = Fixture::named(name);
@@ -45,6 +45,15 @@ fixtures!(
     gpt_oss,
     gpt_oss_mxfp4
 );
+
+fn q_k_and_v_in_one_matrix(device: DeviceChoice) {
+    for fixture in ["qwen2", "qwen3_5_moe", "gemma4"].map(Fixture::named) {
+        let model = Model::open(fixture.path.join("qkv.gguf"), &ModelOptions::default()).unwrap();
+        check_cases(&fixture, &mut engine(&model, device, |_| {}), "joined");
+    }
+}
+
+on_every_device!(q_k_and_v_in_one_matrix);
 
 #[test]
 fn no_fixture_is_left_out() {

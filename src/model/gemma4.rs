@@ -1,6 +1,6 @@
 //! Gemma 4: Gemma 3's plan with wider global heads, and by variant per-layer embeddings, shared KV or experts.
 
-use super::attention::{KEY, KEY_NORM, OUTPUT, QUERY, QUERY_NORM, VALUE};
+use super::attention::{JOINED, KEY, KEY_NORM, OUTPUT, Projections, QUERY_NORM, VALUE};
 use super::experts::Experts;
 use super::net::{INNER_WIDTH, Net};
 use super::rotation::Rope;
@@ -37,7 +37,7 @@ fn forward(net: &mut Net<'_>) -> Result<()> {
         net.enter(layer);
 
         let normed = net.norm(hidden, ["attn_norm", "input_layernorm"])?;
-        let query = net.linear(normed, QUERY, heads.queries * heads.size)?;
+        let query = Projections::new(heads, heads.size).query(net, normed, None)?;
         let query = net.norm_by_runs(query, QUERY_NORM, heads.size)?;
         let query = net.graph.rope(query, heads.size, &rotation);
         let cache = &mut caches[usize::from(local)];
@@ -112,14 +112,11 @@ fn write_cache(
     rotation: &Rotation,
     local: bool,
 ) -> Result<CacheId> {
-    let width = heads.keys * heads.size;
-    let key = net.linear(input, KEY, width)?;
-    let key_is_value = !local
-        && net
-            .settings
-            .get(["", "attention_k_eq_v"])?
-            .unwrap_or(net.tensors.find(VALUE, ".weight").is_none());
-    let value = if key_is_value { key } else { net.linear(input, VALUE, width)? };
+    let projections = Projections::new(heads, heads.size);
+    let key = projections.key(net, input)?;
+    let has_values = [VALUE, JOINED].into_iter().any(|names| net.tensors.find(names, ".weight").is_some());
+    let key_is_value = !local && net.settings.get(["", "attention_k_eq_v"])?.unwrap_or(!has_values);
+    let value = if key_is_value { key } else { projections.value(net, input)? };
     let value = net.norm_with(value, vec![1.0; heads.size].into());
     let key = net.norm_by_runs(key, KEY_NORM, heads.size)?;
     let key = net.graph.rope(key, heads.size, rotation);

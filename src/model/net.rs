@@ -12,6 +12,9 @@ const EMBEDDING: Names<'_> = ["token_embd", "embed_tokens"];
 const HEAD: Names<'_> = ["output", "lm_head"];
 pub(super) const INNER_WIDTH: Names<'_> = ["feed_forward_length", "intermediate_size"];
 
+/// Out of every so many rows, those to keep.
+pub(super) type Cut = (usize, std::ops::Range<usize>);
+
 pub(super) struct Net<'a> {
     pub graph: Graph,
     pub settings: Settings<'a>,
@@ -116,26 +119,27 @@ impl<'a> Net<'a> {
 
     /// A projection to `width` values, with its bias if the checkpoint has one.
     pub fn linear(&mut self, input: ValueId, names: Names<'_>, width: usize) -> Result<ValueId> {
-        self.linear_part(input, names, width, width, 0..width)
+        self.linear_part(input, names, width, &[])
     }
 
-    /// Of a projection to `width` values, the `run` out of every `period`.
+    /// Of a projection to `width` values, what is left after each of `cuts`.
     pub fn linear_part(
         &mut self,
         input: ValueId,
         names: Names<'_>,
         width: usize,
-        period: usize,
-        run: std::ops::Range<usize>,
+        cuts: &[Cut],
     ) -> Result<ValueId> {
-        let stored = self.tensors.get(names, ".weight", &[width, self.graph.width(input)])?;
+        let mut stored = self.tensors.get(names, ".weight", &[width, self.graph.width(input)])?.clone();
         if self.settings.promises_bias(names)? {
             self.tensors.get(names, ".bias", &[width])?;
         }
-        let bias = self.tensors.optional_vector(names, ".bias", &[width])?;
-        let bias =
-            bias.map(|bias| bias.chunks(period).flat_map(|values| &values[run.clone()]).copied().collect());
-        let stored = if run.len() == period { stored.clone() } else { stored.pick_rows(period, run) };
+        let mut bias = self.tensors.optional_vector(names, ".bias", &[width])?;
+        for (period, run) in cuts.iter().filter(|(period, run)| run.len() < *period) {
+            bias = bias
+                .map(|bias| bias.chunks(*period).flat_map(|values| &values[run.clone()]).copied().collect());
+            stored = stored.pick_rows(*period, run.clone());
+        }
         let weight = self.matrix(stored, self.role(names))?;
         Ok(self.graph.mat_mul(input, weight, bias))
     }

@@ -84,7 +84,7 @@ fn pair_of_projections(
         return Ok([net.linear(input, first, cut)?, net.linear(input, second, rest)?]);
     }
     let width = cut + rest;
-    let mut part = |run| net.linear_part(input, [joined, ""], width, width, run);
+    let mut part = |run| net.linear_part(input, [joined, ""], width, &[(width, run)]);
     Ok([part(0..cut)?, part(cut..width)?])
 }
 

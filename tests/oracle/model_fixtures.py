@@ -154,6 +154,8 @@ def write_files(tiny: TinyModel, weights: Weights, out: Path) -> None:
         (folder / "generation_config.json").unlink()
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
     to_gguf.convert(folder, out / "model.gguf", tiny.format, 12 if tiny.sharded else 0)
+    if tiny.joined:
+        to_gguf.convert(folder, out / "qkv.gguf", tiny.format, joined=True)
 
 
 def write_model(name: str, tiny: TinyModel) -> None:
@@ -170,6 +172,8 @@ def write_model(name: str, tiny: TinyModel) -> None:
         switch = tiny.features[tiny.not_in_llama_cpp]
         peer_cases = decisive_cases(switched_off(tiny, weights, switch), random)
     check_with_llama_cpp(min(out.glob("*.gguf")), peer_cases)
+    if tiny.joined:
+        check_with_llama_cpp(out / "qkv.gguf", peer_cases)
 
     whole = oracle.continue_greedily(model, cases[1].prompt, 2, model.config.vocab_size)
     answers = {

@@ -115,6 +115,7 @@ MODELS = {
             "layer scalar": changing("layer_scalar", np.ones_like),
         },
         tuning=(*GEMMA4_TUNING, scaling("layer_scalar", 0.5)),
+        joined=True,
     ),
     "gemma4_shared": TinyModel(
         GEMMA4

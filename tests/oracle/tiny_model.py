@@ -48,6 +48,8 @@ class TinyModel:
     tuning: tuple[Change, ...] = ()
     # Without one, transformers saves the model.
     layout: Layout | None = None
+    # Also written as qkv.gguf, with Q, K and V in one matrix.
+    joined: bool = False
 
 
 def changing(

@@ -100,6 +100,7 @@ MODELS = {
             "RoPE base": {"rope_theta": 10_000.0},
             **{f"{name} bias": scaling(f"{name}_proj.bias", 0) for name in "qkv"},
         },
+        joined=True,
     ),
     "qwen3": TinyModel(
         SMALL
@@ -139,5 +140,6 @@ MODELS = {
         },
         tuning=QWEN35_TUNING,
         layout=beside_a_tower("qwen3_5_moe", "model.language_model.", "model.visual"),
+        joined=True,
     ),
 }

@@ -15,9 +15,9 @@ import gguf_llama
 import gguf_qwen
 import huggingface_hub
 import numpy as np
-from checkpoint import Config, Floats, read_config, read_tensors
+from checkpoint import Config, Floats, Tensors, read_config, read_tensors
 from gguf import GGMLQuantizationType as Format
-from gguf_family import Family
+from gguf_family import Family, block
 
 __all__ = ["Floats", "convert", "find_folder"]
 
@@ -98,6 +98,15 @@ def write_settings(writer: gguf.GGUFWriter, config: Config, family: Family) -> N
         writer.add_key_value(f"{writer.arch}.{key}", value, kind)
 
 
+def join_qkv(tensors: Tensors) -> Tensors:
+    """As llama.cpp's `--fuse-qkv` does, in the layers that have all three."""
+    left = dict(tensors)
+    for name in [name for name in left if ".v_proj." in name]:
+        parts = [left.pop(name.replace("v_proj", f"{kind}_proj")) for kind in "qkv"]
+        yield f"{block(name)}.attn_qkv.{name.rpartition('.')[2]}", np.concatenate(parts)
+    yield from left.items()
+
+
 def stored_format(config: Config, name: str, values: Floats, matrices: str) -> Format:
     if values.ndim == 1 or name.endswith(EXACT):
         return Format.F32
@@ -128,7 +137,11 @@ def write_vocabulary(writer: gguf.GGUFWriter, folder: Path) -> None:
 
 
 def convert(
-    folder: Path, out: Path, matrices: str = "F16", tensors_per_shard: int = 0
+    folder: Path,
+    out: Path,
+    matrices: str = "F16",
+    tensors_per_shard: int = 0,
+    joined: bool = False,
 ) -> None:
     config = read_config(folder)
     family = FAMILIES[config["model_type"]]
@@ -138,7 +151,8 @@ def convert(
     write_vocabulary(writer, folder)
 
     names = gguf.get_tensor_name_map(family.architecture, config["num_hidden_layers"])
-    for name, values in family.rearrange(config, read_tensors(folder)):
+    tensors = family.rearrange(config, read_tensors(folder))
+    for name, values in join_qkv(tensors) if joined else tensors:
         if not name.startswith(("blk.", "rope_freqs.")):
             module, _, part = name.rpartition(".")
             name = f"{names[module]}.{part}"
