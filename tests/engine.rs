@@ -3,13 +3,16 @@
 mod common;
 
 use std::collections::HashSet;
+use std::fs;
 
 use common::{Case, Fixture, GPU, Replies, check_cases, engine, gpu_or_skip, on_every_device, run, run_all};
 use sconce::{DeviceChoice, Request};
+use serde::Deserialize;
 
-/// One with full attention, and one whose window gives pages back.
-fn full_and_windowed() -> [Fixture; 2] {
-    ["llama3", "mistral"].map(Fixture::named)
+/// One for each way to remember: full attention, a window that gives pages back, both by turns, a recurrent state,
+/// and KV that layers share.
+fn kinds_of_memory() -> [Fixture; 5] {
+    ["llama3", "mistral", "gpt_oss", "qwen3_5", "gemma4_shared"].map(Fixture::named)
 }
 
 /// A request whose tokens are far from greedy.
@@ -32,7 +35,7 @@ on_every_device!(
 );
 
 fn prefill_in_chunks(device: DeviceChoice) {
-    for fixture in full_and_windowed() {
+    for fixture in kinds_of_memory() {
         for chunk in [1, 3, 9, 512] {
             let mut engine = engine(&fixture.gguf(), device, |options| options.batch_tokens = chunk);
             for case in &fixture.cases {
@@ -50,7 +53,7 @@ fn prefill_in_chunks(device: DeviceChoice) {
 }
 
 fn ragged_batches(device: DeviceChoice) {
-    for fixture in full_and_windowed() {
+    for fixture in kinds_of_memory() {
         // All at once; more requests than sequences; more sequences than tokens in a step.
         for (sequences, tokens) in [(4, 512), (3, 20), (2, 5), (4, 2)] {
             let mut engine = engine(&fixture.gguf(), device, |options| {
@@ -62,7 +65,7 @@ fn ragged_batches(device: DeviceChoice) {
 }
 
 fn a_request_joins_a_running_batch(device: DeviceChoice) {
-    for fixture in full_and_windowed() {
+    for fixture in kinds_of_memory() {
         let mut engine = engine(&fixture.gguf(), device, |options| options.sequences = 4);
         let (mut replies, mut ids) = (Replies::default(), vec![]);
         for case in &fixture.cases {
@@ -133,7 +136,7 @@ fn no_seed_varies(device: DeviceChoice) {
 }
 
 fn cancelling_frees_a_slot(device: DeviceChoice) {
-    for fixture in full_and_windowed() {
+    for fixture in kinds_of_memory() {
         let (long, next) = (&fixture.cases[3], &fixture.cases[2]);
         // The cache holds little more than one long prompt, so a page that is not given back is missed.
         let mut engine = engine(&fixture.gguf(), device, |options| options.context = Some(96));
@@ -157,15 +160,93 @@ fn layers_split_between_cpu_and_gpu() {
     if !gpu_or_skip() {
         return;
     }
-    for (name, gpu_layers, devices) in
-        [("llama3", 0, 1), ("llama3", 1, 2), ("mistral", 1, 2), ("mistral", 2, 2)]
-    {
+    let splits = [
+        ("llama3", 0, 1),
+        ("llama3", 1, 2),
+        ("mistral", 1, 2),
+        ("mistral", 2, 2),
+        ("gpt_oss", 1, 2),
+        ("qwen3_5", 1, 2),
+        ("qwen3_5", 2, 2),
+        ("gemma4_shared", 4, 2),
+        ("gemma4_shared", 5, 2),
+        // These would part a layer from the KV that it shares, so the split moves.
+        ("gemma4_shared", 1, 2),
+        ("gemma4_shared", 3, 2),
+    ];
+    for (name, gpu_layers, devices) in splits {
         let fixture = Fixture::named(name);
         let mut engine = engine(&fixture.gguf(), GPU, |options| {
             (options.gpu_layers, options.sequences, options.batch_tokens) = (Some(gpu_layers), 3, 20);
         });
         assert_eq!(engine.device().split(" + ").count(), devices, "{}", engine.device());
         check_cases(&fixture, &mut engine, &format!("{gpu_layers} layers on the GPU"));
+    }
+}
+
+/// transformers' greedy tokens, from `tests/oracle/long_run.py`.
+#[derive(Deserialize)]
+struct LongRun {
+    /// For the weights of `gpt_oss`. It uses all experts, since a near-tie between two would alter all later tokens.
+    config: serde_json::Value,
+    prompt: Vec<u32>,
+    /// Keeps the text from becoming one short loop.
+    repeat_penalty: f32,
+    repeat_last_n: usize,
+    tokens: Vec<u32>,
+    logprobs: Vec<f32>,
+    /// Positions where rounding may choose another token.
+    close_tokens: HashSet<usize>,
+}
+
+/// Where a near-tie falls the other way, decoding goes on from transformers' token.
+fn decodes_far_past_the_window(device: DeviceChoice, length: usize) {
+    let fixture = Fixture::named("gpt_oss");
+    let long: LongRun = serde_json::from_str(include_str!("fixtures/models/gpt_oss_long_run.json")).unwrap();
+    let files = [
+        ("config.json".into(), long.config.to_string().into_bytes()),
+        ("model.safetensors".into(), fs::read(fixture.path.join("folder/model.safetensors")).unwrap()),
+    ];
+    let model = sconce::Model::from_files(files, &sconce::ModelOptions::default()).unwrap();
+    let mut engine = engine(&model, device, |options| options.context = Some(length + 32));
+    let (mut position, mut starts, mut worst) = (0, 0, 0f32);
+    while position < length {
+        let mut request = Request::new([&long.prompt, &long.tokens[..position]].concat());
+        (request.sampling.temperature, request.logprobs, request.ignore_eos) =
+            (0.0, 2 * long.repeat_last_n, true);
+        (request.sampling.repeat_penalty, request.sampling.repeat_last_n) =
+            (long.repeat_penalty, long.repeat_last_n);
+        let (id, mut replies) = (engine.submit(request).unwrap().id, Replies::default());
+        starts += 1;
+        let mut agrees = true;
+        while agrees && position < length {
+            if replies.step(&mut engine) == 0 {
+                assert!(!engine.is_idle(), "the reply ended at position {position}");
+                continue;
+            }
+            let (reply, token) = (&replies.0[&id], long.tokens[position]);
+            agrees = reply.tokens.last() == Some(&token);
+            assert!(agrees || long.close_tokens.contains(&position), "another token at position {position}");
+            let found = reply.logprobs.last().unwrap().iter().find(|entry| entry.token == token).unwrap();
+            let error = (found.logprob - long.logprobs[position]).abs();
+            assert!(error <= fixture.tolerance, "off by {error} at position {position}");
+            worst = worst.max(error);
+            position += 1;
+        }
+        engine.cancel(id);
+    }
+    println!("{length} tokens from {starts} start(s), off by at most {worst}");
+}
+
+#[test]
+fn the_cpu_decodes_far_past_the_window() {
+    decodes_far_past_the_window(DeviceChoice::Cpu, 4096);
+}
+
+#[test]
+fn the_gpu_decodes_far_past_the_window() {
+    if gpu_or_skip() {
+        decodes_far_past_the_window(GPU, 400);
     }
 }
 

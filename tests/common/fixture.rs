@@ -15,7 +15,7 @@ const EXTRA_LOGPROBS: usize = 4;
 pub struct Fixture {
     #[serde(skip)]
     pub path: PathBuf,
-    tolerance: f32,
+    pub tolerance: f32,
     pub cases: Vec<Case>,
     /// Ranks every token.
     pub whole_vocabulary: Case,
