@@ -3,6 +3,7 @@
 mod arena;
 mod attention;
 mod cache;
+mod delta;
 mod inputs;
 mod kernels;
 mod mat_mul;

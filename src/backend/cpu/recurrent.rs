@@ -1,10 +1,12 @@
 //! The ops that carry a state from token to token. Threads divide the columns or heads, and scan the tokens.
 
+use std::ops::Range;
 use std::sync::Mutex;
 
-use super::pool::Pool;
+use super::delta::{CHUNK, Delta};
+use super::pool::{Block, Pool};
 use super::rows::{glu, load_some, store_some};
-use crate::graph::{Activation, Batch, CausalConv, DeltaShape, GatedDelta, Op};
+use crate::graph::{Activation, Batch, CausalConv, GatedDelta, Op};
 use crate::simd::Simd;
 
 const COLUMNS_A_TASK: usize = 256;
@@ -31,14 +33,14 @@ pub(super) struct Scan<'a, S> {
 }
 
 impl<S: Simd> Scan<'_, S> {
-    /// Calls `step` with the task, the row, that sequence's state, and the task's `strip` columns of the output.
+    /// Calls `step` with the task, up to [`CHUNK`] rows of a sequence, its state, and the task's `strip` output columns.
     #[inline(always)]
     fn run(
         &self,
         pool: &Pool,
         output: &mut [f32],
         strip: usize,
-        step: impl Fn(usize, usize, &mut [f32], &mut [f32]) + Sync,
+        step: impl Fn(usize, Range<usize>, &mut [f32], &mut Block<'_, f32>) + Sync,
     ) {
         let (tokens, seats) = (self.batch.tokens.len(), self.seats);
         let width = output.len() / tokens;
@@ -58,8 +60,8 @@ impl<S: Simd> Scan<'_, S> {
                             if span.start == 0 {
                                 state.fill(0.0);
                             }
-                            for row in span.rows.clone() {
-                                step(task, row, state, block.row(row));
+                            for first in span.rows.clone().step_by(CHUNK) {
+                                step(task, first..span.rows.end.min(first + CHUNK), state, &mut block);
                             }
                         }
                     },
@@ -78,27 +80,29 @@ impl<S: Simd> Scan<'_, S> {
             output,
             COLUMNS_A_TASK,
             #[inline(always)]
-            |task, row, window, output| {
-                let first = task * COLUMNS_A_TASK;
-                let latest = &input[row * width + first..][..output.len()];
-                output.fill(0.0);
-                for (tap, values) in window.chunks(COLUMNS_A_TASK).chain([latest]).enumerate() {
-                    for (sum, (value, weight)) in
-                        output.iter_mut().zip(values.iter().zip(&by_tap[tap * width + first..]))
-                    {
-                        *sum += value * weight;
+            |task, rows, window, block| {
+                for row in rows {
+                    let (first, output) = (task * COLUMNS_A_TASK, block.row(row));
+                    let latest = &input[row * width + first..][..output.len()];
+                    output.fill(0.0);
+                    for (tap, values) in window.chunks(COLUMNS_A_TASK).chain([latest]).enumerate() {
+                        for (sum, (value, weight)) in
+                            output.iter_mut().zip(values.iter().zip(&by_tap[tap * width + first..]))
+                        {
+                            *sum += value * weight;
+                        }
                     }
-                }
-                for sums in output.chunks_mut(S::LANES) {
-                    store_some(
-                        simd,
-                        glu(simd, Activation::Silu, load_some(simd, sums), simd.splat(1.0)),
-                        sums,
-                    );
-                }
-                if let Some(last) = window.len().checked_sub(COLUMNS_A_TASK) {
-                    window.copy_within(COLUMNS_A_TASK.., 0);
-                    window[last..][..latest.len()].copy_from_slice(latest);
+                    for sums in output.chunks_mut(S::LANES) {
+                        store_some(
+                            simd,
+                            glu(simd, Activation::Silu, load_some(simd, sums), simd.splat(1.0)),
+                            sums,
+                        );
+                    }
+                    if let Some(last) = window.len().checked_sub(COLUMNS_A_TASK) {
+                        window.copy_within(COLUMNS_A_TASK.., 0);
+                        window[last..][..latest.len()].copy_from_slice(latest);
+                    }
                 }
             },
         );
@@ -107,40 +111,25 @@ impl<S: Simd> Scan<'_, S> {
     /// `operands` holds the input, the decay and the strength.
     pub fn gated_delta(&self, pool: &Pool, op: &GatedDelta, operands: [&[f32]; 3], output: &mut [f32]) {
         let [input, decay, strength] = operands;
-        let DeltaShape { key_size, value_size, value_heads, .. } = op.shape;
-        let width = input.len() / self.batch.tokens.len();
+        let delta = Delta {
+            simd: self.simd,
+            op,
+            input,
+            width: input.len() / self.batch.tokens.len(),
+            decay,
+            strength,
+        };
         self.run(
             pool,
             output,
-            value_size,
+            op.shape.value_size,
             #[inline(always)]
-            |head, row, matrix, output| {
-                let [query, key, value] = op.shape.starts(head).map(|start| &input[row * width + start..]);
-                let (query, key) = (&query[..key_size], &key[..key_size]);
-                let [query_factor, key_factor] = [query, key].map(|vector| {
-                    1.0 / (vector.iter().map(|value| value * value).sum::<f32>() + DeltaShape::EPSILON).sqrt()
-                });
-                let time = decay[row * value_heads + head] + op.decay_bias[head];
-                let fading = (op.rates[head] * (time.max(0.0) + (-time.abs()).exp().ln_1p())).exp();
-                let strength = 1.0 / (1.0 + (-strength[row * value_heads + head]).exp());
-
-                let mut changes = vec![0.0; value_size];
-                for (entries, key) in matrix.chunks_exact(value_size).zip(key) {
-                    for (recalled, entry) in changes.iter_mut().zip(entries) {
-                        *recalled += entry * key;
-                    }
+            |head, rows, state, block| {
+                if rows.len() == CHUNK {
+                    return delta.advance::<CHUNK>(head, rows.start, state, block);
                 }
-                for (change, value) in changes.iter_mut().zip(value) {
-                    *change = (value - *change * fading * key_factor) * strength * key_factor;
-                }
-                output.fill(0.0);
-                for (entries, (key, query)) in matrix.chunks_exact_mut(value_size).zip(key.iter().zip(query))
-                {
-                    let query = query * (query_factor / (key_size as f32).sqrt());
-                    for ((entry, change), sum) in entries.iter_mut().zip(&changes).zip(&mut *output) {
-                        *entry = *entry * fading + key * change;
-                        *sum += *entry * query;
-                    }
+                for row in rows {
+                    delta.advance::<1>(head, row, state, block);
                 }
             },
         );

@@ -37,21 +37,26 @@ impl Lowering<'_> {
 
     pub(super) fn gated_delta(&mut self, op: &GatedDelta, output: ValueId) -> Result<()> {
         let (shape, floats) = (op.shape, self.graph.states[op.state.0] as u64);
-        let call = (self.call("gated_delta", &["scalars"]).constant("KEY_SIZE", shape.key_size))
-            .flag("IN_TURN", shape.in_turn)
-            .count("key_heads", shape.key_heads)
-            .count("value_heads", shape.value_heads)
-            .count("value_size", shape.value_size)
-            .reads("input", FLOATS, self.buffer(op.input))
-            .reads("decay", FLOATS, self.buffer(op.decay))
-            .reads("strength", FLOATS, self.buffer(op.strength))
-            .reads("vectors", FLOATS, &self.vectors(&[&*op.rates, &op.decay_bias].concat()))
-            .writes("state", FLOATS, &self.allocate_state(op.state, shape.key_size)?)
-            .writes("output", FLOATS, self.buffer(output));
-        self.push(call, move |sizes| Launch {
-            work: 6 * floats * sizes.tokens as u64,
-            ..Launch::once([shape.value_size.div_ceil(64), sizes.spans, shape.value_heads])
-        });
+        let vectors = self.vectors(&[&*op.rates, &op.decay_bias].concat());
+        let state = self.allocate_state(op.state, shape.key_size)?;
+        for (kernel, chunked) in [("gated_delta", false), ("gated_delta_chunked", true)] {
+            let call = (self.call(kernel, &["scalars", "delta"]).constant("KEY_SIZE", shape.key_size))
+                .flag("IN_TURN", shape.in_turn)
+                .count("key_heads", shape.key_heads)
+                .count("value_heads", shape.value_heads)
+                .count("value_size", shape.value_size)
+                .reads("input", FLOATS, self.buffer(op.input))
+                .reads("decay", FLOATS, self.buffer(op.decay))
+                .reads("strength", FLOATS, self.buffer(op.strength))
+                .reads("vectors", FLOATS, &vectors)
+                .writes("state", FLOATS, &state)
+                .writes("output", FLOATS, self.buffer(output));
+            self.push(call, move |sizes| {
+                let launch = Launch::once([shape.value_size.div_ceil(64), sizes.spans, shape.value_heads]);
+                Launch { work: 4 * floats * sizes.tokens as u64, ..launch }
+                    .only_if(chunked == (sizes.longest_span > 1))
+            });
+        }
         Ok(())
     }
 }
