@@ -1,4 +1,5 @@
 use std::io::Read;
+use std::process::Stdio;
 
 use serde_json::json;
 
@@ -147,31 +148,34 @@ fn too_little_memory_is_an_error() {
     assert!(String::from_utf8_lossy(&output.stderr).contains("not enough memory"));
 }
 
-/// Starts a reply that would take minutes, and reads its first byte.
-fn endless(folder: &Folder) -> std::process::Child {
-    folder.write(
-        "config.json",
-        std::fs::read_to_string(folder.0.path().join("config.json")).unwrap().replace("256", "1000000"),
-    );
-    let mut child = folder.command("run Hi -c 1000000 --ignore-eos --device cpu -t 1").spawn().unwrap();
+/// Starts a reply that would take minutes, through `launcher`, and reads its first byte.
+fn endless(folder: &Folder, launcher: &[&str]) -> std::process::Child {
+    let config = std::fs::read_to_string(folder.0.path().join("config.json")).unwrap();
+    folder.write("config.json", config.replace("256", "1000000"));
+    let call = "run Hi -m . -c 1000000 --ignore-eos --device cpu -t 1".split(' ');
+    let mut words = launcher.iter().copied().chain([env!("CARGO_BIN_EXE_sconce")]).chain(call);
+    let mut command = std::process::Command::new(words.next().unwrap());
+    command.args(words).current_dir(&folder.0).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
     child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     child
 }
 
 #[test]
 fn a_closed_pipe_ends_it_quietly() {
-    let mut child = endless(&Folder::new());
+    let mut child = endless(&Folder::new(), &[]);
     drop(child.stdout.take());
     let output = child.wait_with_output().unwrap();
     assert_eq!((output.status.code(), String::from_utf8_lossy(&output.stderr).lines().count()), (Some(0), 1));
 }
 
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 #[test]
 fn an_interrupt_ends_it_quietly() {
     use std::os::unix::process::ExitStatusExt;
 
-    let child = endless(&Folder::new());
+    // A test runner that was started in the background hands down an ignored SIGINT.
+    let child = endless(&Folder::new(), &["env", "--default-signal=INT"]);
     assert!(
         std::process::Command::new("sh")
             .args(["-c", &format!("kill -INT {}", child.id())])
