@@ -10,7 +10,7 @@ use crate::format::{Checkpoint, Scope, Storage};
 use crate::graph::{Memory, Plan};
 use crate::model::{self, Network};
 use crate::quant::Quantization;
-use crate::text::{ChatTemplate, Message, Tokenizer};
+use crate::text::{ChatTemplate, Message, Tokenizer, declared_end_tokens};
 
 /// How to open a model.
 #[derive(Debug, Clone, Default)]
@@ -64,7 +64,7 @@ impl Model {
             .map_or(Ok(None), |tokenizer| ChatTemplate::from_checkpoint(checkpoint, tokenizer));
         let end_tokens = match &tokenizer {
             Ok(tokenizer) => tokenizer.end_tokens().to_vec(),
-            Err(_) => declared_end_tokens(checkpoint)?,
+            Err(_) => declared_end_tokens(&checkpoint.metadata)?,
         };
         let sampling = Sampling::recommended(&checkpoint.metadata)?;
         Ok(Self(Arc::new(Opened { network, tokenizer, template, end_tokens, sampling })))
@@ -138,13 +138,4 @@ impl Model {
     pub(super) fn ends_generation(&self, token: u32) -> bool {
         self.0.end_tokens.contains(&token)
     }
-}
-
-fn declared_end_tokens(checkpoint: &Checkpoint) -> Result<Vec<u32>> {
-    let mut tokens = vec![];
-    for key in ["tokenizer.ggml.eos_token_id", "generation_config.eos_token_id", "eos_token_id"] {
-        let ids: &[i64] = checkpoint.metadata.get(key)?.unwrap_or_default();
-        tokens.extend(ids.iter().filter_map(|&id| u32::try_from(id).ok()));
-    }
-    Ok(tokens)
 }

@@ -48,15 +48,22 @@ pub(super) fn mark_as_control(vocabulary: &mut Vocabulary) {
     WELL_KNOWN.iter().for_each(|name| vocabulary.make_control(name));
 }
 
+/// The ids that a checkpoint's settings name, which need no vocabulary.
+pub(crate) fn declared_end_tokens(metadata: &Metadata) -> Result<Vec<u32>> {
+    let mut ids = vec![];
+    for key in DECLARING_KEYS {
+        let declared: &[i64] = metadata.get(key)?.unwrap_or_default();
+        ids.extend(declared.iter().filter_map(|&id| u32::try_from(id).ok()));
+    }
+    Ok(ids)
+}
+
 /// In ascending order.
 pub(super) fn find(metadata: &Metadata, vocabulary: &Vocabulary, eos: Option<u32>) -> Result<Vec<u32>> {
     let mut ids: Vec<u32> = WELL_KNOWN.iter().filter_map(|name| vocabulary.id(name)).chain(eos).collect();
     // In Gemma's and Qwen's vocabularies this is an HTML tag.
     ids.extend(vocabulary.id("</s>").filter(|&id| vocabulary.is_control(id)));
-    for key in DECLARING_KEYS {
-        let declared: &[i64] = metadata.get(key)?.unwrap_or_default();
-        ids.extend(declared.iter().filter_map(|&id| u32::try_from(id).ok()));
-    }
+    ids.extend(declared_end_tokens(metadata)?);
     // Where a turn is several messages, as in gpt-oss, `<|end|>` closes only one of them.
     let has_all = |names: [&str; 2]| names.iter().all(|name| vocabulary.id(name).is_some());
     if has_all(["<|return|>", "<|call|>"]) || has_all(["<|flush|>", "<|calls|>"]) {

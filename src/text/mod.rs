@@ -19,6 +19,7 @@ mod tokenizer;
 mod tokenizer_json;
 mod vocabulary;
 
+pub(crate) use end_tokens::declared_end_tokens;
 pub(crate) use stream::TextStream;
 pub(crate) use template::ChatTemplate;
 pub use template::Message;
