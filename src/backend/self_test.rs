@@ -18,7 +18,7 @@ pub(crate) async fn proven(
     if !device.is_gpu() {
         return device;
     }
-    let miniatures = Miniature::all_of(graph, capacity);
+    let miniatures = Miniature::all_of(&graph.clone().fused(), capacity);
     let Err(fault) = test(&*device, &miniatures).await else { return device };
     let replacement = match device.baseline().await {
         Ok(baseline) if test(&*baseline, &miniatures).await.is_ok() => baseline,

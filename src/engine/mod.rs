@@ -35,9 +35,9 @@ impl Engine {
     /// Opens the device and loads the weights onto it. A GPU first proves the kernels that the model needs,
     /// and is replaced, with a warning in the log, if it cannot.
     pub async fn new(model: &Model, options: &EngineOptions) -> Result<Self> {
-        let (graph, capacity) = (model.network().graph.clone().fused(), options.capacity(model)?);
+        let (graph, capacity) = (&model.network().graph, options.capacity(model)?);
         let device = options.open_device().await?;
-        let device = self_test::proven(device, &graph, capacity, options.threads).await;
+        let device = self_test::proven(device, graph, capacity, options.threads).await;
         let stages = Stages::load(device, model, options).await?;
         let scheduler = Scheduler::new(stages.capacity, &model.network().graph.windows);
         Ok(Self { model: model.clone(), stages, scheduler, submitted: 0 })

@@ -26,19 +26,21 @@ fn faulty(planted: Fault) -> Option<Box<dyn Device>> {
     adapter(block_on(Gpu::open(0, restrictions))).map(|gpu| Box::new(gpu) as _)
 }
 
+fn folder(name: &str) -> String {
+    format!("{}/tests/fixtures/models/{name}/folder", env!("CARGO_MANIFEST_DIR"))
+}
+
+fn read(name: &str, file: &str) -> Vec<u8> {
+    std::fs::read(format!("{}/{file}", folder(name))).unwrap()
+}
+
 fn model(name: &str) -> Model {
-    Model::open(
-        format!("{}/tests/fixtures/models/{name}/folder", env!("CARGO_MANIFEST_DIR")),
-        &ModelOptions::default(),
-    )
-    .unwrap()
+    Model::open(folder(name), &ModelOptions::default()).unwrap()
 }
 
 /// `llama2`, with one of its F32 tensors multiplied.
 fn model_scaled(tensor: &str, factor: f32) -> Model {
-    let folder = format!("{}/tests/fixtures/models/llama2/folder", env!("CARGO_MANIFEST_DIR"));
-    let mut files = ["config.json", "model.safetensors"]
-        .map(|name| (name.to_owned(), std::fs::read(format!("{folder}/{name}")).unwrap()));
+    let mut files = ["config.json", "model.safetensors"].map(|name| (name.to_owned(), read("llama2", name)));
     let (length, header) = safetensors::SafeTensors::read_metadata(&files[1].1).unwrap();
     let (start, end) = header.info(tensor).unwrap().data_offsets;
     for bytes in files[1].1[8 + length..][start..end].as_chunks_mut().0 {
@@ -65,12 +67,11 @@ fn verify_names_a_wrong_kernel() {
 
 #[test]
 fn verify_finds_a_fault_that_shows_only_past_the_window() {
-    let mut model =
-        serde_json::from_slice::<serde_json::Value>(&std::fs::read(mistral("config.json")).unwrap()).unwrap();
+    let mut model = serde_json::from_slice::<serde_json::Value>(&read("mistral", "config.json")).unwrap();
     model["sliding_window"] = 40.into();
     let files = [
         ("config.json".into(), model.to_string().into()),
-        ("model.safetensors".into(), std::fs::read(mistral("model.safetensors")).unwrap()),
+        ("model.safetensors".into(), read("mistral", "model.safetensors")),
     ];
     let model = Model::from_files(files, &ModelOptions::default()).unwrap();
     let (Some(shallow), Some(deep)) = (faulty(NO_WINDOW), faulty(NO_WINDOW)) else { return };
@@ -79,10 +80,6 @@ fn verify_finds_a_fault_that_shows_only_past_the_window() {
         block_on(verify_on(deep, &model, &EngineOptions::default(), 40)),
         &["layer 0, attention", "positions 40 to 56"],
     );
-}
-
-fn mistral(file: &str) -> String {
-    format!("{}/tests/fixtures/models/mistral/folder/{file}", env!("CARGO_MANIFEST_DIR"))
 }
 
 #[test]
@@ -116,7 +113,7 @@ fn the_suite_finds_a_wrong_kernel() {
 }
 
 fn after_self_test(device: Box<dyn Device>) -> String {
-    let graph = model("llama3").network().graph.clone().fused();
+    let graph = model("llama3").network().graph.clone();
     let capacity = Capacity { tokens: 16, outputs: 1, sequences: 1, context: 64 };
     block_on(self_test::proven(device, &graph, capacity, None)).details()
 }
