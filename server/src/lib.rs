@@ -1,0 +1,1 @@
+//! Sconce over HTTP.
