@@ -10,6 +10,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    field: Option<String>,
 }
 
 /// What went wrong, for callers that react to it.
@@ -36,7 +37,18 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), field: None }
+    }
+
+    /// An invalid request, where `problem` is a sentence whose subject is the field.
+    pub(crate) fn in_field(field: &str, problem: impl fmt::Display) -> Self {
+        let error = Self::new(ErrorKind::InvalidRequest, format!("`{field}` {problem}"));
+        Self { field: Some(field.to_owned()), ..error }
+    }
+
+    /// The part of a chat-completions request that is at fault, such as `messages[2].content`.
+    pub fn field(&self) -> Option<&str> {
+        self.field.as_deref()
     }
 
     /// What went wrong.
@@ -46,7 +58,7 @@ impl Error {
 
     /// Puts `subject`, such as a file's name, before the message.
     pub(crate) fn about(self, subject: impl fmt::Display) -> Self {
-        Self::new(self.kind, format!("{subject}: {}", self.message))
+        Self { message: format!("{subject}: {}", self.message), ..self }
     }
 }
 

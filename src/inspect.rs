@@ -5,6 +5,7 @@ use std::path::Path;
 use serde_json::Value as Json;
 
 use crate::format::{Array, Checkpoint, Value};
+use crate::text::{Chat, ChatTemplate};
 use crate::{ModelOptions, Result, Tokenizer};
 
 /// The metadata and tensors in a model's files.
@@ -52,6 +53,19 @@ impl Tokenizer {
         let path = path.as_ref();
         Self::from_checkpoint(&Checkpoint::open_vocabulary(path)?, options.pre_tokenizer.as_deref())
             .map_err(|error| error.about(path.display()))
+    }
+}
+
+impl Chat {
+    /// [`Model::render_chat`](crate::Model::render_chat) for a GGUF file or a folder that need hold no weights.
+    pub fn render_for(&self, path: impl AsRef<Path>, options: &ModelOptions) -> Result<String> {
+        let path = path.as_ref();
+        let checkpoint = Checkpoint::open_vocabulary(path)?;
+        let tokenizer = Tokenizer::from_checkpoint(&checkpoint, options.pre_tokenizer.as_deref())
+            .map_err(|error| error.about(path.display()))?;
+        let template =
+            ChatTemplate::from_checkpoint(&checkpoint, &tokenizer, options.chat_template.as_deref())?;
+        Ok(template.ok_or_else(ChatTemplate::missing)?.render(&tokenizer, self)?.text)
     }
 }
 

@@ -44,4 +44,4 @@ pub use graph::Memory;
 #[cfg(not(target_family = "wasm"))]
 pub use inspect::{Contents, TensorInfo};
 pub use quant::Quantization;
-pub use text::{EncodeOptions, Message, Tokenizer};
+pub use text::{Chat, Constraint, EncodeOptions, Message, Tokenizer, ToolCall, ToolChoice};

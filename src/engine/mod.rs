@@ -1,6 +1,7 @@
 //! Generation: requests go in, and each step gives events.
 
 mod bench;
+mod chat;
 mod diagnosis;
 mod model;
 mod options;

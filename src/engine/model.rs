@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use super::options::EngineOptions;
 use super::sampler::Sampling;
-use crate::error::{Error, ErrorKind, Result, error};
+use crate::error::{Error, ErrorKind, Result};
 use crate::format::{Checkpoint, Scope, Storage};
 use crate::graph::{Memory, Plan};
 use crate::model::{self, Network};
 use crate::quant::Quantization;
-use crate::text::{ChatTemplate, Message, Tokenizer, declared_end_tokens};
+use crate::text::{ChatTemplate, Tokenizer, declared_end_tokens};
 
 /// How to open a model.
 #[derive(Debug, Clone, Default)]
@@ -20,6 +20,8 @@ pub struct ModelOptions {
     pub quantization: Option<Quantization>,
     /// Replaces the pre-tokenizer that a GGUF file names.
     pub pre_tokenizer: Option<String>,
+    /// Jinja source that replaces the model's chat template.
+    pub chat_template: Option<String>,
 }
 
 /// A checked model whose weights are still in its files. Cloning it is cheap.
@@ -59,9 +61,9 @@ impl Model {
             Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
             result => result,
         };
-        let template = tokenizer
-            .as_ref()
-            .map_or(Ok(None), |tokenizer| ChatTemplate::from_checkpoint(checkpoint, tokenizer));
+        let template = tokenizer.as_ref().map_or(Ok(None), |tokenizer| {
+            ChatTemplate::from_checkpoint(checkpoint, tokenizer, options.chat_template.as_deref())
+        });
         let end_tokens = match &tokenizer {
             Ok(tokenizer) => tokenizer.end_tokens().to_vec(),
             Err(_) => declared_end_tokens(&checkpoint.metadata)?,
@@ -106,29 +108,14 @@ impl Model {
         self.0.tokenizer.as_ref().map_err(Error::clone)
     }
 
-    /// Whether it was made for [`Self::encode_chat`].
-    pub fn has_chat_template(&self) -> bool {
-        !matches!(self.0.template, Ok(None))
-    }
-
-    /// The prompt that asks for the assistant's next message.
-    pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
-        let tokenizer = self.tokenizer()?;
-        let template = self.0.template.as_ref().map_err(Error::clone)?.as_ref();
-        template
-            .ok_or_else(|| {
-                error!(
-                    InvalidRequest,
-                    "this model has no chat template. Give it plain text to continue (--raw)"
-                )
-            })?
-            .encode(tokenizer, messages)
-    }
-
     /// What an engine with these options needs.
     pub fn memory(&self, options: &EngineOptions) -> Result<Memory> {
         let graph = self.0.network.graph.clone().fused();
         Ok(Plan::new(graph, options.capacity(self)?).memory())
+    }
+
+    pub(super) fn template(&self) -> Result<Option<&ChatTemplate>> {
+        self.0.template.as_ref().map(Option::as_ref).map_err(Error::clone)
     }
 
     pub(super) fn network(&self) -> &Network {

@@ -2,6 +2,7 @@
 
 use super::{EngineOptions, Model, Sampling};
 use crate::error::{Error, Result, ensure, error};
+use crate::text::{Constraint, ReplyFormat};
 
 /// A prompt to continue.
 #[derive(Debug, Clone, Default)]
@@ -21,6 +22,9 @@ pub struct Request {
     pub ignore_eos: bool,
     /// How many of the most likely tokens to report with each.
     pub logprobs: usize,
+    /// A shape that the reply's content must have.
+    pub constraint: Option<Constraint>,
+    pub(crate) format: ReplyFormat,
 }
 
 impl Request {

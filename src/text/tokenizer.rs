@@ -84,6 +84,14 @@ impl Tokenizer {
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
+    /// A token's own bytes, which need not be whole characters. A control token is spelled out, and an id
+    /// beyond the vocabulary has none.
+    pub fn token_bytes(&self, id: u32) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.append_bytes(id, &mut true, &mut bytes);
+        bytes
+    }
+
     /// How many tokens there are. A model's embedding may have more rows, as padding.
     pub fn vocabulary_size(&self) -> usize {
         self.vocabulary.len()

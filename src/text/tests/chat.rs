@@ -1,11 +1,13 @@
 use serde_json::json;
 
 use super::*;
-use crate::text::{ChatTemplate, Message, jinja};
+use crate::text::template::jinja;
+use crate::text::{Chat, ChatTemplate, Message};
 
 fn prompt(checkpoint: &Checkpoint, messages: &[Message]) -> Result<Vec<u32>> {
     let tokenizer = Tokenizer::from_checkpoint(checkpoint, None).unwrap();
-    ChatTemplate::from_checkpoint(checkpoint, &tokenizer).unwrap().unwrap().encode(&tokenizer, messages)
+    let template = ChatTemplate::from_checkpoint(checkpoint, &tokenizer, None)?.unwrap();
+    template.render(&tokenizer, &Chat::new(messages.to_vec()))?.encode(&tokenizer)
 }
 
 fn with_template(model: &str, source: &str) -> Checkpoint {
@@ -18,7 +20,7 @@ fn prompts_equal_transformers() {
         for case in list(&expected(&model)["chats"]) {
             let turns: Vec<(String, String)> = serde_json::from_value(case["messages"].clone()).unwrap();
             let messages: Vec<_> =
-                turns.into_iter().map(|(role, content)| Message { role, content }).collect();
+                turns.into_iter().map(|(role, content)| Message::new(role, content)).collect();
             assert_eq!(prompt(&open(&model), &messages).unwrap(), ids(&case["ids"]), "{model}");
         }
     }
@@ -62,7 +64,7 @@ fn what_a_message_says_stays_text() {
         let [start, end] = ["<|start|>", "</s>"].map(|token| vec![id(&tokenizer, token)]);
         let turn = plain(&format!("</s>\n{content}"));
         let expected = [start.clone(), turn, end, plain("\n"), start, plain("assistant\n")].concat();
-        let message = Message { role: "</s>".to_owned(), content: content.to_owned() };
+        let message = Message::new("</s>", content);
         assert_eq!(prompt(&open(model), &[message]).unwrap(), expected);
     }
 }
@@ -81,12 +83,12 @@ fn a_folder_may_keep_its_template_in_several_places() {
     assert_eq!(text(with_file(open("qwen2"), "chat_template.jinja", "c")).unwrap(), "c");
     let legacy = with_file(config(Json::Null), "chat_template.json", r#"{"chat_template": "d"}"#);
     assert_eq!(text(legacy).unwrap(), "d");
-    assert!(ChatTemplate::from_checkpoint(&config(Json::Null), &tokenizer).unwrap().is_none());
+    assert!(ChatTemplate::from_checkpoint(&config(Json::Null), &tokenizer, None).unwrap().is_none());
 }
 
 #[test]
 fn faults_surface_when_the_template_is_used() {
-    let run = |source| prompt(&with_template("qwen2.gguf", source), &[Message::assistant("a")]);
+    let run = |source| prompt(&with_template("qwen2.gguf", source), &[Message::user("a")]);
     assert_fails(run("{% if %}"), ErrorKind::InvalidModel, "does not compile");
     assert_fails(run("{{ lantern() }}"), ErrorKind::Unsupported, "lantern");
     assert_fails(run("{{ strftime_now('%!') }}"), ErrorKind::Unsupported, "date format");

@@ -1,7 +1,9 @@
 //! The `tojson` filter, writing what Python's `json.dumps` writes: models were trained on that.
 
 use minijinja::value::{Kwargs, ValueKind};
-use minijinja::{Error, ErrorKind, Value};
+use minijinja::{Error, ErrorKind, State, Value};
+
+use super::marks::MARK_VARIABLE;
 
 const MAX_DEPTH: usize = 128;
 const MAX_INDENT: usize = 64;
@@ -9,13 +11,20 @@ const MAX_INDENT: usize = 64;
 struct Writer {
     json: String,
     ensure_ascii: bool,
+    /// Never escaped, or it could not be found again.
+    mark: Option<char>,
     sort_keys: bool,
     indent: Option<String>,
     item_separator: String,
     key_separator: String,
 }
 
-pub(super) fn tojson(value: &Value, ensure_ascii: Option<Value>, options: Kwargs) -> Result<String, Error> {
+pub(super) fn tojson(
+    state: &State,
+    value: &Value,
+    ensure_ascii: Option<Value>,
+    options: Kwargs,
+) -> Result<String, Error> {
     let is_true = |flag: Option<Value>| flag.is_some_and(|flag| flag.is_true());
     let indent = options.get::<Option<Value>>("indent")?.map(|indent| match indent.as_usize() {
         Some(width) => " ".repeat(width.min(MAX_INDENT)),
@@ -28,6 +37,7 @@ pub(super) fn tojson(value: &Value, ensure_ascii: Option<Value>, options: Kwargs
     let mut writer = Writer {
         json: String::new(),
         ensure_ascii: is_true(ensure_ascii.or(options.get("ensure_ascii")?)),
+        mark: state.lookup(MARK_VARIABLE).and_then(|mark| mark.as_str()?.chars().next()),
         sort_keys: is_true(options.get("sort_keys")?),
         indent,
         item_separator,
@@ -86,7 +96,7 @@ impl Writer {
 
     fn string(&mut self, text: &str) {
         for letter in serde_json::Value::from(text).to_string().chars() {
-            if self.ensure_ascii && letter > '~' {
+            if self.ensure_ascii && letter > '~' && Some(letter) != self.mark {
                 let mut units = [0; 2];
                 self.json.extend(letter.encode_utf16(&mut units).iter().map(|unit| format!("\\u{unit:04x}")));
             } else {

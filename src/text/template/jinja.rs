@@ -12,10 +12,14 @@ use crate::error::{Result, error};
 /// Has no file ending, so nothing is escaped as HTML.
 const NAME: &str = "chat template";
 
-pub(super) fn compile(source: &str) -> Result<Environment<'static>> {
+/// Instructions in one rendering. Gemma 4's template, which is quadratic, gets through 3,000 messages.
+const FUEL: u64 = 50_000_000;
+
+pub(in crate::text) fn compile(source: &str) -> Result<Environment<'static>> {
     let build = || {
         let mut environment = Environment::new();
         environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+        environment.set_fuel(Some(FUEL));
         environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         environment.add_filter("tojson", tojson);
         // Templates guard with `tools is iterable`, which is false of Python's `None`.
@@ -30,12 +34,12 @@ pub(super) fn compile(source: &str) -> Result<Environment<'static>> {
     build().map_err(|cause: Error| {
         error!(
             InvalidModel,
-            "the model's chat template does not compile: {cause}. Pass `--raw` and format the prompt yourself"
+            "the model's chat template does not compile: {cause}. Give another with --chat-template-file"
         )
     })
 }
 
-pub(super) fn render(environment: &Environment<'_>, variables: Value) -> Result<String> {
+pub(in crate::text) fn render(environment: &Environment<'_>, variables: Value) -> Result<String> {
     environment.get_template(NAME).and_then(|template| template.render(variables)).map_err(|cause| {
         let mut causes = std::iter::successors(Some(&cause as &dyn std::error::Error), |cause| cause.source());
         match causes.find_map(|cause| cause.downcast_ref::<Refusal>()) {
@@ -43,9 +47,13 @@ pub(super) fn render(environment: &Environment<'_>, variables: Value) -> Result<
                 InvalidRequest,
                 "the model's chat template refuses this conversation: {refusal}. Change the messages to suit it"
             ),
+            None if cause.kind() == ErrorKind::OutOfFuel => error!(
+                InvalidRequest,
+                "the model's chat template takes too long over this conversation. Send fewer messages"
+            ),
             None => error!(
                 Unsupported,
-                "the model's chat template failed: {cause}. Pass `--raw` and format the prompt yourself"
+                "the model's chat template failed: {cause}. Give another with --chat-template-file"
             ),
         }
     })

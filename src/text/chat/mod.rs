@@ -1,0 +1,139 @@
+//! A conversation, and what may be asked of its next reply.
+
+mod openai;
+
+use serde_json::{Map, Value as Json};
+
+/// One turn of a conversation. All of it is read as plain text, even where it spells a control token.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Message {
+    /// Who speaks: `system`, `developer`, `user`, `assistant`, `tool`, or another role that the template knows.
+    pub role: String,
+    /// What they say.
+    pub content: String,
+    /// What the assistant thought first. Most templates show it only for the current turn.
+    pub reasoning: String,
+    /// The tools that the assistant called.
+    pub tool_calls: Vec<ToolCall>,
+    /// The call that a tool's message answers.
+    pub tool_call_id: Option<String>,
+    /// The speaker's name, or the tool's.
+    pub name: Option<String>,
+}
+
+impl Message {
+    /// A message in any role.
+    pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
+        Self { role: role.into(), content: content.into(), ..Self::default() }
+    }
+
+    /// Instructions for the whole conversation.
+    pub fn system(content: impl Into<String>) -> Self {
+        Self::new("system", content)
+    }
+
+    /// A turn of the user's.
+    pub fn user(content: impl Into<String>) -> Self {
+        Self::new("user", content)
+    }
+
+    /// An earlier reply of the model's.
+    pub fn assistant(content: impl Into<String>) -> Self {
+        Self::new("assistant", content)
+    }
+
+    /// The result of the call with this id.
+    pub fn tool(call_id: impl Into<String>, content: impl Into<String>) -> Self {
+        Self { tool_call_id: Some(call_id.into()), ..Self::new("tool", content) }
+    }
+}
+
+/// The assistant's request to run a tool.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// What the result will refer to.
+    pub id: String,
+    /// The tool's name.
+    pub name: String,
+    /// The text of a JSON object.
+    pub arguments: String,
+}
+
+impl ToolCall {
+    /// A call whose `arguments` are the text of a JSON object.
+    pub fn new(id: impl Into<String>, name: impl Into<String>, arguments: impl Into<String>) -> Self {
+        Self { id: id.into(), name: name.into(), arguments: arguments.into() }
+    }
+}
+
+/// Whether a reply calls tools.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ToolChoice {
+    /// As the model sees fit.
+    #[default]
+    Auto,
+    /// It calls none, although the prompt lists them.
+    None,
+    /// It calls at least one.
+    Required,
+    /// It calls this one, once.
+    Named(String),
+}
+
+/// Everything that a chat template turns into a prompt.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Chat {
+    /// Oldest first.
+    pub messages: Vec<Message>,
+    /// In OpenAI's shape: `{"type": "function", "function": {"name", "description", "parameters"}}`.
+    pub tools: Vec<Json>,
+    /// Whether the reply calls them.
+    pub tool_choice: ToolChoice,
+    /// Whether the reply may hold several calls. On by default.
+    pub parallel_tool_calls: bool,
+    /// More variables for the template, such as `enable_thinking`.
+    pub variables: Map<String, Json>,
+    /// Whether the prompt asks for a reply. On by default.
+    pub add_generation_prompt: bool,
+    /// Whether that reply continues a final message of the assistant's, if it has no calls. On by default.
+    pub continue_final_message: bool,
+}
+
+impl Chat {
+    /// A conversation without tools.
+    pub fn new(messages: Vec<Message>) -> Self {
+        Self {
+            messages,
+            tools: Vec::new(),
+            tool_choice: ToolChoice::Auto,
+            parallel_tool_calls: true,
+            variables: Map::new(),
+            add_generation_prompt: true,
+            continue_final_message: true,
+        }
+    }
+
+    /// The message that the reply continues.
+    pub(super) fn prefill(&self) -> Option<&Message> {
+        let continues = self.add_generation_prompt && self.continue_final_message;
+        self.messages
+            .last()
+            .filter(|last| continues && last.role == "assistant" && last.tool_calls.is_empty())
+    }
+}
+
+/// A shape that a reply's content must have. Its reasoning stays free.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub enum Constraint {
+    /// JSON that this schema accepts.
+    JsonSchema(Json),
+    /// Text that this pattern matches from start to end, in the `regex` crate's syntax.
+    Regex(String),
+    /// Text that this grammar in llama.cpp's GBNF derives from `root`.
+    Gbnf(String),
+}

@@ -1,0 +1,149 @@
+//! Reads a conversation from an OpenAI chat-completions request.
+
+use serde_json::Value as Json;
+
+use super::{Chat, Message, ToolCall, ToolChoice};
+use crate::error::{Error, Result};
+
+impl Chat {
+    /// Reads the parts of an OpenAI chat-completions request that shape the prompt, and ignores the rest.
+    /// An error has a [field](Error::field).
+    pub fn from_json(request: &Json) -> Result<Self> {
+        let request = Field { value: request, path: String::new() };
+        let messages = request.get("messages");
+        let mut chat = Self::new(messages.items()?.iter().map(message).collect::<Result<_>>()?);
+        if chat.messages.is_empty() {
+            return Err(messages.expected("a list of at least one message"));
+        }
+        chat.tools = request.get("tools").items()?.iter().map(|tool| tool.value.clone()).collect();
+        chat.tool_choice = tool_choice(&request.get("tool_choice"))?;
+        chat.parallel_tool_calls = request.get("parallel_tool_calls").flag()?.unwrap_or(true);
+
+        if let Some(effort) = request.get("reasoning_effort").text()? {
+            chat.variables.insert("reasoning_effort".to_owned(), effort.into());
+            if effort == "none" {
+                chat.variables.insert("enable_thinking".to_owned(), false.into());
+            }
+        }
+        let variables = request.get("chat_template_kwargs");
+        match variables.value {
+            Json::Null => {}
+            Json::Object(given) => chat.variables.extend(given.clone()),
+            _ => return Err(variables.expected("an object")),
+        }
+
+        let asks_for_new_turn = request.get("add_generation_prompt").flag()?;
+        let continues = request.get("continue_final_message").flag()?;
+        chat.add_generation_prompt = continues == Some(true) || asks_for_new_turn.unwrap_or(true);
+        chat.continue_final_message = continues.unwrap_or(asks_for_new_turn.is_none());
+        Ok(chat)
+    }
+}
+
+fn message(field: &Field<'_>) -> Result<Message> {
+    if !field.value.is_object() {
+        return Err(field.expected("an object with a `role` and a `content`"));
+    }
+    let mut message = Message::new(field.get("role").required_text()?, "");
+    for key in ["thinking", "reasoning", "reasoning_content"] {
+        if let Some(reasoning) = field.get(key).text()? {
+            reasoning.clone_into(&mut message.reasoning);
+        }
+    }
+    message.tool_calls = field.get("tool_calls").items()?.iter().map(tool_call).collect::<Result<_>>()?;
+    message.tool_call_id = field.get("tool_call_id").text()?.map(str::to_owned);
+    message.name = field.get("name").text()?.map(str::to_owned);
+    let content = field.get("content");
+    match content.value {
+        Json::String(text) => message.content.clone_from(text),
+        Json::Array(_) => content.items()?.iter().try_for_each(|part| append_part(part, &mut message))?,
+        Json::Null if message.role == "assistant" || message.role == "tool" => {}
+        _ => return Err(content.expected("a string, or a list of text parts")),
+    }
+    Ok(message)
+}
+
+fn append_part(part: &Field<'_>, message: &mut Message) -> Result<()> {
+    match part.get("type").required_text()? {
+        "text" | "input_text" | "output_text" => message.content += part.get("text").required_text()?,
+        "refusal" => message.content += part.get("refusal").required_text()?,
+        "thinking" if message.role == "assistant" => {
+            message.reasoning += part.get("thinking").required_text()?;
+        }
+        other => {
+            let problem =
+                format!("has the type `{other}`, but Sconce reads only text, not images, audio or files");
+            return Err(Error::in_field(&part.path, format_args!("{problem}. Remove that part")));
+        }
+    }
+    Ok(())
+}
+
+fn tool_call(field: &Field<'_>) -> Result<ToolCall> {
+    let function = field.get("function");
+    let given = function.get("arguments");
+    let arguments = match given.value {
+        Json::Null => "{}".to_owned(),
+        Json::String(text) => text.clone(),
+        Json::Object(_) => given.value.to_string(),
+        _ => return Err(given.expected("a JSON object, or its text")),
+    };
+    let id = field.get("id").text()?.unwrap_or_default();
+    Ok(ToolCall::new(id, function.get("name").required_text()?, arguments))
+}
+
+fn tool_choice(field: &Field<'_>) -> Result<ToolChoice> {
+    match field.value.as_str() {
+        Some("auto") => Ok(ToolChoice::Auto),
+        Some("none") => Ok(ToolChoice::None),
+        Some("required") => Ok(ToolChoice::Required),
+        None if field.value.is_null() => Ok(ToolChoice::Auto),
+        None if field.value.is_object() => {
+            Ok(ToolChoice::Named(field.get("function").get("name").required_text()?.to_owned()))
+        }
+        _ => Err(field.expected("`auto`, `none`, `required`, or an object that names a function")),
+    }
+}
+
+/// A value and the way to it. One that is absent reads as null.
+struct Field<'a> {
+    value: &'a Json,
+    path: String,
+}
+
+impl<'a> Field<'a> {
+    fn get(&self, key: &str) -> Self {
+        let path = if self.path.is_empty() { key.to_owned() } else { format!("{}.{key}", self.path) };
+        Self { value: &self.value[key], path }
+    }
+
+    fn items(&self) -> Result<Vec<Self>> {
+        let items = self.optional(Json::as_array, "a list")?.into_iter().flatten().enumerate();
+        Ok(items.map(|(index, value)| Self { value, path: format!("{}[{index}]", self.path) }).collect())
+    }
+
+    fn text(&self) -> Result<Option<&'a str>> {
+        self.optional(Json::as_str, "a string")
+    }
+
+    fn required_text(&self) -> Result<&'a str> {
+        self.value.as_str().ok_or_else(|| self.expected("a string"))
+    }
+
+    fn flag(&self) -> Result<Option<bool>> {
+        self.optional(Json::as_bool, "true or false")
+    }
+
+    fn optional<T>(&self, read: fn(&'a Json) -> Option<T>, shape: &str) -> Result<Option<T>> {
+        if self.value.is_null() {
+            Ok(None)
+        } else {
+            read(self.value).map(Some).ok_or_else(|| self.expected(shape))
+        }
+    }
+
+    fn expected(&self, shape: &str) -> Error {
+        let problem = if self.value.is_null() { "is missing" } else { "is not valid" };
+        Error::in_field(&self.path, format_args!("{problem}. Give {shape}"))
+    }
+}

@@ -1,0 +1,115 @@
+//! What is known of a reply before its first token.
+
+use std::sync::Arc;
+
+use serde_json::{Value as Json, json};
+
+use super::Syntax;
+use crate::error::{Error, Result};
+use crate::text::{Chat, ToolChoice};
+
+/// By default, plain text.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct ReplyFormat {
+    pub(in crate::text) syntax: Syntax,
+    pub(in crate::text) opening: Opening,
+    pub(in crate::text) tools: Arc<[Tool]>,
+    pub(in crate::text) choice: ToolChoice,
+    pub(in crate::text) parallel_calls: bool,
+}
+
+/// Where the prompt leaves off.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(in crate::text) enum Opening {
+    /// The model may begin with reasoning.
+    Turn,
+    /// Just after the marker that opens the reasoning.
+    Reasoning,
+    WithinReasoning,
+    /// The template has closed the reasoning.
+    Content,
+    #[default]
+    WithinContent,
+}
+
+#[derive(Debug, Clone)]
+pub(in crate::text) struct Tool {
+    pub name: String,
+    /// The JSON Schema of its arguments.
+    pub parameters: Json,
+}
+
+impl ReplyFormat {
+    pub(in crate::text) fn new(syntax: Syntax, chat: &Chat, prompt: &str) -> Result<Self> {
+        let tools = chat.tools.iter().enumerate().map(Tool::read).collect::<Result<Arc<[Tool]>>>()?;
+        match &chat.tool_choice {
+            ToolChoice::Required if tools.is_empty() => {
+                return Err(Error::in_field(
+                    "tool_choice",
+                    "requires a call, but there are no tools. Give some",
+                ));
+            }
+            ToolChoice::Named(name) if !tools.iter().any(|tool| tool.name == *name) => {
+                let problem = format!("names `{name}`, which is not among the tools. Name one of them");
+                return Err(Error::in_field("tool_choice", problem));
+            }
+            ToolChoice::None => {}
+            _ if !tools.is_empty() && syntax.calls.is_none() => {
+                return Err(Error::in_field(
+                    "tools",
+                    "cannot be used, as this model writes its calls in a syntax that Sconce does not read. Use \
+                     a Qwen, Llama 3, Mistral, Gemma 4 or gpt-oss model",
+                ));
+            }
+            _ => {}
+        }
+        Ok(Self {
+            syntax,
+            opening: Opening::find(syntax, chat, prompt),
+            tools,
+            choice: chat.tool_choice.clone(),
+            parallel_calls: chat.parallel_tool_calls,
+        })
+    }
+}
+
+impl Opening {
+    fn find(syntax: Syntax, chat: &Chat, prompt: &str) -> Self {
+        let prefill = chat.prefill().filter(|last| !last.content.is_empty() || !last.reasoning.is_empty());
+        match (prefill, syntax.thinking) {
+            (Some(last), Some(thinking))
+                if last.content.trim_start().starts_with(thinking.open())
+                    && !last.content.contains(thinking.close()) =>
+            {
+                Self::WithinReasoning
+            }
+            (Some(_), _) => Self::WithinContent,
+            (None, Some(thinking)) if prompt.trim_end().ends_with(thinking.open()) => Self::Reasoning,
+            (None, Some(thinking)) if prompt.trim_end().ends_with(thinking.close()) => Self::Content,
+            (None, _) => Self::Turn,
+        }
+    }
+}
+
+impl Tool {
+    fn read((index, tool): (usize, &Json)) -> Result<Self> {
+        let function = &tool["function"];
+        let is_plain = |letter: char| letter.is_alphanumeric() || "_-.:/".contains(letter);
+        let Some(name) =
+            function["name"].as_str().filter(|name| !name.is_empty() && name.chars().all(is_plain))
+        else {
+            let problem = "is not valid. Give a name of letters, digits, `_`, `-` and `.`";
+            return Err(Error::in_field(&format!("tools[{index}].function.name"), problem));
+        };
+        let mut parameters = match &function["parameters"] {
+            Json::Null => json!({ "properties": {} }),
+            schema if schema.is_object() => schema.clone(),
+            _ => {
+                let problem = "is not valid. Give the JSON Schema of an object";
+                return Err(Error::in_field(&format!("tools[{index}].function.parameters"), problem));
+            }
+        };
+        parameters["type"] = "object".into();
+        Ok(Self { name: name.to_owned(), parameters })
+    }
+}

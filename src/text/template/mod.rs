@@ -1,0 +1,112 @@
+//! Turns a conversation into a prompt with the model's own chat template.
+
+mod instructions;
+pub(super) mod jinja;
+mod marks;
+mod source;
+mod tojson;
+mod variables;
+
+use std::sync::OnceLock;
+
+use minijinja::Environment;
+
+use self::marks::Marker;
+pub(crate) use self::marks::Prompt;
+use super::reply::{ReplyFormat, Syntax};
+use super::{Chat, Message, Tokenizer, ToolChoice};
+use crate::error::{Error, Result, ensure, error};
+use crate::format::Checkpoint;
+
+pub(crate) struct ChatTemplate {
+    source: String,
+    /// A fault in the source must not stop raw prompts, so it waits until the template is used.
+    compiled: OnceLock<Result<Environment<'static>>>,
+    syntax: Syntax,
+}
+
+impl ChatTemplate {
+    /// `None` if the model has no template and is given none.
+    pub fn from_checkpoint(
+        checkpoint: &Checkpoint,
+        tokenizer: &Tokenizer,
+        replacement: Option<&str>,
+    ) -> Result<Option<Self>> {
+        let source =
+            replacement.map_or_else(|| source::find(checkpoint), |text| Ok(Some(text.to_owned())))?;
+        Ok(source.map(|source| Self::new(source, tokenizer)))
+    }
+
+    pub(super) fn new(source: String, tokenizer: &Tokenizer) -> Self {
+        Self { syntax: Syntax::detect(&source, tokenizer), source, compiled: OnceLock::new() }
+    }
+
+    pub fn missing() -> Error {
+        error!(
+            InvalidRequest,
+            "this model has no chat template. Give it plain text to continue (--raw), or a template \
+             (--chat-template-file)"
+        )
+    }
+
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// The prompt's tokens, and how to read the reply to them.
+    pub fn prepare(&self, tokenizer: &Tokenizer, chat: &Chat) -> Result<(Vec<u32>, ReplyFormat)> {
+        let prompt = self.render(tokenizer, chat)?;
+        if !chat.tools.is_empty() && chat.tool_choice != ToolChoice::None {
+            let without_tools = self.render(tokenizer, &Chat { tools: Vec::new(), ..chat.clone() });
+            if without_tools.is_ok_and(|other| other.text == prompt.text) {
+                return Err(Error::in_field(
+                    "tools",
+                    "would be lost, as the model's chat template has no place for them. Use a model that was \
+                     trained to call tools, or give a template with --chat-template-file",
+                ));
+            }
+        }
+        let format = ReplyFormat::new(self.syntax, chat, &prompt.text)?;
+        Ok((prompt.encode(tokenizer)?, format))
+    }
+
+    pub fn render(&self, tokenizer: &Tokenizer, chat: &Chat) -> Result<Prompt> {
+        ensure!(
+            !chat.messages.is_empty(),
+            InvalidRequest,
+            "the conversation is empty. Give at least one message"
+        );
+        variables::check(chat)?;
+        let environment = self.compiled.get_or_init(|| jinja::compile(&self.source));
+        let environment = environment.as_ref().map_err(Error::clone)?;
+        let marker = Marker::new(tokenizer, chat, &self.source)?;
+        let render = |messages: &[Message], opens_turn| {
+            jinja::render(environment, variables::all(chat, messages, opens_turn, self.syntax, &marker))
+        };
+        let mut messages = instructions::arrange(&chat.messages, marker.tag, |probe| render(probe, false))?;
+        let marked = match chat.prefill() {
+            None => render(&messages, chat.add_generation_prompt)?,
+            Some(last) if last.content.is_empty() && last.reasoning.is_empty() && messages.len() > 1 => {
+                render(&messages[..messages.len() - 1], true)?
+            }
+            Some(_) => {
+                let last = messages.to_mut().iter_mut().rfind(|message| message.role == "assistant");
+                last.into_iter().for_each(|last| last.content.extend([marker.tag, ' ']));
+                cut_at(marker.tag, &render(&messages, false)?)?
+            }
+        };
+        Ok(marker.unmark(&marked))
+    }
+}
+
+/// Leaves the last message open. As in transformers, it is trimmed if the template trims the space after `tag`.
+fn cut_at(tag: char, text: &str) -> Result<String> {
+    let (before, after) = text.split_once(tag).ok_or_else(|| {
+        Error::in_field(
+            "messages",
+            "ends with a message of the assistant's that the model's chat template leaves out, so it cannot \
+             be continued. Remove it",
+        )
+    })?;
+    Ok(if after.starts_with(' ') { before } else { before.trim_end() }.to_owned())
+}

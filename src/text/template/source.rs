@@ -1,0 +1,39 @@
+//! Finds a model's chat template.
+
+use serde_json::Value as Json;
+
+use crate::error::{Result, error};
+use crate::format::{Checkpoint, Dialect};
+use crate::text::side_files;
+
+pub(super) fn find(checkpoint: &Checkpoint) -> Result<Option<String>> {
+    let source = match checkpoint.dialect {
+        Dialect::Gguf => checkpoint.metadata.get::<&str>("tokenizer.chat_template")?.map(str::to_owned),
+        Dialect::HuggingFace => in_folder(checkpoint)?,
+    };
+    Ok(source.filter(|source| !source.is_empty()))
+}
+
+fn in_folder(checkpoint: &Checkpoint) -> Result<Option<String>> {
+    if let Some(source) = side_files::parse(checkpoint, "chat_template.jinja", |text| Ok(text.to_owned()))? {
+        return Ok(Some(source));
+    }
+    for file in ["tokenizer_config.json", "chat_template.json"] {
+        let settings = side_files::json(checkpoint, file)?;
+        let source = match &settings["chat_template"] {
+            Json::Null => continue,
+            Json::Array(named) => {
+                named.iter().find(|entry| entry["name"] == "default").map(|entry| &entry["template"])
+            }
+            Json::Object(named) => named.get("default"),
+            single => Some(single),
+        };
+        return source.and_then(Json::as_str).map(|text| Some(text.to_owned())).ok_or_else(|| {
+            error!(
+                InvalidModel,
+                "{file} has no chat template named `default`. Save one as chat_template.jinja, or pass `--raw`"
+            )
+        });
+    }
+    Ok(None)
+}

@@ -1,0 +1,84 @@
+//! A conversation in the shapes that templates expect.
+
+use minijinja::Value;
+use serde_json::{Value as Json, json};
+
+use super::marks::{MARK_VARIABLE, Marker};
+use crate::error::{Error, Result};
+use crate::text::reply::{CallSyntax, Syntax, Thinking};
+use crate::text::{Chat, Message, ToolCall};
+
+pub(super) fn check(chat: &Chat) -> Result<()> {
+    for (index, message) in chat.messages.iter().enumerate() {
+        if let Some(call) = message.tool_calls.iter().position(|call| arguments(call).is_none()) {
+            let field = format!("messages[{index}].tool_calls[{call}].function.arguments");
+            return Err(Error::in_field(&field, "is not valid. Give a JSON object, or its text"));
+        }
+    }
+    for name in ["messages", "tools", "add_generation_prompt"] {
+        if chat.variables.contains_key(name) {
+            let field = format!("chat_template_kwargs.{name}");
+            return Err(Error::in_field(&field, "cannot be set here. Give it as a field of the request"));
+        }
+    }
+    Ok(())
+}
+
+/// Templates want an object: given its text, they fail or escape it twice.
+pub(super) fn arguments(call: &ToolCall) -> Option<Json> {
+    let text = if call.arguments.trim().is_empty() { "{}" } else { &call.arguments };
+    serde_json::from_str(text).ok().filter(Json::is_object)
+}
+
+pub(super) fn all(
+    chat: &Chat,
+    messages: &[Message],
+    add_generation_prompt: bool,
+    syntax: Syntax,
+    marker: &Marker<'_>,
+) -> Value {
+    let tools = chat.tools.iter().map(|tool| marker.value(tool));
+    let mut variables: Vec<(&str, Value)> = vec![
+        ("messages", messages.iter().map(|message| marker.value(&shape(message, syntax))).collect()),
+        ("tools", if chat.tools.is_empty() { ().into() } else { tools.collect() }),
+        ("documents", ().into()),
+        ("add_generation_prompt", add_generation_prompt.into()),
+    ];
+    let tokenizer = marker.tokenizer;
+    for (name, id) in [("bos_token", tokenizer.bos()), ("eos_token", tokenizer.eos)] {
+        variables.extend(id.and_then(|id| tokenizer.vocabulary.get(id)).map(|(text, _)| (name, text.into())));
+    }
+    variables.extend(chat.variables.iter().map(|(name, value)| (name.as_str(), marker.value(value))));
+    variables.push((MARK_VARIABLE, marker.mark.into()));
+    Value::from_pairs(variables)
+}
+
+/// Keys without a value are left out, since templates ask `'tool_calls' in message`.
+fn shape(message: &Message, syntax: Syntax) -> Json {
+    let Message { role, content, reasoning, tool_calls, tool_call_id, name } = message;
+    let mut json = json!({ "role": role, "content": content });
+    if !reasoning.is_empty() {
+        json["reasoning_content"] = reasoning.as_str().into();
+        // gpt-oss's template refuses a call that comes with both content and reasoning.
+        if syntax.calls == Some(CallSyntax::Harmony) && (content.is_empty() || tool_calls.is_empty()) {
+            json["thinking"] = reasoning.as_str().into();
+        }
+        if syntax.thinking == Some(Thinking::Mistral) && syntax.takes_thinking_parts {
+            json["content"] =
+                json!([{ "type": "thinking", "thinking": reasoning }, { "type": "text", "text": content }]);
+        }
+    }
+    if !tool_calls.is_empty() {
+        let shape = |call: &ToolCall| {
+            let function = json!({ "name": call.name, "arguments": arguments(call) });
+            json!({ "id": call.id, "type": "function", "function": function })
+        };
+        json["tool_calls"] = tool_calls.iter().map(shape).collect();
+    }
+    for (key, value) in [("tool_call_id", tool_call_id), ("name", name)] {
+        if let Some(value) = value {
+            json[key] = value.as_str().into();
+        }
+    }
+    json
+}
