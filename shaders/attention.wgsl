@@ -42,8 +42,9 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
     let cache_head = workgroup.z % p.cache_heads;
     let split = workgroup.z / p.cache_heads;
     let table = page_table(span, p.group);
-    let start = first_visible(span.start + first_query / HEADS_A_KEY)
-        + (p.repeat * divided.splits + split) * divided.keys_a_split;
+    let first_key = first_visible(span.start + first_query / HEADS_A_KEY);
+    let origin = first_key - select(0u, first_key % divided.keys_a_split, divided.aligned);
+    let start = origin + (p.repeat * divided.splits + split) * divided.keys_a_split;
     let last_position = span.start + min(first_query + 4u * QUADS - 1u, last_query) / HEADS_A_KEY;
     let end = min(start + divided.keys_a_split, last_position + 1u);
 
@@ -73,9 +74,9 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
     for (var quad = 0u; quad < QUADS; quad++) { // unroll
         largest[quad] = vec4f(LOWEST);
     }
-    for (var block = start; block < end; block += WORKGROUP) {
-        // Past the end, the last key is read again: a page may hold anything after it.
-        let position = min(block + own, end - 1u);
+    for (var block = max(start, first_key - (first_key - origin) % WORKGROUP); block < end; block += WORKGROUP) {
+        // Outside the keys that any query sees, the nearest is read again: a page may hold anything there.
+        let position = clamp(block + own, first_key, end - 1u);
         let page = page_of(table, position);
         let key_start = key_index(page, cache_head, position);
         var score: array<vec4f, QUADS>;
@@ -92,7 +93,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
             score[quad] *= vec4f(factors[4u * quad], factors[4u * quad + 1u], factors[4u * quad + 2u], factors[4u * quad + 3u]);
             let at = span.start + (first_query + 4u * quad + vec4u(0u, 1u, 2u, 3u)) / HEADS_A_KEY;
             // A key after its query wraps around to a distance beyond any window.
-            seen[quad] = (at - position < vec4u(p.window)) & vec4(block + own < end);
+            seen[quad] = (at - position < vec4u(p.window)) & vec4(block + own == position);
             scores[quad * WORKGROUP + own] = select(vec4f(LOWEST), score[quad], seen[quad]);
         }
         workgroupBarrier();

@@ -42,8 +42,12 @@ impl Error {
 
     /// An invalid request, where `problem` is a sentence whose subject is the field.
     pub(crate) fn in_field(field: &str, problem: impl fmt::Display) -> Self {
-        let error = Self::new(ErrorKind::InvalidRequest, format!("`{field}` {problem}"));
-        Self { field: Some(field.to_owned()), ..error }
+        Self::new(ErrorKind::InvalidRequest, format!("`{field}` {problem}")).with_field(field)
+    }
+
+    /// Records the field without naming it in the message, for a setting that is also a flag.
+    pub(crate) fn with_field(self, field: &str) -> Self {
+        Self { field: Some(field.to_owned()), ..self }
     }
 
     /// The part of a chat-completions request that is at fault, such as `messages[2].content`.

@@ -15,7 +15,7 @@ enum Takes {
 
 /// An option's long name here, its other spellings in llama.cpp, and what it takes there. Where a
 /// subcommand lacks the option it is ignored, so none is listed that changes what a model computes
-/// (`--lora`, `--grammar`): those stay errors.
+/// (`--lora`, `--mirostat`): those stay errors.
 const OPTIONS: &[(&str, &[&str], Takes)] = &[
     ("model", &["-hf", "-hfr", "--hf-repo"], Takes::Value),
     ("gpu-layers", &["-ngl", "--n-gpu-layers"], Takes::Value),
@@ -23,6 +23,7 @@ const OPTIONS: &[(&str, &[&str], Takes)] = &[
     ("system", &["-sys", "--system-prompt"], Takes::Value),
     ("raw", &["-no-cnv", "--no-conversation"], Takes::Nothing),
     ("ubatch-size", &["-ub"], Takes::Value),
+    ("cache-ram", &["-cram"], Takes::Value),
     ("parallel", &["-np"], Takes::Value),
     ("tensor-split", &["-ts"], Takes::Value),
     ("split-mode", &["-sm"], Takes::Value),

@@ -44,3 +44,31 @@ pub fn status(text: impl Display) {
 pub fn note(text: impl Display) {
     status(format_args!("note: {text}"));
 }
+
+/// A model's reasoning as it streams. It goes to standard error, dimmed on a terminal.
+#[derive(Default)]
+pub struct Thoughts {
+    mid_line: bool,
+}
+
+impl Thoughts {
+    pub fn write(&mut self, text: &str) {
+        if !text.is_empty() {
+            let _ = write!(io::stderr(), "{}", console::style(text).dim().for_stderr());
+            self.mid_line = !text.ends_with('\n');
+        }
+    }
+
+    /// Ends the line, so that what follows starts on its own.
+    pub fn end(&mut self) {
+        if std::mem::take(&mut self.mid_line) {
+            status("");
+        }
+    }
+}
+
+impl Drop for Thoughts {
+    fn drop(&mut self) {
+        self.end();
+    }
+}

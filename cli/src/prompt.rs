@@ -27,9 +27,7 @@ impl PromptArgs {
             return Ok(text.clone());
         }
         if let Some(path) = self.file.as_ref().filter(|path| path.as_os_str() != "-") {
-            let bytes = std::fs::read(path)
-                .with_context(|| format!("cannot read {}. Check the path", path.display()))?;
-            return prompt_file::decode(&bytes).with_context(|| path.display().to_string());
+            return prompt_file::read(path);
         }
         if self.file.is_none() && io::stdin().is_terminal() {
             return Err(WrongCall(

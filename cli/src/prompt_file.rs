@@ -1,8 +1,16 @@
 //! Reads a prompt file, or standard input, as its author meant it.
 
-use anyhow::{Result, anyhow, bail, ensure};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 const REMEDY: &str = "Save it as UTF-8";
+
+pub fn read(path: &Path) -> Result<String> {
+    let bytes =
+        std::fs::read(path).with_context(|| format!("cannot read {}. Check the path", path.display()))?;
+    decode(&bytes).with_context(|| path.display().to_string())
+}
 
 /// Decodes UTF-8 or UTF-16, drops a byte order mark, and turns CRLF into LF.
 pub fn decode(bytes: &[u8]) -> Result<String> {

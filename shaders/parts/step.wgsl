@@ -25,6 +25,7 @@ struct Division {
     splits: u32,
     keys_a_split: u32,
     passes: u32,
+    aligned: bool,
 }
 
 const PAGE = 32u;
@@ -56,8 +57,8 @@ fn page_of(table: u32, position: u32) -> u32 {
 }
 
 fn division(group: u32) -> Division {
-    let at = batch.groups_at + 3u * group;
-    return Division(batch.data[at], batch.data[at + 1u], batch.data[at + 2u]);
+    let at = batch.groups_at + 4u * group;
+    return Division(batch.data[at], batch.data[at + 1u], batch.data[at + 2u], batch.data[at + 3u] != 0u);
 }
 
 // The cosine and sine at `index` of a rotation's table.

@@ -15,7 +15,7 @@ use std::time::Duration;
 pub use choice::DeviceChoice;
 
 use crate::error::{Result, error};
-use crate::graph::{Batch, Memory, Plan, ValueId};
+use crate::graph::{Batch, Memory, Place, Plan, ValueId};
 
 pub(crate) type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + 'a>>;
 
@@ -67,6 +67,12 @@ pub(crate) trait Stage {
 
     /// Waits for the batch and gives the values that were asked for.
     fn finish(&mut self) -> Pending<'_, Vec<Vec<f32>>>;
+
+    /// Copies a page or a seat out, in a layout of the stage's own.
+    fn save(&mut self, place: Place) -> Pending<'_, Vec<u8>>;
+
+    /// Puts back what [`Self::save`] gave for any place of the same store.
+    fn restore<'a>(&'a mut self, place: Place, saved: &'a [u8]) -> Pending<'a, ()>;
 
     fn counters(&self) -> Counters;
 

@@ -115,6 +115,7 @@ impl Engine {
             max_tokens: Some(max_tokens),
             seed: Some(0),
             ignore_eos: true,
+            reuse_prefix: false,
             ..Request::new(prompt)
         })?;
         Ok(())
@@ -122,9 +123,9 @@ impl Engine {
 
     async fn feed(&mut self, mut tokens: usize) -> Result<()> {
         while tokens > 0 {
-            let count = tokens.min(self.stages.capacity.tokens);
-            self.checked_step(count).await?;
-            tokens -= count;
+            let before = self.scheduler.computed;
+            self.checked_step(tokens).await?;
+            tokens -= (self.scheduler.computed - before) as usize;
         }
         Ok(())
     }
@@ -137,8 +138,7 @@ impl Engine {
         let mut left = depth * held.len();
         while left > 0 {
             let step = self.scheduler.schedule(left);
-            self.stages.run(&step.batch, 1).await?;
-            self.scheduler.commit(&step);
+            self.run(&step, &[]).await?;
             left -= step.batch.tokens.len();
         }
         self.scheduler.running.iter_mut().zip(held).for_each(|(sequence, token)| sequence.tokens.push(token));

@@ -3,32 +3,40 @@
 mod bench;
 mod chat;
 mod diagnosis;
+mod embedding;
+mod event;
 mod model;
 mod options;
-
+mod prediction;
 mod reply;
 mod request;
 mod sampler;
 mod scheduler;
 mod stages;
+mod task;
 
 pub use self::bench::{BenchOptions, BenchReport};
 pub use self::diagnosis::{Diagnosis, doctor, verify};
+pub use self::embedding::Pooling;
+pub use self::event::{EngineStats, Event, FinishReason, Logprob, RequestId, Ticket};
 pub use self::model::{Model, ModelOptions};
 pub use self::options::EngineOptions;
-use self::reply::{Prediction, Reply};
-pub use self::request::{Event, FinishReason, Logprob, Request, RequestId, Ticket};
+use self::prediction::Prediction;
+pub use self::request::Request;
 pub use self::sampler::Sampling;
-use self::scheduler::Scheduler;
+use self::scheduler::{Layout, Scheduler, Step};
 use self::stages::Stages;
+use self::task::Task;
 use crate::backend::self_test;
+use crate::model::Output;
 use crate::{Result, random};
 
 /// A model on a device, serving requests. It stays on the thread that made it, and needs no async runtime.
 pub struct Engine {
     model: Model,
     stages: Stages,
-    scheduler: Scheduler<Reply>,
+    layout: Layout,
+    scheduler: Scheduler<Task>,
     submitted: u64,
 }
 
@@ -40,8 +48,8 @@ impl Engine {
         let device = options.open_device().await?;
         let device = self_test::proven(device, graph, capacity, options.threads).await;
         let stages = Stages::load(device, model, options).await?;
-        let scheduler = Scheduler::new(stages.capacity, &model.network().graph.windows);
-        Ok(Self { model: model.clone(), stages, scheduler, submitted: 0 })
+        let layout = options.layout(model, stages.capacity);
+        Ok(Self { model: model.clone(), stages, scheduler: Scheduler::new(&layout), layout, submitted: 0 })
     }
 
     /// The devices in use, for people to read.
@@ -53,20 +61,34 @@ impl Engine {
     pub fn submit(&mut self, request: Request) -> Result<Ticket> {
         let seed = request.seed.map_or_else(random::fresh_seed, Ok)?;
         let ticket = Ticket { id: RequestId(self.submitted), seed };
-        let prompt = request.prompt.clone();
-        self.scheduler.add(prompt, Reply::new(&self.model, self.stages.capacity.context, ticket, request)?);
+        let (task, wanted) = Task::new(&self.model, self.stages.capacity.context, ticket, &request)?;
+        self.scheduler.add(request.prompt, wanted, request.reuse_prefix, task);
         self.submitted += 1;
         Ok(ticket)
     }
 
     /// Drops a request and frees its pages. It gets no more events.
     pub fn cancel(&mut self, request: RequestId) {
-        self.scheduler.remove(|reply| reply.id == request);
+        self.scheduler.remove(|task| task.id == request);
     }
 
     /// Whether every request has ended.
     pub fn is_idle(&self) -> bool {
         self.scheduler.is_idle()
+    }
+
+    /// Its load, and the state of its caches.
+    pub fn stats(&self) -> EngineStats {
+        let Scheduler { memory, running, waiting, preemptions, .. } = &self.scheduler;
+        let (pages, pages_in_use) = memory.page_counts();
+        EngineStats {
+            running: running.len(),
+            waiting: waiting.len(),
+            pages,
+            pages_in_use,
+            cached_bytes: memory.archive.bytes(),
+            preemptions: *preemptions,
+        }
     }
 
     /// Runs one batch. A step within a long prompt gives no events.
@@ -81,29 +103,49 @@ impl Engine {
             return Ok(vec![]);
         }
         let step = self.scheduler.schedule(tokens);
-        let network = self.model.network();
-        let (ranked_width, vocabulary) = (network.graph.width(network.graph.outputs[0]), network.vocabulary);
-        let all_logits = step.outputs.iter().any(|&index| {
-            let sequence = &self.scheduler.running[index];
-            sequence.state.candidates_needed(&sequence.tokens).min(vocabulary) > ranked_width / 2
-        });
-        let outputs = self.stages.run(&step.batch, 1 + usize::from(all_logits)).await;
-        let outputs = outputs.inspect_err(|_| self.scheduler.remove(|_| true))?;
-        self.scheduler.commit(&step);
+        let mut wanted = vec![];
+        for &(index, position) in &step.outputs {
+            wanted.extend(self.scheduler.running[index].prepare(&self.model, position));
+        }
+        wanted.sort_unstable();
+        wanted.dedup();
+        let outputs = self.run(&step, &wanted).await;
+        // After a failure, nothing on the device can be trusted.
+        let outputs = outputs.inspect_err(|_| self.scheduler = Scheduler::new(&self.layout))?;
 
         let mut events = vec![];
-        for (row, &index) in step.outputs.iter().enumerate() {
-            let ranked = &outputs[0][row * ranked_width..][..ranked_width];
-            let logits = outputs.get(1).map(|logits| &logits[row * vocabulary..][..vocabulary]);
-            let sequence = &mut self.scheduler.running[index];
-            sequence.state.advance(
-                &self.model,
-                &mut sequence.tokens,
-                Prediction { ranked, logits },
-                &mut events,
-            );
+        for (row, &(index, position)) in step.outputs.iter().enumerate() {
+            let [ranked, logits, hidden] = [Output::Ranked, Output::Logits, Output::Hidden].map(|output| {
+                let Ok(all) = wanted.binary_search(&output).map(|found| &outputs[found]) else {
+                    return &[][..];
+                };
+                let width = all.len() / step.outputs.len();
+                &all[row * width..][..width]
+            });
+            let prediction = Prediction { position, ranked, logits, hidden };
+            self.scheduler.running[index].advance(&self.model, prediction, &mut events);
         }
-        self.scheduler.remove(|reply| reply.done);
+        self.scheduler.remove(|task| task.done);
         Ok(events)
+    }
+
+    async fn run(&mut self, step: &Step, wanted: &[Output]) -> Result<Vec<Vec<f32>>> {
+        self.transfer().await?;
+        let outputs = self.stages.run(&step.batch, wanted).await?;
+        self.scheduler.commit(step);
+        self.transfer().await?;
+        Ok(outputs)
+    }
+
+    /// Makes the copies between devices and host that the scheduler counts on.
+    async fn transfer(&mut self) -> Result<()> {
+        let memory = &mut self.scheduler.memory;
+        for (place, label) in std::mem::take(&mut memory.saves) {
+            memory.archive.insert(label, self.stages.save(place).await?);
+        }
+        for (place, saved) in std::mem::take(&mut memory.restores) {
+            self.stages.restore(place, &saved).await?;
+        }
+        Ok(())
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::embedding::Pooling;
 use super::options::EngineOptions;
 use super::sampler::Sampling;
 use crate::error::{Error, ErrorKind, Result};
@@ -35,6 +36,7 @@ struct Opened {
     template: Result<Option<ChatTemplate>>,
     end_tokens: Vec<u32>,
     sampling: Sampling,
+    pooling: Option<Pooling>,
 }
 
 impl Model {
@@ -69,7 +71,8 @@ impl Model {
             Err(_) => declared_end_tokens(&checkpoint.metadata)?,
         };
         let sampling = Sampling::recommended(&checkpoint.metadata)?;
-        Ok(Self(Arc::new(Opened { network, tokenizer, template, end_tokens, sampling })))
+        let pooling = Pooling::declared(&checkpoint.metadata, network.architecture)?;
+        Ok(Self(Arc::new(Opened { network, pooling, tokenizer, template, end_tokens, sampling })))
     }
 
     /// The family, by its GGUF name.
@@ -101,6 +104,16 @@ impl Model {
     /// The sampling that its authors recommend, and otherwise the default.
     pub fn sampling(&self) -> Sampling {
         self.0.sampling.clone()
+    }
+
+    /// The pooling that its file declares for embeddings.
+    pub fn pooling(&self) -> Option<Pooling> {
+        self.0.pooling
+    }
+
+    /// The length of its embeddings.
+    pub fn embedding_width(&self) -> usize {
+        self.0.network.final_norm.weight.len()
     }
 
     /// Its tokenizer, or why it has none.

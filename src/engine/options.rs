@@ -1,6 +1,7 @@
 //! How an engine is sized and where it runs.
 
 use super::Model;
+use super::scheduler::Layout;
 use crate::backend::{Device, DeviceChoice};
 use crate::error::{Result, ensure};
 use crate::graph::Capacity;
@@ -24,6 +25,15 @@ pub struct EngineOptions {
     pub sequences: usize,
     /// Keeps all but the last so many layers on the CPU. By default, none.
     pub gpu_layers: Option<usize>,
+    /// Tokens of KV cache that all sequences share. When they need more, the youngest pauses. By default,
+    /// enough for every sequence to fill its context.
+    pub pool_tokens: Option<usize>,
+    /// Host memory for prefixes that the device has no more room for, and for checkpoints of recurrent state.
+    pub cache_bytes: u64,
+    /// The most prompt tokens that a step scores or pools. Each takes a row of logits.
+    pub scored_tokens: usize,
+    /// Gives a request the same bits whatever else is in its batch, and whether or not its prefix was cached.
+    pub deterministic: bool,
 }
 
 impl Default for EngineOptions {
@@ -35,6 +45,10 @@ impl Default for EngineOptions {
             batch_tokens: 512,
             sequences: 1,
             gpu_layers: None,
+            pool_tokens: None,
+            cache_bytes: 512 << 20,
+            scored_tokens: 1,
+            deterministic: false,
         }
     }
 }
@@ -50,6 +64,17 @@ impl EngineOptions {
         if no_gpu { DeviceChoice::Cpu } else { self.device }.open(self.threads).await
     }
 
+    pub(super) fn layout(&self, model: &Model, capacity: Capacity) -> Layout {
+        let graph = &model.network().graph;
+        Layout {
+            capacity,
+            windows: graph.windows.clone(),
+            recurrent: !graph.states.is_empty(),
+            archive_bytes: self.cache_bytes,
+            invariant: self.deterministic,
+        }
+    }
+
     pub(super) fn capacity(&self, model: &Model) -> Result<Capacity> {
         let context = self.context_for(model);
         let limits = [
@@ -62,8 +87,15 @@ impl EngineOptions {
             ensure!(value > 0, InvalidRequest, "{name} is 0. Use 1 or more");
             ensure!(value <= most, InvalidRequest, "{name} is {value}. Use {most} or less");
         }
+        let pool = self.pool_tokens.unwrap_or(usize::MAX);
+        ensure!(
+            pool >= context,
+            InvalidRequest,
+            "a KV pool of {pool} tokens cannot hold one context of {context}. Enlarge it, or lower the context (-c)"
+        );
         // Larger steps gain nothing, and would outgrow a GPU's count of workgroups.
         let tokens = self.batch_tokens.min(context.saturating_mul(self.sequences)).min(4096);
-        Ok(Capacity { tokens, outputs: self.sequences.min(tokens), sequences: self.sequences, context })
+        let outputs = self.sequences.max(self.scored_tokens).min(tokens);
+        Ok(Capacity { tokens, outputs, sequences: self.sequences, context, pool })
     }
 }

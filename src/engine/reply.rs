@@ -1,75 +1,72 @@
-//! One request's way from logits to events.
+//! One reply's way from logits to events.
 
-use super::request::{Event, FinishReason, Logprob, Request, RequestId};
-use super::sampler::{Candidate, keep_best};
-use super::{Model, Ticket};
+use super::prediction::Prediction;
+use super::sampler::Sampler;
+use super::{Event, FinishReason, Model, Request, RequestId, Ticket};
 use crate::error::{Result, error};
 use crate::text::TextStream;
 
 pub(super) struct Reply {
-    pub id: RequestId,
-    pub done: bool,
-    request: Request,
-    seed: u64,
-    context: usize,
+    id: RequestId,
+    sampler: Sampler,
     /// Absent where the model has no tokenizer.
     stream: Option<TextStream>,
+    /// The length, prompt included, at which `max_tokens` ends it.
+    longest: usize,
+    context: usize,
+    ignore_eos: bool,
+    logprobs: usize,
 }
 
-/// What the model gave for one position.
-pub(super) struct Prediction<'a> {
-    /// A row of [`crate::graph::Op::TopK`].
-    pub ranked: &'a [f32],
-    /// If they were read back.
-    pub logits: Option<&'a [f32]>,
+pub(super) struct Ending {
+    pub reason: FinishReason,
+    /// The stop string that caused it.
+    pub stop: Option<String>,
 }
 
 impl Reply {
-    pub fn new(model: &Model, context: usize, ticket: Ticket, request: Request) -> Result<Self> {
-        request.check_within(model, context)?;
-        let stream = model
-            .tokenizer()
-            .ok()
-            .map(|tokenizer| TextStream::new(tokenizer, &request.prompt, &request.stop));
-        Ok(Self { id: ticket.id, done: false, request, seed: ticket.seed, context, stream })
+    pub fn new(model: &Model, context: usize, ticket: Ticket, request: &Request) -> Result<Self> {
+        let Request { ref prompt, ignore_eos, logprobs, .. } = *request;
+        let stream =
+            model.tokenizer().ok().map(|tokenizer| TextStream::new(tokenizer, prompt, &request.stop));
+        let sampler = Sampler::new(request.sampling.clone(), ticket.seed, request.choice);
+        let longest = prompt.len().saturating_add(request.max_tokens.unwrap_or(usize::MAX));
+        Ok(Self { id: ticket.id, sampler, stream, longest, context, ignore_eos, logprobs })
     }
 
-    pub fn candidates_needed(&self, history: &[u32]) -> usize {
-        self.request.sampling.candidates_needed(history).max(self.request.logprobs)
+    /// Gives how many of the best tokens it needs at `position`.
+    pub fn prepare(&mut self, model: &Model, history: &[u32], position: usize) -> usize {
+        if position + 1 < history.len() {
+            return usize::MAX;
+        }
+        let spell = |token| model.tokenizer().map_or(vec![], |tokenizer| tokenizer.token_bytes(token));
+        self.sampler.prepare(history, spell);
+        self.sampler.candidates_needed().max(self.logprobs)
     }
 
-    /// Chooses the next token and adds it to `history`.
+    /// Scores the prompt's next token, or else chooses one and adds it to `history`.
     pub fn advance(
         &mut self,
         model: &Model,
         history: &mut Vec<u32>,
         prediction: Prediction<'_>,
         events: &mut Vec<Event>,
-    ) {
-        let request = self.id;
-        if self.request.max_tokens == Some(0) {
-            self.done = true;
-            return events.push(Event::Finished { request, reason: FinishReason::Length });
+    ) -> Result<Option<Ending>> {
+        prediction.check_logits()?;
+        let (request, logprobs) = (self.id, prediction.best(self.logprobs));
+        if let Some(&token) = history.get(prediction.position + 1) {
+            events.push(Event::PromptToken { request, token, logprob: prediction.logprob(token), logprobs });
+            return Ok(None);
         }
-        let normalizer = prediction.ranked[0];
-        if !normalizer.is_finite() {
-            self.done = true;
-            let error = error!(
-                NotFinite,
-                "the model computed NaN or infinite logits at position {}. Run `sconce verify` with the same model and \
-                 device to learn which of the two is at fault",
-                history.len() - 1
-            );
-            return events.push(Event::Failed { request, error });
+        if history.len() == self.longest {
+            return Ok(Some(Ending { reason: FinishReason::Length, stop: None }));
         }
-        let mut candidates = prediction.candidates();
-        keep_best(&mut candidates, self.candidates_needed(history));
-        let logprob = |&(token, logit): &Candidate| Logprob { token, logprob: (logit - normalizer).min(0.0) };
-        let logprobs = candidates.iter().take(self.request.logprobs).map(logprob).collect();
-        let token = self.request.sampling.choose(candidates, history, self.seed);
+        let token = self.sampler.choose(prediction.candidates(self.sampler.candidates_needed())).ok_or_else(
+            || error!(InvalidRequest, "the logit bias bans every token that could come next. Ban fewer"),
+        )?;
         history.push(token);
 
-        let mut stopped = !self.request.ignore_eos && model.ends_generation(token);
+        let mut stopped = !self.ignore_eos && model.ends_generation(token);
         let mut text = String::new();
         if let (Some(stream), Ok(tokenizer), false) = (&mut self.stream, model.tokenizer(), stopped) {
             let piece = stream.push(tokenizer, token);
@@ -77,26 +74,14 @@ impl Reply {
         }
         let reason = match history.len() {
             _ if stopped => Some(FinishReason::Stop),
-            length if Some(length - self.request.prompt.len()) == self.request.max_tokens => {
-                Some(FinishReason::Length)
-            }
+            length if length == self.longest => Some(FinishReason::Length),
             length => (length == self.context).then_some(FinishReason::ContextFull),
         };
-        self.done = reason.is_some();
-        if let Some(stream) = self.stream.as_mut().filter(|_| self.done) {
+        if let Some(stream) = self.stream.as_mut().filter(|_| reason.is_some()) {
             text += &stream.finish();
         }
-        events.push(Event::Token { request, token, text, logprobs });
-        events.extend(reason.map(|reason| Event::Finished { request, reason }));
-    }
-}
-
-impl Prediction<'_> {
-    fn candidates(&self) -> Vec<Candidate> {
-        let (logits, tokens) = self.ranked[1..].split_at(self.ranked.len() / 2);
-        match self.logits {
-            Some(all) => (0..).zip(all.iter().copied()).collect(),
-            None => tokens.iter().map(|&token| token as u32).zip(logits.iter().copied()).collect(),
-        }
+        let (reasoning, calls, logprob) = (String::new(), vec![], prediction.logprob(token));
+        events.push(Event::Token { request, token, text, reasoning, calls, logprob, logprobs });
+        Ok(reason.map(|reason| Ending { reason, stop: None }))
     }
 }

@@ -1,11 +1,11 @@
-//! What is asked of an engine, and what comes back.
+//! What is asked of an engine.
 
-use super::{EngineOptions, Model, Sampling};
-use crate::error::{Error, Result, ensure, error};
+use super::{EngineOptions, Model, Pooling, Sampling};
+use crate::error::{Result, ensure, error};
 use crate::text::{Constraint, ReplyFormat};
 
 /// A prompt to continue.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Request {
     /// Token ids, from [`crate::Model::encode_chat`] or [`crate::Tokenizer::encode`].
@@ -14,7 +14,7 @@ pub struct Request {
     pub max_tokens: Option<usize>,
     /// How tokens are chosen.
     pub sampling: Sampling,
-    /// By default, a fresh one, which [`Ticket::seed`] reports.
+    /// By default, a fresh one, which [`crate::Ticket::seed`] reports.
     pub seed: Option<u64>,
     /// Texts that end the reply, and are left out of it.
     pub stop: Vec<String>,
@@ -24,13 +24,46 @@ pub struct Request {
     pub logprobs: usize,
     /// A shape that the reply's content must have.
     pub constraint: Option<Constraint>,
+    /// Tells apart the replies to one prompt and seed: each choice has its own random numbers.
+    pub choice: u64,
+    /// Also reports the prompt's tokens, as [`crate::Event::PromptToken`].
+    pub prompt_logprobs: bool,
+    /// Starts from what earlier requests have computed, and leaves its own work to later ones. On by default.
+    pub reuse_prefix: bool,
     pub(crate) format: ReplyFormat,
+    /// Set for an embedding.
+    pub(super) pooling: Option<Pooling>,
+}
+
+impl Default for Request {
+    fn default() -> Self {
+        Self::new(vec![])
+    }
 }
 
 impl Request {
     /// A request with the default options.
     pub fn new(prompt: Vec<u32>) -> Self {
-        Self { prompt, ..Self::default() }
+        Self {
+            prompt,
+            max_tokens: None,
+            sampling: Sampling::default(),
+            seed: None,
+            stop: vec![],
+            ignore_eos: false,
+            logprobs: 0,
+            constraint: None,
+            choice: 0,
+            prompt_logprobs: false,
+            reuse_prefix: true,
+            format: ReplyFormat::default(),
+            pooling: None,
+        }
+    }
+
+    /// Asks for [`crate::Event::Embedding`] instead of a reply.
+    pub fn embedding(prompt: Vec<u32>, pooling: Pooling) -> Self {
+        Self { pooling: Some(pooling), max_tokens: Some(0), ..Self::new(prompt) }
     }
 
     /// Gives the error that an engine with these options would, without loading any weights.
@@ -40,14 +73,14 @@ impl Request {
 
     pub(super) fn check_within(&self, model: &Model, context: usize) -> Result<()> {
         let (prompt, vocabulary) = (&self.prompt, model.network().vocabulary);
-        self.sampling.validate()?;
+        self.sampling.validate(vocabulary)?;
         ensure!(
             !prompt.is_empty(),
             InvalidRequest,
             "the prompt is empty. Give the model something to continue"
         );
         ensure!(
-            prompt.len() < context,
+            prompt.len() < context + usize::from(self.max_tokens == Some(0)),
             ContextOverflow,
             "the prompt has {} tokens, which leaves no room for a reply in a context of {context} (the model was \
              trained for {}). Shorten the prompt, or raise the context (-c)",
@@ -65,74 +98,4 @@ impl Request {
         }
         Ok(())
     }
-}
-
-/// Tells one engine's requests apart.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct RequestId(pub(super) u64);
-
-/// The receipt for a request.
-#[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
-pub struct Ticket {
-    /// The request, as its events name it.
-    pub id: RequestId,
-    /// The seed that repeats its reply.
-    pub seed: u64,
-}
-
-/// Something that happened to a request. Its last event is `Finished` or `Failed`.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub enum Event {
-    /// A token was chosen. The one that ends the reply is reported too.
-    #[non_exhaustive]
-    Token {
-        /// Whose token it is.
-        request: RequestId,
-        /// Its id.
-        token: u32,
-        /// The text that is now certain: whole characters, and no part of a stop string.
-        text: String,
-        /// The model's most likely tokens here, best first, before any sampling option.
-        logprobs: Vec<Logprob>,
-    },
-    /// The reply is complete.
-    #[non_exhaustive]
-    Finished {
-        /// Whose reply it is.
-        request: RequestId,
-        /// Why it ended.
-        reason: FinishReason,
-    },
-    /// This request cannot go on. Others are unharmed.
-    #[non_exhaustive]
-    Failed {
-        /// Which request.
-        request: RequestId,
-        /// Why.
-        error: Error,
-    },
-}
-
-/// A token and the natural logarithm of its probability.
-#[derive(Debug, Clone, Copy, PartialEq)]
-#[non_exhaustive]
-pub struct Logprob {
-    /// The token's id.
-    pub token: u32,
-    /// At most 0.
-    pub logprob: f32,
-}
-
-/// Why a reply ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum FinishReason {
-    /// The model ended it, or a stop string did.
-    Stop,
-    /// It reached [`Request::max_tokens`].
-    Length,
-    /// The prompt and the reply fill the context.
-    ContextFull,
 }

@@ -1,9 +1,11 @@
 //! The list of stages that a batch passes through.
 
+use super::scheduler::Saved;
 use super::{EngineOptions, Model};
 use crate::Result;
 use crate::backend::{Counters, Device, Stage, cpu};
-use crate::graph::{Batch, Capacity, Graph, Memory, Plan, Shape};
+use crate::graph::{Batch, Capacity, Graph, Memory, Node, Place, Plan, Shape};
+use crate::model::Output;
 
 pub(super) struct Stages {
     pub capacity: Capacity,
@@ -49,15 +51,34 @@ impl Stages {
         Ok(Self { capacity, parts })
     }
 
-    /// Gives the first `outputs` outputs of the model.
-    pub async fn run(&mut self, batch: &Batch, outputs: usize) -> Result<Vec<Vec<f32>>> {
-        let (mut values, last) = (vec![], self.parts.len() - 1);
-        for (index, part) in self.parts.iter_mut().enumerate() {
-            let read = if index == last { &part.graph.outputs[..outputs] } else { &part.graph.outputs };
-            part.stage.submit(batch, &values, 0..part.graph.nodes.len(), read)?;
-            values = part.stage.finish().await?;
+    /// Gives the `wanted` outputs of the model, and runs nothing that comes after the last of them.
+    pub async fn run(&mut self, batch: &Batch, wanted: &[Output]) -> Result<Vec<Vec<f32>>> {
+        let (last, others) = self.parts.split_last_mut().expect("there is a stage");
+        let mut values = vec![];
+        for Part { stage, graph, .. } in others {
+            stage.submit(batch, &values, 0..graph.nodes.len(), &graph.outputs)?;
+            values = stage.finish().await?;
         }
-        Ok(values)
+        let read: Vec<_> = wanted.iter().map(|&output| last.graph.outputs[output as usize]).collect();
+        let needed = |node: &Node| node.op.has_effect() || read.contains(&node.output);
+        let end = last.graph.nodes.iter().rposition(needed).map_or(0, |index| index + 1);
+        last.stage.submit(batch, &values, 0..end, &read)?;
+        last.stage.finish().await
+    }
+
+    pub async fn save(&mut self, place: Place) -> Result<Saved> {
+        let mut saved = vec![];
+        for part in &mut self.parts {
+            saved.push(part.stage.save(place).await?);
+        }
+        Ok(saved.into())
+    }
+
+    pub async fn restore(&mut self, place: Place, saved: &Saved) -> Result<()> {
+        for (part, bytes) in self.parts.iter_mut().zip(saved.iter()) {
+            part.stage.restore(place, bytes).await?;
+        }
+        Ok(())
     }
 
     pub fn counters(&self) -> Counters {

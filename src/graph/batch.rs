@@ -14,6 +14,24 @@ pub(crate) struct Batch {
     pub spans: Vec<Span>,
     /// The rows whose logits are wanted.
     pub outputs: Vec<u32>,
+    /// Asks for kernels that give a token the same bits whatever else is in the batch.
+    pub invariant: bool,
+}
+
+/// A part of what a stage remembers between batches.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Place {
+    pub store: Store,
+    /// The page or the seat.
+    pub index: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Store {
+    /// The KV pages of a cache group.
+    Pages(usize),
+    /// Recurrent state, a seat for each sequence.
+    Seats,
 }
 
 /// One sequence's part of a batch.

@@ -13,7 +13,7 @@ mod split;
 mod tests;
 mod weights;
 
-pub(crate) use batch::{Batch, PAGE, Span};
+pub(crate) use batch::{Batch, PAGE, Place, Span, Store};
 pub(crate) use op::{
     Activation, Attention, CausalConv, DeltaShape, Experts, GatedDelta, Heads, MatMul, Norm, Op, Pairing,
     Rotation, Route, Unary,

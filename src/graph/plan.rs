@@ -13,6 +13,8 @@ pub(crate) struct Capacity {
     pub sequences: usize,
     /// Positions in one sequence.
     pub context: usize,
+    /// Positions in all sequences together. At least the context.
+    pub pool: usize,
 }
 
 impl Capacity {
@@ -20,11 +22,16 @@ impl Capacity {
         rows.count(self.tokens, self.outputs)
     }
 
-    /// The pages of a cache group: enough for every sequence to fill its context or its window.
-    pub fn pages(&self, window: Option<usize>) -> usize {
-        let whole = self.context.div_ceil(PAGE);
+    /// The most pages of a cache group that a sequence of `length` holds at once.
+    pub fn pages_held(&self, length: usize, window: Option<usize>) -> usize {
+        let whole = length.div_ceil(PAGE);
         // A window with a batch after it can start and end inside a page.
-        self.sequences * window.map_or(whole, |window| whole.min((window + self.tokens).div_ceil(PAGE) + 1))
+        window.map_or(whole, |window| whole.min((window + self.tokens).div_ceil(PAGE) + 1))
+    }
+
+    /// The pages of a cache group.
+    pub fn pages(&self, window: Option<usize>) -> usize {
+        (self.sequences * self.pages_held(self.context, window)).min(self.pool.div_ceil(PAGE))
     }
 }
 

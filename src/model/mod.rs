@@ -17,7 +17,7 @@ use self::net::Net;
 use self::settings::Settings;
 use crate::error::{Error, Result, ensure, error};
 use crate::format::{Checkpoint, Dialect};
-use crate::graph::Graph;
+use crate::graph::{Graph, Norm};
 use crate::quant::Quantization;
 
 /// The most tokens that the device ranks for the sampler.
@@ -46,12 +46,23 @@ const FAMILIES: &[Family] = &[
     gpt_oss::FAMILY,
 ];
 
-/// A model as a graph from token ids to two outputs: its best candidates, then all its logits.
+/// The outputs of a model's graph, in order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Output {
+    /// A row of [`crate::graph::Op::TopK`].
+    Ranked,
+    Logits,
+    /// The last layer's result, before [`Network::final_norm`].
+    Hidden,
+}
+
+/// A model as a graph from token ids to each [`Output`].
 pub(crate) struct Network {
     pub graph: Graph,
     pub architecture: &'static str,
     pub layers: usize,
     pub vocabulary: usize,
+    pub final_norm: Norm,
     /// The length that it was trained for.
     pub context: usize,
 }
@@ -64,9 +75,17 @@ pub(crate) fn build(checkpoint: &Checkpoint, quantization: Option<Quantization>)
     let mut net = Net::new(checkpoint, settings, quantization)?;
     (family.forward)(&mut net)?;
     net.tensors.ensure_all_used(family.architecture)?;
-    let (layers, vocabulary) = (net.layers, net.graph.width(net.graph.outputs[1]));
+    let (layers, vocabulary) = (net.layers, net.graph.width(net.graph.outputs[Output::Logits as usize]));
     let context = settings.size(["context_length", "max_position_embeddings"])?;
-    Ok(Network { graph: net.graph, architecture: family.architecture, layers, vocabulary, context })
+    let final_norm = net.final_norm.expect("a forward pass ends with the head");
+    Ok(Network {
+        graph: net.graph,
+        final_norm,
+        architecture: family.architecture,
+        layers,
+        vocabulary,
+        context,
+    })
 }
 
 fn family_of(checkpoint: &Checkpoint) -> Result<&'static Family> {

@@ -23,6 +23,7 @@ pub(super) struct Net<'a> {
     pub width: usize,
     /// Whether norms store their weights less 1.
     pub norms_from_zero: bool,
+    pub final_norm: Option<Norm>,
     epsilon: f32,
     quantization: Option<Quantization>,
     embedding: Option<Matrix>,
@@ -41,6 +42,7 @@ impl<'a> Net<'a> {
             layers: settings.size(["block_count", "num_hidden_layers"])?,
             width: settings.size(["embedding_length", "hidden_size"])?,
             norms_from_zero: false,
+            final_norm: None,
             epsilon: settings.epsilon()?,
             quantization,
             embedding: None,
@@ -73,7 +75,10 @@ impl<'a> Net<'a> {
         self.graph.layer = self.layers;
         self.tensors.enter(None);
         let wanted = self.graph.select_outputs(hidden);
-        let normed = self.norm(wanted, ["output_norm", "norm"])?;
+        let norm =
+            Norm { weight: self.norm_weight(["output_norm", "norm"], self.width)?, epsilon: self.epsilon };
+        let normed = self.graph.rms_norm(wanted, norm.clone());
+        self.final_norm = Some(norm);
         let mut weight = self.embedding().clone();
         if !self.is_tied()? {
             let stored = self.tensors.get(HEAD, ".weight", &[weight.rows, self.width])?;
@@ -85,7 +90,7 @@ impl<'a> Net<'a> {
             logits = self.graph.unary(logits, Unary::SoftCap(cap as f32));
         }
         let candidates = self.graph.top_k(logits, CANDIDATES.min(self.graph.width(logits)));
-        self.graph.outputs = vec![candidates, logits];
+        self.graph.outputs = vec![candidates, logits, wanted];
         Ok(())
     }
 
@@ -102,11 +107,13 @@ impl<'a> Net<'a> {
 
     /// Normalizes each run of `size` values by itself.
     pub fn norm_by_runs(&mut self, input: ValueId, names: Names<'_>, size: usize) -> Result<ValueId> {
-        let mut weight = self.tensors.vector(names, ".weight", &[size])?;
-        if self.norms_from_zero {
-            weight = weight.iter().map(|weight| 1.0 + weight).collect();
-        }
+        let weight = self.norm_weight(names, size)?;
         Ok(self.norm_with(input, weight))
+    }
+
+    fn norm_weight(&mut self, names: Names<'_>, size: usize) -> Result<Vector> {
+        let weight = self.tensors.vector(names, ".weight", &[size])?;
+        Ok(if self.norms_from_zero { weight.iter().map(|weight| 1.0 + weight).collect() } else { weight })
     }
 
     pub fn norm_with(&mut self, input: ValueId, weight: Vector) -> ValueId {

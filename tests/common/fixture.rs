@@ -75,3 +75,9 @@ impl Case {
         request
     }
 }
+
+/// One for each way to remember: full attention, a window that gives pages back, both by turns, a recurrent state,
+/// and KV that layers share.
+pub fn kinds_of_memory() -> [Fixture; 5] {
+    ["llama3", "mistral", "gpt_oss", "qwen3_5", "gemma4_shared"].map(Fixture::named)
+}

@@ -6,7 +6,7 @@ mod skip;
 
 use std::collections::HashMap;
 
-pub use fixture::{Case, Fixture};
+pub use fixture::{Case, Fixture, kinds_of_memory};
 use pollster::block_on;
 use sconce::{DeviceChoice, Engine, EngineOptions, Event, FinishReason, Logprob, Model, Request, RequestId};
 
@@ -64,6 +64,10 @@ pub fn engine(model: &Model, device: DeviceChoice, adjust: impl FnOnce(&mut Engi
 pub struct Reply {
     pub tokens: Vec<u32>,
     pub logprobs: Vec<Vec<Logprob>>,
+    pub cached_tokens: usize,
+    /// Of the prompt's tokens if they were asked for, and then of the reply's.
+    pub scores: Vec<(u32, f32)>,
+    pub embedding: Vec<f32>,
     pub end: Option<sconce::Result<FinishReason>>,
 }
 
@@ -83,13 +87,21 @@ impl Replies {
         let mut chosen = 0;
         for event in block_on(engine.step()).unwrap() {
             match event {
-                Event::Token { request, token, logprobs, .. } => {
+                Event::Token { request, token, logprob, logprobs, .. } => {
                     let reply = self.unfinished(request);
+                    reply.scores.push((token, logprob));
                     reply.tokens.push(token);
                     reply.logprobs.push(logprobs);
                     chosen += 1;
                 }
-                Event::Finished { request, reason, .. } => self.unfinished(request).end = Some(Ok(reason)),
+                Event::PromptToken { request, token, logprob, .. } => {
+                    self.unfinished(request).scores.push((token, logprob))
+                }
+                Event::Embedding { request, vector, .. } => self.unfinished(request).embedding = vector,
+                Event::Finished { request, reason, cached_tokens, .. } => {
+                    let reply = self.unfinished(request);
+                    (reply.end, reply.cached_tokens) = (Some(Ok(reason)), cached_tokens);
+                }
                 Event::Failed { request, error, .. } => self.unfinished(request).end = Some(Err(error)),
                 other => panic!("unexpected {other:?}"),
             }

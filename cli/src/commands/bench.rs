@@ -42,7 +42,7 @@ pub fn run(args: Args) -> Result<()> {
     (bench.prompt_tokens, bench.generated_tokens, bench.depth) = (args.n_prompt, args.n_gen, args.depth);
     let path = args.model.path(crate::hub::Need::Weights)?;
     let started = Instant::now();
-    let model = sconce::Model::open(path, &args.model.options())?;
+    let model = sconce::Model::open(path, &args.model.options()?)?;
     let mut options = args.engine.options(&model);
     (options.context, options.sequences) = (options.context.or(Some(bench.context())), args.parallel);
     let mut engine = block_on(Engine::new(&model, &options))?;

@@ -39,7 +39,7 @@ pub fn run(mut args: Args) -> Result<()> {
     let path = args.model.path(Need::Weights)?;
     let contents = Contents::open(&path)?;
     // What is in a model that cannot run is still worth seeing.
-    let needs = Model::open(&path, &args.model.options()).and_then(|model| {
+    let needs = Model::open(&path, &args.model.options()?).and_then(|model| {
         let options = args.engine.options(&model);
         let (architecture, context) = (model.architecture().into(), options.context_for(&model));
         Ok(Needs { architecture, context, memory: model.memory(&options)? })

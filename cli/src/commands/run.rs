@@ -6,7 +6,7 @@ use anyhow::Result;
 use sconce::{EncodeOptions, Engine, EngineOptions, Event, FinishReason, Logprob, Message, Model, Request};
 use serde_json::json;
 
-use crate::options::{EngineArgs, ModelArgs, SamplingArgs, TokenIds};
+use crate::options::{EngineArgs, ModelArgs, ReplyArgs, TokenIds};
 use crate::prompt::PromptArgs;
 use crate::{WrongCall, output};
 
@@ -26,18 +26,6 @@ pub struct Args {
     /// Continue the text as it is, without the chat template (-no-cnv)
     #[arg(long)]
     raw: bool,
-    /// The most tokens to generate [default: until the model stops]
-    #[arg(short = 'n', long, aliases = ["n-predict", "predict"], value_name = "N", allow_negative_numbers = true)]
-    max_tokens: Option<i64>,
-    /// End the reply before this text; may be repeated
-    #[arg(short = 'r', long, alias = "reverse-prompt", value_name = "TEXT", allow_hyphen_values = true)]
-    stop: Vec<String>,
-    /// Go on past the model's end-of-generation tokens
-    #[arg(long)]
-    ignore_eos: bool,
-    /// Repeat an earlier run's choices [default: -1, a fresh seed]
-    #[arg(short, long, allow_negative_numbers = true, value_parser = seed, default_value = "-1", hide_default_value = true)]
-    seed: std::option::Option<u64>,
     /// Print one JSON object instead of the streamed text
     #[arg(long)]
     json: bool,
@@ -49,20 +37,13 @@ pub struct Args {
     #[command(flatten)]
     engine: EngineArgs,
     #[command(flatten)]
-    sampling: SamplingArgs,
-}
-
-fn seed(text: &str) -> Result<Option<u64>, &'static str> {
-    if text == "-1" {
-        Ok(None)
-    } else {
-        text.parse().map(Some).map_err(|_| "give a whole number, or -1 for a fresh seed")
-    }
+    reply: ReplyArgs,
 }
 
 #[derive(Default)]
 struct Reply {
     text: String,
+    reasoning: String,
     tokens: Vec<u32>,
     logprobs: Vec<Vec<Logprob>>,
     reason: Option<FinishReason>,
@@ -75,12 +56,10 @@ pub fn run(args: Args) -> Result<()> {
         if args.tokens.is_some() { String::new() } else { args.prompt.read_without_final_newline()? };
     let started = Instant::now();
     let model = args.model.open()?;
-    let prompt = encode(&args, &model, text)?;
-    let mut request = Request::new(prompt.clone());
-    request.max_tokens = args.max_tokens.and_then(|count| count.try_into().ok());
-    request.sampling = args.sampling.over(model.sampling());
-    (request.seed, request.ignore_eos, request.logprobs) = (args.seed, args.ignore_eos, args.logprobs);
-    request.stop.clone_from(&args.stop);
+    let mut request = request(&args, &model, text)?;
+    args.reply.apply(&mut request)?;
+    (request.logprobs, request.reuse_prefix) = (args.logprobs, false);
+    let prompt = request.prompt.clone();
 
     let options = engine_options(&args, &model, &request);
     // Before the weights load, which can take minutes.
@@ -112,9 +91,14 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn encode(args: &Args, model: &Model, text: String) -> Result<Vec<u32>> {
+fn request(args: &Args, model: &Model, text: String) -> Result<Request> {
+    let raw = |prompt| {
+        let mut request = Request::new(prompt);
+        request.sampling = model.sampling();
+        Ok(request)
+    };
     if let Some(TokenIds(ids)) = &args.tokens {
-        return Ok(ids.clone());
+        return raw(ids.clone());
     }
     let tokenizer = model.tokenizer()?;
     if !args.raw && (model.has_chat_template() || args.system.is_some()) {
@@ -125,12 +109,12 @@ fn encode(args: &Args, model: &Model, text: String) -> Result<Vec<u32>> {
             .into());
         }
         let messages: Vec<_> = args.system.iter().map(Message::system).chain([Message::user(text)]).collect();
-        return Ok(model.encode_chat(&messages)?);
+        return Ok(Request::chat(model, &args.reply.chat(messages))?);
     }
     if !args.raw {
         output::note("this model has no chat template, so it continues the text as it is (--raw)");
     }
-    Ok(tokenizer.encode(&text, &EncodeOptions::default())?)
+    raw(tokenizer.encode(&text, &EncodeOptions::default())?)
 }
 
 fn engine_options(args: &Args, model: &Model, request: &Request) -> EngineOptions {
@@ -152,14 +136,20 @@ fn engine_options(args: &Args, model: &Model, request: &Request) -> EngineOption
 }
 
 fn generate(engine: &mut Engine, reply: &mut Reply, stream: bool, has_text: bool) -> Result<()> {
+    let mut thoughts = output::Thoughts::default();
     while !engine.is_idle() {
         let started = Instant::now();
         let events = pollster::block_on(engine.step())?;
         reply.times[usize::from(!reply.tokens.is_empty())] += started.elapsed();
         for event in events {
             match event {
-                Event::Token { token, text, logprobs, .. } => {
+                Event::Token { token, text, reasoning, logprobs, .. } => {
+                    reply.reasoning += &reasoning;
                     if stream {
+                        thoughts.write(&reasoning);
+                        if !text.is_empty() {
+                            thoughts.end();
+                        }
                         output::write(if has_text { text.clone() } else { format!("{token} ") })?;
                     }
                     reply.text += &text;
@@ -182,6 +172,7 @@ impl Reply {
             self.logprobs.iter().map(|list| list.iter().map(entry).collect()).collect();
         json!({
             "text": self.text,
+            "reasoning": self.reasoning,
             "prompt_tokens": prompt,
             "tokens": self.tokens,
             "seed": seed,

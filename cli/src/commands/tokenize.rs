@@ -30,7 +30,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let open = || anyhow::Ok(Tokenizer::open(args.model.path(Need::Vocabulary)?, &args.model.options())?);
+    let open = || anyhow::Ok(Tokenizer::open(args.model.path(Need::Vocabulary)?, &args.model.options()?)?);
     if let Some(TokenIds(ids)) = &args.decode {
         let text = open()?.decode(ids)?;
         return if args.json { output::line(json!(text)) } else { output::exact(&text) };

@@ -38,6 +38,13 @@ impl Pages {
         &self.values[(page * self.shape.heads + head) * length..][..length]
     }
 
+    pub fn page_bytes(&mut self, page: usize) -> [&mut [u8]; 2] {
+        [(&mut self.keys, self.shape.head_size), (&mut self.values, self.padded_size)].map(|(all, size)| {
+            let length = self.shape.heads * size * PAGE;
+            bytemuck::cast_slice_mut(&mut all[page * length..][..length])
+        })
+    }
+
     #[inline(always)]
     pub fn write<S: Simd>(&mut self, simd: S, batch: &Batch, keys: &HeadReader<'_>, values: &HeadReader<'_>) {
         let size = self.shape.head_size;

@@ -23,6 +23,14 @@ impl State {
         let part = |_| crate::backend::host::zeros(seats * floats_a_task).map(Mutex::new);
         Ok(Self((0..tasks).map(part).collect::<crate::Result<_>>()?))
     }
+
+    pub fn seat_bytes(&mut self, seat: usize, seats: usize) -> impl Iterator<Item = &mut [u8]> {
+        self.0.iter_mut().map(move |task| {
+            let states = task.get_mut().expect("a panic ends the stage");
+            let length = states.len() / seats;
+            bytemuck::cast_slice_mut(&mut states[seat * length..][..length])
+        })
+    }
 }
 
 pub(super) struct Scan<'a, S> {
@@ -125,7 +133,7 @@ impl<S: Simd> Scan<'_, S> {
             op.shape.value_size,
             #[inline(always)]
             |head, rows, state, block| {
-                if rows.len() == CHUNK {
+                if rows.len() == CHUNK && !self.batch.invariant {
                     return delta.advance::<CHUNK>(head, rows.start, state, block);
                 }
                 for row in rows {

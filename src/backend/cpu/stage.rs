@@ -17,7 +17,7 @@ use super::recurrent::{Scan, State};
 use super::rows::{self, HeadReader};
 use crate::Result;
 use crate::backend::{Counters, Pending, Stage, host};
-use crate::graph::{Batch, CacheId, Node, Op, Plan, StateId, ValueId};
+use crate::graph::{Batch, CacheId, Node, Op, Place, Plan, StateId, Store, ValueId};
 use crate::simd::Simd;
 
 /// Runs `$body` on every row of `$output`, vectorized and shared among the threads.
@@ -95,6 +95,20 @@ impl<S: Simd> CpuStage<S> {
             outputs,
             counters,
         })
+    }
+
+    /// The memory of a place, always in the same order.
+    fn parts_of(&mut self, Place { store, index }: Place) -> Vec<&mut [u8]> {
+        let (index, seats) = (index as usize, self.plan.capacity.sequences);
+        match store {
+            Store::Pages(group) => {
+                let caches = self.caches.values_mut().filter(|pages| pages.shape.group == group);
+                caches.flat_map(|pages| pages.page_bytes(index)).collect()
+            }
+            Store::Seats => {
+                self.states.values_mut().flat_map(|state| state.seat_bytes(index, seats)).collect()
+            }
+        }
     }
 
     fn run_node(&mut self, index: usize, batch: &Batch, output: &mut [f32]) -> Result<()> {
@@ -259,6 +273,17 @@ impl<S: Simd> Stage for CpuStage<S> {
 
     fn finish(&mut self) -> Pending<'_, Vec<Vec<f32>>> {
         Box::pin(async { Ok(std::mem::take(&mut self.outputs)) })
+    }
+
+    fn save(&mut self, place: Place) -> Pending<'_, Vec<u8>> {
+        Box::pin(async move { Ok(self.parts_of(place).concat()) })
+    }
+
+    fn restore<'a>(&'a mut self, place: Place, mut saved: &'a [u8]) -> Pending<'a, ()> {
+        for part in self.parts_of(place) {
+            part.copy_from_slice(saved.split_off(..part.len()).expect("saved by this stage"));
+        }
+        Box::pin(async { Ok(()) })
     }
 
     fn kernels(&self, _: &Batch, _: usize) -> Vec<String> {

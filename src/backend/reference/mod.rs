@@ -12,7 +12,7 @@ use web_time::Instant;
 
 use super::{Counters, Device, Pending, Stage, cpu};
 use crate::Result;
-use crate::graph::{Batch, CacheId, Graph, Plan, StateId, ValueId};
+use crate::graph::{Batch, CacheId, Graph, PAGE, Place, Plan, StateId, Store, ValueId};
 
 pub(crate) struct Reference;
 
@@ -81,6 +81,44 @@ impl Stage for ReferenceStage {
         Box::pin(async { Ok(std::mem::take(&mut self.outputs)) })
     }
 
+    fn save(&mut self, Place { store, index }: Place) -> Pending<'_, Vec<u8>> {
+        let mut saved = vec![];
+        match store {
+            Store::Pages(group) => {
+                for (slot, width) in slots(&self.graph, group, index) {
+                    let unwritten = [vec![f16::NAN; width], vec![f16::NAN; width]];
+                    saved.extend(bytemuck::cast_slice(
+                        &self.past.caches.get(&slot).unwrap_or(&unwritten).concat(),
+                    ));
+                }
+            }
+            Store::Seats => {
+                for state in self.graph.used_states() {
+                    saved.extend(bytemuck::cast_slice::<_, u8>(&self.past.states[&(state, index as usize)]));
+                }
+            }
+        }
+        Box::pin(async { Ok(saved) })
+    }
+
+    fn restore<'a>(&'a mut self, Place { store, index }: Place, mut saved: &'a [u8]) -> Pending<'a, ()> {
+        match store {
+            Store::Pages(group) => {
+                for (slot, width) in slots(&self.graph, group, index) {
+                    self.past.caches.insert(slot, [(); 2].map(|()| take(&mut saved, width)));
+                }
+            }
+            Store::Seats => {
+                for state in self.graph.used_states() {
+                    self.past
+                        .states
+                        .insert((state, index as usize), take(&mut saved, self.graph.states[state.0]));
+                }
+            }
+        }
+        Box::pin(async { Ok(()) })
+    }
+
     fn kernels(&self, _: &Batch, _: usize) -> Vec<String> {
         vec![Reference.name()]
     }
@@ -88,4 +126,16 @@ impl Stage for ReferenceStage {
     fn counters(&self) -> Counters {
         self.counters
     }
+}
+
+/// A page's slots in every cache of a group, and the width of each.
+fn slots(graph: &Graph, group: usize, page: u32) -> impl Iterator<Item = ((CacheId, usize), usize)> {
+    graph.written_caches().filter(move |&id| graph.cache(id).group == group).flat_map(move |id| {
+        let width = graph.cache(id).heads * graph.cache(id).head_size;
+        (0..PAGE).map(move |position| ((id, page as usize * PAGE + position), width))
+    })
+}
+
+fn take<T: bytemuck::Pod>(saved: &mut &[u8], count: usize) -> Vec<T> {
+    bytemuck::pod_collect_to_vec(saved.split_off(..count * size_of::<T>()).expect("saved by this stage"))
 }

@@ -102,8 +102,10 @@ impl Case {
         };
         let (tokens, outputs) = (most(|batch| batch.tokens.len()), most(|batch| batch.outputs.len()));
         // The page tables above use whole contexts, also under a window.
-        let mut plan =
-            Plan::new(graph, Capacity { tokens, outputs, sequences: self.sequences, context: self.context });
+        let mut plan = Plan::new(
+            graph,
+            Capacity { tokens, outputs, sequences: self.sequences, context: self.context, pool: usize::MAX },
+        );
         plan.pages.fill(plan.capacity.pages(None));
         plan
     }

@@ -11,7 +11,7 @@ use super::lower::{Program, lower};
 use super::step::{self, Sizes};
 use crate::Result;
 use crate::backend::{Counters, Pending, Stage};
-use crate::graph::{Batch, Plan, ValueId};
+use crate::graph::{Batch, Place, Plan, ValueId};
 
 pub(super) struct GpuStage {
     context: Rc<Context>,
@@ -87,6 +87,12 @@ impl GpuStage {
         Ok(())
     }
 
+    fn make_room_to_read(&mut self, bytes: u64) {
+        if bytes > self.readback.size() {
+            self.readback = self.context.buffer(bytes, self.readback.usage());
+        }
+    }
+
     fn reading_bytes(&self) -> u64 {
         self.reading.iter().map(|&(rows, width)| padded_bytes(rows, width)).sum()
     }
@@ -116,10 +122,7 @@ impl Stage for GpuStage {
         }
         let shapes = read.iter().map(|&value| self.plan.graph.shape(value));
         self.reading = shapes.map(|shape| (sizes.count(shape.rows), shape.width)).collect();
-        // Only a trace reads more than the graph's outputs.
-        if self.reading_bytes() > self.readback.size() {
-            self.readback = self.context.buffer(self.reading_bytes(), self.readback.usage());
-        }
+        self.make_room_to_read(self.reading_bytes());
         let mut offset = 0;
         for (&value, &(rows, width)) in read.iter().zip(&self.reading) {
             let source = &self.program.buffers[self.plan.buffer(value)];
@@ -161,6 +164,36 @@ impl Stage for GpuStage {
             drop(view);
             self.readback.unmap();
             Ok(outputs)
+        })
+    }
+
+    fn save(&mut self, place: Place) -> Pending<'_, Vec<u8>> {
+        Box::pin(async move {
+            let bytes = self.program.parts_of(place).map(|(_, _, size)| size).sum();
+            if bytes == 0 {
+                return Ok(vec![]);
+            }
+            self.make_room_to_read(bytes);
+            let (mut encoder, mut copied) = (self.context.encoder(), 0);
+            for (buffer, offset, size) in self.program.parts_of(place) {
+                encoder.copy_buffer_to_buffer(buffer, offset, &self.readback, copied, size);
+                copied += size;
+            }
+            self.context.submit(encoder);
+            self.context.wait(self.context.map(&self.readback, MapMode::Read, bytes)).await?;
+            let saved = self.readback.get_mapped_range(..bytes).map(|view| view.to_vec());
+            self.readback.unmap();
+            saved.map_err(|cause| self.context.failed(cause))
+        })
+    }
+
+    fn restore<'a>(&'a mut self, place: Place, mut saved: &'a [u8]) -> Pending<'a, ()> {
+        Box::pin(async move {
+            for (buffer, offset, size) in self.program.parts_of(place) {
+                let part = saved.split_off(..size as usize).expect("saved by this stage");
+                self.context.upload(buffer, offset, part).await?;
+            }
+            Ok(())
         })
     }
 

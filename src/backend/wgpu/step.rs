@@ -21,6 +21,8 @@ pub(super) struct Division {
     pub splits: usize,
     pub keys_a_split: usize,
     pub passes: usize,
+    /// Whether passes start at fixed positions, and not where a window does.
+    pub aligned: bool,
 }
 
 /// What dispatches need to know of a batch to launch.
@@ -28,6 +30,8 @@ pub(super) struct Division {
 pub(super) struct Sizes {
     pub tokens: usize,
     pub outputs: usize,
+    /// See [`Batch::invariant`]. One variant of each kernel then serves every batch.
+    pub invariant: bool,
     pub spans: usize,
     /// The most tokens of one sequence.
     pub longest_span: usize,
@@ -44,13 +48,18 @@ impl Sizes {
             if tokens <= FEW_TOKENS { (partial_rows / tokens.max(1)).clamp(1, MOST_SPLITS) } else { 1 };
         let divide = |window: &Option<usize>| {
             let keys = window.map_or(longest, |window| longest.min(window + tokens.min(MOST_QUERIES) - 1));
+            if batch.invariant {
+                let passes = (keys.div_ceil(MOST_KEYS_A_SPLIT) + 1).min(longest.div_ceil(MOST_KEYS_A_SPLIT));
+                return Division { splits: 1, keys_a_split: MOST_KEYS_A_SPLIT, passes, aligned: true };
+            }
             let splits = keys.div_ceil(FEWEST_KEYS_A_SPLIT).min(most_splits);
             let keys_a_split = keys.div_ceil(splits).next_multiple_of(64).min(MOST_KEYS_A_SPLIT);
-            Division { splits, keys_a_split, passes: keys.div_ceil(splits * keys_a_split) }
+            Division { splits, keys_a_split, passes: keys.div_ceil(splits * keys_a_split), aligned: false }
         };
         Self {
             tokens,
             outputs: batch.outputs.len(),
+            invariant: batch.invariant,
             spans: batch.spans.len(),
             longest_span: batch.spans.iter().map(|span| span.rows.len()).max().unwrap_or(0),
             divisions: graph.windows.iter().map(divide).collect(),
@@ -69,14 +78,14 @@ pub(super) fn most_words(plan: &Plan) -> usize {
     let angles: usize =
         graph.rotations.iter().map(|rotation| 1 + 2 * capacity.tokens * rotation.frequencies.len()).sum();
     let span = SPAN_WORDS + groups * (1 + capacity.context.div_ceil(PAGE));
-    HEADER_WORDS + 2 * capacity.tokens + capacity.outputs + 3 * groups + angles + capacity.sequences * span
+    HEADER_WORDS + 2 * capacity.tokens + capacity.outputs + 4 * groups + angles + capacity.sequences * span
 }
 
 pub(super) fn write(graph: &Graph, batch: &Batch, sizes: &Sizes, words: &mut Vec<u32>) {
     let span_words = SPAN_WORDS + graph.windows.len();
     let outputs_at = 2 * sizes.tokens;
     let groups_at = outputs_at + sizes.outputs;
-    let rotations_at = groups_at + 3 * graph.windows.len();
+    let rotations_at = groups_at + 4 * graph.windows.len();
     let spans_at = rotations_at + graph.rotations.len();
     let header: [_; HEADER_WORDS] =
         [sizes.tokens, sizes.outputs, outputs_at, groups_at, rotations_at, spans_at, span_words];
@@ -87,7 +96,10 @@ pub(super) fn write(graph: &Graph, batch: &Batch, sizes: &Sizes, words: &mut Vec
     }
     words.extend(&batch.outputs);
     for division in &sizes.divisions {
-        words.extend([division.splits, division.keys_a_split, division.passes].map(|word| word as u32));
+        words.extend(
+            [division.splits, division.keys_a_split, division.passes, division.aligned.into()]
+                .map(|word| word as u32),
+        );
     }
 
     // The rest is tables of any length, and before them the words that point to them.

@@ -114,7 +114,7 @@ fn the_suite_finds_a_wrong_kernel() {
 
 fn after_self_test(device: Box<dyn Device>) -> String {
     let graph = model("llama3").network().graph.clone();
-    let capacity = Capacity { tokens: 16, outputs: 1, sequences: 1, context: 64 };
+    let capacity = Capacity { tokens: 16, outputs: 1, sequences: 1, context: 64, pool: 64 };
     block_on(self_test::proven(device, &graph, capacity, None)).details()
 }
 

@@ -39,12 +39,14 @@ pub(super) async fn verify_on(
     let mut diagnosis = Diagnosis { device, passed: 0, faults: vec![] };
 
     let mut past = Past::default();
-    let mut scheduler = Scheduler::new(stages.capacity, &model.network().graph.windows);
-    scheduler.add(vec![], ());
+    let mut scheduler = Scheduler::new(&options.layout(model, stages.capacity));
+    scheduler.add(vec![], 0, false, ());
     scheduler.admit();
     let mut tokens = (0..).map(|index| (random::draw(0, index) % model.network().vocabulary as u64) as u32);
     for (step, mut left) in [depth].into_iter().chain(CHECKED_STEPS).enumerate() {
-        scheduler.running[0].tokens.extend(tokens.by_ref().take(left));
+        let sequence = &mut scheduler.running[0];
+        sequence.tokens.extend(tokens.by_ref().take(left));
+        sequence.wanted = sequence.tokens.len().saturating_sub(1);
         while left > 0 {
             let next = scheduler.schedule(left);
             let mut boundary = vec![];

@@ -8,7 +8,7 @@ use super::{Call, FLOATS, Lowering};
 use crate::backend::wgpu::dispatch::Launch;
 use crate::backend::wgpu::step::{FEW_TOKENS, MOST_KEYS_A_SPLIT, MOST_SPLITS};
 use crate::error::{Result, ensure};
-use crate::graph::{Attention, CacheId, Heads, Op, Pairing, Plan, ValueId};
+use crate::graph::{Attention, CacheId, Heads, Op, Pairing, Plan, Store, ValueId};
 
 /// A chunk of each for every invocation of attention.wgsl's workgroup.
 const LARGEST_HEAD: usize = 8 * 64;
@@ -112,6 +112,11 @@ impl Lowering<'_> {
                 .writes("values", CHUNKS, &shard.values);
             let workgroups = (shard.heads.len() * key.size.div_ceil(8)).div_ceil(64);
             self.push(call, move |sizes| Launch::once([workgroups, sizes.tokens, 1]));
+            let group = self.graph.cache(id).group;
+            for buffer in [&shard.keys, &shard.values] {
+                let page_bytes = buffer.size() / self.plan.pages[group] as u64;
+                self.program.lasting.push((Store::Pages(group), buffer.clone(), page_bytes));
+            }
         }
         self.caches.insert(id, shards);
         Ok(())
@@ -159,7 +164,9 @@ impl Lowering<'_> {
                         work: (sizes.tokens * heads * 2 * size) as u64
                             * (division.splits * division.keys_a_split) as u64,
                     };
-                    launch.only_if(quads == queries.div_ceil(4).min(most_quads))
+                    launch.only_if(
+                        quads == if sizes.invariant { 1 } else { queries.div_ceil(4).min(most_quads) },
+                    )
                 });
             }
             let call =

@@ -16,7 +16,7 @@ use super::dispatch::{Call, Dispatch, Launch};
 use super::step::{self, Sizes};
 use super::weights::{Shard, Stack};
 use crate::Result;
-use crate::graph::{Activation, CacheId, Graph, Matrix, Op, Plan, ValueId};
+use crate::graph::{Activation, CacheId, Graph, Matrix, Op, Place, Plan, Store, ValueId};
 
 /// Beyond this size a table that no product shares stays on the host: a step reads only a row of it.
 const LARGEST_OWN_TABLE: u64 = 64 << 20;
@@ -33,9 +33,17 @@ pub(super) struct Program {
     pub host_tables: Vec<(Matrix, ValueId)>,
     /// See [`Sizes::new`].
     pub partial_rows: usize,
+    /// The buffers that last between batches, and the bytes of one page or seat in each.
+    lasting: Vec<(Store, Buffer, u64)>,
 }
 
 impl Program {
+    /// Each buffer that holds a part of a place, with that part's offset and size.
+    pub fn parts_of(&self, place: Place) -> impl Iterator<Item = (&Buffer, u64, u64)> {
+        let own = self.lasting.iter().filter(move |(store, ..)| *store == place.store);
+        own.map(move |(_, buffer, size)| (buffer, u64::from(place.index) * size, *size))
+    }
+
     pub fn dispatches_of(&self, nodes: Range<usize>) -> &[Dispatch] {
         &self.dispatches[self.starts[nodes.start]..self.starts[nodes.end]]
     }
@@ -73,6 +81,7 @@ pub(super) async fn lower(context: &Context, plan: &Plan) -> Result<Program> {
         buffers: plan.buffers.iter().map(|&length| allocate(4 * length as u64)).collect::<Result<_>>()?,
         dispatches: vec![],
         starts: vec![0],
+        lasting: vec![],
         host_tables: vec![],
         partial_rows,
     };

@@ -62,7 +62,8 @@ impl Lowering<'_> {
                     let down = count.div_ceil(tokens);
                     let launch =
                         Launch::once(if tokens_first { [down, across, 1] } else { [across, down, 1] });
-                    Launch { work: weights * count as u64, ..launch }.only_if(counts.contains(&count))
+                    Launch { work: weights * count as u64, ..launch }
+                        .only_if(counts.contains(&if sizes.invariant { most.min(FEW_TOKENS) } else { count }))
                 });
             }
         }

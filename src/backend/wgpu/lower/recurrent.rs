@@ -5,31 +5,35 @@ use wgpu::Buffer;
 use super::{FLOATS, Lowering};
 use crate::backend::wgpu::dispatch::Launch;
 use crate::error::{Result, ensure};
-use crate::graph::{CausalConv, GatedDelta, StateId, ValueId};
+use crate::graph::{CausalConv, GatedDelta, StateId, Store, ValueId};
 
 /// Beyond this, a column or a window no longer fits an invocation's registers.
 const MOST_REGISTERS: usize = 256;
 
 impl Lowering<'_> {
     /// `registers` is how much of the state one invocation holds.
-    fn allocate_state(&self, id: StateId, registers: usize) -> Result<Buffer> {
+    fn allocate_state(&mut self, id: StateId, registers: usize) -> Result<Buffer> {
         ensure!(
             registers <= MOST_REGISTERS,
             Unsupported,
             "a recurrent layer of size {registers} is more than the GPU kernels take ({MOST_REGISTERS}). Use --device cpu"
         );
-        let bytes = 4 * self.graph.states[id.0] as u64 * self.plan.capacity.sequences as u64;
-        self.context.bindable(bytes, "recurrent state", "fewer parallel sequences (-np)")
+        let seat_bytes = 4 * self.graph.states[id.0] as u64;
+        let bytes = seat_bytes * self.plan.capacity.sequences as u64;
+        let buffer = self.context.bindable(bytes, "recurrent state", "fewer parallel sequences (-np)")?;
+        self.program.lasting.push((Store::Seats, buffer.clone(), seat_bytes));
+        Ok(buffer)
     }
 
     pub(super) fn causal_conv(&mut self, op: &CausalConv, output: ValueId) -> Result<()> {
         let width = self.graph.width(output);
         let taps = op.weights.len() / width;
+        let state = self.allocate_state(op.state, taps)?;
         let call = (self.call("causal_conv", &["scalars"]).constant("TAPS", taps))
             .count("width", width)
             .reads("input", FLOATS, self.buffer(op.input))
             .reads("vectors", FLOATS, &self.vectors(&op.weights))
-            .writes("state", FLOATS, &self.allocate_state(op.state, taps)?)
+            .writes("state", FLOATS, &state)
             .writes("output", FLOATS, self.buffer(output));
         self.push(call, move |sizes| Launch::once([width.div_ceil(64), sizes.spans, 1]));
         Ok(())
@@ -54,7 +58,7 @@ impl Lowering<'_> {
             self.push(call, move |sizes| {
                 let launch = Launch::once([shape.value_size.div_ceil(64), sizes.spans, shape.value_heads]);
                 Launch { work: 4 * floats * sizes.tokens as u64, ..launch }
-                    .only_if(chunked == (sizes.longest_span > 1))
+                    .only_if(chunked == (sizes.longest_span > 1 && !sizes.invariant))
             });
         }
         Ok(())

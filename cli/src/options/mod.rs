@@ -1,11 +1,17 @@
 //! Options that several commands share. Where llama.cpp has a value for "as you see fit", it works here too.
 
+mod reply;
+mod sampling;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use sconce::{DeviceChoice, EngineOptions, Model, ModelOptions, Quantization, Sampling};
+use sconce::{DeviceChoice, EngineOptions, Model, ModelOptions, Quantization};
 
+pub use self::reply::ReplyArgs;
+pub use self::sampling::SamplingArgs;
 use crate::hub::{self, Need};
+use crate::prompt_file;
 
 const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
@@ -21,6 +27,9 @@ pub struct ModelArgs {
     /// Use this pre-tokenizer in place of the one that a GGUF file names
     #[arg(long, value_name = "NAME")]
     pre_tokenizer: Option<String>,
+    /// Use this Jinja template in place of the model's
+    #[arg(long, value_name = "FILE")]
+    chat_template_file: Option<PathBuf>,
 }
 
 impl ModelArgs {
@@ -28,15 +37,17 @@ impl ModelArgs {
         hub::resolve(&self.model, need)
     }
 
-    pub fn options(&self) -> ModelOptions {
+    pub fn options(&self) -> Result<ModelOptions> {
         let mut options = ModelOptions::default();
         options.quantization = self.quant;
         options.pre_tokenizer.clone_from(&self.pre_tokenizer);
-        options
+        options.chat_template = self.chat_template_file.as_deref().map(prompt_file::read).transpose()?;
+        Ok(options)
     }
 
     pub fn open(&self) -> Result<Model> {
-        Ok(Model::open(self.path(Need::Weights)?, &self.options())?)
+        let options = self.options()?;
+        Ok(Model::open(self.path(Need::Weights)?, &options)?)
     }
 
     /// Such as `model.gguf (llama, Q4_K)`.
@@ -71,6 +82,12 @@ pub struct EngineArgs {
     /// Layers on the GPU; the others run on the CPU (-ngl) [default: all]
     #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = layer_count)]
     gpu_layers: Option<usize>,
+    /// Give the same reply whatever else is in the batch or the cache, at some cost in speed
+    #[arg(long)]
+    deterministic: bool,
+    /// MiB of host memory for earlier prompts; 0 for none, -1 for no limit [default: 512]
+    #[arg(long, value_name = "MIB", allow_negative_numbers = true)]
+    cache_ram: Option<i64>,
 }
 
 fn layer_count(text: &str) -> Result<usize, String> {
@@ -89,43 +106,11 @@ impl EngineArgs {
         options.context = self.ctx_size.map(|size| if size == 0 { model.context_length() } else { size });
         options.batch_tokens = self.batch_size.min(self.ubatch_size);
         options.gpu_layers = self.gpu_layers;
+        options.deterministic = self.deterministic;
+        if let Some(size) = self.cache_ram {
+            options.cache_bytes = u64::try_from(size).map_or(u64::MAX, |size| size.saturating_mul(1 << 20));
+        }
         options
-    }
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Sampling (the model's own recommendations replace these defaults)")]
-pub struct SamplingArgs {
-    /// Temperature; 0 always takes the most likely token [default: 0.8]
-    #[arg(long, alias = "temperature", value_name = "T", allow_negative_numbers = true)]
-    temp: Option<f32>,
-    /// Keep the K most likely tokens; 0 keeps all [default: 40]
-    #[arg(long, value_name = "K", allow_negative_numbers = true)]
-    top_k: Option<i64>,
-    /// Keep the most likely tokens that together reach probability P [default: 0.95]
-    #[arg(long, value_name = "P", allow_negative_numbers = true)]
-    top_p: Option<f32>,
-    /// Keep tokens at least P times as likely as the best [default: 0.05]
-    #[arg(long, value_name = "P", allow_negative_numbers = true)]
-    min_p: Option<f32>,
-    /// Make recent tokens less likely; 1 does not [default: 1]
-    #[arg(long, value_name = "X", allow_negative_numbers = true)]
-    repeat_penalty: Option<f32>,
-    /// How many tokens count as recent; -1 for all [default: 64]
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    repeat_last_n: Option<i64>,
-}
-
-impl SamplingArgs {
-    pub fn over(&self, mut sampling: Sampling) -> Sampling {
-        sampling.temperature = self.temp.unwrap_or(sampling.temperature);
-        sampling.top_k = self.top_k.map_or(sampling.top_k, |count| count.try_into().unwrap_or(0));
-        sampling.top_p = self.top_p.unwrap_or(sampling.top_p);
-        sampling.min_p = self.min_p.unwrap_or(sampling.min_p);
-        sampling.repeat_penalty = self.repeat_penalty.unwrap_or(sampling.repeat_penalty);
-        sampling.repeat_last_n =
-            self.repeat_last_n.map_or(sampling.repeat_last_n, |count| count.try_into().unwrap_or(usize::MAX));
-        sampling
     }
 }
 

@@ -1,0 +1,146 @@
+//! Picks the next token.
+
+mod cuts;
+mod dry;
+mod options;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+
+pub(super) use self::cuts::{Candidate, keep_best};
+use self::dry::Dry;
+pub use self::options::Sampling;
+use crate::random;
+
+/// The sampler of one reply.
+pub(super) struct Sampler {
+    options: Sampling,
+    seed: u64,
+    dry: Dry,
+    /// For the position that [`Self::prepare`] last saw.
+    position_seed: u64,
+    changes: HashMap<u32, Change>,
+}
+
+/// What happens to one token's logit before any cut.
+#[derive(Default)]
+struct Change {
+    bias: f32,
+    /// How often it occurs among the recent tokens.
+    count: usize,
+    dry: f32,
+}
+
+/// No token has this id, so XTC's random number is its own.
+const XTC_COUNTER: u64 = 1 << 32;
+
+impl Sampler {
+    pub fn new(options: Sampling, seed: u64, choice: u64) -> Self {
+        let (dry, position_seed, changes) = Default::default();
+        Self { options, seed: random::draw(seed, choice), dry, position_seed, changes }
+    }
+
+    /// Gets ready for the token after `history`. `spell` gives a token's bytes.
+    pub fn prepare(&mut self, history: &[u32], spell: impl Fn(u32) -> Vec<u8>) {
+        let Self { options, changes, .. } = self;
+        self.position_seed = random::draw(self.seed, history.len() as u64);
+        changes.clear();
+        for &(token, bias) in &options.logit_bias {
+            changes.entry(token).or_default().bias += bias;
+        }
+        if (options.repeat_penalty, options.presence_penalty, options.frequency_penalty) != (1.0, 0.0, 0.0) {
+            for &token in history.iter().rev().take(options.repeat_last_n) {
+                changes.entry(token).or_default().count += 1;
+            }
+        }
+        for (token, penalty) in self.dry.penalties(options, history, spell) {
+            changes.entry(token).or_default().dry = penalty;
+        }
+    }
+
+    fn kept(&self) -> usize {
+        let options = &self.options;
+        let best_survives = options.typical_p >= 1.0 && options.xtc_probability == 0.0;
+        match options.top_k {
+            _ if options.temperature == 0.0 && best_survives => 1,
+            0 => usize::MAX,
+            count => count,
+        }
+    }
+
+    /// How many of the model's best tokens give the same choice as all of them would.
+    pub fn candidates_needed(&self) -> usize {
+        let options = &self.options;
+        let rewards =
+            options.repeat_penalty < 1.0 || options.presence_penalty.min(options.frequency_penalty) < 0.0;
+        let lifts = |change: &Change| change.bias > 0.0 || change.count > 0 && rewards;
+        // Any token can be lifted to the top, but one that is lowered only makes room for one more.
+        if options.top_n_sigma > 0.0 || self.changes.values().any(lifts) {
+            return usize::MAX;
+        }
+        self.kept().saturating_add(self.changes.len())
+    }
+
+    /// Everything before the temperature. What is left comes best first.
+    fn narrow(&self, mut candidates: Vec<Candidate>) -> Vec<Candidate> {
+        let (options, least) = (&self.options, self.options.min_keep);
+        if !self.changes.is_empty() {
+            // Hashing every token of a large vocabulary would cost as much as a step.
+            let mut changed =
+                vec![false; 1 + self.changes.keys().fold(0, |most, &token| token.max(most)) as usize];
+            self.changes.keys().for_each(|&token| changed[token as usize] = true);
+            for (token, logit) in candidates.iter_mut().filter(|it| changed.get(it.0 as usize) == Some(&true))
+            {
+                *logit = self.changes[token].apply(*logit, options);
+            }
+        }
+        candidates.retain(|&(_, logit)| logit > f32::NEG_INFINITY);
+        if candidates.is_empty() {
+            return candidates;
+        }
+        if options.top_n_sigma > 0.0 {
+            cuts::top_n_sigma(&mut candidates, options.top_n_sigma);
+        }
+        keep_best(&mut candidates, self.kept());
+        if options.typical_p < 1.0 {
+            cuts::typical(&mut candidates, options.typical_p, least);
+        }
+        if options.top_p < 1.0 {
+            cuts::top_p(&mut candidates, options.top_p, least);
+        }
+        cuts::min_p(&mut candidates, options.min_p, least);
+        if self.uniform(XTC_COUNTER) < options.xtc_probability.into() {
+            cuts::exclude_top_choices(&mut candidates, options.xtc_threshold, least);
+        }
+        candidates
+    }
+
+    fn uniform(&self, counter: u64) -> f64 {
+        random::uniform(random::draw(self.position_seed, counter))
+    }
+
+    /// `None` if every candidate is banned.
+    pub fn choose(&self, candidates: Vec<Candidate>) -> Option<u32> {
+        let candidates = self.narrow(candidates);
+        let best = f64::from(candidates.first()?.1);
+        // Each token gets noise of its own (the Gumbel-max trick). Unlike a walk along the sorted list, that
+        // is unmoved when two near-equal tokens swap places on another device.
+        let noisy = |&(token, logit): &Candidate| {
+            let noise = -(-self.uniform(token.into()).ln()).ln();
+            (f64::from(logit) - best + f64::from(self.options.temperature) * noise, token)
+        };
+        candidates.iter().rev().map(noisy).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, token)| token)
+    }
+}
+
+impl Change {
+    fn apply(&self, mut logit: f32, options: &Sampling) -> f32 {
+        logit += self.bias;
+        if self.count > 0 {
+            logit = if logit > 0.0 { logit / options.repeat_penalty } else { logit * options.repeat_penalty };
+            logit -= self.count as f32 * options.frequency_penalty + options.presence_penalty;
+        }
+        logit - self.dry
+    }
+}

@@ -1,0 +1,225 @@
+//! What the device and the host remember of sequences, and who holds it.
+//!
+//! A page or a seat is named by the prefix that its content ends. A sequence can resume at a position if
+//! everything that the next token reads is found under its own prefixes.
+
+use std::ops::Range;
+
+use super::archive::{Archive, Label, Saved};
+use super::pool::Pool;
+use super::prefix::Prefix;
+use crate::graph::{Capacity, PAGE, Place, Span, Store};
+
+pub(in crate::engine) struct Memory {
+    capacity: Capacity,
+    windows: Vec<Option<usize>>,
+    pub(super) recurrent: bool,
+    /// For each cache group, and then the seats.
+    pools: Vec<Pool>,
+    pub archive: Archive,
+    /// Copies that are due before the next batch: first all of these, then `restores`.
+    pub saves: Vec<(Place, Label)>,
+    pub restores: Vec<(Place, Saved)>,
+}
+
+/// The places of a running sequence.
+#[derive(Default)]
+pub(super) struct Lease {
+    pub seat: u32,
+    /// For each cache group. Entries behind a window are stale.
+    pub pages: Vec<Vec<u32>>,
+    /// How many positions they hold.
+    pub filled: usize,
+}
+
+impl Memory {
+    pub(super) fn new(capacity: Capacity, windows: &[Option<usize>], recurrent: bool, budget: u64) -> Self {
+        let sizes = windows.iter().map(|&window| capacity.pages(window)).chain([capacity.sequences]);
+        let (pools, archive) = (sizes.map(Pool::new).collect(), Archive::new(budget));
+        Self {
+            capacity,
+            windows: windows.to_vec(),
+            recurrent,
+            pools,
+            archive,
+            saves: vec![],
+            restores: vec![],
+        }
+    }
+
+    /// All pages, and those that sequences hold.
+    pub fn page_counts(&self) -> (usize, usize) {
+        let pools = &self.pools[..self.windows.len()];
+        let all = pools.iter().map(Pool::size).sum();
+        (all, all - pools.iter().map(Pool::available).sum::<usize>())
+    }
+
+    fn slot_of(&self, store: Store) -> usize {
+        match store {
+            Store::Pages(group) => group,
+            Store::Seats => self.windows.len(),
+        }
+    }
+
+    fn pool(&mut self, store: Store) -> &mut Pool {
+        let slot = self.slot_of(store);
+        &mut self.pools[slot]
+    }
+
+    /// The pages that the token after the first `filled` reads, apart from a new one of its own.
+    fn live_pages(&self, group: usize, filled: usize) -> Range<usize> {
+        Span::visible(filled, self.windows[group]).start / PAGE..filled.div_ceil(PAGE)
+    }
+
+    fn page_labels(&self, group: usize, prefixes: &[Prefix], filled: usize) -> Vec<Label> {
+        let label = |page| page_label(group, prefixes, page, filled);
+        self.live_pages(group, filled).map(label).collect()
+    }
+
+    fn has(&self, label: Label) -> bool {
+        self.pools[self.slot_of(label.0)].find(label.1).is_some() || self.archive.has(label)
+    }
+
+    /// How far the groups without a window know the sequence, in whole pages, if there are any.
+    pub(super) fn known(&self, prefixes: &[Prefix], limit: usize) -> Option<usize> {
+        let run = |group| {
+            (0..limit / PAGE).take_while(|&page| self.has(page_label(group, prefixes, page, limit))).count()
+        };
+        let full = (0..self.windows.len()).filter(|&group| self.windows[group].is_none());
+        full.map(|group| run(group) * PAGE).min()
+    }
+
+    /// The latest position up to `limit` where the sequence can resume.
+    pub(super) fn resumable(&self, prefixes: &[Prefix], limit: usize) -> usize {
+        let latest = self.known(prefixes, limit).map_or(limit, |known| limit.min(known + PAGE - 1));
+        let is_whole = |&filled: &usize| {
+            let has_pages = |group| {
+                let mut pages = self.live_pages(group, filled).rev();
+                pages.all(|page| self.has(page_label(group, prefixes, page, filled)))
+            };
+            (!self.recurrent || self.has(Label(Store::Seats, prefixes[filled])))
+                && (0..self.windows.len()).all(has_pages)
+        };
+        (1..=latest).rev().find(is_whole).unwrap_or(0)
+    }
+
+    /// Whether `running` sequences can all reach their lengths, and so can one that would resume at a position.
+    pub(super) fn fits<'a>(
+        &self,
+        running: impl Iterator<Item = (&'a Lease, usize)> + Clone,
+        newcomer: Option<(&[Prefix], usize)>,
+    ) -> bool {
+        self.windows.iter().zip(&self.pools).enumerate().all(|(group, (&window, pool))| {
+            let held = |length| self.capacity.pages_held(length, window);
+            // Pages that fall behind a window may stay with another holder, so they promise no room.
+            let shared = |pages: &[u32]| pages.iter().filter(|&&page| pool.is_shared(page)).count();
+            let growth = |(lease, length): (&Lease, usize)| {
+                let live = &lease.pages[group][self.live_pages(group, lease.filled)];
+                let unheld = length.div_ceil(PAGE) - lease.pages[group].len();
+                if window.is_none() { unheld } else { unheld.min(held(length) + shared(live) - live.len()) }
+            };
+            let arriving = newcomer.map_or(0, |(prefixes, filled)| {
+                let in_use = |label: &&Label| pool.find(label.1).is_some_and(|page| pool.is_held(page));
+                let labels =
+                    if window.is_none() { self.page_labels(group, prefixes, filled) } else { vec![] };
+                held(prefixes.len() - 1) - labels.iter().filter(in_use).count()
+            });
+            running.clone().map(growth).sum::<usize>() + arriving <= pool.available()
+        })
+    }
+
+    /// Gives a sequence the places that hold its first `filled` positions.
+    pub(super) fn resume(&mut self, prefixes: &[Prefix], filled: usize) -> Lease {
+        let mut lease = Lease { filled, ..Lease::default() };
+        for group in 0..self.windows.len() {
+            let mut pages = vec![0; self.live_pages(group, filled).start];
+            pages.extend(self.fetch(&self.page_labels(group, prefixes, filled)));
+            if !filled.is_multiple_of(PAGE) {
+                self.pools[group].forget(pages[filled / PAGE]);
+            }
+            lease.pages.push(pages);
+        }
+        lease.seat = match self.recurrent && filled > 0 {
+            true => self.fetch(&[Label(Store::Seats, prefixes[filled])])[0],
+            false => self.allocate(Store::Seats),
+        };
+        self.pool(Store::Seats).forget(lease.seat);
+        lease
+    }
+
+    fn fetch(&mut self, labels: &[Label]) -> Vec<u32> {
+        // All that the device has is held first, so that making room for the rest cannot evict it.
+        let mut hold = |&Label(store, name): &Label| {
+            self.pool(store).find(name).inspect(|&index| self.pool(store).hold(index))
+        };
+        let present: Vec<_> = labels.iter().map(&mut hold).collect();
+        let mut restore = |label @ Label(store, name)| {
+            let saved = self.archive.get(label).expect("found a moment ago");
+            let index = self.allocate(store);
+            self.pool(store).name(index, name);
+            self.restores.push((Place { store, index }, saved));
+            index
+        };
+        labels.iter().zip(present).map(|(&label, index)| index.unwrap_or_else(|| restore(label))).collect()
+    }
+
+    fn allocate(&mut self, store: Store) -> u32 {
+        let (index, evicted) = self.pool(store).allocate();
+        if let Some(name) = evicted {
+            self.save(index, Label(store, name));
+        }
+        index
+    }
+
+    fn save(&mut self, index: u32, label: Label) {
+        if self.archive.lacks(label) {
+            self.saves.push((Place { store: label.0, index }, label));
+        }
+    }
+
+    pub(super) fn grow(&mut self, lease: &mut Lease, length: usize) {
+        for (group, pages) in lease.pages.iter_mut().enumerate() {
+            pages.resize_with(length.div_ceil(PAGE), || self.allocate(Store::Pages(group)));
+        }
+    }
+
+    /// Records that positions up to `filled` are written. Without `prefixes`, nothing is kept for others.
+    pub(super) fn advance(&mut self, lease: &mut Lease, prefixes: Option<&[Prefix]>, filled: usize) {
+        for (group, pages) in lease.pages.iter().enumerate() {
+            if let Some(prefixes) = prefixes {
+                for page in lease.filled / PAGE..filled / PAGE {
+                    self.pools[group].name(pages[page], prefixes[(page + 1) * PAGE]);
+                }
+            }
+            let behind = self.live_pages(group, lease.filled).start..self.live_pages(group, filled).start;
+            pages[behind].iter().for_each(|&page| self.pools[group].release(page));
+        }
+        lease.filled = filled;
+    }
+
+    /// Keeps a copy of the recurrent state, which the next token will overwrite.
+    pub(super) fn checkpoint(&mut self, lease: &Lease, prefixes: &[Prefix]) {
+        self.save(lease.seat, Label(Store::Seats, prefixes[lease.filled]));
+    }
+
+    pub(super) fn release(&mut self, lease: Lease, prefixes: Option<&[Prefix]>) {
+        let prefixes = prefixes.filter(|_| lease.filled > 0);
+        for (group, pages) in lease.pages.iter().enumerate() {
+            // Last first, because a page is of no use without those before it.
+            for page in (self.live_pages(group, lease.filled).start..pages.len()).rev() {
+                if let Some(prefixes) = prefixes.filter(|_| page * PAGE < lease.filled) {
+                    self.pools[group].name(pages[page], page_label(group, prefixes, page, lease.filled).1);
+                }
+                self.pools[group].release(pages[page]);
+            }
+        }
+        if let Some(prefixes) = prefixes.filter(|_| self.recurrent) {
+            self.pool(Store::Seats).name(lease.seat, prefixes[lease.filled]);
+        }
+        self.pool(Store::Seats).release(lease.seat);
+    }
+}
+
+fn page_label(group: usize, prefixes: &[Prefix], page: usize, filled: usize) -> Label {
+    Label(Store::Pages(group), prefixes[filled.min((page + 1) * PAGE)])
+}

@@ -1,0 +1,240 @@
+//! Decides which sequences run, and which of their tokens go into each step. It knows no device.
+
+mod archive;
+mod memory;
+mod pool;
+mod prefix;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+
+pub(super) use self::archive::Saved;
+use self::memory::{Lease, Memory};
+use self::prefix::{Namer, Prefix};
+use crate::graph::{Batch, Capacity, PAGE, Span};
+
+/// The most prompt tokens in a step that a reply is waiting for.
+const TOKENS_BESIDE_A_REPLY: usize = 128;
+/// Recurrent state is kept at multiples of this, for prompts that differ in the middle.
+const CHECKPOINT_SPACING: usize = 512;
+/// It is also kept before a prompt's last tokens, which open the reply and differ in the next turn.
+const REPLY_OPENING: usize = 8;
+
+/// A run of tokens, and whatever its owner keeps with it.
+pub(super) struct Sequence<T> {
+    pub tokens: Vec<u32>,
+    pub state: T,
+    /// How many tokens it found in the cache when it first ran.
+    pub reused: Option<usize>,
+    /// The first position whose output is still wanted.
+    pub wanted: usize,
+    /// Whether it may use what others have left, and leaves its own to them.
+    shares: bool,
+    prefixes: Vec<Prefix>,
+    /// Where its recurrent state is worth keeping, besides the regular places.
+    checkpoints: [usize; 2],
+    lease: Lease,
+}
+
+pub(super) struct Scheduler<T> {
+    capacity: Capacity,
+    invariant: bool,
+    namer: Namer,
+    pub memory: Memory,
+    /// Oldest first.
+    pub running: Vec<Sequence<T>>,
+    pub waiting: VecDeque<Sequence<T>>,
+    pub preemptions: u64,
+    /// Tokens that have gone through the model.
+    pub computed: u64,
+}
+
+/// What a model remembers, and how a scheduler treats it.
+#[derive(Clone)]
+pub(super) struct Layout {
+    pub capacity: Capacity,
+    pub windows: Vec<Option<usize>>,
+    pub recurrent: bool,
+    pub archive_bytes: u64,
+    pub invariant: bool,
+}
+
+pub(super) struct Step {
+    pub batch: Batch,
+    /// The running sequence behind each span.
+    spans: Vec<usize>,
+    /// The running sequence and the position behind each output.
+    pub outputs: Vec<(usize, usize)>,
+}
+
+impl<T> Sequence<T> {
+    fn remaining(&self) -> usize {
+        self.tokens.len() - self.lease.filled
+    }
+
+    fn reusable(&self) -> usize {
+        if self.shares { self.wanted } else { 0 }
+    }
+
+    fn next_checkpoint(&self) -> usize {
+        let ahead = self.checkpoints.into_iter().filter(|&position| position > self.lease.filled);
+        ahead.fold((self.lease.filled + 1).next_multiple_of(CHECKPOINT_SPACING), usize::min)
+    }
+}
+
+impl<T> Scheduler<T> {
+    pub fn new(layout: &Layout) -> Self {
+        Self {
+            capacity: layout.capacity,
+            invariant: layout.invariant,
+            namer: Namer::default(),
+            memory: Memory::new(layout.capacity, &layout.windows, layout.recurrent, layout.archive_bytes),
+            running: vec![],
+            waiting: VecDeque::new(),
+            preemptions: 0,
+            computed: 0,
+        }
+    }
+
+    /// Queues a sequence whose outputs are `wanted` from that position on.
+    pub fn add(&mut self, tokens: Vec<u32>, wanted: usize, shares: bool, state: T) {
+        let mut prefixes = vec![];
+        self.namer.extend(&mut prefixes, &tokens);
+        let checkpoints = [tokens.len().saturating_sub(REPLY_OPENING) / PAGE * PAGE, 0];
+        let lease = Lease::default();
+        self.waiting.push_back(Sequence {
+            tokens,
+            state,
+            reused: None,
+            wanted,
+            shares,
+            prefixes,
+            checkpoints,
+            lease,
+        });
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.running.is_empty() && self.waiting.is_empty()
+    }
+
+    fn fits(&self, newcomer: Option<(&[Prefix], usize)>) -> bool {
+        self.memory.fits(self.running.iter().map(|other| (&other.lease, other.tokens.len())), newcomer)
+    }
+
+    /// Pauses the youngest sequences until the others fit. What they computed stays cached while it can.
+    fn preempt(&mut self) {
+        while !self.fits(None)
+            && let Some(mut youngest) = self.running.pop()
+        {
+            self.release(&mut youngest);
+            self.waiting.push_front(youngest);
+            self.preemptions += 1;
+        }
+    }
+
+    /// Starts waiting sequences in order, while there is room.
+    pub fn admit(&mut self) {
+        let mut next = 0;
+        while self.running.len() < self.capacity.sequences
+            && let Some(sequence) = self.waiting.get(next)
+        {
+            let (prefixes, limit) = (&sequence.prefixes, sequence.reusable());
+            let filled = self.memory.resumable(prefixes, limit);
+            if self.is_being_computed(sequence, filled) {
+                next += 1;
+                continue;
+            }
+            if !self.fits(Some((prefixes, filled))) {
+                break;
+            }
+            // Where prompts have parted once, they will again.
+            let branch = self.memory.known(prefixes, limit).unwrap_or(0);
+            let lease = self.memory.resume(prefixes, filled);
+            let mut sequence = self.waiting.remove(next).expect("it was just there");
+            sequence.reused.get_or_insert(filled);
+            sequence.checkpoints[1] = branch;
+            self.running.push(Sequence { lease, ..sequence });
+        }
+    }
+
+    /// Whether a running prompt is about to give the page that a sequence would start on.
+    fn is_being_computed(&self, sequence: &Sequence<T>, filled: usize) -> bool {
+        let end = (filled + 1).next_multiple_of(PAGE);
+        let gives = |other: &Sequence<T>| {
+            other.shares
+                && other.lease.filled < end
+                && other.prefixes.get(end) == Some(&sequence.prefixes[end])
+        };
+        end <= sequence.reusable() && self.running.iter().any(gives)
+    }
+
+    /// The next step, of at most `limit` tokens. Replies come first, and prompts share the rest evenly.
+    pub fn schedule(&mut self, limit: usize) -> Step {
+        self.running.iter_mut().for_each(|it| self.namer.extend(&mut it.prefixes, &it.tokens));
+        self.preempt();
+        self.admit();
+        let mut order: Vec<usize> = (0..self.running.len()).collect();
+        order.sort_by_key(|&index| self.running[index].remaining());
+        let replies = self.running.iter().filter(|sequence| sequence.remaining() == 1).count();
+        let stall = if replies > 0 { replies + TOKENS_BESIDE_A_REPLY } else { usize::MAX };
+        let limit = limit.min(self.capacity.tokens).min(stall);
+
+        let batch = Batch { invariant: self.invariant, ..Batch::default() };
+        let mut step = Step { batch, spans: vec![], outputs: vec![] };
+        for (turn, &index) in order.iter().enumerate() {
+            let (sequence, first_row) = (&mut self.running[index], step.batch.tokens.len());
+            let start = sequence.lease.filled;
+            let end = (start + (limit - first_row).div_ceil(order.len() - turn))
+                .min(sequence.tokens.len())
+                .min(start.max(sequence.wanted) + self.capacity.outputs - step.outputs.len())
+                .min(if self.memory.recurrent { sequence.next_checkpoint() } else { usize::MAX });
+            if end == start {
+                continue;
+            }
+            self.memory.grow(&mut sequence.lease, end);
+            step.batch.tokens.extend(&sequence.tokens[start..end]);
+            step.batch.spans.push(Span {
+                rows: first_row..step.batch.tokens.len(),
+                start,
+                seat: sequence.lease.seat as usize,
+                pages: sequence.lease.pages.clone(),
+            });
+            step.spans.push(index);
+            for position in start.max(sequence.wanted)..end {
+                step.batch.outputs.push((first_row + position - start) as u32);
+                step.outputs.push((index, position));
+            }
+        }
+        step
+    }
+
+    /// Records that a step has run.
+    pub fn commit(&mut self, step: &Step) {
+        self.computed += step.batch.tokens.len() as u64;
+        for (span, &index) in step.batch.spans.iter().zip(&step.spans) {
+            let sequence = &mut self.running[index];
+            let at_checkpoint = self.memory.recurrent && span.end() == sequence.next_checkpoint();
+            sequence.wanted = sequence.wanted.max(span.end());
+            let prefixes = sequence.shares.then_some(&sequence.prefixes[..]);
+            self.memory.advance(&mut sequence.lease, prefixes, span.end());
+            if let Some(prefixes) = prefixes.filter(|_| at_checkpoint) {
+                self.memory.checkpoint(&sequence.lease, prefixes);
+            }
+        }
+    }
+
+    /// Removes the sequences that are `done`, and takes their pages back.
+    pub fn remove(&mut self, done: impl Fn(&T) -> bool) {
+        self.waiting.retain(|sequence| !done(&sequence.state));
+        for mut sequence in self.running.extract_if(.., |it| done(&it.state)).collect::<Vec<_>>() {
+            self.release(&mut sequence);
+        }
+    }
+
+    fn release(&mut self, sequence: &mut Sequence<T>) {
+        let prefixes = sequence.shares.then_some(&sequence.prefixes[..]);
+        self.memory.release(std::mem::take(&mut sequence.lease), prefixes);
+    }
+}

@@ -1,0 +1,67 @@
+//! A request while the engine has it: a reply to generate, or a prompt to embed.
+
+use super::embedding::Pooler;
+use super::prediction::Prediction;
+use super::reply::{Ending, Reply};
+use super::scheduler::Sequence;
+use super::{Event, FinishReason, Model, Request, RequestId, Ticket};
+use crate::Result;
+use crate::model::Output;
+
+pub(super) struct Task {
+    pub id: RequestId,
+    pub done: bool,
+    work: Work,
+}
+
+enum Work {
+    Reply(Box<Reply>),
+    Embedding(Pooler),
+}
+
+impl Task {
+    /// Also gives the first position whose output it needs.
+    pub fn new(model: &Model, context: usize, ticket: Ticket, request: &Request) -> Result<(Self, usize)> {
+        request.check_within(model, context)?;
+        let (wanted, work) = match request.pooling.map(|pooling| Pooler::new(pooling, request.prompt.len())) {
+            Some(pooler) => (pooler.positions.start, Work::Embedding(pooler)),
+            None => {
+                let wanted = if request.prompt_logprobs { 0 } else { request.prompt.len() - 1 };
+                (wanted, Work::Reply(Box::new(Reply::new(model, context, ticket, request)?)))
+            }
+        };
+        Ok((Self { id: ticket.id, done: false, work }, wanted))
+    }
+}
+
+impl Sequence<Task> {
+    /// Gets ready for a position's prediction, and names the outputs that it takes.
+    pub fn prepare(&mut self, model: &Model, position: usize) -> &'static [Output] {
+        let Work::Reply(reply) = &mut self.state.work else { return &[Output::Hidden] };
+        let network = model.network();
+        let ranked = network.graph.width(network.graph.outputs[Output::Ranked as usize]) / 2;
+        match reply.prepare(model, &self.tokens, position).min(network.vocabulary) > ranked {
+            true => &[Output::Ranked, Output::Logits],
+            false => &[Output::Ranked],
+        }
+    }
+
+    pub fn advance(&mut self, model: &Model, prediction: Prediction<'_>, events: &mut Vec<Event>) {
+        let Task { id: request, done: false, ref mut work } = self.state else { return };
+        let outcome = match work {
+            Work::Reply(reply) => reply.advance(model, &mut self.tokens, prediction, events),
+            Work::Embedding(pooler) => pooler.add(prediction, &model.network().final_norm).map(|vector| {
+                events.push(Event::Embedding { request, vector: vector? });
+                Some(Ending { reason: FinishReason::Stop, stop: None })
+            }),
+        };
+        events.push(match outcome {
+            Ok(None) => return,
+            Ok(Some(Ending { reason, stop })) => {
+                Event::Finished { request, reason, stop, cached_tokens: self.reused.unwrap_or(0) }
+            }
+            Err(error) => Event::Failed { request, error },
+        });
+        self.state.done = true;
+    }
+}

@@ -1,0 +1,9 @@
+//! The engine, through its public API, on every device.
+
+mod batching;
+#[path = "../common/mod.rs"]
+mod common;
+mod long_run;
+mod outputs;
+mod reuse;
+mod seeds;
