@@ -47,6 +47,16 @@ const OPTIONS: &[(&str, &[&str], Takes)] = &[
     ("no-perf", &[], Takes::Nothing),
     ("simple-io", &[], Takes::Nothing),
     ("log-disable", &[], Takes::Nothing),
+    ("timeout", &["-to"], Takes::Value),
+    ("threads-http", &[], Takes::Value),
+    ("cache-reuse", &[], Takes::Value),
+    ("embeddings", &["--embedding"], Takes::Nothing),
+    ("kv-unified", &["-kvu"], Takes::Nothing),
+    ("no-context-shift", &[], Takes::Nothing),
+    ("swa-full", &[], Takes::Nothing),
+    ("metrics", &[], Takes::Nothing),
+    ("slots", &["--no-slots"], Takes::Nothing),
+    ("webui", &["--no-webui"], Takes::Nothing),
 ];
 
 pub struct Call {

@@ -1,1 +1,88 @@
-//! Sconce over HTTP.
+//! Sconce over HTTP: OpenAI's, Anthropic's and llama-server's routes, as an axum router.
+//!
+//! ```no_run
+//! use sconce::{Model, ModelOptions};
+//! use sconce_server::{Server, ServerOptions};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let model = Model::open("model.gguf", &ModelOptions::default())?;
+//! let server = Server::start(&model, ServerOptions::new(&model))?;
+//! let app = axum::Router::new().nest("/llm", server.router());
+//! axum::serve(tokio::net::TcpListener::bind("127.0.0.1:8080").await?, app).await?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod answer;
+mod connections;
+mod error;
+mod fields;
+mod generation;
+mod guard;
+mod metrics;
+mod options;
+mod protocols;
+mod routes;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::sync::Arc;
+
+use sconce::Model;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+
+use self::generation::{Generator, Probe};
+use self::metrics::Metrics;
+pub use self::options::ServerOptions;
+
+/// A model that answers over HTTP. Its engine has a thread of its own, which ends once the server and all its
+/// routers are dropped. Cloning it is cheap.
+#[derive(Clone)]
+pub struct Server(Arc<App>);
+
+/// What every route shares.
+struct App {
+    model: Model,
+    options: ServerOptions,
+    generator: Generator,
+    metrics: Arc<Metrics>,
+    /// Bounds the threads, and so the memory, that parse and tokenize.
+    readers: Arc<Semaphore>,
+    started: u64,
+}
+
+impl Server {
+    /// Checks the options and begins to load the model. Until that is done, `/health` and the routes that
+    /// generate give 503. Where the library refused an option, the error holds its [`sconce::Error`].
+    pub fn start(model: &Model, options: ServerOptions) -> io::Result<Self> {
+        Self::start_probed(model, options, Box::new(|_| Ok(())))
+    }
+
+    fn start_probed(model: &Model, options: ServerOptions, probe: Probe) -> io::Result<Self> {
+        options.check(model)?;
+        let metrics = Arc::new(Metrics::default());
+        let generator = Generator::start(model, &options, metrics.clone(), probe)?;
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let readers = Arc::new(Semaphore::new(cores.max(4)));
+        let started = protocols::unix_time();
+        Ok(Self(Arc::new(App { model: model.clone(), options, generator, metrics, readers, started })))
+    }
+
+    /// Waits for the model, and gives the name of the device that runs it.
+    pub async fn loaded(&self) -> io::Result<String> {
+        self.0.generator.loaded().await.map_err(io::Error::other)
+    }
+
+    /// Every route, behind the checks that the options ask for. It works under any prefix.
+    pub fn router(&self) -> axum::Router {
+        routes::router(&self.0)
+    }
+
+    /// Answers on `listener` until `stop` resolves, and then gives running requests
+    /// [`ServerOptions::grace`] to finish. It fails if the model cannot be loaded, or loaded again.
+    pub async fn serve(&self, listener: TcpListener, stop: impl Future<Output = ()>) -> io::Result<()> {
+        connections::serve(&self.0, listener, stop).await
+    }
+}

@@ -7,12 +7,15 @@ mod list;
 mod pull;
 mod rm;
 mod run;
+mod serve;
 mod tokenize;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Answer a prompt
     Run(Box<run::Args>),
+    /// Serve a model over HTTP, with a chat page
+    Serve(Box<serve::Args>),
     /// Turn text into token ids, or back
     Tokenize(tokenize::Args),
     /// Show a model's metadata, tensors and the memory that it needs
@@ -35,6 +38,7 @@ impl Command {
     pub fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Run(args) => run::run(*args),
+            Self::Serve(args) => serve::run(*args),
             Self::Tokenize(args) => tokenize::run(args),
             Self::Inspect(args) => inspect::run(args),
             Self::Bench(args) => bench::run(args),

@@ -1,0 +1,241 @@
+//! The thread that owns the engine.
+
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use axum::http::StatusCode;
+use sconce::{Engine, EngineOptions, Event, Model, Request, RequestId};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
+
+use super::reply::{Ending, Progress, Scored, Token};
+use super::{Status, Update};
+use crate::error::ApiError;
+use crate::metrics::Metrics;
+
+/// A driver that has just reset needs some seconds before it gives a device again.
+const RELOAD_PAUSES: [Duration; 3] =
+    [Duration::from_secs(1), Duration::from_secs(3), Duration::from_secs(10)];
+
+/// Runs before each phase, where it can stall or fail as a device does.
+pub type Probe = Box<dyn FnMut(Phase) -> Result<(), String> + Send>;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Phase {
+    Load,
+    Step,
+}
+
+pub(super) enum Command {
+    Submit(Job),
+    Cancel {
+        job: u64,
+    },
+    /// The status has changed.
+    Wake,
+}
+
+pub(super) struct Job {
+    pub id: u64,
+    pub requests: Vec<Request>,
+    pub updates: mpsc::UnboundedSender<Update>,
+    pub place: OwnedSemaphorePermit,
+}
+
+struct Sequence {
+    job: u64,
+    choice: usize,
+    updates: mpsc::UnboundedSender<Update>,
+    /// The job's place in the queue is free once its last sequence ends, read or not.
+    place: Arc<OwnedSemaphorePermit>,
+    accepted: Instant,
+    first_token: Option<Instant>,
+}
+
+pub(super) struct Worker {
+    model: Model,
+    options: EngineOptions,
+    inbox: mpsc::UnboundedReceiver<Command>,
+    status: watch::Sender<Status>,
+    metrics: Arc<Metrics>,
+    probe: Probe,
+    sequences: HashMap<RequestId, Sequence>,
+}
+
+impl Worker {
+    pub fn new(
+        model: Model,
+        options: EngineOptions,
+        inbox: mpsc::UnboundedReceiver<Command>,
+        status: watch::Sender<Status>,
+        metrics: Arc<Metrics>,
+        probe: Probe,
+    ) -> Self {
+        Self { model, options, inbox, status, metrics, probe, sequences: HashMap::new() }
+    }
+
+    pub fn run(mut self) {
+        let mut pauses: &[Duration] = &[];
+        while !self.should_stop() {
+            let engine = match self.load(pauses) {
+                Ok(engine) => engine,
+                Err(cause) => return self.publish(Status::Broken { cause }),
+            };
+            self.metrics.observe(&engine.stats());
+            self.publish(Status::Ready { device: engine.device() });
+            let Err(cause) = without_panic(|| self.serve(engine)) else { return };
+
+            tracing::warn!("the device failed, so the model is loaded again: {cause}");
+            self.publish(Status::Loading);
+            self.metrics.reloads.inc();
+            self.metrics.observe_no_engine();
+            self.metrics.failed.inc_by(self.sequences.len() as u64);
+            let message =
+                format!("the device failed ({cause}). Send the request again once /health gives 200");
+            let error = ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "device_lost", message);
+            for (_, sequence) in self.sequences.drain() {
+                let _ = sequence.updates.send(Update::Failed(error.clone()));
+            }
+            pauses = &RELOAD_PAUSES;
+        }
+    }
+
+    /// Tries once more after each pause.
+    fn load(&mut self, pauses: &[Duration]) -> Result<Engine, String> {
+        let loaded = without_panic(|| {
+            (self.probe)(Phase::Load)?;
+            pollster::block_on(Engine::new(&self.model, &self.options)).map_err(|error| error.to_string())
+        });
+        match (loaded, pauses) {
+            (Err(cause), [pause, later @ ..]) if !self.should_stop() => {
+                tracing::warn!("the model did not load, and is tried again in {pause:?}: {cause}");
+                thread::sleep(*pause);
+                self.load(later)
+            }
+            (loaded, _) => loaded,
+        }
+    }
+
+    fn should_stop(&self) -> bool {
+        self.inbox.is_closed() || matches!(*self.status.borrow(), Status::Stopped)
+    }
+
+    fn publish(&self, next: Status) {
+        self.status.send_modify(|status| {
+            if !matches!(status, Status::Stopped) {
+                *status = next;
+            }
+        });
+    }
+
+    /// Fails if the device does.
+    fn serve(&mut self, mut engine: Engine) -> Result<(), String> {
+        let mut preemptions = 0;
+        while !self.should_stop() {
+            let awaited = if engine.is_idle() { self.inbox.blocking_recv() } else { None };
+            // Only those that are here now, so that a flood of requests cannot hold up the running ones.
+            let waiting: Vec<_> = (0..self.inbox.len()).map_while(|_| self.inbox.try_recv().ok()).collect();
+            for command in awaited.into_iter().chain(waiting) {
+                match command {
+                    Command::Submit(job) => self.submit(&mut engine, job),
+                    Command::Cancel { job } => self.cancel(&mut engine, job),
+                    Command::Wake => {}
+                }
+            }
+            self.metrics.observe(&engine.stats());
+            if engine.is_idle() {
+                continue;
+            }
+            (self.probe)(Phase::Step)?;
+            let events = pollster::block_on(engine.step()).map_err(|error| error.to_string())?;
+            let stats = engine.stats();
+            self.metrics.observe(&stats);
+            self.metrics.preemptions.inc_by(stats.preemptions - preemptions);
+            preemptions = stats.preemptions;
+            events.into_iter().for_each(|event| self.deliver(event));
+        }
+        Ok(())
+    }
+
+    fn submit(&mut self, engine: &mut Engine, job: Job) {
+        let (place, accepted) = (Arc::new(job.place), Instant::now());
+        let mut seed = None;
+        for (choice, mut request) in job.requests.into_iter().enumerate() {
+            let prompt_tokens = request.prompt.len();
+            request.seed = seed.or(request.seed);
+            request.choice = choice as u64;
+            let ticket = match engine.submit(request) {
+                Ok(ticket) => ticket,
+                Err(error) => {
+                    self.cancel(engine, job.id);
+                    let _ = job.updates.send(Update::Failed(error.into()));
+                    return;
+                }
+            };
+            seed = Some(ticket.seed);
+            self.metrics.accepted.inc();
+            self.metrics.prompt_tokens.inc_by(prompt_tokens as u64);
+            let (updates, place) = (job.updates.clone(), place.clone());
+            let sequence = Sequence { job: job.id, choice, updates, place, accepted, first_token: None };
+            self.sequences.insert(ticket.id, sequence);
+        }
+        let _ = job.updates.send(Update::Accepted { seed: seed.unwrap_or_default() });
+    }
+
+    fn cancel(&mut self, engine: &mut Engine, job: u64) {
+        for (request, _) in self.sequences.extract_if(|_, sequence| sequence.job == job) {
+            engine.cancel(request);
+            self.metrics.cancelled.inc();
+        }
+    }
+
+    fn deliver(&mut self, event: Event) {
+        let (request, progress) = match event {
+            Event::Token { request, token, text, reasoning, calls, logprob, logprobs, .. } => {
+                let scored = Scored { id: token, logprob, top: logprobs };
+                (request, Progress::Token(Token { scored, text, reasoning, calls }))
+            }
+            Event::PromptToken { request, token, logprob, logprobs, .. } => {
+                (request, Progress::PromptToken(Scored { id: token, logprob, top: logprobs }))
+            }
+            Event::Embedding { request, vector, .. } => (request, Progress::Embedding(vector)),
+            Event::Finished { request, reason, stop, cached_tokens, .. } => {
+                let Some(sequence) = self.sequences.remove(&request) else { return };
+                let first_token = sequence.first_token.unwrap_or_else(Instant::now);
+                let (prompt_time, reply_time) = (first_token - sequence.accepted, first_token.elapsed());
+                self.metrics.finished.inc();
+                self.metrics.cached_tokens.inc_by(cached_tokens as u64);
+                // Before the client hears of it, so that its next request finds the place free.
+                drop(sequence.place);
+                let progress =
+                    Progress::Finished(Ending { reason, stop, cached_tokens, prompt_time, reply_time });
+                let _ = sequence.updates.send(Update::Progress { choice: sequence.choice, progress });
+                return;
+            }
+            Event::Failed { request, error, .. } => {
+                let Some(sequence) = self.sequences.remove(&request) else { return };
+                self.metrics.failed.inc();
+                let _ = sequence.updates.send(Update::Failed(error.into()));
+                return;
+            }
+            _ => return,
+        };
+        let Some(sequence) = self.sequences.get_mut(&request) else { return };
+        if matches!(progress, Progress::Token(_)) {
+            self.metrics.generated_tokens.inc();
+            if sequence.first_token.is_none() {
+                sequence.first_token = Some(Instant::now());
+                self.metrics.first_token_seconds.observe(sequence.accepted.elapsed().as_secs_f64());
+            }
+        }
+        let _ = sequence.updates.send(Update::Progress { choice: sequence.choice, progress });
+    }
+}
+
+/// Some drivers' failures reach us as panics. The engine is dropped either way, so no broken state is used.
+fn without_panic<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err("the engine panicked; the log says where".into()))
+}

@@ -1,0 +1,74 @@
+//! How a server is set up.
+
+use std::io;
+use std::time::Duration;
+
+use sconce::{EngineOptions, Model, Pooling, Request};
+use serde_json::{Map, Value};
+
+/// How to serve a model.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct ServerOptions {
+    /// Where the model runs, and how many requests at once: 4 by default.
+    pub engine: EngineOptions,
+    /// The model's name in replies.
+    pub alias: String,
+    /// The sampling, length, seed, stops, constraint and `ignore_eos` of requests that give none.
+    pub defaults: Request,
+    /// Variables for the chat template, under those that a request gives.
+    pub template_variables: Map<String, Value>,
+    /// How embeddings pool if the model's file does not say.
+    pub pooling: Option<Pooling>,
+    /// If there are any, every route but `/health` and the chat page needs one.
+    pub api_keys: Vec<String>,
+    /// The origins whose web pages may call the server, or `*` for all.
+    pub cors_origins: Vec<String>,
+    /// What the `Host` header may name besides `localhost` and IP addresses, or `*` for anything.
+    pub allowed_hosts: Vec<String>,
+    /// Larger bodies get 413.
+    pub max_body_bytes: usize,
+    /// Requests that may wait for the running ones. More get 429.
+    pub max_queue: usize,
+    /// How long a client may take to send its headers or its body, or may leave a reply unread.
+    pub timeout: Duration,
+    /// How long running requests may go on once the server is told to stop.
+    pub grace: Duration,
+    /// The longest silence in a stream.
+    pub(crate) heartbeat: Duration,
+}
+
+impl ServerOptions {
+    /// The defaults, with the sampling that the model recommends.
+    pub fn new(model: &Model) -> Self {
+        let mut engine = EngineOptions::default();
+        (engine.sequences, engine.scored_tokens) = (4, 64);
+        let mut defaults = Request::default();
+        defaults.sampling = model.sampling();
+        Self {
+            engine,
+            alias: model.architecture().into(),
+            defaults,
+            template_variables: Map::new(),
+            pooling: None,
+            api_keys: vec![],
+            cors_origins: vec![],
+            allowed_hosts: vec![],
+            max_body_bytes: 16 << 20,
+            max_queue: 256,
+            timeout: Duration::from_secs(60),
+            grace: Duration::from_secs(30),
+            heartbeat: Duration::from_secs(10),
+        }
+    }
+
+    pub(crate) fn check(&self, model: &Model) -> io::Result<()> {
+        if self.api_keys.iter().any(|key| key.trim().is_empty()) {
+            let message = "an API key is empty, so it would protect nothing. Give a secret, or no key";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
+        let mut request = self.defaults.clone();
+        request.prompt = vec![0];
+        model.tokenizer().and_then(|_| request.check(model, &self.engine)).map_err(io::Error::other)
+    }
+}

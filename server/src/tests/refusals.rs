@@ -1,0 +1,119 @@
+//! Requests that cannot be answered.
+
+use super::*;
+
+#[test]
+fn an_overflow_is_a_400_with_both_counts_also_when_streamed() {
+    let served = Served::with(|options| options.engine.context = Some(64));
+    let body = json!({ "messages": [{ "role": "user", "content": "x".repeat(184) }], "stream": true });
+    let error = served.post(CHAT, &body).refusal(400, &["200", "64"]);
+    assert_eq!([&error["code"], &error["param"]], ["context_length_exceeded", "messages"]);
+    assert_eq!(
+        served.post("/v1/messages", &body).refusal(400, &["200", "64"])["type"],
+        "invalid_request_error"
+    );
+
+    let filled = served.post(CHAT, &hello(json!({ "ignore_eos": true }))).json();
+    assert_eq!(
+        (&filled["choices"][0]["finish_reason"], &filled["usage"]["total_tokens"]),
+        (&json!("length"), &json!(64))
+    );
+}
+
+#[test]
+fn errors_name_the_field() {
+    let served = Served::new();
+    let image =
+        json!([{ "role": "user", "content": [{ "type": "image_url", "image_url": { "url": "data:," } }] }]);
+    let bad_schema = json!({ "type": "json_schema", "json_schema": { "schema": { "type": "colour" } } });
+    let chats = [
+        (json!({ "messages": null }), "messages"),
+        (json!({ "messages": image }), "messages[0].content[0]"),
+        (json!({ "temperature": "hot" }), "temperature"),
+        (json!({ "top_p": 2 }), "top_p"),
+        (json!({ "max_tokens": -7 }), "max_tokens"),
+        (json!({ "seed": 0.5 }), "seed"),
+        (json!({ "n": 0 }), "n"),
+        (json!({ "n": 1_000_000 }), "n"),
+        (json!({ "stop": ["a", 1] }), "stop[1]"),
+        (json!({ "top_logprobs": 3 }), "top_logprobs"),
+        (json!({ "logit_bias": { "9999": 1 } }), "logit_bias"),
+        (json!({ "logit_bias": { "-1": 1 } }), "logit_bias"),
+        (json!({ "stream_options": { "include_usage": 1 } }), "stream_options.include_usage"),
+        (json!({ "tool_choice": "required" }), "tool_choice"),
+        (json!({ "grammar": "root ::= (" }), "grammar"),
+        (json!({ "regex": "(" }), "regex"),
+        (json!({ "regex": "a", "json_schema": {} }), "json_schema"),
+        (json!({ "response_format": bad_schema }), "response_format"),
+        (json!({ "mirostat": 2 }), "mirostat"),
+        (json!({ "modalities": ["text", "audio"] }), "modalities"),
+    ];
+    let picture = json!([{ "role": "user", "content": [{ "type": "input_image" }] }]);
+    let others = [
+        ("/v1/completions", json!({ "prompt": "x", "suffix": "y" }), "suffix"),
+        ("/v1/completions", json!({ "prompt": ["x", {}] }), "prompt[1]"),
+        ("/v1/responses", json!({ "input": "x", "previous_response_id": "r" }), "previous_response_id"),
+        ("/v1/responses", json!({ "input": picture }), "input[0].content[0].type"),
+        ("/v1/responses", json!({ "input": "x", "tools": [{ "type": "web_search" }] }), "tools[0].type"),
+        ("/completion", json!({}), "prompt"),
+        ("/detokenize", json!({ "tokens": [9999] }), "tokens"),
+    ];
+    for (path, body, field) in
+        chats.map(|(fields, field)| (CHAT, hello(fields), field)).into_iter().chain(others)
+    {
+        for body in [streamed(&body), body] {
+            assert_eq!(served.post(path, &body).refusal(400, &[field])["param"], field, "{body}");
+        }
+    }
+    assert_eq!(served.metric("kv_pages_in_use"), 0);
+}
+
+#[test]
+fn fields_without_effect_are_listed() {
+    let served = Served::new();
+    let harmless =
+        hello(json!({ "max_tokens": 1, "model": "any", "user": "me", "mirostat": 0.0, "tools": null }));
+    assert_eq!(served.post(CHAT, &harmless).header("x-sconce-ignored"), None);
+    let answer = served.post(CHAT, &with(harmless, json!({ "temprature": 0, "é\n": 1 })));
+    assert_eq!((answer.status, answer.header("x-sconce-ignored")), (200, Some("temprature, \\u{e9}\\n")));
+}
+
+#[test]
+fn bodies_are_limited_in_size_and_depth() {
+    let served = Served::with(|options| options.max_body_bytes = 4000);
+    let sized = |length: usize| format!(r#"{{"content":"{}"}}"#, "x".repeat(length - 14));
+    let tokenize = |body: &str| served.send("POST", "/tokenize", &[], body);
+    assert_eq!(tokenize(&sized(4000)).status, 200);
+    for length in [4001, 20_000_000] {
+        tokenize(&sized(length)).refusal(413, &[&length.to_string(), "4000", "--max-body"]);
+    }
+    let nested =
+        |depth: usize| format!(r#"{{"content":"x","a":{}{}}}"#, "[".repeat(depth - 1), "]".repeat(depth - 1));
+    assert_eq!(tokenize(&nested(64)).status, 200);
+    for depth in [65, 1900] {
+        tokenize(&nested(depth)).refusal(400, &["nested", "64"]);
+    }
+    for body in ["", "{", "[]", "{\"content\":\"\\ud800\"}"] {
+        assert_eq!(tokenize(body).refusal(400, &["JSON"])["code"], "invalid_json");
+    }
+}
+
+#[test]
+fn a_full_queue_gives_429_until_it_drains() {
+    let served = Served::with(|options| {
+        (options.engine.sequences, options.max_queue, options.heartbeat) = (1, 1, Duration::from_millis(20));
+    });
+    let body = streamed(&hello(json!({ "max_tokens": 2 })));
+    served.steps.allow(0);
+    let held = [(); 2].map(|()| {
+        let mut connection = served.begin(CHAT, &body);
+        connection.read_until(|received| received.contains("200 OK"));
+        connection
+    });
+    let busy = served.post(CHAT, &body);
+    assert_eq!(busy.refusal(429, &["--max-queue"])["type"], "rate_limit_error");
+    assert_eq!(busy.header("retry-after"), Some("1"));
+    served.steps.allow(UNLIMITED);
+    assert!(held.into_iter().all(|connection| connection.read_to_end().contains("[DONE]")));
+    assert_eq!(served.post(CHAT, &body).status, 200);
+}
