@@ -4,13 +4,13 @@ use super::prediction::Prediction;
 use super::sampler::Sampler;
 use super::{Event, FinishReason, Model, Request, RequestId, Ticket};
 use crate::error::{Result, error};
-use crate::text::TextStream;
+use crate::text::ReplyStream;
 
 pub(super) struct Reply {
     id: RequestId,
     sampler: Sampler,
     /// Absent where the model has no tokenizer.
-    stream: Option<TextStream>,
+    stream: Option<ReplyStream>,
     /// The length, prompt included, at which `max_tokens` ends it.
     longest: usize,
     context: usize,
@@ -27,8 +27,11 @@ pub(super) struct Ending {
 impl Reply {
     pub fn new(model: &Model, context: usize, ticket: Ticket, request: &Request) -> Result<Self> {
         let Request { ref prompt, ignore_eos, logprobs, .. } = *request;
-        let stream =
-            model.tokenizer().ok().map(|tokenizer| TextStream::new(tokenizer, prompt, &request.stop));
+        let format = request.format.clone().under(request.constraint.as_ref());
+        let stream = model
+            .tokenizer()
+            .ok()
+            .map(|tokenizer| ReplyStream::new(tokenizer, prompt, &request.stop, &format, ticket.seed));
         let sampler = Sampler::new(request.sampling.clone(), ticket.seed, request.choice);
         let longest = prompt.len().saturating_add(request.max_tokens.unwrap_or(usize::MAX));
         Ok(Self { id: ticket.id, sampler, stream, longest, context, ignore_eos, logprobs })
@@ -70,7 +73,7 @@ impl Reply {
         let mut text = String::new();
         if let (Some(stream), Ok(tokenizer), false) = (&mut self.stream, model.tokenizer(), stopped) {
             let piece = stream.push(tokenizer, token);
-            (text, stopped) = (piece.text, piece.stopped);
+            (text, stopped) = (piece.text, piece.stop.is_some());
         }
         let reason = match history.len() {
             _ if stopped => Some(FinishReason::Stop),
@@ -78,7 +81,7 @@ impl Reply {
             length => (length == self.context).then_some(FinishReason::ContextFull),
         };
         if let Some(stream) = self.stream.as_mut().filter(|_| reason.is_some()) {
-            text += &stream.finish();
+            text += &stream.finish().text;
         }
         let (reasoning, calls, logprob) = (String::new(), vec![], prediction.logprob(token));
         events.push(Event::Token { request, token, text, reasoning, calls, logprob, logprobs });

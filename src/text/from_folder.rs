@@ -103,6 +103,7 @@ fn build(mut file: TokenizerJson, settings: &Settings, metadata: &Metadata) -> R
         fuses_unknown: file.model.fuse_unk == Some(true),
     };
     Ok(Tokenizer {
+        grammars: Default::default(),
         alphabet,
         added: AddedTokens::new(added)?,
         normalizer,

@@ -65,6 +65,7 @@ pub(super) fn load(metadata: &Metadata, pre_tokenizer_override: Option<&str>) ->
         added_after_normalizing: AddedTokens::new(Vec::new())?,
         pre_tokenizer: family.map_or_else(|| vec![Step::MarkSpaces(Prefix::Never)], Family::steps),
         bpe,
+        grammars: Default::default(),
         has_space_prefix,
         wants_bos,
         bos,

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::OnceLock;
 
 use tokenizers::{NormalizedString, Normalizer, NormalizerWrapper};
 
@@ -33,6 +34,8 @@ pub struct Tokenizer {
     pub(super) bos: Option<u32>,
     pub(super) eos: Option<u32>,
     pub(super) end_tokens: Vec<u32>,
+    /// Holds a trie of the vocabulary, which only constrained replies need.
+    pub(super) grammars: OnceLock<Result<llguidance::ParserFactory>>,
 }
 
 /// How [`Tokenizer::encode`] treats a text. Both options are on by default.

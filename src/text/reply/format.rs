@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use serde_json::{Value as Json, json};
 
-use super::Syntax;
+use super::{CallSyntax, Syntax, Thinking};
 use crate::error::{Error, Result};
-use crate::text::{Chat, ToolChoice};
+use crate::text::{Chat, Constraint, ToolChoice};
 
 /// By default, plain text.
 #[derive(Debug, Clone, Default)]
@@ -16,6 +16,8 @@ pub(crate) struct ReplyFormat {
     pub(in crate::text) tools: Arc<[Tool]>,
     pub(in crate::text) choice: ToolChoice,
     pub(in crate::text) parallel_calls: bool,
+    /// The content follows a constraint, so nothing within it is a marker.
+    pub(super) is_constrained: bool,
 }
 
 /// Where the prompt leaves off.
@@ -26,10 +28,9 @@ pub(in crate::text) enum Opening {
     /// Just after the marker that opens the reasoning.
     Reasoning,
     WithinReasoning,
-    /// The template has closed the reasoning.
-    Content,
+    /// The template has closed the reasoning, or the content has begun.
     #[default]
-    WithinContent,
+    Content,
 }
 
 #[derive(Debug, Clone)]
@@ -37,6 +38,8 @@ pub(in crate::text) struct Tool {
     pub name: String,
     /// The JSON Schema of its arguments.
     pub parameters: Json,
+    /// Its arguments are always held to all of the schema.
+    pub is_strict: bool,
 }
 
 impl ReplyFormat {
@@ -69,7 +72,26 @@ impl ReplyFormat {
             tools,
             choice: chat.tool_choice.clone(),
             parallel_calls: chat.parallel_tool_calls,
+            is_constrained: false,
         })
+    }
+
+    /// For a [`super::ReplyStream`] whose reply has this constraint.
+    pub fn under(self, constraint: Option<&Constraint>) -> Self {
+        Self { is_constrained: constraint.is_some(), ..self }
+    }
+
+    /// The syntax of calls, if the reply may hold any.
+    pub(in crate::text) fn calls(&self) -> Option<CallSyntax> {
+        self.syntax.calls.filter(|_| !self.tools.is_empty() && self.choice != ToolChoice::None)
+    }
+
+    pub(in crate::text) fn is_harmony(&self) -> bool {
+        self.syntax.calls == Some(CallSyntax::Harmony)
+    }
+
+    pub(super) fn thinking(&self) -> Option<Thinking> {
+        self.syntax.thinking.filter(|_| self.syntax.expects_thinking || !self.is_constrained)
     }
 }
 
@@ -83,7 +105,7 @@ impl Opening {
             {
                 Self::WithinReasoning
             }
-            (Some(_), _) => Self::WithinContent,
+            (Some(_), _) => Self::Content,
             (None, Some(thinking)) if prompt.trim_end().ends_with(thinking.open()) => Self::Reasoning,
             (None, Some(thinking)) if prompt.trim_end().ends_with(thinking.close()) => Self::Content,
             (None, _) => Self::Turn,
@@ -92,12 +114,14 @@ impl Opening {
 }
 
 impl Tool {
+    /// Whether every syntax can write it.
+    pub(super) fn is_name(name: &str) -> bool {
+        !name.is_empty() && name.chars().all(|letter| letter.is_alphanumeric() || "_-.:/".contains(letter))
+    }
+
     fn read((index, tool): (usize, &Json)) -> Result<Self> {
         let function = &tool["function"];
-        let is_plain = |letter: char| letter.is_alphanumeric() || "_-.:/".contains(letter);
-        let Some(name) =
-            function["name"].as_str().filter(|name| !name.is_empty() && name.chars().all(is_plain))
-        else {
+        let Some(name) = function["name"].as_str().filter(|name| Self::is_name(name)) else {
             let problem = "is not valid. Give a name of letters, digits, `_`, `-` and `.`";
             return Err(Error::in_field(&format!("tools[{index}].function.name"), problem));
         };
@@ -110,6 +134,9 @@ impl Tool {
             }
         };
         parameters["type"] = "object".into();
-        Ok(Self { name: name.to_owned(), parameters })
+        if parameters["properties"] == json!({}) && parameters.get("additionalProperties").is_none() {
+            parameters["additionalProperties"] = false.into();
+        }
+        Ok(Self { name: name.to_owned(), parameters, is_strict: function["strict"] == true })
     }
 }

@@ -1,5 +1,6 @@
 //! The ways in which families write reasoning and tool calls.
 
+use super::{gemma, harmony};
 use crate::text::Tokenizer;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -59,9 +60,9 @@ impl Syntax {
             }
             () => None,
         };
-        let kinds = [Thinking::Gemma, Thinking::Mistral, Thinking::Tags];
-        let in_source = kinds.into_iter().find(|kind| has(&[kind.open()]) || has(&[kind.close()]));
-        let in_vocabulary = kinds.into_iter().find(|kind| tokenizer.vocabulary.id(kind.close()).is_some());
+        let kinds = Thinking::ALL.into_iter().filter(|_| calls != Some(CallSyntax::Harmony));
+        let in_source = kinds.clone().find(|kind| has(&[kind.open()]) || has(&[kind.close()]));
+        let in_vocabulary = kinds.clone().find(|kind| tokenizer.vocabulary.id(kind.close()).is_some());
         Self {
             thinking: in_source.or(in_vocabulary),
             expects_thinking: in_source.is_some(),
@@ -69,9 +70,36 @@ impl Syntax {
             calls,
         }
     }
+
+    /// Those of its markers that a vocabulary may have as control tokens.
+    pub fn markers(self) -> impl Iterator<Item = &'static str> {
+        let calls = self.calls.map_or(&[][..], CallSyntax::markers);
+        self.thinking.into_iter().flat_map(Thinking::markers).chain(calls.iter().copied())
+    }
+
+    /// Those of every syntax.
+    pub fn all_markers() -> impl Iterator<Item = &'static str> {
+        use CallSyntax::{Gemma, Harmony, Llama, MistralArgs, QwenJson};
+        let calls = [QwenJson, Llama, MistralArgs, Gemma, Harmony].into_iter().flat_map(CallSyntax::markers);
+        Thinking::ALL.into_iter().flat_map(Thinking::markers).chain(calls.copied())
+    }
+}
+
+impl CallSyntax {
+    fn markers(self) -> &'static [&'static str] {
+        match self {
+            Self::QwenJson | Self::QwenXml => &["<tool_call>", "</tool_call>"],
+            Self::Llama => &["<|python_tag|>"],
+            Self::MistralList | Self::MistralArgs => &["[TOOL_CALLS]", "[CALL_ID]", "[ARGS]"],
+            Self::Gemma => &["<|tool_call>", "<tool_call|>", gemma::QUOTE],
+            Self::Harmony => harmony::MARKERS,
+        }
+    }
 }
 
 impl Thinking {
+    const ALL: [Self; 3] = [Self::Gemma, Self::Mistral, Self::Tags];
+
     pub fn open(self) -> &'static str {
         match self {
             Self::Tags => "<think>",
@@ -81,10 +109,24 @@ impl Thinking {
     }
 
     pub fn close(self) -> &'static str {
+        self.closers()[1]
+    }
+
+    /// With and without the newline that templates put before it.
+    pub(super) fn closers(self) -> &'static [&'static str; 2] {
         match self {
-            Self::Tags => "</think>",
-            Self::Mistral => "[/THINK]",
-            Self::Gemma => "<channel|>",
+            Self::Tags => &["\n</think>", "</think>"],
+            Self::Mistral => &["\n[/THINK]", "[/THINK]"],
+            Self::Gemma => &["\n<channel|>", "<channel|>"],
         }
+    }
+
+    /// The newlines between the reasoning and the content.
+    pub fn gap(self) -> &'static str {
+        if self == Self::Tags { "\n\n" } else { "" }
+    }
+
+    fn markers(self) -> [&'static str; 2] {
+        [self.open().trim_end_matches("thought"), self.close()]
     }
 }

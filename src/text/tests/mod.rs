@@ -1,8 +1,12 @@
 //! The expected values come from tests/oracle/text_fixtures.py.
 
 mod chat;
+mod conversations;
 mod encoding;
+mod families;
+mod grammars;
 mod loading;
+mod replies;
 mod streaming;
 
 use std::path::{Path, PathBuf};

@@ -1,14 +1,13 @@
 use super::*;
-use crate::text::TextStream;
-use crate::text::stream::Piece;
+use crate::text::{Piece, ReplyFormat, ReplyStream};
 
 /// The text of each push, then that of `finish`; and whether a stop was met.
 fn stream(tokenizer: &Tokenizer, prompt: &[u32], tokens: &[u32], stops: &[&str]) -> (Vec<String>, bool) {
     let stops: Vec<String> = stops.iter().map(|&stop| stop.to_owned()).collect();
-    let mut stream = TextStream::new(tokenizer, prompt, &stops);
+    let mut stream = ReplyStream::new(tokenizer, prompt, &stops, &ReplyFormat::default(), 0);
     let pieces: Vec<Piece> = tokens.iter().map(|&token| stream.push(tokenizer, token)).collect();
-    let stopped = pieces.last().is_some_and(|piece| piece.stopped);
-    (pieces.into_iter().map(|piece| piece.text).chain([stream.finish()]).collect(), stopped)
+    let stopped = pieces.last().is_some_and(|piece| piece.stop.is_some());
+    (pieces.into_iter().map(|piece| piece.text).chain([stream.finish().text]).collect(), stopped)
 }
 
 #[track_caller]

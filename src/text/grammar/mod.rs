@@ -1,0 +1,179 @@
+//! Holds a reply to a constraint and to its `tool_choice`, through llguidance.
+
+mod arguments;
+mod gbnf;
+mod lark;
+mod reply;
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use llguidance::api::TopLevelGrammar;
+use llguidance::toktrie::{ApproximateTokEnv, SimpleVob, TokEnv, TokRxInfo, TokTrie};
+use llguidance::{Matcher, ParserFactory};
+
+use super::reply::{ReplyFormat, Syntax};
+use super::{Constraint, Tokenizer};
+use crate::error::{Error, Result, ensure, error};
+
+/// Where a reply stands in its grammar.
+pub(crate) struct Grammar {
+    matcher: Matcher,
+    vocabulary_size: usize,
+    end_tokens: Vec<u32>,
+    /// Control tokens that the trie spells out, but that this reply's parser would drop.
+    hidden: Vec<u32>,
+    /// Markers that are single tokens, with the shorter tokens that they start with.
+    markers: Vec<(u32, Vec<u32>)>,
+}
+
+/// The tokens that may come next. There is at least one.
+pub(crate) struct Mask(SimpleVob);
+
+impl Mask {
+    pub fn allows(&self, token: u32) -> bool {
+        (token as usize) < self.0.len() && self.0.is_allowed(token)
+    }
+}
+
+impl Grammar {
+    /// `None` if the reply is free.
+    pub fn new(
+        tokenizer: &Tokenizer,
+        vocabulary_size: usize,
+        end_tokens: &[u32],
+        format: &ReplyFormat,
+        constraint: Option<&Constraint>,
+    ) -> Result<Option<Self>> {
+        let Some(source) = reply::grammar(tokenizer, format, constraint)? else { return Ok(None) };
+        let factory = tokenizer.grammars.get_or_init(|| factory(tokenizer)).as_ref().map_err(Error::clone)?;
+        let parser = factory.create_parser(TopLevelGrammar::from_lark(source)).map_err(|cause| {
+            let subject = match constraint {
+                None => "a tool's schema",
+                Some(_) if format.calls().is_some() => "the constraint or a tool's schema",
+                Some(Constraint::JsonSchema(_)) => "the JSON schema",
+                Some(Constraint::Regex(_)) => "the regular expression",
+                Some(Constraint::Gbnf(_)) => "the grammar",
+            };
+            error!(InvalidRequest, "{subject} cannot be enforced: {}. Correct or simplify it", summary(cause))
+        })?;
+        let mut matcher = Matcher::new(Ok(parser));
+        matcher.grammar_warnings().iter().for_each(|warning| tracing::warn!("a tool's schema: {warning}"));
+
+        let ids = |syntax_markers: Vec<&'static str>| {
+            syntax_markers.into_iter().filter_map(|marker| tokenizer.vocabulary.id(marker))
+        };
+        let own: Vec<u32> = ids(format.syntax.markers().collect()).collect();
+        let is_hidden = |id: &u32| !own.contains(id) && !tokenizer.is_text(*id);
+        let with_prefixes = |&id: &u32| {
+            let mut prefixes = factory.tok_env().tok_trie().all_prefixes(&tokenizer.token_bytes(id));
+            prefixes.retain(|&prefix| prefix != id);
+            (id, prefixes)
+        };
+        let grammar = Self {
+            matcher,
+            vocabulary_size,
+            end_tokens: end_tokens.to_vec(),
+            hidden: ids(Syntax::all_markers().collect()).filter(is_hidden).collect(),
+            // A constraint's content may start as a marker does.
+            markers: own.iter().filter(|_| constraint.is_none()).map(with_prefixes).collect(),
+        };
+        Ok(Some(grammar))
+    }
+
+    /// `None` would allow anything.
+    pub fn allowed(&mut self) -> Result<Option<Mask>> {
+        let may_end = self.matcher.is_accepting().map_err(too_complex)?;
+        let found = self.matcher.compute_mask_or_eos().map_err(too_complex)?;
+        let mut mask = Mask(SimpleVob::alloc(self.vocabulary_size));
+        // The trie's last token is its own end token, which the model lacks.
+        let shared = self.vocabulary_size.min(self.trie_size()? - 1);
+        found.iter_set_entries(|token| {
+            if token < shared {
+                mask.0.set(token, true);
+            }
+        });
+        let mut set = |tokens: &[u32], is_allowed| {
+            let known =
+                tokens.iter().map(|&token| token as usize).filter(|&token| token < self.vocabulary_size);
+            known.for_each(|token| mask.0.set(token, is_allowed));
+        };
+        set(&self.hidden, false);
+        set(&self.end_tokens, may_end);
+        self.keep_markers_whole(&mut mask);
+        ensure!(
+            !mask.0.is_zero(),
+            InvalidRequest,
+            "no token of the model's can continue the reply within its constraint. Loosen the constraint"
+        );
+        Ok(Some(mask))
+    }
+
+    fn trie_size(&self) -> Result<usize> {
+        Ok(self.matcher.tok_env().map_err(too_complex)?.tok_trie().vocab_size())
+    }
+
+    /// Where only a marker may follow, a model that wanted text would spell it in pieces, and lose its way.
+    fn keep_markers_whole(&self, mask: &mut Mask) {
+        let allowed = || self.markers.iter().filter(|(marker, _)| mask.allows(*marker));
+        let mut pieces: Vec<u32> = allowed().flat_map(|(_, prefixes)| prefixes).copied().collect();
+        pieces.sort_unstable();
+        pieces.dedup();
+        pieces.retain(|&piece| mask.allows(piece));
+        let ends = self.end_tokens.iter().filter(|&&token| mask.allows(token)).count();
+        if mask.0.num_set() == allowed().count() + pieces.len() + ends {
+            pieces.into_iter().for_each(|piece| mask.0.disallow_token(piece));
+        }
+    }
+
+    pub fn accept(&mut self, token: u32) -> Result<()> {
+        if self.end_tokens.contains(&token) {
+            return Ok(());
+        }
+        self.matcher.consume_token(token).map_err(too_complex)
+    }
+}
+
+/// Markers are text here even where they are control tokens, so that one grammar fits both kinds of model.
+fn factory(tokenizer: &Tokenizer) -> Result<ParserFactory> {
+    let special = |name: &[u8]| [&[TokTrie::SPECIAL_TOKEN_MARKER], name].concat();
+    let word = |(id, text, _)| match tokenizer.token_bytes(id) {
+        bytes if bytes.first() == Some(&TokTrie::SPECIAL_TOKEN_MARKER) => Vec::new(),
+        bytes if tokenizer.is_text(id) || Syntax::all_markers().any(|marker| marker == text) => bytes,
+        _ => special(format!("<{id}>").as_bytes()),
+    };
+    let mut words: Vec<Vec<u8>> = tokenizer.vocabulary.iter().map(word).collect();
+    // llguidance's own end token only has to exist: which tokens end a reply is not the tokenizer's to say.
+    words.push(special(b"<end>"));
+    let info = TokRxInfo::new(words.len() as u32, words.len() as u32 - 1);
+    let tokens: TokEnv = Arc::new(ApproximateTokEnv::new(TokTrie::from(&info, &words)));
+    let mut factory = ParserFactory::new_simple(&tokens).map_err(|cause| {
+        error!(
+            Unsupported,
+            "this model's vocabulary does not work with constraints ({cause}). Leave them out"
+        )
+    })?;
+    let limits = factory.quiet().limits_mut();
+    // Verbose errors quote the reply, and errors are logged.
+    limits.verbose_errors = false;
+    // A recursive GBNF grammar is parsed a character at a time.
+    (limits.max_items_in_row, limits.step_max_items) = (20_000, 10_000_000);
+    Ok(factory)
+}
+
+fn too_complex(cause: impl Display) -> Error {
+    error!(InvalidRequest, "the reply cannot be held to its constraint: {}. Simplify it", summary(cause))
+}
+
+/// Without the positions and excerpts, which are of a grammar that the user never saw.
+fn summary(cause: impl Display) -> String {
+    let text = cause.to_string();
+    let is_excerpt =
+        |line: &str| line.trim_start_matches(|letter: char| letter.is_ascii_digit()).starts_with(" |");
+    let lines = text.lines().map(str::trim).filter(|line| !is_excerpt(line) && !line.starts_with(['|', '^']));
+    let words = lines.flat_map(|line| {
+        let located = line.strip_prefix("at ").and_then(|rest| rest.split_once("): "));
+        located.map_or(line, |(_, message)| message).split_whitespace()
+    });
+    words.collect::<Vec<_>>().join(" ").trim_end_matches('.').chars().take(400).collect()
+}

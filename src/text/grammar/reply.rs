@@ -1,0 +1,193 @@
+//! The grammar of a whole reply: free reasoning, then content or calls. It mirrors the reply parser.
+
+use serde_json::{Value as Json, json};
+
+use super::arguments::Arguments;
+use super::gbnf;
+use super::lark::{ANY, Lark, either, literal, regex, text_without};
+use crate::error::{Error, Result, ensure};
+use crate::text::reply::{CallSyntax, Opening, ReplyFormat, Tool};
+use crate::text::{Constraint, Tokenizer, ToolChoice, schema};
+
+/// `None` if there is nothing to enforce.
+pub(super) fn grammar(
+    tokenizer: &Tokenizer,
+    format: &ReplyFormat,
+    constraint: Option<&Constraint>,
+) -> Result<Option<String>> {
+    let is_free = match format.choice {
+        _ if format.tools.is_empty() || format.syntax.calls.is_none() => true,
+        ToolChoice::Auto => format.parallel_calls && !format.tools.iter().any(|tool| tool.is_strict),
+        _ => false,
+    };
+    if is_free && constraint.is_none() {
+        return Ok(None);
+    }
+    let mut writer = Writer { lark: Lark::default(), format };
+    let content = constraint.map(|constraint| writer.content(tokenizer, constraint)).transpose()?;
+    let start = if format.is_harmony() {
+        writer.harmony(content)?
+    } else {
+        format!("{} {}", writer.reasoning(), writer.answer(content))
+    };
+    Ok(Some(writer.lark.finish(&start)))
+}
+
+struct Writer<'a> {
+    lark: Lark,
+    format: &'a ReplyFormat,
+}
+
+impl<'a> Writer<'a> {
+    fn content(&mut self, tokenizer: &Tokenizer, constraint: &Constraint) -> Result<String> {
+        Ok(match constraint {
+            Constraint::JsonSchema(schema) => {
+                ensure!(
+                    matches!(schema, Json::Object(_) | Json::Bool(_)),
+                    InvalidRequest,
+                    "the JSON schema is not an object. Give one such as {{\"type\": \"object\"}}"
+                );
+                self.lark.json(schema, false)
+            }
+            Constraint::Regex(pattern) => self.lark.terminal(&regex(unanchored(pattern))),
+            Constraint::Gbnf(source) => gbnf::translate(source, tokenizer, &mut self.lark)?,
+        })
+    }
+
+    fn must_call(&self) -> bool {
+        matches!(self.format.choice, ToolChoice::Required | ToolChoice::Named(_))
+    }
+
+    fn callable(&self) -> impl Iterator<Item = &'a Tool> + use<'a> {
+        let format = self.format;
+        format.tools.iter().filter(|tool| match &format.choice {
+            ToolChoice::Named(name) => tool.name == *name,
+            choice => *choice != ToolChoice::None,
+        })
+    }
+
+    fn reasoning(&mut self) -> String {
+        let syntax = self.format.syntax;
+        let Some(thinking) = syntax.thinking.filter(|_| syntax.expects_thinking) else {
+            return String::new();
+        };
+        let rest = self.lark.lazy(&format!("{ANY} {}", literal(thinking.close())));
+        let gap =
+            if thinking.gap().is_empty() { String::new() } else { self.lark.lazy(&literal(thinking.gap())) };
+        match self.format.opening {
+            Opening::Turn => format!("({} {rest} {gap})?", self.lark.lazy(&literal(thinking.open()))),
+            Opening::Reasoning | Opening::WithinReasoning => format!("{rest} {gap}"),
+            Opening::Content => String::new(),
+        }
+    }
+
+    fn answer(&mut self, content: Option<String>) -> String {
+        let Some(syntax) = self.format.calls() else {
+            return content.unwrap_or_else(|| self.text_without_calls());
+        };
+        let opener = literal(syntax.opener().unwrap_or_default());
+        let calls = self.calls(syntax, &opener);
+        let opened = |lark: &mut Lark| {
+            format!("{}{} {calls}", lark.lazy(&opener), if syntax == CallSyntax::Llama { "?" } else { "" })
+        };
+        match content {
+            _ if self.must_call() => opened(&mut self.lark),
+            Some(content) => either([opened(&mut self.lark), content]),
+            None if syntax == CallSyntax::Llama => {
+                let text =
+                    format!(r"/\s{{0,8}}([^\s{{](?s:.*))?/ & {}", text_without(syntax.opener().as_slice()));
+                either([opened(&mut self.lark), self.lark.terminal(&text)])
+            }
+            None => {
+                either([format!("{} {calls}", self.lark.lazy(&format!("{ANY} {opener}"))), ANY.to_owned()])
+            }
+        }
+    }
+
+    fn text_without_calls(&mut self) -> String {
+        let syntax = self.format.syntax.calls;
+        let text = text_without(syntax.and_then(CallSyntax::opener).as_slice());
+        let bare_call = format!(r#" & ~(/\s*\{{\s*"name"/ {ANY})"#);
+        self.lark.terminal(&(text + if syntax == Some(CallSyntax::Llama) { &bare_call } else { "" }))
+    }
+
+    /// What follows the first opener.
+    fn calls(&mut self, syntax: CallSyntax, opener: &str) -> String {
+        let alternatives: Vec<String> = self.callable().map(|tool| self.call(syntax, tool)).collect();
+        let call = self.lark.rule(&either(alternatives));
+        let allows_more = self.format.parallel_calls && !matches!(self.format.choice, ToolChoice::Named(_));
+        let more =
+            |separator: &str| if allows_more { format!("({separator} {call})*") } else { String::new() };
+        match syntax {
+            CallSyntax::QwenJson | CallSyntax::QwenXml => format!("{call} {}", more(r#""\n<tool_call>""#)),
+            CallSyntax::MistralList => format!(r#"/ ?\[/ {call} {} "]""#, more(r#"", ""#)),
+            CallSyntax::MistralArgs | CallSyntax::Gemma => format!("{call} {}", more(opener)),
+            CallSyntax::Llama | CallSyntax::Harmony => call,
+        }
+    }
+
+    fn call(&mut self, syntax: CallSyntax, tool: &Tool) -> String {
+        let Tool { name, parameters, is_strict } = tool;
+        let object = format!(r#"{{"name": "{name}", "arguments": "#);
+        let (head, tail) = match syntax {
+            CallSyntax::QwenJson => (literal(&format!("\n{object}")), "}\n</tool_call>"),
+            CallSyntax::QwenXml => (literal(&format!("\n<function={name}>\n")), "</function>\n</tool_call>"),
+            CallSyntax::MistralList => (literal(&object), "}"),
+            CallSyntax::MistralArgs => {
+                (format!(r#"{} ("[CALL_ID]" /[0-9A-Za-z]{{9}}/)? "[ARGS]""#, literal(name)), "")
+            }
+            CallSyntax::Gemma => (literal(&format!("call:{name}")), "<tool_call|>"),
+            CallSyntax::Harmony => {
+                let recipient = format!(" to=functions.{name}");
+                let orders = [
+                    format!("{recipient}<|channel|>commentary"),
+                    format!("<|channel|>commentary{recipient}"),
+                ];
+                let orders = either(orders.iter().map(|order| literal(order)));
+                (format!(r#"{orders} (" json" | " <|constrain|>json")? "<|message|>""#), "")
+            }
+            // All of it is JSON, so that the lexer can leave open whether it is a call or constrained content.
+            CallSyntax::Llama => {
+                let properties = json!({ "name": { "const": name }, "parameters": parameters });
+                let call = json!({ "type": "object", "properties": properties, "required": ["name", "parameters"], "additionalProperties": false });
+                return self.lark.json(&schema::standalone(call, parameters), !is_strict);
+            }
+        };
+        let arguments = match syntax {
+            CallSyntax::QwenXml => Arguments::new(&mut self.lark, tool).xml(),
+            CallSyntax::Gemma => Arguments::new(&mut self.lark, tool).gemma(),
+            _ => self.lark.json(parameters, !is_strict),
+        };
+        format!("{} {arguments} {}", self.lark.terminal(&head), literal(tail))
+    }
+
+    fn harmony(&mut self, content: Option<String>) -> Result<String> {
+        let text = text_without(&["<|end|>", "<|call|>", "<|return|>"]);
+        let is_constrained = content.is_some();
+        let content = content.unwrap_or_else(|| self.lark.terminal(&text));
+        if self.format.opening != Opening::Turn {
+            if self.must_call() {
+                let problem = "requires a call, which this model cannot add to a message that has begun";
+                return Err(Error::in_field(
+                    "tool_choice",
+                    format_args!("{problem}. Remove the last message"),
+                ));
+            }
+            return Ok(content);
+        }
+        let body = self.lark.terminal(&format!(r#"{text} "<|end|><|start|>assistant""#));
+        let message = |channel: &str| format!(r#"("<|channel|>{channel}<|message|>" {body})?"#);
+        // Commentary is content too.
+        let preamble = if is_constrained || self.must_call() { String::new() } else { message("commentary") };
+        let answer = (!self.must_call()).then(|| format!(r#""<|channel|>final<|message|>" {content}"#));
+        let call = self.format.calls().map(|syntax| self.calls(syntax, ""));
+        Ok(format!("{} {preamble} {}", message("analysis"), either(answer.into_iter().chain(call))))
+    }
+}
+
+/// The whole content must match in any case.
+fn unanchored(pattern: &str) -> &str {
+    let pattern = pattern.strip_prefix('^').unwrap_or(pattern);
+    let is_escape = |rest: &str| (rest.len() - rest.trim_end_matches('\\').len()) % 2 == 1;
+    pattern.strip_suffix('$').filter(|rest| !is_escape(rest)).unwrap_or(pattern)
+}

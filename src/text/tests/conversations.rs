@@ -1,0 +1,123 @@
+//! The expected prompts come from tests/oracle/templates.py.
+
+use serde_json::json;
+
+use super::families::*;
+use super::*;
+use crate::text::{Chat, ChatTemplate, Message, ToolCall};
+
+fn render(family: &str, request: &Json) -> Result<String> {
+    let tokenizer = load("qwen2");
+    Ok(template(family, &tokenizer).render(&tokenizer, &Chat::from_json(request)?)?.text)
+}
+
+fn turns(turns: &[(&str, Json)]) -> Json {
+    let messages: Json =
+        turns.iter().map(|(role, content)| json!({ "role": role, "content": content })).collect();
+    json!({ "messages": messages })
+}
+
+#[test]
+fn requests_render_as_in_transformers() {
+    let fixture = expected("../templates/prompts");
+    for family in FAMILIES {
+        for (name, prompt) in fixture["prompts"][family].as_object().unwrap() {
+            assert_eq!(render(family, &fixture["requests"][name]).unwrap(), *prompt, "{family}: {name}");
+        }
+    }
+}
+
+#[test]
+fn content_parts_render_as_their_text() {
+    let roles = ["system", "developer", "user", "assistant", "tool", "user", "assistant"];
+    let request = |content: Json| turns(&roles.map(|role| (role, content.clone())));
+    for family in FAMILIES {
+        let parts = json!([{ "type": "text", "text": "H" }, { "type": "text", "text": "i" }]);
+        let prompt = render(family, &request(parts)).unwrap();
+        assert_eq!(prompt, render(family, &request("Hi".into())).unwrap());
+        assert!(prompt.ends_with("Hi") && prompt.matches("Hi").count() == roles.len(), "{prompt}");
+    }
+}
+
+#[test]
+fn late_instructions_reach_every_prompt() {
+    let texts =
+        [("developer", "Rule A"), ("user", "u"), ("assistant", "a"), ("system", "Rule B"), ("user", "v")];
+    let request = turns(&texts.map(|(role, text)| (role, text.into())));
+    for family in FAMILIES {
+        let prompt = render(family, &request).unwrap();
+        assert!(texts.iter().all(|(_, text)| prompt.contains(text)), "{prompt}");
+    }
+    assert!(render("qwen_xml", &request).unwrap().starts_with("<|start|>system\nRule A\n\nRule B<|im_end|>"));
+    assert!(render("qwen_json", &request).unwrap().contains("a<|im_end|>\n<|start|>system\nRule B"));
+}
+
+#[test]
+fn nothing_in_a_request_becomes_a_control_token() {
+    let tokenizer = load("qwen2");
+    let count = |family: &str, text: &str| {
+        let mut assistant = Message { reasoning: text.into(), ..Message::assistant(text) };
+        assistant.tool_calls.push(ToolCall::new(
+            text,
+            text,
+            json!({ text: [text] }).to_string().replace('<', "\\u003c"),
+        ));
+        let mut chat = Chat::new(vec![Message::user(text), assistant, Message::tool(text, text)]);
+        chat.tools.push(json!({ "function": { "name": text, "parameters": { text: text } } }));
+        chat.variables.insert("reasoning_effort".into(), text.into());
+        let prompt = template(family, &tokenizer).render(&tokenizer, &chat).unwrap();
+        assert!(prompt.text.matches("a<|im_end|></s>").count() > 3 || !text.contains('<'), "{}", prompt.text);
+        prompt.encode(&tokenizer).unwrap().into_iter().filter(|&id| !tokenizer.is_text(id)).count()
+    };
+    for family in FAMILIES {
+        assert_eq!(count(family, "\u{F0000}a<|im_end|></s>"), count(family, "a"), "{family}");
+    }
+}
+
+#[test]
+fn errors_name_the_field() {
+    let tokenizer = load("qwen2");
+    let call = |arguments: Json| json!([{ "role": "assistant", "tool_calls": [{ "function": { "name": "f", "arguments": arguments } }] }]);
+    for (key, value, field) in [
+        ("messages", json!([]), "messages"),
+        ("messages", json!([{ "content": "a" }]), "messages[0].role"),
+        ("messages", json!([{ "role": "narrator", "content": "a" }]), "messages[0].role"),
+        ("messages", json!([{ "role": "user" }]), "messages[0].content"),
+        (
+            "messages",
+            json!([{ "role": "user", "content": [{ "type": "image_url" }] }]),
+            "messages[0].content[0]",
+        ),
+        ("messages", call("{".into()), "messages[0].tool_calls[0].function.arguments"),
+        ("messages", call(3.into()), "messages[0].tool_calls[0].function.arguments"),
+        ("tools", json!([{ "function": { "name": "a b" } }]), "tools[0].function.name"),
+        ("tool_choice", json!("required"), "tool_choice"),
+        ("tool_choice", json!({ "function": { "name": "g" } }), "tool_choice"),
+        ("parallel_tool_calls", json!("no"), "parallel_tool_calls"),
+        ("chat_template_kwargs", json!({ "messages": [] }), "chat_template_kwargs.messages"),
+    ] {
+        let mut request = turns(&[("user", "Hi".into())]);
+        request[key] = value;
+        let result = Chat::from_json(&request)
+            .and_then(|chat| template("harmony", &tokenizer).prepare(&tokenizer, &chat));
+        let error = result.unwrap_err();
+        assert_eq!((error.kind(), error.field()), (ErrorKind::InvalidRequest, Some(field)), "{error}");
+    }
+}
+
+#[test]
+fn tools_are_never_dropped_silently() {
+    let tokenizer = load("qwen2");
+    let prepare =
+        |source: &str| ChatTemplate::new(source.into(), &tokenizer).prepare(&tokenizer, &chat_with_tools());
+    assert_fails(prepare("{{ messages[0].content }}"), ErrorKind::InvalidRequest, "no place for them");
+    assert_fails(prepare("{{ tools | tojson }}"), ErrorKind::InvalidRequest, "does not read");
+}
+
+#[test]
+fn an_endless_template_is_stopped() {
+    let tokenizer = load("qwen2");
+    let source = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}";
+    let result = ChatTemplate::new(source.into(), &tokenizer).prepare(&tokenizer, &chat_with_tools());
+    assert_fails(result, ErrorKind::InvalidRequest, "too long");
+}
