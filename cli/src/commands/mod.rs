@@ -1,6 +1,7 @@
 //! The subcommands, one file each.
 
 mod bench;
+mod chat;
 mod diagnose;
 mod inspect;
 mod list;
@@ -8,16 +9,21 @@ mod pull;
 mod rm;
 mod run;
 mod serve;
+mod template;
 mod tokenize;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Answer a prompt
     Run(Box<run::Args>),
+    /// Talk with a model in the terminal
+    Chat(Box<chat::Args>),
     /// Serve a model over HTTP, with a chat page
     Serve(Box<serve::Args>),
     /// Turn text into token ids, or back
     Tokenize(tokenize::Args),
+    /// Print the prompt for a chat-completions request
+    Template(template::Args),
     /// Show a model's metadata, tensors and the memory that it needs
     Inspect(inspect::Args),
     /// Measure prefill and decoding speed
@@ -39,6 +45,8 @@ impl Command {
         match self {
             Self::Run(args) => run::run(*args),
             Self::Serve(args) => serve::run(*args),
+            Self::Chat(args) => chat::run(*args),
+            Self::Template(args) => template::run(args),
             Self::Tokenize(args) => tokenize::run(args),
             Self::Inspect(args) => inspect::run(args),
             Self::Bench(args) => bench::run(args),

@@ -1,9 +1,11 @@
-//! `run`, `tokenize`, `inspect`, `bench`, `verify` and `doctor`, through the real binary, on a tiny model.
+//! The commands that use a model, through the real binary, on a tiny model.
 
+mod chat;
 mod others;
 mod run;
 #[path = "../../../tests/common/skip.rs"]
 mod skip;
+mod template;
 
 use std::fs;
 use std::io::Write;
