@@ -21,6 +21,7 @@ mod generation;
 mod guard;
 mod metrics;
 mod options;
+mod page;
 mod protocols;
 mod routes;
 #[cfg(test)]

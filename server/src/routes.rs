@@ -70,8 +70,11 @@ pub fn router(app: &Arc<App>) -> Router {
         }
         router = paths.iter().fold(router, |router, path| router.route(path, handler.clone()));
     }
-    let mut router =
-        router.with_state(app.clone()).fallback(no_route).method_not_allowed_fallback(wrong_method);
+    let mut router = router
+        .with_state(app.clone())
+        .merge(crate::page::router())
+        .fallback(no_route)
+        .method_not_allowed_fallback(wrong_method);
     if !app.options.cors_origins.is_empty() {
         router = router.layer(guard::cors(&app.options.cors_origins));
     }

@@ -135,7 +135,7 @@ impl Model {
         &self.0.network
     }
 
-    pub(super) fn ends_generation(&self, token: u32) -> bool {
-        self.0.end_tokens.contains(&token)
+    pub(super) fn end_tokens(&self) -> &[u32] {
+        &self.0.end_tokens
     }
 }

@@ -4,13 +4,17 @@ use super::prediction::Prediction;
 use super::sampler::Sampler;
 use super::{Event, FinishReason, Model, Request, RequestId, Ticket};
 use crate::error::{Result, error};
-use crate::text::ReplyStream;
+use crate::random;
+use crate::text::{Grammar, Mask, Piece, ReplyStream};
 
 pub(super) struct Reply {
     id: RequestId,
     sampler: Sampler,
     /// Absent where the model has no tokenizer.
     stream: Option<ReplyStream>,
+    grammar: Option<Grammar>,
+    /// What the grammar allows next.
+    mask: Result<Option<Mask>>,
     /// The length, prompt included, at which `max_tokens` ends it.
     longest: usize,
     context: usize,
@@ -28,13 +32,32 @@ impl Reply {
     pub fn new(model: &Model, context: usize, ticket: Ticket, request: &Request) -> Result<Self> {
         let Request { ref prompt, ignore_eos, logprobs, .. } = *request;
         let format = request.format.clone().under(request.constraint.as_ref());
-        let stream = model
-            .tokenizer()
-            .ok()
-            .map(|tokenizer| ReplyStream::new(tokenizer, prompt, &request.stop, &format, ticket.seed));
-        let sampler = Sampler::new(request.sampling.clone(), ticket.seed, request.choice);
-        let longest = prompt.len().saturating_add(request.max_tokens.unwrap_or(usize::MAX));
-        Ok(Self { id: ticket.id, sampler, stream, longest, context, ignore_eos, logprobs })
+        let (mut stream, mut grammar) = (None, None);
+        if model.tokenizer().is_ok() || request.constraint.is_some() {
+            let (tokenizer, vocabulary) = (model.tokenizer()?, model.network().vocabulary);
+            // Calls in other turns and choices of the same seed must get other ids.
+            let call_seed = random::draw(random::draw(ticket.seed, request.choice), prompt.len() as u64);
+            stream = Some(ReplyStream::new(tokenizer, prompt, &request.stop, &format, call_seed));
+            grammar = Grammar::new(
+                tokenizer,
+                vocabulary,
+                model.end_tokens(),
+                &format,
+                request.constraint.as_ref(),
+            )?;
+        }
+        Ok(Self {
+            id: ticket.id,
+            sampler: Sampler::new(request.sampling.clone(), ticket.seed, request.choice),
+            stream,
+            // Nothing can follow the end of a grammar.
+            ignore_eos: ignore_eos && grammar.is_none(),
+            grammar,
+            mask: Ok(None),
+            longest: prompt.len().saturating_add(request.max_tokens.unwrap_or(usize::MAX)),
+            context,
+            logprobs,
+        })
     }
 
     /// Gives how many of the best tokens it needs at `position`.
@@ -44,7 +67,24 @@ impl Reply {
         }
         let spell = |token| model.tokenizer().map_or(vec![], |tokenizer| tokenizer.token_bytes(token));
         self.sampler.prepare(history, spell);
-        self.sampler.candidates_needed().max(self.logprobs)
+        self.mask = self.grammar.as_mut().map_or(Ok(None), Grammar::allowed);
+        self.candidates_needed().max(self.logprobs)
+    }
+
+    fn candidates_needed(&self) -> usize {
+        if matches!(self.mask, Ok(Some(_))) { usize::MAX } else { self.sampler.candidates_needed() }
+    }
+
+    fn choose(&mut self, prediction: Prediction<'_>) -> Result<u32> {
+        let mut candidates = prediction.candidates(self.candidates_needed());
+        if let Some(mask) = self.mask.as_ref().map_err(Clone::clone)? {
+            candidates.retain(|&(token, _)| mask.allows(token));
+        }
+        let token = self.sampler.choose(candidates).ok_or_else(|| {
+            error!(InvalidRequest, "the logit bias bans every token that could come next. Ban fewer")
+        })?;
+        self.grammar.as_mut().map_or(Ok(()), |grammar| grammar.accept(token))?;
+        Ok(token)
     }
 
     /// Scores the prompt's next token, or else chooses one and adds it to `history`.
@@ -64,27 +104,26 @@ impl Reply {
         if history.len() == self.longest {
             return Ok(Some(Ending { reason: FinishReason::Length, stop: None }));
         }
-        let token = self.sampler.choose(prediction.candidates(self.sampler.candidates_needed())).ok_or_else(
-            || error!(InvalidRequest, "the logit bias bans every token that could come next. Ban fewer"),
-        )?;
+        let token = self.choose(prediction)?;
         history.push(token);
 
-        let mut stopped = !self.ignore_eos && model.ends_generation(token);
-        let mut text = String::new();
-        if let (Some(stream), Ok(tokenizer), false) = (&mut self.stream, model.tokenizer(), stopped) {
-            let piece = stream.push(tokenizer, token);
-            (text, stopped) = (piece.text, piece.stop.is_some());
-        }
+        let ended = !self.ignore_eos && model.end_tokens().contains(&token);
+        let mut piece = match (&mut self.stream, model.tokenizer()) {
+            (Some(stream), Ok(tokenizer)) if !ended => stream.push(tokenizer, token),
+            _ => Piece::default(),
+        };
         let reason = match history.len() {
-            _ if stopped => Some(FinishReason::Stop),
+            _ if ended || piece.stop.is_some() => Some(FinishReason::Stop),
             length if length == self.longest => Some(FinishReason::Length),
             length => (length == self.context).then_some(FinishReason::ContextFull),
         };
-        if let Some(stream) = self.stream.as_mut().filter(|_| reason.is_some()) {
-            text += &stream.finish().text;
+        if let Some(rest) = self.stream.as_mut().filter(|_| reason.is_some()).map(ReplyStream::finish) {
+            piece.reasoning += &rest.reasoning;
+            piece.text += &rest.text;
+            piece.calls.extend(rest.calls);
         }
-        let (reasoning, calls, logprob) = (String::new(), vec![], prediction.logprob(token));
+        let (Piece { text, reasoning, calls, stop }, logprob) = (piece, prediction.logprob(token));
         events.push(Event::Token { request, token, text, reasoning, calls, logprob, logprobs });
-        Ok(reason.map(|reason| Ending { reason, stop: None }))
+        Ok(reason.map(|reason| Ending { reason, stop }))
     }
 }
