@@ -17,6 +17,13 @@ pub(super) struct AddedToken {
     pub stands_alone: bool,
 }
 
+impl AddedToken {
+    /// GGUF files list some control tokens, such as Gemma 4's `<|tool_call>`, as text so that they are shown.
+    fn is_structure(&self) -> bool {
+        self.is_control || self.text.starts_with("<|") || self.text.ends_with("|>")
+    }
+}
+
 pub(super) struct AddedTokens {
     tokens: Vec<AddedToken>,
     finder: AhoCorasick,
@@ -45,18 +52,16 @@ impl AddedTokens {
         Some((&self.tokens[found.pattern()], found.range()))
     }
 
-    /// Cuts `text` at its added tokens. A control token counts only where `allows_control(offset)`,
-    /// given the offset after its first character.
-    pub fn split(&self, text: &str, allows_control: impl Fn(usize) -> bool) -> Vec<Segment> {
+    /// Cuts `text` at its added tokens. One counts only where `allows(token, offset)`, given the offset after
+    /// its first character.
+    pub fn split(&self, text: &str, allows: impl Fn(&AddedToken, usize) -> bool) -> Vec<Segment> {
         let mut segments = Vec::new();
         let (mut taken, mut searched) = (0, 0);
         while let Some((token, Range { mut start, mut end })) = self.find(text, searched) {
             searched = end;
             let in_word =
                 || text[..start].ends_with(is_word_letter) || text[end..].starts_with(is_word_letter);
-            if token.is_control && !allows_control(after_first_letter(text, start))
-                || token.stands_alone && in_word()
-            {
+            if !allows(token, after_first_letter(text, start)) || token.stands_alone && in_word() {
                 continue;
             }
             if token.eats_space_before {
@@ -80,7 +85,7 @@ impl AddedTokens {
         while let Some((token, range)) = self.find(text, copied) {
             let offset = after_first_letter(text, range.start);
             marked.push_str(&text[copied..offset]);
-            marked.extend(token.is_control.then_some(mark));
+            marked.extend(token.is_structure().then_some(mark));
             copied = offset;
         }
         marked + &text[copied..]

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use tokenizers::{NormalizedString, Normalizer, NormalizerWrapper};
 
-use super::added::{AddedTokens, Segment};
+use super::added::{AddedToken, AddedTokens, Segment};
 use super::alphabet::Alphabet;
 use super::bpe::{Bpe, Scratch};
 use super::pre_tokenizer::{Step, split_words};
@@ -67,7 +67,7 @@ impl Tokenizer {
 
     /// The token ids of `text`.
     pub fn encode(&self, text: &str, options: &EncodeOptions) -> Result<Vec<u32>> {
-        let ids = self.encode_where(text, |_| options.parse_special)?;
+        let ids = self.encode_where(text, |token, _| options.parse_special || !token.is_control)?;
         Ok(if options.add_bos { self.with_bos(ids) } else { ids })
     }
 
@@ -116,11 +116,11 @@ impl Tokenizer {
         ids
     }
 
-    /// See [`AddedTokens::split`] for `allows_control`.
+    /// See [`AddedTokens::split`] for `allows`.
     pub(super) fn encode_where(
         &self,
         text: &str,
-        allows_control: impl Fn(usize) -> bool,
+        allows: impl Fn(&AddedToken, usize) -> bool,
     ) -> Result<Vec<u32>> {
         ensure!(
             text.len() <= MAX_TEXT_BYTES,
@@ -130,7 +130,7 @@ impl Tokenizer {
         );
         let mut ids = Vec::new();
         let mut scratch = Scratch::default();
-        for segment in self.added.split(text, allows_control) {
+        for segment in self.added.split(text, allows) {
             match segment {
                 Segment::Token(id) => ids.push(id),
                 Segment::Text(range) => {
@@ -149,7 +149,7 @@ impl Tokenizer {
         scratch: &mut Scratch,
         ids: &mut Vec<u32>,
     ) -> Result<()> {
-        for segment in self.added_after_normalizing.split(text, |_| false) {
+        for segment in self.added_after_normalizing.split(text, |token, _| !token.is_control) {
             match segment {
                 Segment::Token(id) => ids.push(id),
                 Segment::Text(range) => {

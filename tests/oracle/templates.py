@@ -1,7 +1,7 @@
 """Compares `sconce template` with transformers, byte for byte, over a folder of chat templates.
 
-    python tests/oracle/templates.py SCONCE FOLDER
-    python tests/oracle/templates.py --remake    # tests/fixtures/templates/prompts.json
+python tests/oracle/templates.py SCONCE FOLDER
+python tests/oracle/templates.py --remake    # tests/fixtures/templates/prompts.json
 """
 
 import copy
@@ -26,26 +26,60 @@ def turn(role: str, content: str | None, **more: object) -> Json:
 
 
 def call(call_id: str, name: str, arguments: Json) -> Json:
-    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+    return {
+        "id": call_id,
+        "type": "function",
+        "function": {"name": name, "arguments": json.dumps(arguments)},
+    }
 
 
 def tool(name: str, description: str, properties: Json, required: list[str]) -> Json:
     parameters = {"type": "object", "properties": properties, "required": required}
-    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+    return {
+        "type": "function",
+        "function": {
+            "name": name,
+            "description": description,
+            "parameters": parameters,
+        },
+    }
 
 
 PROPERTIES: Json = {
-    "room": {"type": "string", "description": "Where, such as \"café\" or <hall> & 'attic'"},
+    "room": {
+        "type": "string",
+        "description": "Where, such as \"café\" or <hall> & 'attic'",
+    },
     "level": {"type": "number", "description": "How bright", "default": 0.5},
-    "colour": {"type": "string", "description": "Its tint", "enum": ["warm", "cold"], "default": "warm"},
+    "colour": {
+        "type": "string",
+        "description": "Its tint",
+        "enum": ["warm", "cold"],
+        "default": "warm",
+    },
     "hours": {"type": "array", "description": "When", "items": {"type": "integer"}},
-    "timer": {"type": "object", "description": "Off again", "properties": {"on": {"type": "boolean"}}},
+    "timer": {
+        "type": "object",
+        "description": "Off again",
+        "properties": {"on": {"type": "boolean"}},
+    },
 }
-TOOLS = [tool("light", "Lights a lamp.", PROPERTIES, ["room"]), tool("ping", "Checks the line.", {}, [])]
-ARGUMENTS: Json = {"room": "café \"a\"\n<b>", "level": 1e-07, "hours": [1, 2], "timer": {"on": True, "by": None, "is": "it's"}}
+TOOLS = [
+    tool("light", "Lights a lamp.", PROPERTIES, ["room"]),
+    tool("ping", "Checks the line.", {}, []),
+]
+ARGUMENTS: Json = {
+    "room": 'café "a"\n<b>',
+    "level": 1e-07,
+    "hours": [1, 2],
+    "timer": {"on": True, "by": None, "is": "it's\t\xa0\u200be\u0301"},
+}
 USER = turn("user", " Light the lamp, s'il vous plaît. 灯\n")
 CALLS = [call("a1b2c3d4e", "light", ARGUMENTS), call("f5g6h7i8j", "ping", {})]
-RESULTS = [turn("tool", '{"lit": true}', tool_call_id="a1b2c3d4e"), turn("tool", "pong", tool_call_id="f5g6h7i8j", name="ping")]
+RESULTS = [
+    turn("tool", '{"lit": true}', tool_call_id="a1b2c3d4e"),
+    turn("tool", "pong", tool_call_id="f5g6h7i8j", name="ping"),
+]
 DIALOGUE = [USER, turn("assistant", "It is lit.\n"), turn("user", "Thanks")]
 
 REQUESTS: dict[str, Json] = {
@@ -54,13 +88,42 @@ REQUESTS: dict[str, Json] = {
     "closed": {"messages": DIALOGUE[:2], "add_generation_prompt": False},
     "continued": {"messages": [USER, turn("assistant", "It is ")]},
     "tools": {"messages": [turn("system", "Be brief."), USER], "tools": TOOLS},
-    "call": {"messages": [USER, turn("assistant", None, tool_calls=CALLS[:1]), RESULTS[0]], "tools": TOOLS},
-    "two calls": {"messages": [USER, turn("assistant", "On it.", tool_calls=CALLS), *RESULTS, *DIALOGUE[1:]], "tools": TOOLS},
-    "reasoned call": {"messages": [USER, turn("assistant", "", reasoning_content="Hm.", tool_calls=CALLS[1:]), RESULTS[1]], "tools": TOOLS},
-    "reasoning": {"messages": [USER, turn("assistant", "Lit.", reasoning_content="Hm."), USER]},
-    "inline reasoning": {"messages": [USER, turn("assistant", "<think>\nHm.\n</think>\n\nLit."), USER]},
-    "thinking on": {"messages": [USER], "chat_template_kwargs": {"enable_thinking": True}, "reasoning_effort": "high"},
-    "thinking off": {"messages": DIALOGUE, "chat_template_kwargs": {"enable_thinking": False}},
+    "call": {
+        "messages": [USER, turn("assistant", None, tool_calls=CALLS[:1]), RESULTS[0]],
+        "tools": TOOLS,
+    },
+    "two calls": {
+        "messages": [
+            USER,
+            turn("assistant", "On it.", tool_calls=CALLS),
+            *RESULTS,
+            *DIALOGUE[1:],
+        ],
+        "tools": TOOLS,
+    },
+    "reasoned call": {
+        "messages": [
+            USER,
+            turn("assistant", "", reasoning_content="Hm.", tool_calls=CALLS[1:]),
+            RESULTS[1],
+        ],
+        "tools": TOOLS,
+    },
+    "reasoning": {
+        "messages": [USER, turn("assistant", "Lit.", reasoning_content="Hm."), USER]
+    },
+    "inline reasoning": {
+        "messages": [USER, turn("assistant", "<think>\nHm.\n</think>\n\nLit."), USER]
+    },
+    "thinking on": {
+        "messages": [USER],
+        "chat_template_kwargs": {"enable_thinking": True},
+        "reasoning_effort": "high",
+    },
+    "thinking off": {
+        "messages": DIALOGUE,
+        "chat_template_kwargs": {"enable_thinking": False},
+    },
 }
 
 
@@ -71,17 +134,27 @@ def as_template_wants(message: Json, source: str) -> Json:
     for past in message.get("tool_calls", []):
         past["function"]["arguments"] = json.loads(past["function"]["arguments"])
     reasoning = message.get("reasoning_content")
-    if reasoning and all(marker in source for marker in ("<|start|>", "<|channel|>", "<|message|>")):
+    if reasoning and all(
+        marker in source for marker in ("<|start|>", "<|channel|>", "<|message|>")
+    ):
         message["thinking"] = reasoning
     elif reasoning and "[THINK]" in source and "'thinking'" in source:
-        message["content"] = [{"type": "thinking", "thinking": reasoning}, {"type": "text", "text": message["content"]}]
+        message["content"] = [
+            {"type": "thinking", "thinking": reasoning},
+            {"type": "text", "text": message["content"]},
+        ]
     return message
 
 
 def reference(source: str, request: Json) -> str | None:
     """None if transformers fails."""
-    continues = request["messages"][-1]["role"] == "assistant" and "add_generation_prompt" not in request
-    variables = request.get("chat_template_kwargs", {}) | {key: request[key] for key in request.keys() & {"reasoning_effort"}}
+    continues = (
+        request["messages"][-1]["role"] == "assistant"
+        and "add_generation_prompt" not in request
+    )
+    variables = request.get("chat_template_kwargs", {}) | {
+        key: request[key] for key in request.keys() & {"reasoning_effort"}
+    }
     try:
         prompt = TOKENIZER.apply_chat_template(
             [as_template_wants(message, source) for message in request["messages"]],
@@ -98,14 +171,31 @@ def reference(source: str, request: Json) -> str | None:
 
 
 def difference(sconce: str, template: Path, request: Json, expected: str) -> str | None:
-    command = [sconce, "template", "-", "-m", str(VOCABULARY), "--chat-template-file", str(template)]
-    done = subprocess.run(command, input=json.dumps(request).encode(), capture_output=True, check=False)
+    command = [
+        sconce,
+        "template",
+        "-",
+        "-m",
+        str(VOCABULARY),
+        "--chat-template-file",
+        str(template),
+    ]
+    done = subprocess.run(
+        command, input=json.dumps(request).encode(), capture_output=True, check=False
+    )
     if done.returncode:
         return done.stderr.decode().strip()
     found = done.stdout.decode()
     if found == expected:
         return None
-    at = next((at for at, pair in enumerate(zip(found, expected, strict=False)) if pair[0] != pair[1]), min(len(found), len(expected)))
+    at = next(
+        (
+            at
+            for at, pair in enumerate(zip(found, expected, strict=False))
+            if pair[0] != pair[1]
+        ),
+        min(len(found), len(expected)),
+    )
     around = slice(max(at - 20, 0), at + 40)
     return f"{found[around]!r}, not {expected[around]!r}"
 
@@ -131,9 +221,16 @@ def remake() -> None:
     folder = FIXTURES / "templates"
     prompts = {}
     for template in sorted(folder.glob("*.jinja")):
-        rendered = {name: reference(template.read_text(encoding="utf-8"), request) for name, request in REQUESTS.items()}
-        prompts[template.stem] = {name: prompt for name, prompt in rendered.items() if prompt is not None}
-    (folder / "prompts.json").write_text(json.dumps({"requests": REQUESTS, "prompts": prompts}) + "\n")
+        rendered = {
+            name: reference(template.read_text(encoding="utf-8"), request)
+            for name, request in REQUESTS.items()
+        }
+        prompts[template.stem] = {
+            name: prompt for name, prompt in rendered.items() if prompt is not None
+        }
+    (folder / "prompts.json").write_text(
+        json.dumps({"requests": REQUESTS, "prompts": prompts}) + "\n"
+    )
 
 
 if __name__ == "__main__":

@@ -6,13 +6,14 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, Error, ErrorKind, Value};
 use regex_automata::meta::Regex;
 
+use super::python;
 use super::tojson::tojson;
 use crate::error::{Result, error};
 
 /// Has no file ending, so nothing is escaped as HTML.
 const NAME: &str = "chat template";
 
-/// Instructions in one rendering. Gemma 4's template, which is quadratic, gets through 3,000 messages.
+/// Instructions in one rendering. Some templates are quadratic in the number of messages.
 const FUEL: u64 = 50_000_000;
 
 pub(in crate::text) fn compile(source: &str) -> Result<Environment<'static>> {
@@ -21,6 +22,8 @@ pub(in crate::text) fn compile(source: &str) -> Result<Environment<'static>> {
         environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
         environment.set_fuel(Some(FUEL));
         environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment.set_formatter(python::print);
+        environment.add_filter("string", python::string);
         environment.add_filter("tojson", tojson);
         // Templates guard with `tools is iterable`, which is false of Python's `None`.
         environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
-use minijinja::Value;
+use minijinja::{State, Value};
 use serde_json::Value as Json;
 
 use crate::error::{Result, error};
@@ -16,6 +16,11 @@ use crate::text::{Chat, Tokenizer};
 pub(super) const MARK_VARIABLE: &str = "the mark";
 
 const PRIVATE_USE: RangeInclusive<char> = '\u{F0000}'..='\u{10FFFD}';
+
+/// The mark of the rendering in progress. A filter that escaped it would keep it from being found again.
+pub(super) fn mark(state: &State<'_, '_>) -> Option<char> {
+    state.lookup(MARK_VARIABLE)?.as_str()?.chars().next()
+}
 
 pub(super) struct Marker<'a> {
     pub tokenizer: &'a Tokenizer,
@@ -82,7 +87,8 @@ impl<'a> Marker<'a> {
 
 impl Prompt {
     pub fn encode(&self, tokenizer: &Tokenizer) -> Result<Vec<u32>> {
-        let ids = tokenizer.encode_where(&self.text, |offset| self.marks.binary_search(&offset).is_err())?;
+        let ids =
+            tokenizer.encode_where(&self.text, |_, offset| self.marks.binary_search(&offset).is_err())?;
         Ok(tokenizer.with_bos(ids))
     }
 }

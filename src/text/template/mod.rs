@@ -3,6 +3,7 @@
 mod instructions;
 pub(super) mod jinja;
 mod marks;
+mod python;
 mod source;
 mod tojson;
 mod variables;

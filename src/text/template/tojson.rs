@@ -3,7 +3,7 @@
 use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Error, ErrorKind, State, Value};
 
-use super::marks::MARK_VARIABLE;
+use super::{marks, python};
 
 const MAX_DEPTH: usize = 128;
 const MAX_INDENT: usize = 64;
@@ -11,7 +11,6 @@ const MAX_INDENT: usize = 64;
 struct Writer {
     json: String,
     ensure_ascii: bool,
-    /// Never escaped, or it could not be found again.
     mark: Option<char>,
     sort_keys: bool,
     indent: Option<String>,
@@ -37,7 +36,7 @@ pub(super) fn tojson(
     let mut writer = Writer {
         json: String::new(),
         ensure_ascii: is_true(ensure_ascii.or(options.get("ensure_ascii")?)),
-        mark: state.lookup(MARK_VARIABLE).and_then(|mark| mark.as_str()?.chars().next()),
+        mark: marks::mark(state),
         sort_keys: is_true(options.get("sort_keys")?),
         indent,
         item_separator,
@@ -111,18 +110,11 @@ fn scalar(value: &Value) -> Result<String, Error> {
         ValueKind::None => Ok("null".to_owned()),
         ValueKind::Bool => Ok(value.is_true().to_string()),
         ValueKind::Number if value.is_integer() => Ok(value.to_string()),
-        ValueKind::Number => f64::try_from(value.clone()).map(float),
+        ValueKind::Number => {
+            f64::try_from(value.clone()).map(|number| python::float(number).replace("inf", "Infinity"))
+        }
         kind => {
             Err(Error::new(ErrorKind::InvalidOperation, format!("tojson cannot write this {kind} value")))
         }
-    }
-}
-
-/// Rust and Python choose the same digits, but Python signs and pads the exponent.
-fn float(number: f64) -> String {
-    let text = format!("{number:?}");
-    match text.split_once('e').map(|(digits, exponent)| (digits, exponent.parse::<i32>())) {
-        Some((digits, Ok(exponent))) => format!("{digits}e{exponent:+03}"),
-        _ => text.replace("inf", "Infinity"),
     }
 }

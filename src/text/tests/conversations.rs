@@ -75,6 +75,17 @@ fn nothing_in_a_request_becomes_a_control_token() {
 }
 
 #[test]
+fn markers_stay_text_however_they_are_listed_or_printed() {
+    let source = "{{ tools }}{{ tools | string }}{{ tools | tojson(ensure_ascii=true) }}{{ '' ~ tools }}";
+    let chat = Chat { tools: vec![json!("<|tool_call><channel|>")], ..chat_with_tools() };
+    for tokenizer in &tokenizers() {
+        let prompt = ChatTemplate::new(source.into(), tokenizer).render(tokenizer, &chat).unwrap();
+        assert_eq!(prompt.text.matches("<|tool_call><channel|>").count(), 4, "{}", prompt.text);
+        assert!(prompt.encode(tokenizer).unwrap().iter().all(|&id| id < 1000));
+    }
+}
+
+#[test]
 fn errors_name_the_field() {
     let tokenizer = load("qwen2");
     let call = |arguments: Json| json!([{ "role": "assistant", "tool_calls": [{ "function": { "name": "f", "arguments": arguments } }] }]);
