@@ -70,8 +70,8 @@ pub(super) fn literal(text: &str) -> String {
 /// `\d` and `\w` are ASCII, as in JSON Schema.
 pub(super) fn regex(pattern: &str) -> String {
     let mut written = String::new();
-    let (mut is_escaped, mut letters) = (false, pattern.chars());
-    for letter in &mut letters {
+    let mut is_escaped = false;
+    for letter in pattern.chars() {
         match (is_escaped, letter) {
             (false, '\\') => {}
             (true, 'd') => written += "[0-9]",
@@ -84,8 +84,12 @@ pub(super) fn regex(pattern: &str) -> String {
         }
         is_escaped = !is_escaped && letter == '\\';
     }
-    // A backslash at the end must stay an error.
-    format!("/{written}{}(?:)/", if is_escaped { "\\ (" } else { "" })
+    match () {
+        // Lark can write neither. A backslash at the end has to stay an error.
+        () if is_escaped => format!("/{written}\\x/"),
+        () if written.is_empty() => literal(""),
+        () => format!("/{written}/"),
+    }
 }
 
 /// A terminal for any text that holds none of `markers`.

@@ -14,7 +14,7 @@ use llguidance::{Matcher, ParserFactory};
 
 use super::reply::{ReplyFormat, Syntax};
 use super::{Constraint, Tokenizer};
-use crate::error::{Error, Result, ensure, error};
+use crate::error::{Error, Result, error};
 
 /// Where a reply stands in its grammar.
 pub(crate) struct Grammar {
@@ -84,7 +84,9 @@ impl Grammar {
     /// `None` would allow anything.
     pub fn allowed(&mut self) -> Result<Option<Mask>> {
         let may_end = self.matcher.is_accepting().map_err(too_complex)?;
-        let found = self.matcher.compute_mask_or_eos().map_err(too_complex)?;
+        let found = self.matcher.compute_mask_or_eos().map_err(|cause| {
+            if cause.to_string().starts_with("NoExtension") { dead_end() } else { too_complex(cause) }
+        })?;
         let mut mask = Mask(SimpleVob::alloc(self.vocabulary_size));
         // The trie's last token is its own end token, which the model lacks.
         let shared = self.vocabulary_size.min(self.trie_size()? - 1);
@@ -101,12 +103,7 @@ impl Grammar {
         set(&self.hidden, false);
         set(&self.end_tokens, may_end);
         self.keep_markers_whole(&mut mask);
-        ensure!(
-            !mask.0.is_zero(),
-            InvalidRequest,
-            "no token of the model's can continue the reply within its constraint. Loosen the constraint"
-        );
-        Ok(Some(mask))
+        if mask.0.is_zero() { Err(dead_end()) } else { Ok(Some(mask)) }
     }
 
     fn trie_size(&self) -> Result<usize> {
@@ -161,13 +158,17 @@ fn factory(tokenizer: &Tokenizer) -> Result<ParserFactory> {
     Ok(factory)
 }
 
+fn dead_end() -> Error {
+    error!(InvalidRequest, "no token of the model's can continue the reply within its constraint. Loosen it")
+}
+
 fn too_complex(cause: impl Display) -> Error {
     error!(InvalidRequest, "the reply cannot be held to its constraint: {}. Simplify it", summary(cause))
 }
 
 /// Without the positions and excerpts, which are of a grammar that the user never saw.
 fn summary(cause: impl Display) -> String {
-    let text = cause.to_string();
+    let text = cause.to_string().replace("<non-verbose/>", "");
     let is_excerpt =
         |line: &str| line.trim_start_matches(|letter: char| letter.is_ascii_digit()).starts_with(" |");
     let lines = text.lines().map(str::trim).filter(|line| !is_excerpt(line) && !line.starts_with(['|', '^']));

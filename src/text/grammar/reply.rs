@@ -158,7 +158,8 @@ impl<'a> Writer<'a> {
             CallSyntax::Gemma => Arguments::new(&mut self.lark, tool).gemma(),
             _ => self.lark.json(parameters, !is_strict),
         };
-        format!("{} {arguments} {}", self.lark.terminal(&head), literal(tail))
+        let id = if syntax == CallSyntax::MistralList { r#"/, "id": "[0-9A-Za-z]{9}"/?"# } else { "" };
+        format!("{} {arguments} {id} {}", self.lark.terminal(&head), literal(tail))
     }
 
     fn harmony(&mut self, content: Option<String>) -> Result<String> {

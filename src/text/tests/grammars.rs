@@ -133,7 +133,11 @@ const REPLIES: [(&str, &str, &str); 7] = [
         "<tool_call>\n<function=f>\n<parameter=code>\na\nb\n</parameter>\n<parameter=count>\n3\n</parameter>\n</function>\n</tool_call>",
     ),
     ("llama", "", "{\"name\": \"f\", \"parameters\": {\"count\": 3, \"tags\": [\"a\"]}}"),
-    ("mistral_list", "", "[TOOL_CALLS][{\"name\": \"f\", \"arguments\": {\"count\": 3}}]"),
+    (
+        "mistral_list",
+        "",
+        "[TOOL_CALLS][{\"name\": \"f\", \"arguments\": {\"count\": 3}, \"id\": \"a1b2c3d4e\"}]",
+    ),
     ("mistral_args", "[THINK]hm {[/THINK]", "[TOOL_CALLS]f[ARGS]{\"count\": 3}"),
     (
         "gemma",
@@ -223,6 +227,7 @@ fn a_regex_matches_the_whole_content() {
         &["12/é$", "1//$"],
         &["12/", "٣/é$", "1/é$ "],
     );
+    assert_language(Constraint::Regex(String::new()), &[""], &["a"]);
     assert_language(Constraint::Regex("a?".into()), &["", "a"], &["aa"]);
 }
 
