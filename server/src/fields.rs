@@ -77,7 +77,7 @@ impl Fields {
 
     /// Moves these fields into an object of their own.
     pub fn extract(&mut self, names: &[&'static str]) -> Value {
-        names.iter().filter_map(|&name| self.object.remove_entry(name)).collect()
+        names.iter().filter_map(|&name| self.object.shift_remove_entry(name)).collect()
     }
 
     pub fn refuse(&mut self, refusals: &[Refusal]) -> Result<()> {

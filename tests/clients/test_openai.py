@@ -13,12 +13,13 @@ from served import CITY_SCHEMA, MODEL, QUESTION, WEATHER, WEATHER_QUESTION
 ASKING: Any = [{"role": "user", "content": QUESTION}]
 
 
-def client(key: str = served.KEY) -> openai.OpenAI:
+def client(key: str = served.KEY, strict: bool = True) -> openai.OpenAI:
+    """Not strict where OpenAI's own replies break the types: nulls, and base64."""
     return openai.OpenAI(
         base_url=f"{served.address()}/v1",
         api_key=key,
         max_retries=0,
-        _strict_response_validation=True,
+        _strict_response_validation=strict,
     )
 
 
@@ -92,7 +93,12 @@ class Chat(unittest.TestCase):
 
 class Responses(unittest.TestCase):
     def test_streamed_and_whole_replies_agree(self) -> None:
-        request: Any = {"model": MODEL, "input": QUESTION, "max_output_tokens": 30}
+        request: Any = {
+            "model": MODEL,
+            "instructions": "Answer briefly.",
+            "input": QUESTION,
+            "max_output_tokens": 30,
+        }
         whole = client().responses.create(**request)
         self.assertIn("Paris", whole.output_text)
         with client().responses.stream(**request) as stream:
@@ -128,19 +134,17 @@ class Others(unittest.TestCase):
 
     def test_a_completion_streams(self) -> None:
         request: Any = {"model": MODEL, "prompt": "1, 2, 3, 4,", "stop": " 7"}
-        # The client's type for a chunk wants a finish_reason, which OpenAI omits too.
-        lenient = openai.OpenAI(base_url=client().base_url, api_key=served.KEY)
-        chunks = lenient.completions.create(**request, max_tokens=20, stream=True)
+        chunks = client(strict=False).completions.create(
+            **request, max_tokens=20, stream=True
+        )
         self.assertEqual("".join(chunk.choices[0].text for chunk in chunks), " 5, 6,")
         whole = client().completions.create(**request, max_tokens=20, logprobs=1)
         self.assertEqual(whole.choices[0].text, " 5, 6,")
 
     def test_an_echo_scores_the_prompt_as_transformers_does(self) -> None:
         expected = served.transformers_answers()["chat"]
-        # Nor do its types allow the null with which OpenAI scores the first token.
-        lenient = openai.OpenAI(base_url=client().base_url, api_key=served.KEY)
         prompt = expected["prompt"] + expected["tokens"]
-        reply: Any = lenient.completions.create(
+        reply: Any = client(strict=False).completions.create(
             model=MODEL, prompt=prompt, echo=True, logprobs=1, max_tokens=0
         )
         scores = reply.choices[0].logprobs.token_logprobs[len(expected["prompt"]) :]
@@ -149,7 +153,7 @@ class Others(unittest.TestCase):
 
     def test_embeddings(self) -> None:
         texts = ["The cat sleeps.", "The kitten naps.", "Invoice 4471 is overdue"]
-        data = client().embeddings.create(model=MODEL, input=texts).data
+        data = client(strict=False).embeddings.create(model=MODEL, input=texts).data
         cat, kitten, invoice = (entry.embedding for entry in data)
         self.assertEqual(len(cat), 576)
         self.assertAlmostEqual(math.hypot(*cat), 1, places=4)
