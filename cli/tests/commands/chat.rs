@@ -199,7 +199,7 @@ mod terminal {
     #[test]
     fn ctrl_c_stops_the_reply_and_not_the_chat() {
         let folder = Folder::new();
-        let mut terminal = open(&folder, "--device cpu --ignore-eos -c 100000 --regex (xyz)+");
+        let mut terminal = open(&folder, "--device cpu -c 100000 --regex (xyz){30000}");
         type_keys(&mut terminal, "Hi\r");
         terminal.exp_string("xyzxyz").unwrap();
         terminal.send_control('c').unwrap();

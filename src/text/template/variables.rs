@@ -60,7 +60,7 @@ fn shape(message: &Message, syntax: Syntax) -> Json {
     if !reasoning.is_empty() {
         json["reasoning_content"] = reasoning.as_str().into();
         // gpt-oss's template refuses a call that comes with both content and reasoning.
-        if syntax.calls == Some(CallSyntax::Harmony) && (content.is_empty() || tool_calls.is_empty()) {
+        if syntax.calls != Some(CallSyntax::Harmony) || content.is_empty() || tool_calls.is_empty() {
             json["thinking"] = reasoning.as_str().into();
         }
         if syntax.thinking == Some(Thinking::Mistral) && syntax.takes_thinking_parts {

@@ -50,8 +50,7 @@ pub fn run(args: Args) -> Result<()> {
     let model = args.model.open()?;
     let options = args.engine.options(&model);
     // Before the weights load, which can take minutes.
-    let greeting = args.system.iter().map(Message::system).chain([Message::user("")]).collect();
-    request(&model, &args.reply, greeting)?.check(&model, &options)?;
+    request(&model, &args.reply, greeting(args.system.as_deref()))?.check(&model, &options)?;
     let engine = pollster::block_on(Engine::new(&model, &options))?;
     let context = options.context_for(&model);
     output::status(format_args!("{} on {}, context {context}", args.model.describe(&model), engine.device()));
@@ -92,6 +91,11 @@ fn report<T>(outcome: Result<T>) -> Result<Option<T>> {
     }
 }
 
+/// Shows early whether the template and the options work.
+fn greeting(system: Option<&str>) -> Vec<Message> {
+    system.map(Message::system).into_iter().chain([Message::user("Hi")]).collect()
+}
+
 fn request(model: &Model, reply: &ReplyArgs, messages: Vec<Message>) -> Result<Request> {
     let mut request = Request::chat(model, &reply.chat(messages))?;
     reply.apply(&mut request)?;
@@ -128,8 +132,7 @@ impl Session<'_> {
             }
             Some(Slash::System(text)) => {
                 let system = (text != "-").then(|| text.to_owned());
-                let greeting = system.iter().map(Message::system).chain([Message::user("")]).collect();
-                request(&self.model, self.reply, greeting)?;
+                request(&self.model, self.reply, greeting(system.as_deref()))?;
                 output::note(if system.is_some() {
                     "the system message is set"
                 } else {
