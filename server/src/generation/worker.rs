@@ -164,13 +164,19 @@ impl Worker {
         let mut seed = None;
         for (choice, mut request) in job.requests.into_iter().enumerate() {
             let prompt_tokens = request.prompt.len();
+            // All else has been checked, so what the engine refuses is the grammar that one of these became.
+            let suspect = if request.constraint.is_some() { "constraint" } else { "tools" };
             request.seed = seed.or(request.seed);
             request.choice = choice as u64;
             let ticket = match engine.submit(request) {
                 Ok(ticket) => ticket,
                 Err(error) => {
                     self.cancel(engine, job.id);
-                    let _ = job.updates.send(Update::Failed(error.into()));
+                    let mut error = ApiError::from(error);
+                    if error.status.is_client_error() {
+                        error.field.get_or_insert_with(|| suspect.into());
+                    }
+                    let _ = job.updates.send(Update::Failed(error));
                     return;
                 }
             };

@@ -11,6 +11,8 @@ use crate::fields::{Fields, Refusal, typed};
 /// In one request, over all its prompts.
 const MAX_CHOICES: usize = 128;
 pub const MAX_LOGPROBS: usize = 100;
+/// Of stop strings, or of DRY's breakers. The engine searches for them, and other requests wait meanwhile.
+const MAX_PATTERN_BYTES: usize = 16 << 10;
 /// llama-server's way to write -1.
 const FRESH_SEED: u64 = u32::MAX as u64;
 const SAMPLERS: &str =
@@ -47,6 +49,7 @@ pub fn apply(app: &App, fields: &mut Fields, mut request: Request) -> Result<Req
         });
     }
     request.stop.retain(|stop| !stop.is_empty());
+    check_patterns("stop", &request.stop)?;
     if request.stop.is_empty() {
         request.stop.clone_from(&defaults.stop);
     }
@@ -87,10 +90,20 @@ fn sampling(app: &App, fields: &mut Fields) -> Result<Sampling> {
     fields.update("min_keep", &mut sampling.min_keep)?;
     fields.update("dry_allowed_length", &mut sampling.dry_allowed_length)?;
     fields.update("dry_sequence_breakers", &mut sampling.dry_sequence_breakers)?;
+    check_patterns("dry_sequence_breakers", &sampling.dry_sequence_breakers)?;
     if let Some(biases) = fields.value("logit_bias") {
         sampling.logit_bias = logit_bias(app, biases)?;
     }
     Ok(sampling)
+}
+
+fn check_patterns(field: &str, patterns: &[String]) -> Result<()> {
+    match patterns.iter().map(|pattern| pattern.len().max(1)).sum::<usize>() {
+        ..=MAX_PATTERN_BYTES => Ok(()),
+        bytes => {
+            Err(ApiError::invalid(field, format!("it has {bytes} bytes. Use at most {MAX_PATTERN_BYTES}")))
+        }
+    }
 }
 
 fn numbers(sampling: &mut Sampling) -> [(&'static str, &mut f32); 12] {
@@ -179,14 +192,20 @@ fn logit_bias(app: &App, biases: &Value) -> Result<Vec<(u32, f32)>> {
     };
     let mut plain = EncodeOptions::default();
     (plain.add_bos, plain.parse_special) = (false, false);
-    let mut list = vec![];
+    let (tokenizer, mut list) = (app.model.tokenizer()?, vec![]);
     for (token, bias) in pairs {
         let bias = if bias == false { f32::NEG_INFINITY } else { typed("logit_bias", &bias)? };
         let ids = match &token {
-            Value::String(text) => app.model.tokenizer()?.encode(text, &plain)?,
+            Value::String(text) => tokenizer.encode(text, &plain)?,
             id => vec![typed("logit_bias", id)?],
         };
         list.extend(ids.into_iter().map(|id| (id, bias)));
+    }
+    if list.len() > tokenizer.vocabulary_size() {
+        return Err(ApiError::invalid(
+            "logit_bias",
+            "it names more tokens than the model has. Name each once",
+        ));
     }
     Ok(list)
 }

@@ -58,7 +58,7 @@ fn the_usage_chunk_comes_only_when_asked_for() {
 fn spacing_is_the_same_in_every_protocol_streamed_or_not() {
     const TEXT: &str = "Hi. \n\n\n\nA  b";
     let served = Served::new();
-    let forced = json!({ "regex": r"Hi\. \n{4}A  b" });
+    let forced = json!({ "regex": r"Hi\. \n{4}A  b", "logit_bias": [[tiny::id("<think>"), false]] });
     for (path, prompt, whole, piece) in [
         (CHAT, hello(json!({})), "/choices/0/message/content", "/choices/0/delta/content"),
         ("/v1/completions", json!({ "prompt": "x" }), "/choices/0/text", "/choices/0/text"),

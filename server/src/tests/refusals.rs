@@ -36,6 +36,8 @@ fn errors_name_the_field() {
         (json!({ "n": 0 }), "n"),
         (json!({ "n": 1_000_000 }), "n"),
         (json!({ "stop": ["a", 1] }), "stop[1]"),
+        (json!({ "stop": "x".repeat(20_000) }), "stop"),
+        (json!({ "logit_bias": [["x".repeat(200), 1]] }), "logit_bias"),
         (json!({ "top_logprobs": 3 }), "top_logprobs"),
         (json!({ "logit_bias": { "9999": 1 } }), "logit_bias"),
         (json!({ "logit_bias": { "-1": 1 } }), "logit_bias"),
