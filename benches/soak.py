@@ -78,7 +78,8 @@ def complete(server: Server, dice: random.Random) -> str:
         if response.status != 200:
             raise AssertionError(f"{path} gave {response.status}: {response.read()!r}")
         last = list(events(response))[-1] if stream else json.load(response)
-    expect(IS_LAST[path](last) if stream else "error" not in last, f"{path}: {last}")
+    ended_well = IS_LAST[path](last) if stream else not last.get("error")
+    expect(ended_well, f"{path}: {last}")
     return "completed"
 
 

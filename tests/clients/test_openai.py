@@ -3,6 +3,7 @@
 import json
 import math
 import unittest
+import warnings
 from typing import Any, Literal
 
 import openai
@@ -128,6 +129,11 @@ class Responses(unittest.TestCase):
 
 
 class Others(unittest.TestCase):
+    def setUp(self) -> None:
+        # The client calls text completions deprecated, but harnesses need them.
+        self.enterContext(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", "deprecated", DeprecationWarning)
+
     def test_models(self) -> None:
         self.assertEqual([model.id for model in client().models.list()], [MODEL])
         self.assertEqual(client().models.retrieve(MODEL).id, MODEL)

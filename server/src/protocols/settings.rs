@@ -264,9 +264,7 @@ fn bind(
         let message = "another field also constrains the reply. Give only one grammar, regex or schema";
         return Err(ApiError::invalid(field, message));
     }
-    for in_library in ["constraint", "grammar", "regex", "json_schema", "response_format"] {
-        fields.names.add(in_library, field);
-    }
+    fields.names.add("constraint", field);
     Ok(())
 }
 

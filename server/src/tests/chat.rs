@@ -58,7 +58,8 @@ fn the_usage_chunk_comes_only_when_asked_for() {
 fn spacing_is_the_same_in_every_protocol_streamed_or_not() {
     const TEXT: &str = "Hi. \n\n\n\nA  b";
     let served = Served::new();
-    let forced = json!({ "regex": r"Hi\. \n{4}A  b", "logit_bias": [[tiny::id("<think>"), false]] });
+    // The bias keeps it from reasoning first, which no constraint binds.
+    let forced = json!({ "regex": r"Hi\. \n{4}A  b", "logit_bias": [["H", 100]] });
     for (path, prompt, whole, piece) in [
         (CHAT, hello(json!({})), "/choices/0/message/content", "/choices/0/delta/content"),
         ("/v1/completions", json!({ "prompt": "x" }), "/choices/0/text", "/choices/0/text"),
@@ -103,7 +104,7 @@ fn every_protocols_schema_binds_the_reply() {
     });
     let format = json!({ "type": "json_schema", "schema": schema });
     let nested = json!({ "type": "json_schema", "json_schema": { "name": "n", "schema": schema } });
-    let unspaced = json!({ "logit_bias": [[" ", -50], ["\n", -50], [tiny::id("<think>"), -50]], "seed": 1 });
+    let unspaced = json!({ "logit_bias": [[" ", -50], ["\n", -50], ["{", 50]], "seed": 1 });
     for (path, body, pointer) in [
         (CHAT, hello(json!({ "response_format": nested })), "/choices/0/message/content"),
         ("/v1/responses", json!({ "input": "x", "text": { "format": format } }), "/output/0/content/0/text"),
