@@ -74,10 +74,28 @@ pub(crate) trait Stage {
     /// Puts back what [`Self::save`] gave for any place of the same store.
     fn restore<'a>(&'a mut self, place: Place, saved: &'a [u8]) -> Pending<'a, ()>;
 
+    /// Times every kernel from now until [`Self::timings`].
+    fn start_timing(&mut self) -> Result<()> {
+        Err(error!(Unsupported, "this device does not time its kernels. Use --device cpu or gpu"))
+    }
+
+    fn timings(&mut self) -> Pending<'_, Vec<Timing>> {
+        Box::pin(async { Ok(vec![]) })
+    }
+
     fn counters(&self) -> Counters;
 
     /// The kernel variants that a node runs for a batch, for people.
     fn kernels(&self, batch: &Batch, node: usize) -> Vec<String>;
+}
+
+/// One run of a kernel.
+pub(crate) struct Timing {
+    pub node: usize,
+    pub kernel: String,
+    /// From the first kernel that was timed.
+    pub start: Duration,
+    pub duration: Duration,
 }
 
 /// Running totals of a device's work.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use web_time::Instant;
 
-use super::{Engine, Event, Request};
+use super::{Engine, Event, KernelRun, Request};
 use crate::error::{Result, ensure};
 use crate::random;
 
@@ -56,6 +56,15 @@ pub struct BenchReport {
 impl Engine {
     /// Measures once, with as many sequences as the engine runs at a time. The engine must be idle.
     pub async fn bench(&mut self, options: &BenchOptions) -> Result<BenchReport> {
+        self.measure(options, &mut None).await
+    }
+
+    /// With `runs`, also records the kernels of the parts that are timed.
+    pub(super) async fn measure(
+        &mut self,
+        options: &BenchOptions,
+        runs: &mut Option<Vec<KernelRun>>,
+    ) -> Result<BenchReport> {
         ensure!(
             self.is_idle(),
             InvalidRequest,
@@ -71,9 +80,12 @@ impl Engine {
                 self.submit_random(options.depth + options.prompt_tokens, 1)?;
                 self.feed(options.depth).await?;
                 let started = Instant::now();
+                self.stages.runs = runs.take();
                 self.feed(options.prompt_tokens).await?;
+                *runs = self.stages.runs.take();
                 elapsed += started.elapsed();
             }
+            runs.iter_mut().flatten().for_each(|run| run.prefill = true);
             report.prefill_rate = (sequences * options.prompt_tokens) as f64 / elapsed.as_secs_f64();
         }
         if options.generated_tokens > 0 {
@@ -83,9 +95,11 @@ impl Engine {
             }
             self.feed_all_but_last(options.depth).await?;
             let (started, before) = (Instant::now(), self.stages.counters());
+            self.stages.runs = runs.take();
             while !self.is_idle() {
                 self.checked_step(usize::MAX).await?;
             }
+            *runs = self.stages.runs.take();
             let (elapsed, after) = (started.elapsed(), self.stages.counters());
             report.decode_rate = (sequences * steps) as f64 / elapsed.as_secs_f64();
             report.dispatches = (after.dispatches - before.dispatches) as f64 / steps as f64;
@@ -97,13 +111,10 @@ impl Engine {
         Ok(report)
     }
 
-    /// Measures memory bandwidth, and gives the decode steps a second that reading the weights alone allows.
-    pub async fn bandwidth_limit(&self) -> Result<f64> {
-        let mut seconds = 0.0;
-        for part in &self.stages.parts {
-            seconds += part.bytes_a_step as f64 / part.device.bandwidth().await?;
-        }
-        Ok(1.0 / seconds)
+    /// The decode steps a second that reading the weights alone allows, given [`Self::bandwidths`].
+    pub fn bandwidth_limit(&self, bandwidths: &[(String, f64)]) -> f64 {
+        let parts = self.stages.parts.iter().zip(bandwidths);
+        parts.map(|(part, (_, rate))| part.bytes_a_step as f64 / rate).sum::<f64>().recip()
     }
 
     fn submit_random(&mut self, length: usize, max_tokens: usize) -> Result<()> {

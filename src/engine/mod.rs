@@ -8,6 +8,7 @@ mod event;
 mod model;
 mod options;
 mod prediction;
+mod profile;
 mod reply;
 mod request;
 mod sampler;
@@ -22,6 +23,7 @@ pub use self::event::{EngineStats, Event, FinishReason, Logprob, RequestId, Tick
 pub use self::model::{Model, ModelOptions};
 pub use self::options::EngineOptions;
 use self::prediction::Prediction;
+pub use self::profile::KernelRun;
 pub use self::request::Request;
 pub use self::sampler::Sampling;
 use self::scheduler::{Layout, Scheduler, Step};

@@ -1,7 +1,7 @@
 //! The list of stages that a batch passes through.
 
 use super::scheduler::Saved;
-use super::{EngineOptions, Model};
+use super::{EngineOptions, KernelRun, Model};
 use crate::Result;
 use crate::backend::{Counters, Device, Stage, cpu};
 use crate::graph::{Batch, Capacity, Graph, Memory, Node, Place, Plan, Shape};
@@ -10,6 +10,8 @@ use crate::model::Output;
 pub(super) struct Stages {
     pub capacity: Capacity,
     pub parts: Vec<Part>,
+    /// While profiling, every kernel that has run.
+    pub runs: Option<Vec<KernelRun>>,
 }
 
 pub(super) struct Part {
@@ -48,22 +50,30 @@ impl Stages {
             tracing::info!("{}: {} ops, {memory}", device.name(), plan.graph.nodes.len());
             parts.push(Part { stage: device.load(plan).await?, device, memory, bytes_a_step, graph });
         }
-        Ok(Self { capacity, parts })
+        Ok(Self { capacity, parts, runs: None })
     }
 
     /// Gives the `wanted` outputs of the model, and runs nothing that comes after the last of them.
     pub async fn run(&mut self, batch: &Batch, wanted: &[Output]) -> Result<Vec<Vec<f32>>> {
-        let (last, others) = self.parts.split_last_mut().expect("there is a stage");
-        let mut values = vec![];
-        for Part { stage, graph, .. } in others {
-            stage.submit(batch, &values, 0..graph.nodes.len(), &graph.outputs)?;
-            values = stage.finish().await?;
+        let (mut values, last) = (vec![], self.parts.len() - 1);
+        for (index, part) in self.parts.iter_mut().enumerate() {
+            let graph = &part.graph;
+            let read: Vec<_> = match index == last {
+                true => wanted.iter().map(|&output| graph.outputs[output as usize]).collect(),
+                false => graph.outputs.clone(),
+            };
+            let needed = |node: &Node| node.op.has_effect() || read.contains(&node.output);
+            let end = graph.nodes.iter().rposition(needed).map_or(0, |index| index + 1);
+            if self.runs.is_some() {
+                part.stage.start_timing()?;
+            }
+            part.stage.submit(batch, &values, 0..end, &read)?;
+            values = part.stage.finish().await?;
+            if let Some(runs) = &mut self.runs {
+                part.add_runs(batch, runs).await?;
+            }
         }
-        let read: Vec<_> = wanted.iter().map(|&output| last.graph.outputs[output as usize]).collect();
-        let needed = |node: &Node| node.op.has_effect() || read.contains(&node.output);
-        let end = last.graph.nodes.iter().rposition(needed).map_or(0, |index| index + 1);
-        last.stage.submit(batch, &values, 0..end, &read)?;
-        last.stage.finish().await
+        Ok(values)
     }
 
     pub async fn save(&mut self, place: Place) -> Result<Saved> {
@@ -83,5 +93,28 @@ impl Stages {
 
     pub fn counters(&self) -> Counters {
         self.parts.iter().fold(Counters::default(), |sum, part| sum + part.stage.counters())
+    }
+}
+
+impl Part {
+    /// Steps lie end to end, without the host's time between them.
+    async fn add_runs(&mut self, batch: &Batch, runs: &mut Vec<KernelRun>) -> Result<()> {
+        let origin = runs.last().map(|run| run.start + run.duration).unwrap_or_default();
+        for timings in self.stage.timings().await?.chunk_by(|a, b| a.node == b.node) {
+            let node = &self.graph.nodes[timings[0].node];
+            let layer = format!(".{}.", node.layer);
+            let bytes = self.graph.bytes_touched(node, batch) / timings.len() as u64;
+            runs.extend(timings.iter().map(|timing| KernelRun {
+                prefill: false,
+                device: self.device.name(),
+                op: node.op.to_string().replace(&layer, ".*."),
+                layer: node.layer,
+                kernel: timing.kernel.clone(),
+                start: origin + timing.start,
+                duration: timing.duration,
+                bytes,
+            }));
+        }
+        Ok(())
     }
 }

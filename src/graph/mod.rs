@@ -11,6 +11,7 @@ mod plan;
 mod split;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod weights;
 
 pub(crate) use batch::{Batch, PAGE, Place, Span, Store};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{CacheId, Graph, Node, Op, PAGE, Rows, ValueId};
+use super::{CacheId, Graph, Node, PAGE, Rows, ValueId};
 use crate::error::human_bytes;
 
 /// The largest batch that a plan serves.
@@ -93,16 +93,8 @@ impl Plan {
 
     /// The bytes of weights that decoding one token reads.
     pub fn bytes_a_step(&self) -> u64 {
-        let read = |node: &Node| match &node.op {
-            Op::MatMul(product) => {
-                let chosen = self.graph.shape(node.output).rows.per_token() as u64;
-                product
-                    .weights
-                    .iter()
-                    .map(|matrix| matrix.size() * chosen / product.expert_count() as u64)
-                    .sum()
-            }
-            _ => 0,
+        let read = |node: &Node| {
+            self.graph.weights_read(node, self.graph.shape(node.output).rows.per_token() as u64)
         };
         self.graph.nodes.iter().map(read).sum()
     }

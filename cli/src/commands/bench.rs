@@ -1,5 +1,6 @@
 //! `sconce bench`
 
+use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -8,6 +9,7 @@ use pollster::block_on;
 use sconce::{BenchOptions, BenchReport, Engine};
 use serde_json::json;
 
+use super::profile;
 use crate::options::{EngineArgs, ModelArgs};
 use crate::output;
 
@@ -28,6 +30,12 @@ pub struct Args {
     /// Sequences that decode together; rates are their total (-np)
     #[arg(long, value_name = "N", default_value_t = 1)]
     parallel: usize,
+    /// Also time every kernel, and write a trace for Perfetto
+    #[arg(long)]
+    profile: bool,
+    /// Where --profile writes its trace
+    #[arg(long, value_name = "FILE", default_value = "sconce-trace.json", requires = "profile")]
+    trace: PathBuf,
     /// Print the figures as JSON
     #[arg(long)]
     json: bool,
@@ -68,9 +76,18 @@ pub fn run(args: Args) -> Result<()> {
         (median(|report| report.dispatches), median(|report| report.host_time.as_secs_f64() * 1e6));
     // Before bandwidth is measured, which takes memory of its own.
     let peak = peak_resident_bytes();
-    let limit = block_on(engine.bandwidth_limit())
-        .inspect_err(|error| output::note(format_args!("bandwidth was not measured: {error}")));
-    let fraction = limit.ok().map(|limit| decode / args.parallel as f64 / limit);
+    let bandwidths = block_on(engine.bandwidths())
+        .inspect_err(|error| output::note(format_args!("bandwidth was not measured: {error}")))
+        .ok();
+    let fraction =
+        bandwidths.as_ref().map(|rates| decode / args.parallel as f64 / engine.bandwidth_limit(rates));
+    let mut kernels = None;
+    if args.profile {
+        let runs = block_on(engine.profile(&bench))?;
+        profile::write_trace(&runs, &args.trace)?;
+        output::status(format_args!("wrote {}, which https://ui.perfetto.dev opens", args.trace.display()));
+        kernels = Some(profile::summarize(&runs, &bandwidths.unwrap_or_default()));
+    }
 
     if args.json {
         return output::line(json!({
@@ -85,6 +102,7 @@ pub fn run(args: Args) -> Result<()> {
             "device_bytes": reports[0].device_bytes,
             "bandwidth_fraction": fraction,
             "device": engine.device(),
+            "kernels": kernels,
         }));
     }
     if args.n_prompt > 0 {
@@ -98,7 +116,8 @@ pub fn run(args: Args) -> Result<()> {
     }
     let peak = peak.map_or(String::new(), |peak| format!(", {} at most in this process", HumanBytes(peak)));
     output::line(format_args!("memory   {} on the device{peak}", HumanBytes(reports[0].device_bytes)))?;
-    output::line(format_args!("load     {load_seconds:.2} s"))
+    output::line(format_args!("load     {load_seconds:.2} s"))?;
+    profile::print(&kernels.unwrap_or_default())
 }
 
 /// Known on Linux only.

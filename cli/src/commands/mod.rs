@@ -5,6 +5,7 @@ mod chat;
 mod diagnose;
 mod inspect;
 mod list;
+mod profile;
 mod pull;
 mod rm;
 mod run;

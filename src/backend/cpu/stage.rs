@@ -16,7 +16,7 @@ use super::pool::Pool;
 use super::recurrent::{Scan, State};
 use super::rows::{self, HeadReader};
 use crate::Result;
-use crate::backend::{Counters, Pending, Stage, host};
+use crate::backend::{Counters, Pending, Stage, Timing, host};
 use crate::graph::{Batch, CacheId, Node, Op, Place, Plan, StateId, Store, ValueId};
 use crate::simd::Simd;
 
@@ -52,6 +52,8 @@ pub(super) struct CpuStage<S> {
     angles: Vec<Vec<[f32; 2]>>,
     outputs: Vec<Vec<f32>>,
     counters: Counters,
+    /// While timing: each node that ran, with its start and end.
+    timed: Option<Vec<(usize, Instant, Instant)>>,
 }
 
 impl<S: Simd> CpuStage<S> {
@@ -94,6 +96,7 @@ impl<S: Simd> CpuStage<S> {
             angles,
             outputs,
             counters,
+            timed: None,
         })
     }
 
@@ -259,7 +262,11 @@ impl<S: Simd> Stage for CpuStage<S> {
                 continue;
             }
             let mut output = std::mem::take(&mut self.buffers[self.plan.buffer(value)]);
+            let start = self.timed.is_some().then(Instant::now);
             let result = self.run_node(index, batch, &mut output[..length(&self.plan, batch, value)]);
+            if let (Some(timed), Some(start)) = (&mut self.timed, start) {
+                timed.push((index, start, Instant::now()));
+            }
             self.buffers[self.plan.buffer(value)] = output;
             result?;
             self.counters.dispatches += 1;
@@ -284,6 +291,23 @@ impl<S: Simd> Stage for CpuStage<S> {
             part.copy_from_slice(saved.split_off(..part.len()).expect("saved by this stage"));
         }
         Box::pin(async { Ok(()) })
+    }
+
+    fn start_timing(&mut self) -> Result<()> {
+        self.timed = Some(vec![]);
+        Ok(())
+    }
+
+    fn timings(&mut self) -> Pending<'_, Vec<Timing>> {
+        let timed = self.timed.take().unwrap_or_default();
+        let timing = |&(node, start, end): &(_, Instant, Instant)| Timing {
+            node,
+            kernel: S::NAME.into(),
+            start: start - timed[0].1,
+            duration: end - start,
+        };
+        let timings = timed.iter().map(timing).collect();
+        Box::pin(async { Ok(timings) })
     }
 
     fn kernels(&self, _: &Batch, _: usize) -> Vec<String> {

@@ -37,7 +37,7 @@ pub(super) async fn measure(context: &Context) -> Result<f64> {
     let mut best: f64 = 0.0;
     for _ in 0..3 {
         let mut encoder = context.encoder();
-        (0..ROUNDS).for_each(|_| record(context, &mut encoder, &commands));
+        (0..ROUNDS).for_each(|_| record(context, &mut encoder, &commands, None));
         let started = Instant::now();
         context.submit(encoder);
         context.flush().await?;

@@ -42,6 +42,7 @@ impl Context {
             .min(restrictions.binding_limit.unwrap_or(LARGEST_BINDING));
         let features =
             if restrictions.baseline { Features::empty() } else { adapter.features() & Features::SUBGROUP };
+        let features = features | adapter.features() & Features::TIMESTAMP_QUERY;
         // Asking for WebGPU's defaults makes wgpu hold every kernel to them, on any adapter.
         let required_limits = wgpu::Limits {
             max_storage_buffer_binding_size: binding_limit,
@@ -165,6 +166,11 @@ impl Context {
             self.peak_staged.set(self.peak_staged.get().max(self.staged.get()));
             self.queue.write_buffer(buffer, offset, bytes);
         }
+    }
+
+    /// In nanoseconds.
+    pub fn timestamp_period(&self) -> f32 {
+        self.queue.get_timestamp_period()
     }
 
     pub fn encoder(&self) -> wgpu::CommandEncoder {

@@ -8,6 +8,7 @@ use super::context::Context;
 use super::pipelines::Pipeline;
 use super::shader::{Binding, Constant, Shader};
 use super::step::Sizes;
+use super::timer::Timer;
 use super::weights::Shard;
 
 /// Multiply-adds in one submission: a fraction of a second on a slow GPU, well short of any watchdog.
@@ -132,6 +133,7 @@ impl Call {
             bind_group: context.device.create_bind_group(&descriptor),
             pipeline,
             launch: Box::new(launch),
+            node: 0,
         }
     }
 }
@@ -140,6 +142,8 @@ pub(super) struct Dispatch {
     pipeline: Rc<Pipeline>,
     bind_group: wgpu::BindGroup,
     launch: Box<dyn Fn(&Sizes) -> Launch>,
+    /// The node that it computes.
+    pub node: usize,
 }
 
 /// One run of a dispatch.
@@ -173,8 +177,26 @@ pub(super) fn schedule<'a>(dispatches: &'a [Dispatch], sizes: &Sizes) -> Vec<Vec
     submissions
 }
 
-pub(super) fn record(context: &Context, encoder: &mut wgpu::CommandEncoder, commands: &[Command<'_>]) {
-    let mut pass = encoder.begin_compute_pass(&Default::default());
+pub(super) fn record(
+    context: &Context,
+    encoder: &mut wgpu::CommandEncoder,
+    commands: &[Command<'_>],
+    timer: Option<&mut Timer>,
+) {
+    let Some(timer) = timer else { return record_pass(context, encoder, commands, None) };
+    for command in commands {
+        let writes = timer.around(context, command.dispatch.node, command.shader().to_string());
+        record_pass(context, encoder, std::slice::from_ref(command), Some(writes));
+    }
+}
+
+fn record_pass(
+    context: &Context,
+    encoder: &mut wgpu::CommandEncoder,
+    commands: &[Command<'_>],
+    timestamp_writes: Option<wgpu::ComputePassTimestampWrites<'_>>,
+) {
+    let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
     for Command { dispatch, launch, repeat } in commands {
         pass.set_pipeline(dispatch.pipeline.compiled(context));
         pass.set_bind_group(0, &dispatch.bind_group, &[(repeat * PARAMETER_BYTES) as u32]);

@@ -11,6 +11,7 @@ mod stage;
 mod step;
 #[cfg(test)]
 mod tests;
+mod timer;
 mod tuning;
 mod weights;
 

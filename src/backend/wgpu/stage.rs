@@ -9,8 +9,9 @@ use super::context::{Context, Signal};
 use super::dispatch::{record, schedule};
 use super::lower::{Program, lower};
 use super::step::{self, Sizes};
+use super::timer::Timer;
 use crate::Result;
-use crate::backend::{Counters, Pending, Stage};
+use crate::backend::{Counters, Pending, Stage, Timing};
 use crate::graph::{Batch, Place, Plan, ValueId};
 
 pub(super) struct GpuStage {
@@ -24,6 +25,7 @@ pub(super) struct GpuStage {
     signals: Vec<Signal>,
     /// The rows and the width of each output that is being read back.
     reading: Vec<(usize, usize)>,
+    timer: Option<Timer>,
 }
 
 fn padded_bytes(rows: usize, width: usize) -> u64 {
@@ -43,7 +45,17 @@ impl GpuStage {
         let readback_bytes = plan.graph.outputs.iter().map(most_bytes).sum();
         let readback = context.buffer(readback_bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST);
         context.wait(context.map(&upload, MapMode::Write, upload.size())).await?;
-        Ok(Self { context, plan, program, upload, readback, words: vec![], signals: vec![], reading: vec![] })
+        Ok(Self {
+            context,
+            plan,
+            program,
+            upload,
+            readback,
+            words: vec![],
+            signals: vec![],
+            reading: vec![],
+            timer: None,
+        })
     }
 
     /// Fills the upload buffer, and records the copies out of it.
@@ -118,7 +130,7 @@ impl Stage for GpuStage {
             if index > 0 {
                 self.context.submit(std::mem::replace(&mut encoder, self.context.encoder()));
             }
-            record(&self.context, &mut encoder, commands);
+            record(&self.context, &mut encoder, commands, self.timer.as_mut());
         }
         let shapes = read.iter().map(|&value| self.plan.graph.shape(value));
         self.reading = shapes.map(|shape| (sizes.count(shape.rows), shape.width)).collect();
@@ -195,6 +207,15 @@ impl Stage for GpuStage {
             }
             Ok(())
         })
+    }
+
+    fn start_timing(&mut self) -> Result<()> {
+        self.timer = Some(Timer::new(&self.context)?);
+        Ok(())
+    }
+
+    fn timings(&mut self) -> Pending<'_, Vec<Timing>> {
+        Box::pin(self.timer.take().unwrap_or_default().read(&self.context))
     }
 
     fn kernels(&self, batch: &Batch, node: usize) -> Vec<String> {

@@ -129,7 +129,9 @@ impl Lowering<'_> {
     }
 
     fn push(&mut self, call: Call, launch: impl Fn(&Sizes) -> Launch + 'static) {
-        self.program.dispatches.push(call.build(self.context, launch));
+        let mut dispatch = call.build(self.context, launch);
+        dispatch.node = self.program.starts.len() - 1;
+        self.program.dispatches.push(dispatch);
     }
 
     /// Adds a dispatch of `workgroups` for each row of `output`, whose width is `p.width`.
