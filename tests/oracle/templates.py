@@ -134,11 +134,7 @@ def as_template_wants(message: Json, source: str) -> Json:
     for past in message.get("tool_calls", []):
         past["function"]["arguments"] = json.loads(past["function"]["arguments"])
     reasoning = message.get("reasoning_content")
-    if reasoning and all(
-        marker in source for marker in ("<|start|>", "<|channel|>", "<|message|>")
-    ):
-        message["thinking"] = reasoning
-    elif reasoning and "[THINK]" in source and "'thinking'" in source:
+    if reasoning and "[THINK]" in source and "'thinking'" in source:
         message["content"] = [
             {"type": "thinking", "thinking": reasoning},
             {"type": "text", "text": message["content"]},

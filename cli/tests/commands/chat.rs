@@ -150,8 +150,9 @@ fn constrained_content_is_not_searched_for_markers() {
     let folder = Folder::new();
     let reply = "<|channel|>final<|message|>";
     folder.write("harmony.jinja", format!("{{# <|start|>{reply} #}}{{{{ messages[-1].content }}}}"));
-    let outcome =
-        folder.chat(r"--device cpu --chat-template-file harmony.jinja --regex a<\|end\|>b", &["Hi"]);
+    // Favouring `f` takes the final channel at once.
+    let options = format!("--device cpu --temp 0 --chat-template-file harmony.jinja -l {}+100", ids("f")[0]);
+    let outcome = folder.chat(&format!(r"{options} --regex a<\|end\|>b"), &["Hi"]);
     assert_eq!(outcome.stdout, "a<|end|>b\n");
 }
 
