@@ -2,6 +2,7 @@
 
 pub mod chat;
 pub mod completions;
+mod constraints;
 pub mod embeddings;
 pub mod llama;
 mod logprobs;

@@ -5,9 +5,9 @@ mod input;
 use sconce::Request;
 use serde_json::{Value, json};
 
+use super::constraints::Format;
 use super::parts::Part;
-use super::settings::{self, Format};
-use super::{Frame, Identity, Plan, Streamer, Writer};
+use super::{Frame, Identity, Plan, Streamer, Writer, settings};
 use crate::App;
 use crate::error::{ApiError, Result};
 use crate::fields::{Fields, Refusal};

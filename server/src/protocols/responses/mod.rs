@@ -4,10 +4,10 @@ mod input;
 
 use serde_json::{Value, json};
 
+use super::constraints::Format;
 use super::logprobs::Logprobs;
 use super::parts::Part;
-use super::settings::{self, Format};
-use super::{Frame, Identity, Plan, Streamer, Writer, with_run_details};
+use super::{Frame, Identity, Plan, Streamer, Writer, settings, with_run_details};
 use crate::App;
 use crate::error::{ApiError, Result};
 use crate::fields::{Fields, Refusal};
