@@ -31,7 +31,7 @@ mod model;
 mod quant;
 mod random;
 mod simd;
-
+mod synthetic;
 mod text;
 
 pub use backend::DeviceChoice;
@@ -44,4 +44,5 @@ pub use graph::Memory;
 #[cfg(not(target_family = "wasm"))]
 pub use inspect::{Contents, TensorInfo};
 pub use quant::Quantization;
+pub use synthetic::Synthetic;
 pub use text::{Chat, Constraint, EncodeOptions, Message, Tokenizer, ToolCall, ToolChoice};

@@ -11,6 +11,7 @@ use crate::format::{Checkpoint, Scope, Storage};
 use crate::graph::{Memory, Plan};
 use crate::model::{self, Network};
 use crate::quant::Quantization;
+use crate::synthetic::Synthetic;
 use crate::text::{ChatTemplate, Tokenizer, declared_end_tokens};
 
 /// How to open a model.
@@ -55,6 +56,11 @@ impl Model {
         let stored = |(name, bytes)| (name, Arc::new(bytes) as Arc<dyn Storage>);
         let files: BTreeMap<_, _> = files.into_iter().map(stored).collect();
         Self::new(&Checkpoint::from_files(&files, Scope::Everything)?, options)
+    }
+
+    /// Opens a model whose weights are made up as an engine loads them.
+    pub fn synthetic(model: &Synthetic) -> Result<Self> {
+        Self::new(&model.checkpoint()?, &ModelOptions::default())
     }
 
     pub(crate) fn new(checkpoint: &Checkpoint, options: &ModelOptions) -> Result<Self> {

@@ -28,6 +28,11 @@ pub(crate) enum Role {
 }
 
 impl Quantization {
+    /// The format that it is named after.
+    pub(crate) fn main_format(self) -> Format {
+        self.0
+    }
+
     pub(crate) fn format(self, role: Role, columns: usize) -> Format {
         let mut format = match (self.0, role) {
             (_, Role::Gate) => Format::F32,

@@ -130,6 +130,11 @@ impl Format {
         Self::ALL.iter().copied().find(|format| format.spec().gguf_type == id)
     }
 
+    #[cfg(not(target_family = "wasm"))]
+    pub fn gguf_type(self) -> u32 {
+        self.spec().gguf_type
+    }
+
     pub fn name(self) -> &'static str {
         self.spec().name
     }

@@ -6,11 +6,11 @@ use std::time::Instant;
 use anyhow::Result;
 use indicatif::HumanBytes;
 use pollster::block_on;
-use sconce::{BenchOptions, BenchReport, Engine};
+use sconce::{BenchOptions, BenchReport, Engine, Model};
 use serde_json::json;
 
 use super::profile;
-use crate::options::{EngineArgs, ModelArgs};
+use crate::options::{EngineArgs, ModelArgs, SyntheticArgs};
 use crate::output;
 
 #[derive(clap::Args)]
@@ -36,11 +36,16 @@ pub struct Args {
     /// Where --profile writes its trace
     #[arg(long, value_name = "FILE", default_value = "sconce-trace.json", requires = "profile")]
     trace: PathBuf,
+    /// Write the synthetic model as a GGUF file, and measure nothing
+    #[arg(long, value_name = "FILE", requires = "synthetic", conflicts_with_all = ["profile", "json"])]
+    save: Option<PathBuf>,
     /// Print the figures as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
     model: ModelArgs,
+    #[command(flatten)]
+    synthetic: SyntheticArgs,
     #[command(flatten)]
     engine: EngineArgs,
 }
@@ -48,15 +53,27 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let mut bench = BenchOptions::default();
     (bench.prompt_tokens, bench.generated_tokens, bench.depth) = (args.n_prompt, args.n_gen, args.depth);
-    let path = args.model.path(crate::hub::Need::Weights)?;
-    let started = Instant::now();
-    let model = sconce::Model::open(path, &args.model.options()?)?;
+    let synthetic = args.synthetic.chosen()?;
+    if let Some((synthetic, path)) = synthetic.zip(args.save.as_ref()) {
+        synthetic.save(path)?;
+        output::status(format_args!("wrote {} ({synthetic})", path.display()));
+        return Ok(());
+    }
+    let (started, model) = match &synthetic {
+        Some(synthetic) => (Instant::now(), Model::synthetic(synthetic)?),
+        None => {
+            let path = args.model.path(crate::hub::Need::Weights)?;
+            (Instant::now(), Model::open(path, &args.model.options()?)?)
+        }
+    };
     let mut options = args.engine.options(&model);
     (options.context, options.sequences) = (options.context.or(Some(bench.context())), args.parallel);
     let mut engine = block_on(Engine::new(&model, &options))?;
     let load_seconds = started.elapsed().as_secs_f64();
     if !args.json {
-        output::status(format_args!("{} on {}", args.model.describe(&model), engine.device()));
+        let subject =
+            synthetic.map_or_else(|| args.model.describe(&model), |synthetic| synthetic.to_string());
+        output::status(format_args!("{subject} on {}", engine.device()));
     }
 
     // Compiles the kernels that will be timed, and wakes the caches. Attention is split beyond 128 tokens.

@@ -2,10 +2,10 @@
 
 use anyhow::{Result, ensure};
 use pollster::block_on;
-use sconce::{DeviceChoice, Diagnosis};
+use sconce::{DeviceChoice, Diagnosis, Model};
 use serde_json::{Value, json};
 
-use crate::options::{EngineArgs, ModelArgs};
+use crate::options::{EngineArgs, ModelArgs, SyntheticArgs};
 use crate::output;
 
 #[derive(clap::Args)]
@@ -18,6 +18,8 @@ pub struct VerifyArgs {
     json: bool,
     #[command(flatten)]
     model: ModelArgs,
+    #[command(flatten)]
+    synthetic: SyntheticArgs,
     #[command(flatten)]
     engine: EngineArgs,
 }
@@ -41,9 +43,13 @@ fn to_json(diagnosis: &Diagnosis) -> Value {
 }
 
 pub fn verify(args: VerifyArgs) -> Result<()> {
-    let model = args.model.open()?;
+    let synthetic = args.synthetic.chosen()?;
+    let model = match &synthetic {
+        Some(synthetic) => Model::synthetic(synthetic)?,
+        None => args.model.open()?,
+    };
     let diagnosis = block_on(sconce::verify(&model, &args.engine.options(&model), args.depth))?;
-    let subject = args.model.describe(&model);
+    let subject = synthetic.map_or_else(|| args.model.describe(&model), |synthetic| synthetic.to_string());
     if args.json {
         output::line(
             json!({ "build": build(), "model": subject, "depth": args.depth, "devices": [to_json(&diagnosis)] }),

@@ -2,6 +2,7 @@
 
 mod reply;
 mod sampling;
+mod synthetic;
 
 use std::path::{Path, PathBuf};
 
@@ -10,6 +11,7 @@ use sconce::{DeviceChoice, EngineOptions, Model, ModelOptions, Quantization};
 
 pub use self::reply::ReplyArgs;
 pub use self::sampling::SamplingArgs;
+pub use self::synthetic::SyntheticArgs;
 use crate::hub::{self, Need};
 use crate::prompt_file;
 

@@ -6,7 +6,7 @@ use super::reader::Reader;
 use crate::error::{Error, Result, ensure, error};
 use crate::format::{Array, Metadata, Storage, Value, impostor};
 
-const MAGIC: &[u8] = b"GGUF";
+pub(super) const MAGIC: &[u8] = b"GGUF";
 const MOST_DIMENSIONS: u32 = 4;
 const DEEPEST_ARRAY: usize = 8;
 /// A name's length, a type and a one-byte value.

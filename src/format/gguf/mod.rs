@@ -4,6 +4,8 @@ mod header;
 mod reader;
 mod split;
 mod tensors;
+#[cfg(not(target_family = "wasm"))]
+mod writer;
 
 use std::sync::Arc;
 

@@ -2,20 +2,25 @@
 
 use super::header::{Header, TensorEntry};
 use crate::error::{Error, Result, ensure, error};
-use crate::format::{Tensor, zero_tail};
+use crate::format::{Metadata, Tensor, zero_tail};
 use crate::quant::Format;
 
 const DEFAULT_ALIGNMENT: u32 = 32;
 
-pub(super) fn locate(header: &Header) -> Result<Vec<Tensor>> {
-    let alignment = header.metadata.get("general.alignment")?.unwrap_or(DEFAULT_ALIGNMENT);
+pub(super) fn alignment(metadata: &Metadata) -> Result<u64> {
+    let alignment = metadata.get("general.alignment")?.unwrap_or(DEFAULT_ALIGNMENT);
     ensure!(
         alignment.is_power_of_two(),
         InvalidModel,
         "the file is corrupt: `general.alignment` is {alignment}, not a power of two. \
          Download or convert it again"
     );
-    let locate = |entry| locate_one(header, entry, alignment.into());
+    Ok(alignment.into())
+}
+
+pub(super) fn locate(header: &Header) -> Result<Vec<Tensor>> {
+    let alignment = alignment(&header.metadata)?;
+    let locate = |entry| locate_one(header, entry, alignment);
     let mut tensors = header.entries.iter().map(locate).collect::<Result<Vec<_>>>()?;
     tensors.sort_by_key(|tensor| tensor.offset);
     for (earlier, later) in tensors.iter().zip(tensors.iter().skip(1)) {

@@ -4,6 +4,7 @@ mod folder;
 mod gguf;
 mod mutation;
 mod paths;
+mod writer;
 mod zero_tail;
 
 use std::collections::BTreeMap;

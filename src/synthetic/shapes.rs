@@ -1,0 +1,100 @@
+//! The sizes of the published models.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Family {
+    Llama,
+    GptOss,
+    Gemma3,
+    Qwen35,
+}
+
+#[derive(Debug)]
+pub(super) struct Shape {
+    pub name: &'static str,
+    pub family: Family,
+    pub layers: usize,
+    pub width: usize,
+    /// Of the feed-forward block, or of each expert.
+    pub inner: usize,
+    pub query_heads: usize,
+    pub key_heads: usize,
+    pub head_size: usize,
+    pub vocabulary: usize,
+    /// Whether the embedding is also the output head.
+    pub tied: bool,
+    pub context: usize,
+    pub rope_base: f64,
+}
+
+pub(super) const SHAPES: &[Shape] = &[
+    Shape {
+        name: "llama-3.2-1b",
+        family: Family::Llama,
+        layers: 16,
+        width: 2048,
+        inner: 8192,
+        query_heads: 32,
+        key_heads: 8,
+        head_size: 64,
+        vocabulary: 128_256,
+        tied: true,
+        context: 131_072,
+        rope_base: 500_000.0,
+    },
+    Shape {
+        name: "llama-3-8b",
+        family: Family::Llama,
+        layers: 32,
+        width: 4096,
+        inner: 14_336,
+        query_heads: 32,
+        key_heads: 8,
+        head_size: 128,
+        vocabulary: 128_256,
+        tied: false,
+        context: 8192,
+        rope_base: 500_000.0,
+    },
+    Shape {
+        name: "gpt-oss-20b",
+        family: Family::GptOss,
+        layers: 24,
+        width: 2880,
+        inner: 2880,
+        query_heads: 64,
+        key_heads: 8,
+        head_size: 64,
+        vocabulary: 201_088,
+        tied: false,
+        context: 131_072,
+        rope_base: 150_000.0,
+    },
+    Shape {
+        name: "gemma-3-12b",
+        family: Family::Gemma3,
+        layers: 48,
+        width: 3840,
+        inner: 15_360,
+        query_heads: 16,
+        key_heads: 8,
+        head_size: 256,
+        vocabulary: 262_208,
+        tied: true,
+        context: 131_072,
+        rope_base: 1e6,
+    },
+    Shape {
+        name: "qwen-3.5-9b",
+        family: Family::Qwen35,
+        layers: 32,
+        width: 4096,
+        inner: 12_288,
+        query_heads: 16,
+        key_heads: 4,
+        head_size: 256,
+        vocabulary: 248_320,
+        tied: false,
+        context: 262_144,
+        rope_base: 1e7,
+    },
+];
