@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs Sconce and llama.cpp alternately on the same files, and prints their speeds.
+"""Runs Sconce and llama.cpp alternately on the same files, and prints tables.
 
 Whatever no option points at is set up under target/. Each figure is the median of the
 rounds. llama.cpp runs with and without flash attention, and the better median counts.
@@ -8,136 +8,23 @@ rounds. llama.cpp runs with and without flash attention, and the better median c
 import argparse
 import json
 import os
-import statistics
-import subprocess
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+import chart
 import provision
+from measurements import PARTS, Row, Subject
 
-MIB = 1 << 20
-PHASES = ["prefill", "decode"]
-COLUMNS = [
-    "File",
-    "Device",
-    *("Prefill tok/s", "llama.cpp", "Ratio"),
-    *("Decode tok/s", "llama.cpp", "Ratio"),
-    "Dispatches a layer",
-    "Peak MiB",
-    "Allowed MiB",
+DEVICES = ["cpu", "gpu"]
+MODELS = [
+    "llama-3.2-1b:Q4_K_M",
+    "llama-3.2-1b:Q4_0",
+    "llama-3.2-1b:Q8_0",
+    "gpt-oss-20b:MXFP4:2",
 ]
 
-Report = dict[str, Any]
-# Measures once, given llama-bench's options.
-Peer = Callable[[list[object]], Report]
-
-
-@dataclass(frozen=True)
-class Row:
-    cells: list[str]
-    note: str
-
-
-def read_json(*command: object, **variables: str) -> Any:
-    words = list(map(str, command))
-    environment = variables | dict(os.environ)
-    done = subprocess.run(words, capture_output=True, env=environment, check=False)
-    if done.returncode:
-        sys.exit(f"{' '.join(words)} failed:\n{done.stderr.decode(errors='replace')}")
-    return json.loads(done.stdout)
-
-
-def native_peer(python: Path) -> Peer:
-    script = Path(__file__).with_name("native_peer.py")
-    # The bindings import numpy, whose idle threads would take time from llama.cpp's.
-    quiet = {"OPENBLAS_NUM_THREADS": "1"}
-    return lambda options: dict(read_json(python, script, *options, **quiet))
-
-
-def vulkan_peer(programs: Path, adapter: str) -> Peer:
-    """`adapter` is Sconce's name for the one to use."""
-    variables = {}
-    if "llvmpipe" in adapter:
-        # llama.cpp takes a software adapter only when told to, and it would use
-        # lavapipe's emulation of cooperative matrices and f16, which is slower.
-        variables = {
-            "GGML_VK_VISIBLE_DEVICES": "0",
-            "GGML_VK_DISABLE_COOPMAT": "1",
-            "GGML_VK_DISABLE_COOPMAT2": "1",
-            "GGML_VK_DISABLE_F16": "1",
-        }
-
-    def measure(options: list[object]) -> Report:
-        command = [programs / "llama-bench", *options, "-ngl", 999, "-r", 1]
-        prefill, decode = read_json(*command, "-o", "json", **variables)
-        theirs = decode["gpu_info"]
-        if not theirs or theirs not in adapter:
-            sys.exit(
-                f"Sconce ran on {adapter}, but llama.cpp on {theirs or 'the CPU'}. "
-                "Choose its adapter with GGML_VK_VISIBLE_DEVICES"
-            )
-        return {
-            "prefill": prefill["avg_ts"],
-            "decode": decode["avg_ts"],
-            "build": f"llama.cpp {decode['build_commit']} with Vulkan",
-        }
-
-    return measure
-
-
-def find_peer(arguments: argparse.Namespace, device: str, name: str) -> Peer:
-    if device == "cpu":
-        python = arguments.python or provision.python(provision.NATIVE_LLAMA_CPP)
-        return native_peer(python)
-    return vulkan_peer(arguments.llama_bin or provision.llama_programs(), name)
-
-
-def median(reports: list[Report], key: str) -> float:
-    return float(statistics.median(report[key] for report in reports))
-
-
-def cost_cells(
-    arguments: argparse.Namespace, file: Path, ours: list[Report]
-) -> list[str]:
-    context = max(arguments.p, arguments.n)
-    facts = read_json(arguments.sconce, "inspect", "-m", file, "-c", context, "--json")
-    layers = facts["metadata"][f"{facts['architecture']}.block_count"]
-    weights = sum(tensor["bytes"] for tensor in facts["tensors"])
-    allowed = 1.15 * (weights + facts["memory"]["kv_bytes"]) + 150 * MIB
-    peak = max(report["peak_host_bytes"] or 0 for report in ours)
-    return [
-        f"{median(ours, 'dispatches_per_token') / layers:.1f}",
-        f"{peak / MIB:.0f}" if peak else "unknown",
-        f"{allowed / MIB:.0f}",
-    ]
-
-
-def compare(arguments: argparse.Namespace, file: Path, device: str) -> Row:
-    options = ["-m", file, "-p", arguments.p, "-n", arguments.n, "-t", arguments.t]
-    bench = [arguments.sconce, "bench", *options, "--device", device, "-r", 1, "--json"]
-    ours: list[Report] = []
-    theirs: dict[int, list[Report]] = {flash: [] for flash in arguments.flash_attention}
-    for number in range(arguments.rounds):
-        print(f"{file.name} on {device}: round {number + 1}", file=sys.stderr)
-        ours.append(read_json(*bench))
-        peer = find_peer(arguments, device, ours[0]["device"])
-        for flash, reports in theirs.items():
-            reports.append(peer([*options, "-fa", flash]))
-
-    cells, settings = [file.stem, device], []
-    for phase in PHASES:
-        rate = median(ours, f"{phase}_tok_s")
-        best, flash = max(
-            (median(runs, phase), flash) for flash, runs in theirs.items()
-        )
-        cells += [f"{rate:.1f}", f"{best:.1f}", f"{rate / best:.2f}"]
-        settings.append(f"-fa {flash} for {phase}")
-    build = theirs[flash][0]["build"]
-    note = f"{file.stem} on {ours[0]['device']}: {build}, {', '.join(settings)}"
-    return Row(cells + cost_cells(arguments, file, ours), note)
+# Rows by part, then by file and device.
+Tables = dict[str, dict[str, Row]]
 
 
 def positive(text: str) -> int:
@@ -148,12 +35,20 @@ def positive(text: str) -> int:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    add, devices = parser.add_argument, ["cpu", "gpu"]
-    add("files", nargs="*", type=Path, help="default: SmolLM2 at Q8_0 and Q4_0")
-    add("--devices", nargs="+", choices=devices, default=devices)
+    add = parser.add_argument
+    add(
+        "models",
+        nargs="*",
+        default=MODELS,
+        help=f"GGUF files, NAME:QUANT[:LAYERS] or smollm2:QUANT ({' '.join(MODELS)})",
+    )
+    add("--parts", nargs="*", choices=PARTS, default=list(PARTS), help="(all)")
+    add("--devices", nargs="+", choices=DEVICES, default=DEVICES, help="(both)")
+    add("--layers", type=positive, help="cut synthetic models that give no LAYERS")
     add("-p", type=positive, default=512, help="prompt tokens (%(default)s)")
     add("-n", type=positive, default=128, help="decoded tokens (%(default)s)")
     add("-t", type=positive, default=os.cpu_count(), help="threads (%(default)s)")
+    add("--depth", type=positive, default=400, help="of `context` (%(default)s)")
     add("--rounds", type=positive, default=5, help="(%(default)s)")
     add(
         "--flash-attention",
@@ -163,34 +58,76 @@ def parse_arguments() -> argparse.Namespace:
         default=[0, 1],
         help="the settings to try llama.cpp with (both)",
     )
+    add("--try-once", action="store_true", help="keep the first round's best setting")
+    add("--record", type=Path, help="a JSON file that gathers the rows of several runs")
+    add("--chart", type=Path, help="an SVG file for the speed table's ratios")
     add("--sconce", type=Path, help="a release binary")
     add("--python", type=Path, help="one with a native llama-cpp-python, and gguf")
     add("--llama-bin", type=Path, help="llama.cpp's programs, built with Vulkan")
     return parser.parse_args()
 
 
-def print_row(cells: list[str]) -> None:
-    print("|", " | ".join(cells), "|")
+def find_file(model: str, arguments: argparse.Namespace) -> Path:
+    if Path(model).is_file():
+        return Path(model)
+    match model.split(":"):
+        case ["smollm2", mix]:
+            return provision.smollm2(mix, arguments.python, arguments.llama_bin)
+        case [name, mix]:
+            return provision.synthetic(arguments.sconce, name, mix, arguments.layers)
+        case [name, mix, layers] if layers.isdecimal():
+            return provision.synthetic(arguments.sconce, name, mix, int(layers))
+    sys.exit(f"{model} is no file. Name one, or a model such as {MODELS[0]}")
+
+
+def read_record(path: Path | None) -> Tables:
+    if not path or not path.exists():
+        return {}
+    try:
+        return {part: dict(rows) for part, rows in json.loads(path.read_text()).items()}
+    except (ValueError, TypeError, AttributeError):
+        sys.exit(f"{path} is no record of this script. Give --record another name")
+
+
+def print_table(rows: list[Row]) -> None:
+    columns = [column for column in rows[0] if column != "note"]
+    cells = [[row[column] for column in columns] for row in rows]
+    for line in (columns, ["---"] * len(columns), *cells):
+        print("|", " | ".join(line), "|")
+    print()
+    for row in rows:
+        print(f"- {row['File']}, {row['Device']}: {row['note']}")
+    print()
+
+
+def measure(arguments: argparse.Namespace, tables: Tables) -> None:
+    arguments.sconce = arguments.sconce or provision.sconce()
+    files = [find_file(model, arguments) for model in arguments.models]
+    for device in arguments.devices:
+        for file in files:
+            subject = Subject(arguments, file, device)
+            for part in arguments.parts:
+                row = {"File": file.stem, "Device": device} | PARTS[part](subject)
+                tables.setdefault(part, {})[f"{file.stem} on {device}"] = row
+                if arguments.record:
+                    arguments.record.write_text(json.dumps(tables, indent=1))
 
 
 def main() -> None:
     arguments = parse_arguments()
-    arguments.sconce = arguments.sconce or provision.sconce()
-    files = arguments.files or [
-        provision.smollm2(mix, arguments.python, arguments.llama_bin)
-        for mix in ("Q8_0", "Q4_0")
-    ]
-    rows = [
-        compare(arguments, file, device)
-        for device in arguments.devices
-        for file in files
-    ]
-    for cells in (COLUMNS, ["---"] * len(COLUMNS), *(row.cells for row in rows)):
-        print_row(cells)
-    sizes = f"-p {arguments.p} -n {arguments.n} -t {arguments.t}"
-    print(f"\n`{sizes}`, median of {arguments.rounds}. The peers:\n")
-    for row in rows:
-        print("-", row.note)
+    tables = read_record(arguments.record)
+    try:
+        if arguments.parts:
+            measure(arguments, tables)
+    finally:
+        # What was measured before a failure is still worth having.
+        for rows in tables.values():
+            print_table(list(rows.values()))
+    if arguments.chart:
+        if "speed" not in tables:
+            sys.exit("there is no speed to chart. Add `speed` to --parts")
+        drawing = chart.draw(list(tables["speed"].values()))
+        arguments.chart.write_text(drawing, encoding="utf-8")
 
 
 if __name__ == "__main__":

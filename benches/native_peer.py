@@ -22,7 +22,7 @@ def require_native_build() -> None:
 
 
 def rate(model: object, arguments: argparse.Namespace, count: int, step: int) -> float:
-    """Tokens a second for `count` tokens, `step` at a time, after one step of warm-up."""
+    """Tokens a second for `count` tokens, `step` at a time."""
     options = llama.llama_context_default_params()
     options.n_ctx = count
     options.n_threads = options.n_threads_batch = arguments.t
@@ -49,7 +49,8 @@ def rate(model: object, arguments: argparse.Namespace, count: int, step: int) ->
             llama.llama_synchronize(context)
         return time.perf_counter() - started
 
-    seconds(1)
+    if not arguments.first_token:
+        seconds(1)
     elapsed = seconds(len(batches))
     llama.llama_free(context)
     return count / elapsed
@@ -60,8 +61,12 @@ def main() -> None:
     parser.add_argument("-m", required=True)
     for flag in ("-p", "-n", "-t", "-fa"):
         parser.add_argument(flag, type=int, required=True, help="as in llama-bench")
+    parser.add_argument(
+        "--first-token", action="store_true", help="skip the step of warm-up"
+    )
     arguments = parser.parse_args()
 
+    started = time.perf_counter()
     llama.llama_backend_init()
     require_native_build()
     options = llama.llama_model_default_params()
@@ -69,11 +74,12 @@ def main() -> None:
     model = llama.llama_model_load_from_file(arguments.m.encode(), options)
     if not model:
         sys.exit(f"llama.cpp cannot load {arguments.m}")
-    report = {
-        "prefill": rate(model, arguments, arguments.p, step=arguments.p),
-        "decode": rate(model, arguments, arguments.n, step=1),
-        "build": f"llama-cpp-python {llama.__version__}",
-    }
+    report: dict[str, object] = {"build": f"llama-cpp-python {llama.__version__}"}
+    if arguments.p:
+        report["prefill"] = rate(model, arguments, arguments.p, step=arguments.p)
+    if arguments.n:
+        report["decode"] = rate(model, arguments, arguments.n, step=1)
+    report["seconds"] = time.perf_counter() - started
     print(json.dumps(report))
 
 

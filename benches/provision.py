@@ -1,4 +1,4 @@
-"""Finds or sets up, under target/bench, what compare.py runs."""
+"""Finds or sets up, under target/bench, what compare.py runs and kit.py packs."""
 
 import os
 import shutil
@@ -24,7 +24,11 @@ def run(*command: object, **variables: str) -> None:
         sys.exit(
             f"{words[0]} is missing. Install it, or see --help for a way around it"
         )
-    subprocess.run(words, stdout=sys.stderr, env=os.environ | variables, check=True)
+    environment = os.environ | variables
+    if subprocess.run(
+        words, stdout=sys.stderr, env=environment, check=False
+    ).returncode:
+        sys.exit(f"{words[0]} failed, for the reason above")
 
 
 def sconce() -> Path:
@@ -52,6 +56,24 @@ def llama_programs() -> Path:
     if not (prefix / "bin" / "llama-bench").exists():
         run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", LLAMA_CPP)
     return prefix / "bin"
+
+
+def loaders() -> Path:
+    """conda-forge builds these for old systems too."""
+    prefix = HOME / "loaders"
+    if not (prefix / "lib" / "libEGL.so.1").exists():
+        packages = ["libvulkan-loader", "libegl"]
+        run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", *packages)
+    return prefix / "lib"
+
+
+def synthetic(program: Path, name: str, mix: str, layers: int | None) -> Path:
+    cut = [] if layers is None else ["--layers", layers]
+    out = HOME / f"{name}-{mix}{f'-{layers}-layers' if cut else ''}.gguf"
+    if not out.exists():
+        HOME.mkdir(parents=True, exist_ok=True)
+        run(program, "bench", "--synthetic", f"{name}:{mix}", *cut, "--save", out)
+    return out
 
 
 def smollm2(mix: str, interpreter: Path | None, programs: Path | None) -> Path:
