@@ -112,6 +112,8 @@ fn build(mut file: TokenizerJson, settings: &Settings, metadata: &Metadata) -> R
         bpe,
         has_space_prefix,
         wants_bos: prepended.is_some() || settings.config["add_bos_token"] == true,
+        closing: appended_token(&file.post_processor, &vocabulary)
+            .or(eos.filter(|_| settings.config["add_eos_token"] == true)),
         bos: prepended.or(named_id("bos_token")),
         eos,
         end_tokens: end_tokens::find(metadata, &vocabulary, eos)?,
@@ -168,6 +170,14 @@ fn added_tokens(
 fn prepended_token(post_processor: &Json, vocabulary: &Vocabulary) -> Option<u32> {
     stages(post_processor, "processors").into_iter().find_map(|stage| {
         vocabulary.id(stage["single"][0]["SpecialToken"]["id"].as_str().or(stage["cls"][0].as_str())?)
+    })
+}
+
+/// The token that it puts after every text.
+fn appended_token(post_processor: &Json, vocabulary: &Vocabulary) -> Option<u32> {
+    stages(post_processor, "processors").into_iter().find_map(|stage| {
+        let last = stage["single"].as_array().and_then(|parts| parts.last()?["SpecialToken"]["id"].as_str());
+        vocabulary.id(last.or(stage["sep"][0].as_str())?)
     })
 }
 

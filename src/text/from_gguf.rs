@@ -70,6 +70,7 @@ pub(super) fn load(metadata: &Metadata, pre_tokenizer_override: Option<&str>) ->
         wants_bos,
         bos,
         eos,
+        closing: if metadata.get("tokenizer.ggml.add_eos_token")? == Some(true) { eos } else { None },
         end_tokens: end_tokens::find(metadata, &vocabulary, eos)?,
         vocabulary,
     })

@@ -33,6 +33,7 @@ pub struct Tokenizer {
     pub(super) wants_bos: bool,
     pub(super) bos: Option<u32>,
     pub(super) eos: Option<u32>,
+    pub(super) closing: Option<u32>,
     pub(super) end_tokens: Vec<u32>,
     /// Holds a trie of the vocabulary, which only constrained replies need.
     pub(super) grammars: OnceLock<Result<llguidance::ParserFactory>>,
@@ -98,6 +99,12 @@ impl Tokenizer {
     /// How many tokens there are. A model's embedding may have more rows, as padding.
     pub fn vocabulary_size(&self) -> usize {
         self.vocabulary.len()
+    }
+
+    /// The token that the model wants after a whole text, as many embedding models do. [`Self::encode`] does not
+    /// add it, because nothing could continue a prompt that ends in it.
+    pub fn closing_token(&self) -> Option<u32> {
+        self.closing
     }
 
     pub(crate) fn end_tokens(&self) -> &[u32] {

@@ -5,7 +5,8 @@ use sconce::Request;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Plan, Writer, prompts};
+use super::prompts::{self, Prompts};
+use super::{Plan, Writer};
 use crate::App;
 use crate::error::{ApiError, Result};
 use crate::fields::Fields;
@@ -36,7 +37,11 @@ pub fn plan(app: &App, fields: &mut Fields) -> Result<Plan> {
         return Err(ApiError::unsupported("dimensions", message));
     }
     let encoding = fields.get("encoding_format")?.unwrap_or_default();
-    let inputs = prompts::read(app, fields, "input")?.ids;
+    let Prompts { ids: mut inputs, texts } = prompts::read(app, fields, "input")?;
+    for (ids, _) in inputs.iter_mut().zip(texts).filter(|(_, text)| text.is_some()) {
+        let closing = app.model.tokenizer()?.closing_token();
+        ids.extend(closing.filter(|closing| ids.last() != Some(closing)));
+    }
     if inputs.len() > MAX_INPUTS {
         let message = format!("it has {} texts. Send at most {MAX_INPUTS} at a time", inputs.len());
         return Err(ApiError::invalid("input", message));

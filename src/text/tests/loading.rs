@@ -130,3 +130,21 @@ fn the_end_of_a_harmony_message_does_not_end_the_generation() {
         assert_eq!(end_token_names(&open(model)), ["</s>", "<|return|>", "<|call|>"]);
     }
 }
+
+#[test]
+fn each_way_to_ask_for_a_closing_token_is_read() {
+    let by_post_processor = with_edited_file("qwen2", "tokenizer.json", |json| {
+        let single = json!([{"Sequence": {"id": "A"}}, {"SpecialToken": {"id": "<|start|>"}}]);
+        json["post_processor"] = json!({"type": "TemplateProcessing", "single": single});
+    });
+    let tokenizer = Tokenizer::from_checkpoint(&by_post_processor, None).unwrap();
+    assert_eq!(tokenizer.closing_token(), Some(id(&tokenizer, "<|start|>")));
+    for checkpoint in [
+        with_key(open("qwen2.gguf"), "tokenizer.ggml.add_eos_token", Value::Bool(true)),
+        with_edited_file("qwen2", "tokenizer_config.json", |json| json["add_eos_token"] = true.into()),
+    ] {
+        let tokenizer = Tokenizer::from_checkpoint(&checkpoint, None).unwrap();
+        assert_eq!(tokenizer.closing_token(), Some(tokenizer.eos.unwrap()));
+    }
+    assert!(every_model().all(|name| load(&name).closing_token().is_none()));
+}
