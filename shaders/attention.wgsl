@@ -1,4 +1,4 @@
-// Flash attention over paged f16 keys and values.
+// Flash attention over paged keys and values.
 //
 // A workgroup takes `4 * QUADS` queries that share a KV head, held as the lanes of vec4s, and one split of
 // their context. For each block of keys, every invocation first scores one key. Then teams of `TEAM`
@@ -13,16 +13,12 @@ const COLUMNS = 8u * CHUNKS;
 var<workgroup> staged: array<vec4f, max(QUADS * COLUMNS, 8u * WORKGROUP)>;
 var<workgroup> scores: array<vec4f, QUADS * WORKGROUP>;
 var<workgroup> shares: array<vec4f, QUADS * WORKGROUP>;
-var<workgroup> value_starts: array<u32, WORKGROUP>;
+var<workgroup> slots: array<u32, WORKGROUP>;
 // For each query, the scale of its scores.
 var<workgroup> factors: array<f32, 4u * QUADS>;
 
 fn operand_value(operand: u32, index: u32) -> f32 {
     return input[index];
-}
-
-fn unpack_chunk(words: vec4u) -> array<vec2f, 4> {
-    return array(unpack2x16float(words.x), unpack2x16float(words.y), unpack2x16float(words.z), unpack2x16float(words.w));
 }
 
 fn first_visible(position: u32) -> u32 {
@@ -77,11 +73,10 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
     for (var block = max(start, first_key - (first_key - origin) % WORKGROUP); block < end; block += WORKGROUP) {
         // Outside the keys that any query sees, the nearest is read again: a page may hold anything there.
         let position = clamp(block + own, first_key, end - 1u);
-        let page = page_of(table, position);
-        let key_start = key_index(page, cache_head, position);
+        let slot = cache_slot(page_of(table, position), cache_head, position);
         var score: array<vec4f, QUADS>;
         for (var part = 0u; part < CHUNKS; part++) {
-            let pairs = unpack_chunk(keys[key_start + part * PAGE]);
+            let pairs = read_key(slot, part);
             for (var quad = 0u; quad < QUADS; quad++) { // unroll
                 for (var column = 0u; column < 8u; column++) { // unroll
                     score[quad] += staged[quad * COLUMNS + 8u * part + column] * pairs[column / 2u][column % 2u];
@@ -110,11 +105,11 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
                 sums[8u * quad + column] *= fading;
             }
         }
-        value_starts[own] = value_index(page, cache_head, position);
+        slots[own] = slot;
         workgroupBarrier();
 
         for (var key = team_start; key < min(team_start + TEAM, end - block); key++) {
-            let pairs = unpack_chunk(values[value_starts[key] + chunk]);
+            let pairs = read_value(slots[key], chunk);
             for (var quad = 0u; quad < QUADS; quad++) { // unroll
                 let share = shares[quad * WORKGROUP + key];
                 totals[quad] += share;

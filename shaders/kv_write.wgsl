@@ -14,33 +14,76 @@ fn pack_pair(pair: vec2f) -> u32 {
     return pack2x16float(select(vec2f(), pair, fits)) | infinities.x | infinities.y;
 }
 
-fn pack_chunk(heads: Heads, row: u32, head: u32, chunk: u32) -> vec4u {
+fn column_value(heads: Heads, row: u32, head: u32, column: u32) -> f32 {
+    if column < HEAD_SIZE {
+        return head_value(heads, row, head, column);
+    }
+    return 0.0;
+}
+
+fn pack_halves(heads: Heads, row: u32, head: u32, chunk: u32) -> vec4u {
     let factor = head_factor(heads, row, head);
     var words: vec4u;
     for (var word = 0u; word < 4u; word++) {
         let column = 8u * chunk + 2u * word;
-        var pair = vec2f();
-        if column < HEAD_SIZE {
-            pair.x = head_value(heads, row, head, column);
-        }
-        if column + 1u < HEAD_SIZE {
-            pair.y = head_value(heads, row, head, column + 1u);
-        }
+        let pair = vec2f(column_value(heads, row, head, column), column_value(heads, row, head, column + 1u));
         words[word] = pack_pair(pair * factor);
+    }
+    return words;
+}
+
+// Two words of bytes, then the scale of their group.
+fn pack_bytes(heads: Heads, row: u32, head: u32, chunk: u32) -> vec3u {
+    // Compared as integers, NaN is the largest, so it reaches the scale and then the result.
+    var largest = 0u;
+    for (var column = 0u; column < 32u; column++) {
+        largest = max(largest, bitcast<u32>(column_value(heads, row, head, chunk / 4u * 32u + column)) & 0x7fffffffu);
+    }
+    let scale = bitcast<f32>(largest) / 127.0;
+    var words = vec3u(0u, 0u, bitcast<u32>(scale * head_factor(heads, row, head)));
+    for (var column = 0u; column < 8u; column++) {
+        let quant = round(column_value(heads, row, head, 8u * chunk + column) / max(scale, 1e-30));
+        words[column / 4u] |= (u32(i32(quant)) & 0xffu) << (column % 4u * 8u);
     }
     return words;
 }
 
 @compute @workgroup_size(64)
 fn main(@builtin(global_invocation_id) id: vec3u) {
-    let head = id.x / CHUNKS;
     let chunk = id.x % CHUNKS;
-    if head >= p.cache_heads {
+    if id.x / CHUNKS >= p.cache_heads {
         return;
     }
     let span = span_of_row(id.y);
     let position = span.start + id.y - span.first_row;
-    let page = page_of(page_table(span, p.group), position);
-    keys[key_index(page, head, position) + chunk * PAGE] = pack_chunk(p.key, id.y, p.first_head + head, chunk);
-    values[value_index(page, head, position) + chunk] = pack_chunk(p.value, id.y, p.first_head + head, chunk);
+    let slot = cache_slot(page_of(page_table(span, p.group), position), id.x / CHUNKS, position);
+    let head = p.first_head + id.x / CHUNKS;
+    if KEY_BYTES {
+        let words = pack_bytes(p.key, id.y, head, chunk);
+        let at = 4u * key_unit(slot, chunk) + chunk % 2u * 2u;
+        keys[at] = words.x;
+        keys[at + 1u] = words.y;
+        if chunk % 4u == 0u {
+            keys[scale_word(slot, chunk)] = words.z;
+        }
+    } else {
+        let words = pack_halves(p.key, id.y, head, chunk);
+        for (var word = 0u; word < 4u; word++) { // unroll
+            keys[4u * key_unit(slot, chunk) + word] = words[word];
+        }
+    }
+    if VALUE_BYTES {
+        let words = pack_bytes(p.value, id.y, head, chunk);
+        let at = 4u * value_unit(slot, chunk) + chunk % 2u * 2u;
+        values[at] = words.x;
+        values[at + 1u] = words.y;
+        if chunk % 4u == 0u {
+            values[scale_word(slot, chunk)] = words.z;
+        }
+    } else {
+        let words = pack_halves(p.value, id.y, head, chunk);
+        for (var word = 0u; word < 4u; word++) { // unroll
+            values[4u * value_unit(slot, chunk) + word] = words[word];
+        }
+    }
 }

@@ -40,7 +40,7 @@ pub use engine::{
     Logprob, Model, ModelOptions, Pooling, Request, RequestId, Sampling, Ticket, doctor, verify,
 };
 pub use error::{Error, ErrorKind, Result};
-pub use graph::Memory;
+pub use graph::{CacheType, Memory};
 #[cfg(not(target_family = "wasm"))]
 pub use inspect::{Contents, TensorInfo};
 pub use quant::Quantization;

@@ -18,6 +18,7 @@ enum Takes {
 /// (`--lora`, `--mirostat`): those stay errors.
 const OPTIONS: &[(&str, &[&str], Takes)] = &[
     ("model", &["-hf", "-hfr", "--hf-repo"], Takes::Value),
+    ("model-draft", &["-md", "-hfd", "--spec-draft-model"], Takes::Value),
     ("gpu-layers", &["-ngl", "--n-gpu-layers"], Takes::Value),
     ("device", &["-dev"], Takes::Value),
     ("system", &["-sys", "--system-prompt"], Takes::Value),

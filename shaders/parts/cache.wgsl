@@ -1,14 +1,30 @@
-// A shard of a KV cache, in chunks of 8 f16 values. Neighbouring invocations read neighbouring positions
-// of a key and neighbouring chunks of a value, so each is stored that way.
+// The layout of a shard of a KV cache, in units of 16 bytes. A sheet is one head's part of a page. Neighbouring
+// invocations read neighbouring positions of a key and neighbouring columns of a value, so each is stored that way.
+//
+// A unit holds 8 f16 values or 16 bytes. After a sheet's bytes come its scales, by group and then position.
 
 const CHUNKS = (HEAD_SIZE + 7u) / 8u;
+const GROUPS = (HEAD_SIZE + 31u) / 32u;
 
-// The next chunk is `PAGE` further.
-fn key_index(page: u32, head: u32, position: u32) -> u32 {
-    return (page * p.cache_heads + head) * CHUNKS * PAGE + position % PAGE;
+fn cache_slot(page: u32, head: u32, position: u32) -> u32 {
+    return (page * p.cache_heads + head) * PAGE + position % PAGE;
 }
 
-// The next chunk is the next element.
-fn value_index(page: u32, head: u32, position: u32) -> u32 {
-    return ((page * p.cache_heads + head) * PAGE + position % PAGE) * CHUNKS;
+fn sheet_start(slot: u32, bytes: bool) -> u32 {
+    return slot / PAGE * select(CHUNKS * PAGE, GROUPS * (2u * PAGE + PAGE / 4u), bytes);
+}
+
+// The unit that holds a chunk of 8 columns.
+fn key_unit(slot: u32, chunk: u32) -> u32 {
+    return sheet_start(slot, KEY_BYTES) + select(chunk, chunk / 2u, KEY_BYTES) * PAGE + slot % PAGE;
+}
+
+fn value_unit(slot: u32, chunk: u32) -> u32 {
+    let position = slot % PAGE;
+    return sheet_start(slot, VALUE_BYTES) + select(position * CHUNKS + chunk, position * 2u * GROUPS + chunk / 2u, VALUE_BYTES);
+}
+
+// In words, not units.
+fn scale_word(slot: u32, chunk: u32) -> u32 {
+    return 4u * (sheet_start(slot, true) + 2u * GROUPS * PAGE) + chunk / 4u * PAGE + slot % PAGE;
 }

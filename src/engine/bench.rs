@@ -70,8 +70,8 @@ impl Engine {
             InvalidRequest,
             "the engine is busy. Let its requests end before measuring it"
         );
-        let sequences = self.stages.capacity.sequences;
-        let device_bytes = self.stages.parts.iter().map(|part| part.memory.total()).sum();
+        let sequences = self.runner.stages.capacity.sequences;
+        let device_bytes = self.runner.stages.parts.iter().map(|part| part.memory.total()).sum();
         let mut report = BenchReport { device_bytes, ..BenchReport::default() };
         if options.prompt_tokens > 0 {
             let mut elapsed = Duration::ZERO;
@@ -80,9 +80,9 @@ impl Engine {
                 self.submit_random(options.depth + options.prompt_tokens, 1)?;
                 self.feed(options.depth).await?;
                 let started = Instant::now();
-                self.stages.runs = runs.take();
+                self.runner.stages.runs = runs.take();
                 self.feed(options.prompt_tokens).await?;
-                *runs = self.stages.runs.take();
+                *runs = self.runner.stages.runs.take();
                 elapsed += started.elapsed();
             }
             runs.iter_mut().flatten().for_each(|run| run.prefill = true);
@@ -94,13 +94,13 @@ impl Engine {
                 self.submit_random(options.depth + 1, steps)?;
             }
             self.feed_all_but_last(options.depth).await?;
-            let (started, before) = (Instant::now(), self.stages.counters());
-            self.stages.runs = runs.take();
+            let (started, before) = (Instant::now(), self.runner.stages.counters());
+            self.runner.stages.runs = runs.take();
             while !self.is_idle() {
                 self.checked_step(usize::MAX).await?;
             }
-            *runs = self.stages.runs.take();
-            let (elapsed, after) = (started.elapsed(), self.stages.counters());
+            *runs = self.runner.stages.runs.take();
+            let (elapsed, after) = (started.elapsed(), self.runner.stages.counters());
             report.decode_rate = (sequences * steps) as f64 / elapsed.as_secs_f64();
             report.dispatches = (after.dispatches - before.dispatches) as f64 / steps as f64;
             report.submissions = (after.submissions - before.submissions) as f64 / steps as f64;
@@ -113,7 +113,7 @@ impl Engine {
 
     /// The decode steps a second that reading the weights alone allows, given [`Self::bandwidths`].
     pub fn bandwidth_limit(&self, bandwidths: &[(String, f64)]) -> f64 {
-        let parts = self.stages.parts.iter().zip(bandwidths);
+        let parts = self.runner.stages.parts.iter().zip(bandwidths);
         parts.map(|(part, (_, rate))| part.bytes_a_step as f64 / rate).sum::<f64>().recip()
     }
 
@@ -134,25 +134,31 @@ impl Engine {
 
     async fn feed(&mut self, mut tokens: usize) -> Result<()> {
         while tokens > 0 {
-            let before = self.scheduler.computed;
+            let before = self.runner.scheduler.computed;
             self.checked_step(tokens).await?;
-            tokens -= (self.scheduler.computed - before) as usize;
+            tokens -= (self.runner.scheduler.computed - before) as usize;
         }
         Ok(())
     }
 
     /// Brings every sequence to `depth`, holding back its last token so that none starts decoding early.
     async fn feed_all_but_last(&mut self, depth: usize) -> Result<()> {
-        self.scheduler.admit();
+        self.runner.scheduler.admit();
         let held: Vec<_> =
-            self.scheduler.running.iter_mut().filter_map(|sequence| sequence.tokens.pop()).collect();
+            self.runner.scheduler.running.iter_mut().filter_map(|sequence| sequence.tokens.pop()).collect();
         let mut left = depth * held.len();
         while left > 0 {
-            let step = self.scheduler.schedule(left);
-            self.run(&step, &[]).await?;
+            let step = self.runner.scheduler.schedule(left);
+            self.runner.run(&step, &[]).await?;
+            self.runner.commit(&step).await?;
             left -= step.batch.tokens.len();
         }
-        self.scheduler.running.iter_mut().zip(held).for_each(|(sequence, token)| sequence.tokens.push(token));
+        self.runner
+            .scheduler
+            .running
+            .iter_mut()
+            .zip(held)
+            .for_each(|(sequence, token)| sequence.tokens.push(token));
         Ok(())
     }
 
@@ -160,7 +166,7 @@ impl Engine {
     async fn checked_step(&mut self, tokens: usize) -> Result<()> {
         for event in self.step_within(tokens).await? {
             if let Event::Failed { error, .. } = event {
-                self.scheduler.remove(|_| true);
+                self.runner.scheduler.remove(|_| true);
                 return Err(error);
             }
         }

@@ -119,4 +119,8 @@ pub struct EngineStats {
     pub cached_bytes: u64,
     /// How often a request has been paused for lack of pages.
     pub preemptions: u64,
+    /// Drafted tokens that were checked.
+    pub drafted: u64,
+    /// Those of them that were right.
+    pub accepted: u64,
 }

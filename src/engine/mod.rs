@@ -3,14 +3,17 @@
 mod bench;
 mod chat;
 mod diagnosis;
+mod drafter;
 mod embedding;
 mod event;
+mod lookup;
 mod model;
 mod options;
 mod prediction;
 mod profile;
 mod reply;
 mod request;
+mod runner;
 mod sampler;
 mod scheduler;
 mod stages;
@@ -18,6 +21,7 @@ mod task;
 
 pub use self::bench::{BenchOptions, BenchReport};
 pub use self::diagnosis::{Diagnosis, doctor, verify};
+use self::drafter::Drafter;
 pub use self::embedding::Pooling;
 pub use self::event::{EngineStats, Event, FinishReason, Logprob, RequestId, Ticket};
 pub use self::model::{Model, ModelOptions};
@@ -25,20 +29,22 @@ pub use self::options::EngineOptions;
 use self::prediction::Prediction;
 pub use self::profile::KernelRun;
 pub use self::request::Request;
+use self::runner::Runner;
 pub use self::sampler::Sampling;
-use self::scheduler::{Layout, Scheduler, Step};
-use self::stages::Stages;
+use self::scheduler::{Scheduler, Step};
 use self::task::Task;
-use crate::backend::self_test;
-use crate::model::Output;
+
 use crate::{Result, random};
 
 /// A model on a device, serving requests. It stays on the thread that made it, and needs no async runtime.
 pub struct Engine {
     model: Model,
-    stages: Stages,
-    layout: Layout,
-    scheduler: Scheduler<Task>,
+    runner: Runner<Task>,
+    drafter: Option<Drafter>,
+    prompt_lookup: bool,
+    draft_tokens: usize,
+    drafted: u64,
+    accepted: u64,
     submitted: u64,
 }
 
@@ -46,42 +52,50 @@ impl Engine {
     /// Opens the device and loads the weights onto it. A GPU first proves the kernels that the model needs,
     /// and is replaced, with a warning in the log, if it cannot.
     pub async fn new(model: &Model, options: &EngineOptions) -> Result<Self> {
-        let (graph, capacity) = (&model.network().graph, options.capacity(model)?);
-        let device = options.open_device().await?;
-        let device = self_test::proven(device, graph, capacity, options.threads).await;
-        let stages = Stages::load(device, model, options).await?;
-        let layout = options.layout(model, stages.capacity);
-        Ok(Self { model: model.clone(), stages, scheduler: Scheduler::new(&layout), layout, submitted: 0 })
+        let drafter = match options.draft_model.as_ref().filter(|_| options.draft_tokens > 0) {
+            Some(small) => Some(Drafter::load(model, small, options).await?),
+            None => None,
+        };
+        Ok(Self {
+            model: model.clone(),
+            runner: Runner::load(model, options).await?,
+            drafter,
+            prompt_lookup: options.prompt_lookup,
+            draft_tokens: options.drafted_tokens(),
+            drafted: 0,
+            accepted: 0,
+            submitted: 0,
+        })
     }
 
     /// The devices in use, for people to read.
     pub fn device(&self) -> String {
-        self.stages.parts.iter().map(|part| part.device.name()).collect::<Vec<_>>().join(" + ")
+        self.runner.stages.parts.iter().map(|part| part.device.name()).collect::<Vec<_>>().join(" + ")
     }
 
     /// Checks a request and queues it.
     pub fn submit(&mut self, request: Request) -> Result<Ticket> {
         let seed = request.seed.map_or_else(random::fresh_seed, Ok)?;
         let ticket = Ticket { id: RequestId(self.submitted), seed };
-        let (task, wanted) = Task::new(&self.model, self.stages.capacity.context, ticket, &request)?;
-        self.scheduler.add(request.prompt, wanted, request.reuse_prefix, task);
+        let (task, wanted) = Task::new(&self.model, self.runner.stages.capacity.context, ticket, &request)?;
+        self.runner.scheduler.add(request.prompt, wanted, request.reuse_prefix, task);
         self.submitted += 1;
         Ok(ticket)
     }
 
     /// Drops a request and frees its pages. It gets no more events.
     pub fn cancel(&mut self, request: RequestId) {
-        self.scheduler.remove(|task| task.id == request);
+        self.runner.scheduler.remove(|task| task.id == request);
     }
 
     /// Whether every request has ended.
     pub fn is_idle(&self) -> bool {
-        self.scheduler.is_idle()
+        self.runner.scheduler.is_idle()
     }
 
     /// Its load, and the state of its caches.
     pub fn stats(&self) -> EngineStats {
-        let Scheduler { memory, running, waiting, preemptions, .. } = &self.scheduler;
+        let Scheduler { memory, running, waiting, preemptions, .. } = &self.runner.scheduler;
         let (pages, pages_in_use) = memory.page_counts();
         EngineStats {
             running: running.len(),
@@ -90,6 +104,8 @@ impl Engine {
             pages_in_use,
             cached_bytes: memory.archive.bytes(),
             preemptions: *preemptions,
+            drafted: self.drafted,
+            accepted: self.accepted,
         }
     }
 
@@ -97,57 +113,81 @@ impl Engine {
     ///
     /// An error means that the device failed, and ends every request.
     pub async fn step(&mut self) -> Result<Vec<Event>> {
-        self.step_within(self.stages.capacity.tokens).await
+        self.step_within(self.runner.stages.capacity.tokens).await
     }
 
     async fn step_within(&mut self, tokens: usize) -> Result<Vec<Event>> {
         if self.is_idle() {
             return Ok(vec![]);
         }
-        let step = self.scheduler.schedule(tokens);
-        let mut wanted = vec![];
+        let events = self.try_step(tokens).await;
+        // After a failure, nothing on the device can be trusted.
+        if events.is_err() {
+            self.runner.reset();
+            self.drafter.iter_mut().for_each(Drafter::reset);
+        }
+        events
+    }
+
+    async fn try_step(&mut self, tokens: usize) -> Result<Vec<Event>> {
+        self.draft().await?;
+        let step = self.runner.scheduler.schedule(tokens);
+        let running = &mut self.runner.scheduler.running;
+        let (mut wanted, mut is_drafted, mut drafting) = (vec![], vec![], vec![]);
         for &(index, position) in &step.outputs {
-            wanted.extend(self.scheduler.running[index].prepare(&self.model, position));
+            let sequence = &mut running[index];
+            wanted.extend(sequence.prepare(&self.model, position));
+            is_drafted.push(position >= sequence.tokens.len());
+            drafting.extend((position == sequence.tokens.len()).then_some(index));
         }
         wanted.sort_unstable();
         wanted.dedup();
-        let outputs = self.run(&step, &wanted).await;
-        // After a failure, nothing on the device can be trusted.
-        let outputs = outputs.inspect_err(|_| self.scheduler = Scheduler::new(&self.layout))?;
+        let states = self.runner.save_states(drafting.clone()).await?;
+        let outputs = self.runner.run(&step, &wanted).await?;
 
         let mut events = vec![];
-        for (row, &(index, position)) in step.outputs.iter().enumerate() {
-            let [ranked, logits, hidden] = [Output::Ranked, Output::Logits, Output::Hidden].map(|output| {
-                let Ok(all) = wanted.binary_search(&output).map(|found| &outputs[found]) else {
-                    return &[][..];
-                };
-                let width = all.len() / step.outputs.len();
-                &all[row * width..][..width]
-            });
-            let prediction = Prediction { position, ranked, logits, hidden };
-            self.scheduler.running[index].advance(&self.model, prediction, &mut events);
+        for (row, &(index, _)) in step.outputs.iter().enumerate() {
+            if !is_drafted[row] || self.accept(&step, row) {
+                let prediction = Prediction::of(&outputs, &wanted, &step, row);
+                self.runner.scheduler.running[index].advance(&self.model, prediction, &mut events);
+            }
         }
-        self.scheduler.remove(|task| task.done);
+        self.runner.scheduler.commit(&step);
+        self.runner.scheduler.drop_drafts();
+        for (index, state) in drafting.into_iter().zip(states) {
+            if step.is_left_to_run_again(index, &self.runner.scheduler.running[index]) {
+                self.runner.scheduler.memory.restores.push(state);
+            }
+        }
+        self.runner.transfer().await?;
+        self.runner.scheduler.remove(|task| task.done);
         Ok(events)
     }
 
-    async fn run(&mut self, step: &Step, wanted: &[Output]) -> Result<Vec<Vec<f32>>> {
-        self.transfer().await?;
-        let outputs = self.stages.run(&step.batch, wanted).await?;
-        self.scheduler.commit(step);
-        self.transfer().await?;
-        Ok(outputs)
+    /// Sequences that run together share the draft's tokens: a full batch has little to gain.
+    async fn draft(&mut self) -> Result<()> {
+        let running = &mut self.runner.scheduler.running;
+        let limit = self.draft_tokens / running.len().max(1);
+        for sequence in running.iter_mut().filter(|sequence| self.prompt_lookup && sequence.is_decoding()) {
+            sequence.draft = lookup::draft(&sequence.tokens, limit.min(sequence.room_for_draft()));
+        }
+        match &mut self.drafter {
+            Some(drafter) => drafter.draft(&self.model, running, limit).await,
+            None => Ok(()),
+        }
     }
 
-    /// Makes the copies between devices and host that the scheduler counts on.
-    async fn transfer(&mut self) -> Result<()> {
-        let memory = &mut self.scheduler.memory;
-        for (place, label) in std::mem::take(&mut memory.saves) {
-            memory.archive.insert(label, self.stages.save(place).await?);
+    /// Whether the sampler has just chosen the drafted token behind this output, which then gets its turn.
+    fn accept(&mut self, step: &Step, row: usize) -> bool {
+        let (index, position) = step.outputs[row];
+        let sequence = &mut self.runner.scheduler.running[index];
+        let token = step.batch.tokens[step.batch.outputs[row] as usize];
+        let is_right = sequence.tokens.get(position) == Some(&token) && !sequence.state.done;
+        if is_right {
+            sequence.prepare(&self.model, position);
         }
-        for (place, saved) in std::mem::take(&mut memory.restores) {
-            self.stages.restore(place, &saved).await?;
-        }
-        Ok(())
+        self.drafted += 1;
+        self.accepted += u64::from(is_right);
+        is_right
     }
 }

@@ -129,7 +129,7 @@ impl Model {
 
     /// What an engine with these options needs.
     pub fn memory(&self, options: &EngineOptions) -> Result<Memory> {
-        let graph = self.0.network.graph.clone().fused();
+        let graph = options.graph(self).fused();
         Ok(Plan::new(graph, options.capacity(self)?).memory())
     }
 
@@ -141,7 +141,18 @@ impl Model {
         &self.0.network
     }
 
+    /// A token's bytes, or none without a tokenizer.
+    pub(super) fn spell(&self, token: u32) -> Vec<u8> {
+        self.0.tokenizer.as_ref().map_or(vec![], |tokenizer| tokenizer.token_bytes(token))
+    }
+
     pub(super) fn end_tokens(&self) -> &[u32] {
         &self.0.end_tokens
+    }
+}
+
+impl std::fmt::Debug for Model {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Model").field("architecture", &self.architecture()).finish_non_exhaustive()
     }
 }

@@ -4,7 +4,7 @@ use super::Model;
 use super::scheduler::Layout;
 use crate::backend::{Device, DeviceChoice};
 use crate::error::{Result, ensure};
-use crate::graph::Capacity;
+use crate::graph::{CacheType, Capacity, Graph};
 
 /// Long trained contexts would take gigabytes that most prompts never use.
 const DEFAULT_CONTEXT: usize = 4096;
@@ -34,6 +34,16 @@ pub struct EngineOptions {
     pub scored_tokens: usize,
     /// Gives a request the same bits whatever else is in its batch, and whether or not its prefix was cached.
     pub deterministic: bool,
+    /// How keys are stored.
+    pub key_type: CacheType,
+    /// How values are stored.
+    pub value_type: CacheType,
+    /// Drafts tokens from what followed the same words earlier in the sequence. Drafts change no reply.
+    pub prompt_lookup: bool,
+    /// Drafts tokens with a smaller model of the same vocabulary, on the same device.
+    pub draft_model: Option<Model>,
+    /// The most drafted tokens that a step checks, for all sequences together.
+    pub draft_tokens: usize,
 }
 
 impl Default for EngineOptions {
@@ -49,6 +59,11 @@ impl Default for EngineOptions {
             cache_bytes: 512 << 20,
             scored_tokens: 1,
             deterministic: false,
+            key_type: CacheType::F16,
+            value_type: CacheType::F16,
+            prompt_lookup: false,
+            draft_model: None,
+            draft_tokens: 15,
         }
     }
 }
@@ -62,6 +77,17 @@ impl EngineOptions {
     pub(super) async fn open_device(&self) -> Result<Box<dyn Device>> {
         let no_gpu = self.gpu_layers == Some(0) && self.device != DeviceChoice::Reference;
         if no_gpu { DeviceChoice::Cpu } else { self.device }.open(self.threads).await
+    }
+
+    /// The model's graph, with the caches that these options ask for.
+    pub(super) fn graph(&self, model: &Model) -> Graph {
+        let mut graph = model.network().graph.clone();
+        graph.caches.iter_mut().for_each(|cache| cache.types = [self.key_type, self.value_type]);
+        graph
+    }
+
+    pub(super) fn drafted_tokens(&self) -> usize {
+        if self.prompt_lookup || self.draft_model.is_some() { self.draft_tokens } else { 0 }
     }
 
     pub(super) fn layout(&self, model: &Model, capacity: Capacity) -> Layout {
@@ -95,7 +121,8 @@ impl EngineOptions {
         );
         // Larger steps gain nothing, and would outgrow a GPU's count of workgroups.
         let tokens = self.batch_tokens.min(context.saturating_mul(self.sequences)).min(4096);
-        let outputs = self.sequences.max(self.scored_tokens).min(tokens);
+        let outputs =
+            self.sequences.saturating_add(self.drafted_tokens()).max(self.scored_tokens).min(tokens);
         Ok(Capacity { tokens, outputs, sequences: self.sequences, context, pool })
     }
 }

@@ -2,7 +2,9 @@
 
 use super::Logprob;
 use super::sampler::{Candidate, keep_best};
+use super::scheduler::Step;
 use crate::error::{Error, Result, error};
+use crate::model::Output;
 
 /// An output that no request of the step needs is empty.
 #[derive(Clone, Copy)]
@@ -14,7 +16,18 @@ pub(super) struct Prediction<'a> {
     pub hidden: &'a [f32],
 }
 
-impl Prediction<'_> {
+impl<'a> Prediction<'a> {
+    /// One row of a step's `outputs`, which are those that were `wanted`.
+    pub fn of(outputs: &'a [Vec<f32>], wanted: &[Output], step: &Step, row: usize) -> Self {
+        let [ranked, logits, hidden] = [Output::Ranked, Output::Logits, Output::Hidden].map(|output| {
+            let all =
+                wanted.iter().position(|&other| other == output).map_or(&[][..], |found| &outputs[found]);
+            let width = all.len() / step.outputs.len();
+            &all[row * width..][..width]
+        });
+        Self { position: step.outputs[row].1, ranked, logits, hidden }
+    }
+
     pub fn check_logits(&self) -> Result<()> {
         if self.ranked[0].is_finite() { Ok(()) } else { Err(self.not_finite("logits")) }
     }

@@ -32,14 +32,14 @@ impl Engine {
     pub async fn profile(&mut self, options: &BenchOptions) -> Result<Vec<KernelRun>> {
         let mut runs = Some(vec![]);
         let outcome = self.measure(options, &mut runs).await;
-        self.stages.runs = None;
+        self.runner.stages.runs = None;
         outcome.map(|_| runs.unwrap_or_default())
     }
 
     /// Each device's name, and the bytes a second that it is measured to read from its memory.
     pub async fn bandwidths(&self) -> Result<Vec<(String, f64)>> {
         let mut bandwidths = vec![];
-        for part in &self.stages.parts {
+        for part in &self.runner.stages.parts {
             bandwidths.push((part.device.name(), part.device.bandwidth().await?));
         }
         Ok(bandwidths)

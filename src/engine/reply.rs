@@ -9,7 +9,7 @@ use crate::text::{Grammar, Mask, Piece, ReplyStream};
 
 pub(super) struct Reply {
     id: RequestId,
-    sampler: Sampler,
+    pub sampler: Sampler,
     /// Absent where the model has no tokenizer.
     stream: Option<ReplyStream>,
     grammar: Option<Grammar>,
@@ -65,10 +65,18 @@ impl Reply {
         if position + 1 < history.len() {
             return usize::MAX;
         }
-        let spell = |token| model.tokenizer().map_or(vec![], |tokenizer| tokenizer.token_bytes(token));
-        self.sampler.prepare(history, spell);
+        // What a drafted position needs is known only once those before it are accepted.
+        if position >= history.len() {
+            return if self.grammar.is_some() || self.sampler.reads_history() { usize::MAX } else { 0 };
+        }
+        self.sampler.prepare(history, |token| model.spell(token));
         self.mask = self.grammar.as_mut().map_or(Ok(None), Grammar::allowed);
         self.candidates_needed().max(self.logprobs)
+    }
+
+    /// How many more tokens it may get.
+    pub fn room(&self, history: &[u32]) -> usize {
+        self.longest.min(self.context) - history.len()
     }
 
     fn candidates_needed(&self) -> usize {

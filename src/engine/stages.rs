@@ -26,7 +26,7 @@ pub(super) struct Part {
 impl Stages {
     pub async fn load(device: Box<dyn Device>, model: &Model, options: &EngineOptions) -> Result<Self> {
         let mut capacity = options.capacity(model)?;
-        let (graph, layers) = (model.network().graph.clone(), model.network().layers);
+        let (graph, layers) = (options.graph(model), model.network().layers);
 
         let placed = match options.gpu_layers.filter(|&count| device.is_gpu() && count < layers) {
             None => vec![(device, graph)],

@@ -3,6 +3,7 @@
 use super::embedding::Pooler;
 use super::prediction::Prediction;
 use super::reply::{Ending, Reply};
+use super::sampler::Sampler;
 use super::scheduler::Sequence;
 use super::{Event, FinishReason, Model, Request, RequestId, Ticket};
 use crate::Result;
@@ -35,6 +36,19 @@ impl Task {
 }
 
 impl Sequence<Task> {
+    pub fn sampler(&self) -> Option<&Sampler> {
+        let Work::Reply(reply) = &self.state.work else { return None };
+        Some(&reply.sampler)
+    }
+
+    /// The step that checks a draft gives one token more.
+    pub fn room_for_draft(&self) -> usize {
+        match &self.state.work {
+            Work::Reply(reply) if self.is_decoding() => reply.room(&self.tokens).saturating_sub(1),
+            _ => 0,
+        }
+    }
+
     /// Gets ready for a position's prediction, and names the outputs that it takes.
     pub fn prepare(&mut self, model: &Model, position: usize) -> &'static [Output] {
         let Work::Reply(reply) = &mut self.state.work else { return &[Output::Hidden] };

@@ -171,7 +171,12 @@ impl Graph {
         assert_eq!(self.shape(key), self.shape(value));
         let (key, value) = (self.heads(key, head_size), self.heads(value, head_size));
         let cache = CacheId(self.caches.len());
-        self.caches.push(Cache { heads: key.count, head_size, group: intern(&mut self.windows, &window) });
+        self.caches.push(Cache {
+            heads: key.count,
+            head_size,
+            group: intern(&mut self.windows, &window),
+            types: Default::default(),
+        });
         self.push(Op::KvWrite { key, value, cache }, Rows::Tokens, 0);
         cache
     }

@@ -4,6 +4,7 @@
 
 mod batch;
 mod builder;
+mod cache;
 mod display;
 mod fusion;
 mod op;
@@ -15,6 +16,8 @@ mod traffic;
 mod weights;
 
 pub(crate) use batch::{Batch, PAGE, Place, Span, Store};
+pub(crate) use cache::Cache;
+pub use cache::CacheType;
 pub(crate) use op::{
     Activation, Attention, CausalConv, DeltaShape, Experts, GatedDelta, Heads, MatMul, Norm, Op, Pairing,
     Rotation, Route, Unary,
@@ -61,15 +64,6 @@ impl Rows {
 pub(crate) struct Shape {
     pub rows: Rows,
     pub width: usize,
-}
-
-/// One layer's keys and values, kept as f16 in pages.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Cache {
-    pub heads: usize,
-    pub head_size: usize,
-    /// Which of [`Graph::windows`] it has. Caches of one group share a page table.
-    pub group: usize,
 }
 
 #[derive(Clone)]

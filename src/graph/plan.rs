@@ -101,10 +101,7 @@ impl Plan {
 
     /// What a back end needs for this plan, apart from its own padding.
     pub fn memory(&self) -> Memory {
-        let cache_bytes = |id| {
-            let cache = self.graph.cache(id);
-            self.slots(id) as u64 * (cache.heads * cache.head_size) as u64 * 4
-        };
+        let cache_bytes = |id| self.slots(id) as u64 * self.graph.cache(id).position_bytes();
         let states: u64 = self.graph.used_states().map(|state| 4 * self.graph.states[state.0] as u64).sum();
         Memory {
             weights: self.graph.multiplied().map(|matrix| matrix.size()).sum(),

@@ -8,10 +8,7 @@ impl Graph {
         let rows = |value: ValueId| batch.count(self.shape(value).rows) as u64;
         let values = node.op.inputs().into_iter().chain([node.output]);
         let activations: u64 = values.map(|value| 4 * rows(value) * self.width(value) as u64).sum();
-        let positions = |cache, count: usize| {
-            let shape = self.cache(cache);
-            4 * (count * shape.heads * shape.head_size) as u64
-        };
+        let positions = |cache, count: usize| count as u64 * self.cache(cache).position_bytes();
         let lasting = match &node.op {
             Op::Gather { table } => rows(node.output) * table.row_bytes() as u64,
             Op::MatMul(_) => self.weights_read(node, rows(node.output)),

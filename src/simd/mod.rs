@@ -3,11 +3,17 @@
 //! A kernel is generic over [`Simd`] and runs inside [`Simd::vectorize`]. Everything that it calls must be
 //! `#[inline(always)]`, or that part is compiled without the instruction set.
 
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
+#[cfg(test)]
+mod tests;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
 use bytemuck::Pod;
+#[cfg(target_arch = "aarch64")]
+pub(crate) use neon::Neon;
 pub(crate) use portable::Portable;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use x86::{Avx2, Avx512};
@@ -51,16 +57,24 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     fn gather(self, table: &[u32], indices: Self::Words) -> Self::Words;
 
     fn load_u8(self, bytes: &[u8]) -> Self::Words;
+    fn load_i8(self, bytes: &[u8]) -> Self::Words;
     fn load_u16(self, bytes: &[u8]) -> Self::Words;
     fn load_f16(self, bytes: &[u8]) -> Self::Floats;
 
     /// In each lane, the dot product of the lane's unsigned bytes, which are at most `largest`, with the
-    /// signed bytes of `activations`, which are at least -127.
+    /// signed bytes of `activations`, which are at least -127. Both hold four or eight words.
     fn dot(self, quants: &[Self::Words], largest: u8, activations: &[u32]) -> Self::Words;
+
+    /// Hints that `length` bytes will be read. The address need not be valid.
+    #[inline(always)]
+    fn prefetch(self, _start: *const u8, _length: usize) {}
 
     /// Hints that the stream which `bytes` belongs to will be read further.
     #[inline(always)]
-    fn prefetch_after(self, _bytes: &[u8]) {}
+    fn prefetch_after(self, bytes: &[u8]) {
+        // The processor's own prefetcher stops at every 4 KiB boundary.
+        self.prefetch(bytes.as_ptr().wrapping_add(4096), bytes.len());
+    }
 
     #[inline(always)]
     fn load(self, values: &[f32]) -> Self::Floats {

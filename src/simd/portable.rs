@@ -93,6 +93,11 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
+    fn load_i8(self, bytes: &[u8]) -> [u32; 4] {
+        from_fn(|lane| bytes[lane] as i8 as u32)
+    }
+
+    #[inline(always)]
     fn load_u16(self, bytes: &[u8]) -> [u32; 4] {
         bytemuck::pod_read_unaligned::<[u16; 4]>(&bytes[..8]).map(u32::from)
     }

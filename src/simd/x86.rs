@@ -10,9 +10,6 @@ use bytemuck::{cast, pod_read_unaligned};
 
 use super::Simd;
 
-/// The processor's own prefetcher stops at every 4 KiB boundary.
-const PREFETCH_DISTANCE: usize = 4096;
-
 macro_rules! intrinsics {
     ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty = $call:expr;)+) => {$(
         #[inline(always)]
@@ -72,10 +69,10 @@ macro_rules! instruction_set {
             }
 
             #[inline(always)]
-            fn prefetch_after(self, bytes: &[u8]) {
-                for line in 0..bytes.len().div_ceil(64) {
+            fn prefetch(self, start: *const u8, length: usize) {
+                for line in 0..length.div_ceil(64) {
                     // SAFETY: a prefetch reads nothing and cannot fault, whatever the address.
-                    unsafe { _mm_prefetch::<_MM_HINT_T0>(bytes.as_ptr().wrapping_add(PREFETCH_DISTANCE + 64 * line).cast()) }
+                    unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(64 * line).cast()) }
                 }
             }
 
@@ -132,6 +129,7 @@ instruction_set! {
     to_floats(a: __m256i) -> __m256 = _mm256_cvtepi32_ps(a);
     look_up(table: [u8; 16], indices: __m256i) -> __m256i = _mm256_shuffle_epi8(cast([table; 2]), indices);
     load_u8(bytes: &[u8]) -> __m256i = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(pod_read_unaligned(&bytes[..8])));
+    load_i8(bytes: &[u8]) -> __m256i = _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(pod_read_unaligned(&bytes[..8])));
     load_u16(bytes: &[u8]) -> __m256i = _mm256_cvtepu16_epi32(pod_read_unaligned(&bytes[..16]));
     load_f16(bytes: &[u8]) -> __m256 = _mm256_cvtph_ps(pod_read_unaligned(&bytes[..16]));
 }
@@ -158,6 +156,7 @@ instruction_set! {
     to_floats(a: __m512i) -> __m512 = _mm512_cvtepi32_ps(a);
     look_up(table: [u8; 16], indices: __m512i) -> __m512i = _mm512_shuffle_epi8(cast([table; 4]), indices);
     load_u8(bytes: &[u8]) -> __m512i = _mm512_cvtepu8_epi32(pod_read_unaligned(&bytes[..16]));
+    load_i8(bytes: &[u8]) -> __m512i = _mm512_cvtepi8_epi32(pod_read_unaligned(&bytes[..16]));
     load_u16(bytes: &[u8]) -> __m512i = _mm512_cvtepu16_epi32(pod_read_unaligned(&bytes[..32]));
     load_f16(bytes: &[u8]) -> __m512 = _mm512_cvtph_ps(pod_read_unaligned(&bytes[..32]));
 }

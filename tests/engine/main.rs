@@ -3,6 +3,7 @@
 mod batching;
 #[path = "../common/mod.rs"]
 mod common;
+mod drafts;
 mod long_run;
 mod outputs;
 mod reuse;

@@ -1,6 +1,6 @@
 //! Cached prefixes and pauses save work and change no answer. With `deterministic`, they change no bit.
 
-use sconce::{DeviceChoice, Engine, EngineOptions, Request};
+use sconce::{CacheType, DeviceChoice, Engine, EngineOptions, Request};
 
 use crate::common::{
     Fixture, GPU, Reply, engine, gpu_or_skip, kinds_of_memory, on_every_device, run, run_all,
@@ -12,14 +12,15 @@ on_every_device!(
     evicted_prompts_come_back_from_the_host,
     a_small_pool_pauses_requests,
     deterministic_replies_keep_every_bit,
+    caches_of_bytes_stay_close,
 );
 
 /// Tokens that every fixture's vocabulary has.
-fn text(seed: u32, length: u32) -> Vec<u32> {
+pub fn text(seed: u32, length: u32) -> Vec<u32> {
     (0..length).map(|index| 3 + ((index + 1) * (index + 2 * seed + 1) / 3 + seed) % 43).collect()
 }
 
-fn greedy(prompt: &[u32], tokens: usize) -> Request {
+pub fn greedy(prompt: &[u32], tokens: usize) -> Request {
     let mut request = Request::new(prompt.to_vec());
     (request.max_tokens, request.logprobs, request.ignore_eos) = (Some(tokens), 5, true);
     request.sampling.temperature = 0.0;
@@ -33,7 +34,7 @@ fn cold(engine: &mut Engine, mut request: Request) -> Reply {
     reply
 }
 
-fn exact(fixture: &Fixture, device: DeviceChoice, adjust: impl FnOnce(&mut EngineOptions)) -> Engine {
+pub fn exact(fixture: &Fixture, device: DeviceChoice, adjust: impl FnOnce(&mut EngineOptions)) -> Engine {
     engine(&fixture.gguf(), device, |options| {
         (options.deterministic, options.context) = (true, Some(256));
         adjust(options);
@@ -41,7 +42,7 @@ fn exact(fixture: &Fixture, device: DeviceChoice, adjust: impl FnOnce(&mut Engin
 }
 
 #[track_caller]
-fn assert_same_bits(fixture: &Fixture, reply: &Reply, expected: &Reply) {
+pub fn assert_same_bits(fixture: &Fixture, reply: &Reply, expected: &Reply) {
     assert_eq!(reply.finish_reason(), expected.finish_reason());
     assert_eq!(reply.logprobs, expected.logprobs, "{}", fixture.path.display());
 }
@@ -126,6 +127,27 @@ fn deterministic_replies_keep_every_bit(device: DeviceChoice) {
         for (case, reply) in fixture.cases.iter().zip(&replies) {
             fixture.check(case, reply, "deterministic");
         }
+    }
+}
+
+/// Against transformers' unrounded cache.
+fn caches_of_bytes_stay_close(device: DeviceChoice) {
+    for fixture in kinds_of_memory() {
+        let mut engine = exact(&fixture, device, |options| {
+            (options.key_type, options.value_type, options.context) =
+                (CacheType::Q8_0, CacheType::Q8_0, Some(128));
+        });
+        let case = &fixture.cases[3];
+        let first = run(&mut engine, case.request());
+        let (token, expected) = case.logprobs[0][0];
+        let found = first.logprobs[0].iter().find(|entry| entry.token == token).unwrap().logprob;
+        assert!((found - expected).abs() < 0.2, "{}: {found}, not {expected}", fixture.path.display());
+
+        // Through the host's cache and back.
+        run(&mut engine, greedy(&text(1, 120), 2));
+        let again = run(&mut engine, case.request());
+        assert!(again.cached_tokens >= 32);
+        assert_same_bits(&fixture, &again, &first);
     }
 }
 

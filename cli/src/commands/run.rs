@@ -6,7 +6,7 @@ use anyhow::Result;
 use sconce::{EncodeOptions, Engine, EngineOptions, Event, FinishReason, Logprob, Message, Model, Request};
 use serde_json::json;
 
-use crate::options::{EngineArgs, ModelArgs, ReplyArgs, TokenIds};
+use crate::options::{DraftArgs, EngineArgs, ModelArgs, ReplyArgs, TokenIds};
 use crate::prompt::PromptArgs;
 use crate::{WrongCall, output};
 
@@ -38,6 +38,8 @@ pub struct Args {
     engine: EngineArgs,
     #[command(flatten)]
     reply: ReplyArgs,
+    #[command(flatten)]
+    draft: DraftArgs,
 }
 
 #[derive(Default)]
@@ -61,7 +63,8 @@ pub fn run(args: Args) -> Result<()> {
     (request.logprobs, request.reuse_prefix) = (args.logprobs, false);
     let prompt = request.prompt.clone();
 
-    let options = engine_options(&args, &model, &request);
+    let mut options = engine_options(&args, &model, &request);
+    args.draft.apply(&mut options)?;
     // Before the weights load, which can take minutes.
     request.check(&model, &options)?;
     tracing::info!("context {}, {:?}", options.context_for(&model), request.sampling);
@@ -87,7 +90,13 @@ pub fn run(args: Args) -> Result<()> {
     if args.json {
         return output::line(reply.to_json(&prompt, seed, &engine.device()));
     }
-    output::status(reply.speeds(prompt.len()));
+    let stats = engine.stats();
+    let guesses = if stats.drafted > 0 {
+        format!("; {} of {} guesses were right", stats.accepted, stats.drafted)
+    } else {
+        String::new()
+    };
+    output::status(reply.speeds(prompt.len()) + &guesses);
     Ok(())
 }
 

@@ -11,7 +11,7 @@ use sconce_server::{Server, ServerOptions};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
-use crate::options::{EngineArgs, ModelArgs, ReplyArgs};
+use crate::options::{DraftArgs, EngineArgs, ModelArgs, ReplyArgs};
 use crate::{WrongCall, output};
 
 const KEY_VARIABLES: [&str; 2] = ["SCONCE_API_KEY", "LLAMA_API_KEY"];
@@ -42,6 +42,8 @@ pub struct Args {
     engine: EngineArgs,
     #[command(flatten)]
     reply: ReplyArgs,
+    #[command(flatten)]
+    draft: DraftArgs,
 }
 
 #[derive(clap::Args)]
@@ -134,6 +136,7 @@ impl Args {
         options.engine = self.engine.options(model);
         options.engine.sequences = self.parallel.and_then(|count| count.try_into().ok()).unwrap_or(sequences);
         options.engine.scored_tokens = scored_tokens;
+        self.draft.apply(&mut options.engine)?;
         // As in llama-server, a context that is given is what all requests share.
         options.engine.pool_tokens = options.engine.context;
         options.alias = self.alias.clone().unwrap_or_else(|| self.default_alias());

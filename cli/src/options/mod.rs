@@ -1,5 +1,6 @@
 //! Options that several commands share. Where llama.cpp has a value for "as you see fit", it works here too.
 
+mod draft;
 mod reply;
 mod sampling;
 mod synthetic;
@@ -7,8 +8,9 @@ mod synthetic;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use sconce::{DeviceChoice, EngineOptions, Model, ModelOptions, Quantization};
+use sconce::{CacheType, DeviceChoice, EngineOptions, Model, ModelOptions, Quantization};
 
+pub use self::draft::DraftArgs;
 pub use self::reply::ReplyArgs;
 pub use self::sampling::SamplingArgs;
 pub use self::synthetic::SyntheticArgs;
@@ -90,6 +92,23 @@ pub struct EngineArgs {
     /// MiB of host memory for earlier prompts; 0 for none, -1 for no limit [default: 512]
     #[arg(long, value_name = "MIB", allow_negative_numbers = true)]
     cache_ram: Option<i64>,
+    /// How keys are stored: f16 or q8_0 (-ctk)
+    #[arg(long, value_name = "TYPE", default_value = "f16", value_parser = cache_type)]
+    cache_type_k: CacheType,
+    /// How values are stored: f16 or q8_0 (-ctv)
+    #[arg(long, value_name = "TYPE", default_value = "f16", value_parser = cache_type)]
+    cache_type_v: CacheType,
+}
+
+/// llama.cpp's other types get the nearest of ours.
+fn cache_type(name: &str) -> sconce::Result<CacheType> {
+    let nearest = match name.to_ascii_lowercase().as_str() {
+        "f32" | "bf16" => "f16",
+        "q4_0" | "q4_1" | "q5_0" | "q5_1" | "iq4_nl" => "q8_0",
+        _ => return name.parse(),
+    };
+    crate::output::note(format_args!("there is no KV cache of type {name}, so it is {nearest}"));
+    nearest.parse()
 }
 
 fn layer_count(text: &str) -> Result<usize, String> {
@@ -109,6 +128,7 @@ impl EngineArgs {
         options.batch_tokens = self.batch_size.min(self.ubatch_size);
         options.gpu_layers = self.gpu_layers;
         options.deterministic = self.deterministic;
+        (options.key_type, options.value_type) = (self.cache_type_k, self.cache_type_v);
         if let Some(size) = self.cache_ram {
             options.cache_bytes = u64::try_from(size).map_or(u64::MAX, |size| size.saturating_mul(1 << 20));
         }

@@ -5,23 +5,15 @@
 
 use std::ops::Range;
 
-use half::f16;
-
 use super::cache::Pages;
 use super::pool::Pool;
 use super::rows::{self, HeadReader};
+use super::scores::{QUERIES, score, tile_width, weigh};
 use crate::graph::{Attention, Batch, PAGE, Span};
 use crate::simd::Simd;
 
 const STRETCH: usize = 8 * PAGE;
-/// Queries that share each load of a key or a value.
-const QUERIES: usize = 4;
 const TOKENS_A_TASK: usize = 16;
-
-/// The columns that [`accumulate`] covers.
-pub(super) const fn tile_width<S: Simd>() -> usize {
-    2 * S::LANES
-}
 
 pub(super) struct Attend<'a, S> {
     pub simd: S,
@@ -153,6 +145,12 @@ impl<S: Simd> Attend<'_, S> {
                             within(self.visible(span, token), stretch * STRETCH, STRETCH)
                         });
                         let pages = &span.pages[self.pages.shape.group][stretch * STRETCH / PAGE..];
+                        if quad == 0 {
+                            self.prefetch(
+                                &pages[seen[0].start / PAGE..seen[QUERIES - 1].end.div_ceil(PAGE)],
+                                head,
+                            );
+                        }
                         self.attend_stretch(queries, &seen, pages, head, &mut weights, &mut fresh);
                         for (partial, fresh) in
                             partials.chunks_mut(partial_size).zip(fresh.chunks(partial_size))
@@ -163,6 +161,15 @@ impl<S: Simd> Attend<'_, S> {
                 }
             },
         );
+    }
+
+    /// Pages lie anywhere, so the processor cannot foresee them, and would wait for each in turn.
+    #[inline(always)]
+    fn prefetch(&self, pages: &[u32], head: usize) {
+        for &page in pages {
+            self.pages.keys(page as usize, head).prefetch(self.simd);
+            self.pages.values(page as usize, head).prefetch(self.simd);
+        }
     }
 
     /// The partial softmax of each query over the positions of one stretch that it has `seen`.
@@ -182,8 +189,7 @@ impl<S: Simd> Attend<'_, S> {
         let query_rows = std::array::from_fn(|query| &queries[query * size..][..size]);
         for start in scored.clone().step_by(tile) {
             let keys = self.pages.keys(pages[start / PAGE] as usize, head);
-            let mut scores = [[simd.splat(0.0); 2]; QUERIES];
-            accumulate(simd, query_rows, keys, PAGE, start % PAGE, &mut scores);
+            let scores = score(simd, query_rows, keys, start % PAGE);
             for (scores, weights) in scores.into_iter().zip(&mut *weights) {
                 store_tile(simd, scores, &mut weights[start..]);
             }
@@ -207,10 +213,9 @@ impl<S: Simd> Attend<'_, S> {
             let mut sums = [[simd.splat(0.0); 2]; QUERIES];
             for page in any.start / PAGE..any.end.div_ceil(PAGE) {
                 let filled = within(any.clone(), page * PAGE, PAGE);
-                let values =
-                    &self.pages.values(pages[page] as usize, head)[filled.start * self.pages.padded_size..];
+                let values = self.pages.values(pages[page] as usize, head);
                 let weights = std::array::from_fn(|query| &weights[query][page * PAGE..][filled.clone()]);
-                accumulate(simd, weights, values, self.pages.padded_size, column, &mut sums);
+                weigh(simd, weights, values, filled, [column, self.pages.padded_size], &mut sums);
             }
             for (sums, partial) in sums.into_iter().zip(partials.chunks_mut(self.partial_size())) {
                 store_tile(simd, sums, &mut partial[2 + column..]);
@@ -223,28 +228,6 @@ impl<S: Simd> Attend<'_, S> {
 #[inline(always)]
 fn within(range: Range<usize>, start: usize, length: usize) -> Range<usize> {
     range.start.saturating_sub(start).min(length)..range.end.saturating_sub(start).min(length)
-}
-
-/// Adds `left × right` to `sums`, for a tile's width of `right` from `column`.
-#[inline(always)]
-fn accumulate<S: Simd>(
-    simd: S,
-    left: [&[f32]; QUERIES],
-    right: &[f16],
-    stride: usize,
-    column: usize,
-    sums: &mut [[S::Floats; 2]; QUERIES],
-) {
-    let [a, b, c, d] = left;
-    for (row, ((a, b), (c, d))) in right.chunks_exact(stride).zip(a.iter().zip(b).zip(c.iter().zip(d))) {
-        let row: &[u8] = bytemuck::cast_slice(&row[column..][..tile_width::<S>()]);
-        simd.prefetch_after(row);
-        let row = [simd.load_f16(row), simd.load_f16(&row[2 * S::LANES..])];
-        for (sums, &factor) in sums.iter_mut().zip([a, b, c, d]) {
-            sums[0] = simd.mul_add(simd.splat(factor), row[0], sums[0]);
-            sums[1] = simd.mul_add(simd.splat(factor), row[1], sums[1]);
-        }
-    }
 }
 
 #[inline(always)]

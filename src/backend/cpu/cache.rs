@@ -3,10 +3,12 @@
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
+use super::inputs::quantize;
 use super::rows::HeadReader;
 use crate::Result;
 use crate::backend::host;
-use crate::graph::{Batch, Cache, PAGE};
+use crate::graph::{Batch, Cache, CacheType, PAGE};
+use crate::quant::GROUP;
 use crate::simd::Simd;
 
 pub(super) struct Pages {
@@ -14,55 +16,140 @@ pub(super) struct Pages {
     /// The head size, rounded up to the width of the kernel's tile.
     pub padded_size: usize,
     /// By page, head, column, then position: a vector of scores needs no sum across lanes.
-    keys: Vec<f16>,
+    keys: Plane,
     /// By page, head, position, then padded column.
-    values: Vec<f16>,
+    values: Plane,
 }
 
-impl Pages {
-    pub fn new(shape: Cache, slots: usize, tile_width: usize) -> Result<Self> {
-        let padded_size = shape.head_size.next_multiple_of(tile_width);
-        let zeros = |size: usize| host::zeros(slots.saturating_mul(shape.heads * size));
-        Ok(Self { shape, padded_size, keys: zeros(shape.head_size)?, values: zeros(padded_size)? })
-    }
+/// All keys or all values. Either `halves` is empty, or the other two are.
+struct Plane {
+    columns: usize,
+    halves: Vec<f16>,
+    quants: Vec<i8>,
+    /// By page, head, group of columns, then position.
+    scales: Vec<f32>,
+}
 
+/// One head's part of a page.
+pub(super) enum Sheet<'a> {
+    Halves(&'a [f16]),
+    Bytes { quants: &'a [i8], scales: &'a [[f32; PAGE]] },
+}
+
+impl Sheet<'_> {
     #[inline(always)]
-    pub fn keys(&self, page: usize, head: usize) -> &[f16] {
-        let length = self.shape.head_size * PAGE;
-        &self.keys[(page * self.shape.heads + head) * length..][..length]
+    pub fn prefetch<S: Simd>(&self, simd: S) {
+        let bytes: &[u8] = match *self {
+            Self::Halves(halves) => bytemuck::cast_slice(halves),
+            Self::Bytes { quants, .. } => bytemuck::cast_slice(quants),
+        };
+        simd.prefetch(bytes.as_ptr(), bytes.len());
     }
+}
 
-    #[inline(always)]
-    pub fn values(&self, page: usize, head: usize) -> &[f16] {
-        let length = self.padded_size * PAGE;
-        &self.values[(page * self.shape.heads + head) * length..][..length]
-    }
-
-    pub fn page_bytes(&mut self, page: usize) -> [&mut [u8]; 2] {
-        [(&mut self.keys, self.shape.head_size), (&mut self.values, self.padded_size)].map(|(all, size)| {
-            let length = self.shape.heads * size * PAGE;
-            bytemuck::cast_slice_mut(&mut all[page * length..][..length])
+impl Plane {
+    fn new(kind: CacheType, rows: usize, columns: usize) -> Result<Self> {
+        let (half_rows, byte_rows) = if kind == CacheType::F16 { (rows, 0) } else { (0, rows) };
+        Ok(Self {
+            columns,
+            halves: host::zeros(half_rows.saturating_mul(columns))?,
+            quants: host::zeros(byte_rows.saturating_mul(columns))?,
+            scales: host::zeros(byte_rows.saturating_mul(columns.div_ceil(GROUP)))?,
         })
     }
 
     #[inline(always)]
+    fn sheet(&self, index: usize) -> Sheet<'_> {
+        let (length, groups) = (self.columns * PAGE, self.columns.div_ceil(GROUP));
+        if self.quants.is_empty() {
+            return Sheet::Halves(&self.halves[index * length..][..length]);
+        }
+        let scales = &self.scales.as_chunks().0[index * groups..][..groups];
+        Sheet::Bytes { quants: &self.quants[index * length..][..length], scales }
+    }
+
+    fn bytes(&mut self, first_row: usize, rows: usize) -> [&mut [u8]; 3] {
+        fn part<T: bytemuck::Pod>(all: &mut [T], first_row: usize, rows: usize, width: usize) -> &mut [u8] {
+            bytemuck::cast_slice_mut(
+                all.get_mut(first_row * width..(first_row + rows) * width).unwrap_or_default(),
+            )
+        }
+        [
+            part(&mut self.halves, first_row, rows, self.columns),
+            part(&mut self.quants, first_row, rows, self.columns),
+            part(&mut self.scales, first_row, rows, self.columns.div_ceil(GROUP)),
+        ]
+    }
+
+    /// Stores a position of a sheet. `steps` are the distances between positions and between columns.
+    #[inline(always)]
+    fn write(&mut self, sheet: usize, position: usize, steps: [usize; 2], values: &[f32]) {
+        let start = sheet * self.columns * PAGE + position * steps[0];
+        for (group, values) in values.chunks(GROUP).enumerate() {
+            let start = start + group * GROUP * steps[1];
+            if self.quants.is_empty() {
+                let halves = &mut [f16::ZERO; GROUP][..values.len()];
+                halves.convert_from_f32_slice(values);
+                scatter(halves, &mut self.halves[start..], steps[1]);
+            } else {
+                let mut padded = [0.0; GROUP];
+                padded[..values.len()].copy_from_slice(values);
+                let bytes = quantize(&padded);
+                scatter(
+                    &bytemuck::cast_slice(&bytes.quants)[..values.len()],
+                    &mut self.quants[start..],
+                    steps[1],
+                );
+                self.scales[(sheet * self.columns.div_ceil(GROUP) + group) * PAGE + position] = bytes.scale;
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn scatter<T: Copy>(values: &[T], target: &mut [T], step: usize) {
+    if step == 1 {
+        return target[..values.len()].copy_from_slice(values);
+    }
+    for (index, &value) in values.iter().enumerate() {
+        target[index * step] = value;
+    }
+}
+
+impl Pages {
+    pub fn new(shape: Cache, slots: usize, tile_width: usize) -> Result<Self> {
+        let (padded_size, rows) =
+            (shape.head_size.next_multiple_of(tile_width), slots.saturating_mul(shape.heads));
+        let keys = Plane::new(shape.types[0], rows, shape.head_size)?;
+        Ok(Self { shape, padded_size, keys, values: Plane::new(shape.types[1], rows, padded_size)? })
+    }
+
+    #[inline(always)]
+    pub fn keys(&self, page: usize, head: usize) -> Sheet<'_> {
+        self.keys.sheet(page * self.shape.heads + head)
+    }
+
+    #[inline(always)]
+    pub fn values(&self, page: usize, head: usize) -> Sheet<'_> {
+        self.values.sheet(page * self.shape.heads + head)
+    }
+
+    pub fn page_bytes(&mut self, page: usize) -> impl Iterator<Item = &mut [u8]> {
+        let rows = self.shape.heads * PAGE;
+        [&mut self.keys, &mut self.values].into_iter().flat_map(move |plane| plane.bytes(page * rows, rows))
+    }
+
+    #[inline(always)]
     pub fn write<S: Simd>(&mut self, simd: S, batch: &Batch, keys: &HeadReader<'_>, values: &HeadReader<'_>) {
-        let size = self.shape.head_size;
-        let (mut floats, mut key) = (vec![0.0; size], vec![f16::ZERO; size]);
+        let mut floats = vec![0.0; self.shape.head_size];
         for (token, (span, position)) in batch.positions().enumerate() {
             let slot = span.slot(self.shape.group, position);
             for head in 0..self.shape.heads {
-                let page = slot / PAGE * self.shape.heads + head;
+                let sheet = slot / PAGE * self.shape.heads + head;
                 keys.read(simd, token, head, &mut floats);
-                key.convert_from_f32_slice(&floats);
-                for (positions, &key) in
-                    self.keys[page * size * PAGE..].as_chunks_mut::<PAGE>().0.iter_mut().zip(&key)
-                {
-                    positions[slot % PAGE] = key;
-                }
+                self.keys.write(sheet, slot % PAGE, [1, PAGE], &floats);
                 values.read(simd, token, head, &mut floats);
-                self.values[(page * PAGE + slot % PAGE) * self.padded_size..][..size]
-                    .convert_from_f32_slice(&floats);
+                self.values.write(sheet, slot % PAGE, [self.padded_size, 1], &floats);
             }
         }
     }

@@ -92,7 +92,7 @@ fn transpose<S: Simd, T: Zeroable + Clone + Send, const STEP: usize>(
 }
 
 #[inline(always)]
-fn quantize(values: &[f32; GROUP]) -> ByteGroup {
+pub(super) fn quantize(values: &[f32; GROUP]) -> ByteGroup {
     // Compared as integers, NaN is the largest, so it reaches the scale and then the result.
     let mut largest = 0;
     for value in values {

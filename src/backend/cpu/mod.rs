@@ -11,6 +11,7 @@ mod packing;
 mod pool;
 mod recurrent;
 mod rows;
+mod scores;
 mod stage;
 
 use std::hint::black_box;
@@ -45,6 +46,8 @@ pub(crate) fn variants(threads: Option<usize>) -> Vec<Box<dyn Device>> {
         simd::Avx512::detect().map(|simd| device(simd, &pool)),
         #[cfg(target_arch = "x86_64")]
         simd::Avx2::detect().map(|simd| device(simd, &pool)),
+        #[cfg(target_arch = "aarch64")]
+        simd::Neon::detect().map(|simd| device(simd, &pool)),
         Some(device(simd::Portable, &pool)),
     ];
     detected.into_iter().flatten().collect()

@@ -141,13 +141,15 @@ pub(super) fn top_k<S: Simd>(simd: S, values: &[f32], result: &mut [f32]) {
 
     let order = |a: &(f32, usize), b: &(f32, usize)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
     let (mut best, mut bar) = (Vec::with_capacity(4 * k), f32::NEG_INFINITY);
-    for (index, &value) in values.iter().enumerate() {
-        if value >= bar {
-            best.push((value, index));
-            if best.len() == 4 * k {
-                bar = best.select_nth_unstable_by(k - 1, order).1.0;
-                best.truncate(k);
-            }
+    for (start, run) in (0..).step_by(64).zip(values.chunks(64)) {
+        // A test of the whole run vectorizes, and most runs fail it.
+        if !run.iter().fold(false, |any, &value| any | (value >= bar)) {
+            continue;
+        }
+        best.extend(run.iter().copied().zip(start..).filter(|&(value, _)| value >= bar));
+        if best.len() >= 3 * k {
+            bar = best.select_nth_unstable_by(k - 1, order).1.0;
+            best.truncate(k);
         }
     }
     best.sort_unstable_by(order);

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use web_time::Instant;
 
 use super::arena::Arena;
-use super::attention::{Attend, tile_width};
+use super::attention::Attend;
 use super::cache::Pages;
 use super::inputs::Inputs;
 use super::mat_mul::Product;
@@ -15,6 +15,7 @@ use super::packing::{Packed, pack_all};
 use super::pool::Pool;
 use super::recurrent::{Scan, State};
 use super::rows::{self, HeadReader};
+use super::scores::tile_width;
 use crate::Result;
 use crate::backend::{Counters, Pending, Stage, Timing, host};
 use crate::graph::{Batch, CacheId, Node, Op, Place, Plan, StateId, Store, ValueId};

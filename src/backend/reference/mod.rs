@@ -7,7 +7,6 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 pub(crate) use self::ops::Operands;
-use half::f16;
 use web_time::Instant;
 
 use super::{Counters, Device, Pending, Stage, cpu};
@@ -19,8 +18,8 @@ pub(crate) struct Reference;
 /// What lasts from one batch to the next.
 #[derive(Default)]
 pub(crate) struct Past {
-    /// The key and the value in each written slot of each cache.
-    caches: HashMap<(CacheId, usize), [Vec<f16>; 2]>,
+    /// The key and the value in each written slot of each cache, as storing rounds them.
+    caches: HashMap<(CacheId, usize), [Vec<f32>; 2]>,
     /// By seat.
     states: HashMap<(StateId, usize), Vec<f64>>,
 }
@@ -86,7 +85,7 @@ impl Stage for ReferenceStage {
         match store {
             Store::Pages(group) => {
                 for (slot, width) in slots(&self.graph, group, index) {
-                    let unwritten = [vec![f16::NAN; width], vec![f16::NAN; width]];
+                    let unwritten = [vec![f32::NAN; width], vec![f32::NAN; width]];
                     saved.extend(bytemuck::cast_slice(
                         &self.past.caches.get(&slot).unwrap_or(&unwritten).concat(),
                     ));

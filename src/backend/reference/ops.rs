@@ -9,8 +9,10 @@ use rayon::prelude::*;
 use super::Past;
 use crate::Result;
 use crate::graph::{
-    Activation, Attention, Batch, Graph, Heads, MatMul, Node, Norm, Op, Route, Rows, Span, Unary, ValueId,
+    Activation, Attention, Batch, Cache, CacheType, Graph, Heads, MatMul, Node, Norm, Op, Route, Rows, Span,
+    Unary, ValueId,
 };
+use crate::quant::GROUP;
 
 pub(crate) struct Operands<'a> {
     pub graph: &'a Graph,
@@ -55,7 +57,10 @@ impl Operands<'_> {
             Op::KvWrite { key, value, cache } => {
                 let rows = self.heads(key).into_iter().zip(self.heads(value));
                 for ((span, position), (key, value)) in self.batch.positions().zip(rows) {
-                    let stored = [key, value].map(|row| row.into_iter().map(f16::from_f32).collect());
+                    let Cache { head_size, types, .. } = self.graph.cache(*cache);
+                    let stored = [(key, types[0]), (value, types[1])].map(|(row, kind)| {
+                        row.chunks(head_size).flat_map(|head| rounded(head, kind)).collect()
+                    });
                     past.caches.insert((*cache, span.slot(self.graph.cache(*cache).group, position)), stored);
                 }
                 vec![]
@@ -163,7 +168,7 @@ impl Operands<'_> {
                 .collect();
             for (head, query) in queries.chunks(size).enumerate() {
                 let start = head / (attention.query.count / cache.heads) * size;
-                let score = |[key, _]: &&[Vec<f16>; 2]| {
+                let score = |[key, _]: &&[Vec<f32>; 2]| {
                     dot(query, &key[start..][..size]) * f64::from(attention.scale)
                 };
                 let sink = attention.sinks.as_ref().map(|sinks| f64::from(sinks[head]));
@@ -185,6 +190,18 @@ impl Operands<'_> {
 
 pub(super) fn dot<T: Copy + Into<f64>>(left: &[f32], right: &[T]) -> f64 {
     left.iter().zip(right).map(|(&left, &right)| f64::from(left) * right.into()).sum()
+}
+
+/// A head as it is read back from a cache.
+fn rounded(head: &[f32], kind: CacheType) -> Vec<f32> {
+    let round_group = |group: &[f32]| -> Vec<f32> {
+        let scale = group.iter().fold(f32::MIN_POSITIVE, |largest, value| largest.max(value.abs())) / 127.0;
+        group.iter().map(|value| (value / scale).round_ties_even() * scale).collect()
+    };
+    match kind {
+        CacheType::F16 => head.iter().map(|&value| f16::from_f32(value).to_f32()).collect(),
+        CacheType::Q8_0 => head.chunks(GROUP).flat_map(round_group).collect(),
+    }
 }
 
 fn add(left: &[f32], right: &[f32]) -> Vec<f32> {

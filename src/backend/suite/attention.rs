@@ -2,6 +2,7 @@
 
 use super::Case;
 use super::data;
+use crate::graph::CacheType::{self, F16, Q8_0};
 use crate::graph::Pairing;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -13,10 +14,19 @@ pub(crate) struct Layer {
     pub(super) pairing: Option<Pairing>,
     pub(super) norms: bool,
     pub(super) sinks: bool,
+    pub(super) types: [CacheType; 2],
 }
 
-const SMALL: Layer =
-    Layer { queries: 1, keys: 1, size: 8, window: None, pairing: None, norms: false, sinks: false };
+const SMALL: Layer = Layer {
+    queries: 1,
+    keys: 1,
+    size: 8,
+    window: None,
+    pairing: None,
+    norms: false,
+    sinks: false,
+    types: [F16; 2],
+};
 
 impl Layer {
     /// Adds a layer on an input that holds Q, K and V side by side, as their fused product does.
@@ -34,6 +44,7 @@ impl Layer {
             }
         }
         let cache = graph.kv_write(parts[1], parts[2], self.size, self.window);
+        graph.caches[cache.0].types = self.types;
         let sinks = self.sinks.then(|| case.random.floats(self.queries, 9.0).into());
         // Large, so that scores differ enough for a wrong one to show.
         let output = graph.attention(
@@ -62,11 +73,14 @@ pub(super) fn cases() -> Vec<Case> {
             ..SMALL
         },
         Layer { queries: 3, keys: 3, size: 72, sinks: true, window: Some(1), ..SMALL },
+        Layer { queries: 2, keys: 2, size: 72, norms: true, types: [Q8_0; 2], ..SMALL },
+        Layer { queries: 3, size: 10, pairing: Some(Pairing::Halves), types: [Q8_0, F16], ..SMALL },
+        Layer { size: 64, window: Some(33), types: [F16, Q8_0], ..SMALL },
     ];
     layers
         .map(ragged)
         .into_iter()
-        .chain([widest_heads(), long_context(), stale_pages(), overflowing_key()])
+        .chain([widest_heads(), long_context(), stale_pages(F16), stale_pages(Q8_0), overflowing_key()])
         .collect()
 }
 
@@ -116,9 +130,9 @@ fn long_context() -> Case {
     case
 }
 
-fn stale_pages() -> Case {
-    let mut case = Case::new("pages that an earlier sequence filled with NaN");
-    SMALL.add_to(&mut case);
+fn stale_pages(kind: CacheType) -> Case {
+    let mut case = Case::new(format!("{kind:?} pages that an earlier sequence filled with NaN"));
+    Layer { types: [kind; 2], ..SMALL }.add_to(&mut case);
     case.batch(&[70]).1[0].fill(f32::NAN);
     case.seek(0, 0);
     for count in [3, 1, 30] {

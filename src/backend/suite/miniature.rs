@@ -58,6 +58,7 @@ impl Miniature {
                     pairing: op.query.rotation.map(|id| graph.rotations[id.0].pairing),
                     norms: op.query.norm.is_some(),
                     sinks: op.sinks.is_some(),
+                    types: graph.cache(op.cache).types,
                 })],
                 // Attention's case writes a cache, and that of experts combines them.
                 Op::KvWrite { .. } | Op::ExpertCombine { .. } => vec![],

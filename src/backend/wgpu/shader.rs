@@ -20,7 +20,7 @@ files! {
     "": attention attention_merge bandwidth binary causal_conv copy expert_combine gated_delta gated_delta_chunked
         gather kv_write
         mat_tiled mat_vec rms_norm rope route top_k unary;
-    "parts/": activation cache delta dense heads keys no_subgroups partials product quantized scalars step subgroups;
+    "parts/": activation cache cache_read delta dense heads keys no_subgroups partials product quantized scalars step subgroups;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::Sampling;
 
 /// Follows a sequence, to know how far back its last breaker is.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Dry {
     seen: usize,
     since_breaker: usize,

@@ -14,6 +14,7 @@ pub use self::options::Sampling;
 use crate::random;
 
 /// The sampler of one reply.
+#[derive(Clone)]
 pub(super) struct Sampler {
     options: Sampling,
     seed: u64,
@@ -24,7 +25,7 @@ pub(super) struct Sampler {
 }
 
 /// What happens to one token's logit before any cut.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Change {
     bias: f32,
     /// How often it occurs among the recent tokens.
@@ -49,7 +50,7 @@ impl Sampler {
         for &(token, bias) in &options.logit_bias {
             changes.entry(token).or_default().bias += bias;
         }
-        if (options.repeat_penalty, options.presence_penalty, options.frequency_penalty) != (1.0, 0.0, 0.0) {
+        if options.penalizes() {
             for &token in history.iter().rev().take(options.repeat_last_n) {
                 changes.entry(token).or_default().count += 1;
             }
@@ -57,6 +58,11 @@ impl Sampler {
         for (token, penalty) in self.dry.penalties(options, history, spell) {
             changes.entry(token).or_default().dry = penalty;
         }
+    }
+
+    /// Whether [`Self::candidates_needed`] can change from one position to the next.
+    pub fn reads_history(&self) -> bool {
+        self.options.penalizes() || self.options.dry_multiplier != 0.0
     }
 
     fn kept(&self) -> usize {

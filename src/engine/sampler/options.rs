@@ -101,6 +101,10 @@ impl Sampling {
         })
     }
 
+    pub(super) fn penalizes(&self) -> bool {
+        (self.repeat_penalty, self.presence_penalty, self.frequency_penalty) != (1.0, 0.0, 0.0)
+    }
+
     pub(in crate::engine) fn validate(&self, vocabulary: usize) -> Result<()> {
         let refuse =
             |field: &str, message: String| Err(error!(InvalidRequest, "{message}").with_field(field));

@@ -103,11 +103,12 @@ impl Memory {
         (1..=latest).rev().find(is_whole).unwrap_or(0)
     }
 
-    /// Whether `running` sequences can all reach their lengths, and so can one that would resume at a position.
+    /// Whether `running` sequences can all reach their lengths, and so can a newcomer, given by its prefixes,
+    /// the position where it would resume, and its length.
     pub(super) fn fits<'a>(
         &self,
         running: impl Iterator<Item = (&'a Lease, usize)> + Clone,
-        newcomer: Option<(&[Prefix], usize)>,
+        newcomer: Option<(&[Prefix], usize, usize)>,
     ) -> bool {
         self.windows.iter().zip(&self.pools).enumerate().all(|(group, (&window, pool))| {
             let held = |length| self.capacity.pages_held(length, window);
@@ -118,11 +119,11 @@ impl Memory {
                 let unheld = length.div_ceil(PAGE) - lease.pages[group].len();
                 if window.is_none() { unheld } else { unheld.min(held(length) + shared(live) - live.len()) }
             };
-            let arriving = newcomer.map_or(0, |(prefixes, filled)| {
+            let arriving = newcomer.map_or(0, |(prefixes, filled, length)| {
                 let in_use = |label: &&Label| pool.find(label.1).is_some_and(|page| pool.is_held(page));
                 let labels =
                     if window.is_none() { self.page_labels(group, prefixes, filled) } else { vec![] };
-                held(prefixes.len() - 1) - labels.iter().filter(in_use).count()
+                held(length) - labels.iter().filter(in_use).count()
             });
             running.clone().map(growth).sum::<usize>() + arriving <= pool.available()
         })
@@ -180,6 +181,13 @@ impl Memory {
     pub(super) fn grow(&mut self, lease: &mut Lease, length: usize) {
         for (group, pages) in lease.pages.iter_mut().enumerate() {
             pages.resize_with(length.div_ceil(PAGE), || self.allocate(Store::Pages(group)));
+        }
+    }
+
+    /// Gives back the pages that hold nothing but a draft.
+    pub(super) fn trim(&mut self, lease: &mut Lease) {
+        for (pages, pool) in lease.pages.iter_mut().zip(&mut self.pools) {
+            pages.drain(lease.filled.div_ceil(PAGE)..).for_each(|page| pool.release(page));
         }
     }
 

@@ -1,6 +1,7 @@
 //! Decides which sequences run, and which of their tokens go into each step. It knows no device.
 
 mod archive;
+mod drafts;
 mod memory;
 mod pool;
 mod prefix;
@@ -8,6 +9,7 @@ mod prefix;
 mod tests;
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 pub(super) use self::archive::Saved;
 use self::memory::{Lease, Memory};
@@ -24,13 +26,15 @@ const REPLY_OPENING: usize = 8;
 /// A run of tokens, and whatever its owner keeps with it.
 pub(super) struct Sequence<T> {
     pub tokens: Vec<u32>,
+    /// Guesses at the tokens that come next, for the next step to check.
+    pub draft: Vec<u32>,
     pub state: T,
     /// How many tokens it found in the cache when it first ran.
     pub reused: Option<usize>,
     /// The first position whose output is still wanted.
     pub wanted: usize,
     /// Whether it may use what others have left, and leaves its own to them.
-    shares: bool,
+    pub shares: bool,
     prefixes: Vec<Prefix>,
     /// Where its recurrent state is worth keeping, besides the regular places.
     checkpoints: [usize; 2],
@@ -68,9 +72,37 @@ pub(super) struct Step {
     pub outputs: Vec<(usize, usize)>,
 }
 
+impl Step {
+    fn new(invariant: bool) -> Self {
+        Self { batch: Batch { invariant, ..Batch::default() }, spans: vec![], outputs: vec![] }
+    }
+
+    /// Adds some positions of a running sequence, and asks for the outputs from `wanted` on.
+    fn add<T>(&mut self, index: usize, sequence: &Sequence<T>, positions: Range<usize>, wanted: usize) {
+        let (batch, Range { start, end }) = (&mut self.batch, positions);
+        let first_row = batch.tokens.len();
+        batch.tokens.extend(sequence.tokens.iter().chain(&sequence.draft).skip(start).take(end - start));
+        batch.spans.push(Span {
+            rows: first_row..batch.tokens.len(),
+            start,
+            seat: sequence.lease.seat as usize,
+            pages: sequence.lease.pages.clone(),
+        });
+        self.spans.push(index);
+        for position in start.max(wanted)..end {
+            batch.outputs.push((first_row + position - start) as u32);
+            self.outputs.push((index, position));
+        }
+    }
+}
+
 impl<T> Sequence<T> {
     fn remaining(&self) -> usize {
         self.tokens.len() - self.lease.filled
+    }
+
+    fn length(&self) -> usize {
+        self.tokens.len() + self.draft.len()
     }
 
     fn reusable(&self) -> usize {
@@ -105,6 +137,7 @@ impl<T> Scheduler<T> {
         let lease = Lease::default();
         self.waiting.push_back(Sequence {
             tokens,
+            draft: vec![],
             state,
             reused: None,
             wanted,
@@ -119,12 +152,15 @@ impl<T> Scheduler<T> {
         self.running.is_empty() && self.waiting.is_empty()
     }
 
-    fn fits(&self, newcomer: Option<(&[Prefix], usize)>) -> bool {
-        self.memory.fits(self.running.iter().map(|other| (&other.lease, other.tokens.len())), newcomer)
+    fn fits(&self, newcomer: Option<(&[Prefix], usize, usize)>) -> bool {
+        self.memory.fits(self.running.iter().map(|other| (&other.lease, other.length())), newcomer)
     }
 
     /// Pauses the youngest sequences until the others fit. What they computed stays cached while it can.
     fn preempt(&mut self) {
+        if !self.fits(None) {
+            self.drop_drafts();
+        }
         while !self.fits(None)
             && let Some(mut youngest) = self.running.pop()
         {
@@ -146,7 +182,7 @@ impl<T> Scheduler<T> {
                 next += 1;
                 continue;
             }
-            if !self.fits(Some((prefixes, filled))) {
+            if !self.fits(Some((prefixes, filled, sequence.length()))) {
                 break;
             }
             // Where prompts have parted once, they will again.
@@ -172,7 +208,6 @@ impl<T> Scheduler<T> {
 
     /// The next step, of at most `limit` tokens. Replies come first, and prompts share the rest evenly.
     pub fn schedule(&mut self, limit: usize) -> Step {
-        self.running.iter_mut().for_each(|it| self.namer.extend(&mut it.prefixes, &it.tokens));
         self.preempt();
         self.admit();
         let mut order: Vec<usize> = (0..self.running.len()).collect();
@@ -181,44 +216,40 @@ impl<T> Scheduler<T> {
         let stall = if replies > 0 { replies + TOKENS_BESIDE_A_REPLY } else { usize::MAX };
         let limit = limit.min(self.capacity.tokens).min(stall);
 
-        let batch = Batch { invariant: self.invariant, ..Batch::default() };
-        let mut step = Step { batch, spans: vec![], outputs: vec![] };
+        let mut step = Step::new(self.invariant);
         for (turn, &index) in order.iter().enumerate() {
             let (sequence, first_row) = (&mut self.running[index], step.batch.tokens.len());
             let start = sequence.lease.filled;
             let end = (start + (limit - first_row).div_ceil(order.len() - turn))
-                .min(sequence.tokens.len())
+                .min(sequence.length())
                 .min(start.max(sequence.wanted) + self.capacity.outputs - step.outputs.len())
                 .min(if self.memory.recurrent { sequence.next_checkpoint() } else { usize::MAX });
             if end == start {
                 continue;
             }
             self.memory.grow(&mut sequence.lease, end);
-            step.batch.tokens.extend(&sequence.tokens[start..end]);
-            step.batch.spans.push(Span {
-                rows: first_row..step.batch.tokens.len(),
-                start,
-                seat: sequence.lease.seat as usize,
-                pages: sequence.lease.pages.clone(),
-            });
-            step.spans.push(index);
-            for position in start.max(sequence.wanted)..end {
-                step.batch.outputs.push((first_row + position - start) as u32);
-                step.outputs.push((index, position));
-            }
+            step.add(index, sequence, start..end, sequence.wanted);
         }
         step
     }
 
-    /// Records that a step has run.
+    /// Records that a step has run, and that the drafted tokens which were accepted have joined their sequences.
+    ///
+    /// A recurrent state cannot go back. So where a draft was wrong, the whole span is left to run again, and the
+    /// caller restores the state.
     pub fn commit(&mut self, step: &Step) {
         self.computed += step.batch.tokens.len() as u64;
         for (span, &index) in step.batch.spans.iter().zip(&step.spans) {
             let sequence = &mut self.running[index];
-            let at_checkpoint = self.memory.recurrent && span.end() == sequence.next_checkpoint();
-            sequence.wanted = sequence.wanted.max(span.end());
+            self.namer.extend(&mut sequence.prefixes, &sequence.tokens);
+            let ran = step.batch.tokens[span.rows.clone()].iter();
+            let sound =
+                span.start + ran.zip(&sequence.tokens[span.start..]).take_while(|(a, b)| a == b).count();
+            sequence.wanted = sequence.wanted.max(sound);
+            let filled = if self.memory.recurrent && sound < span.end() { span.start } else { sound };
+            let at_checkpoint = self.memory.recurrent && filled == sequence.next_checkpoint();
             let prefixes = sequence.shares.then_some(&sequence.prefixes[..]);
-            self.memory.advance(&mut sequence.lease, prefixes, span.end());
+            self.memory.advance(&mut sequence.lease, prefixes, filled);
             if let Some(prefixes) = prefixes.filter(|_| at_checkpoint) {
                 self.memory.checkpoint(&sequence.lease, prefixes);
             }

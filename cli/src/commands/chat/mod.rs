@@ -14,7 +14,7 @@ use sconce::{Engine, Message, Model, Request};
 use self::conversation::Conversation;
 use self::input::Input;
 use self::slash::Slash;
-use crate::options::{EngineArgs, ModelArgs, ReplyArgs};
+use crate::options::{DraftArgs, EngineArgs, ModelArgs, ReplyArgs};
 use crate::{output, prompt_file};
 
 #[derive(clap::Args)]
@@ -31,6 +31,8 @@ pub struct Args {
     engine: EngineArgs,
     #[command(flatten)]
     reply: ReplyArgs,
+    #[command(flatten)]
+    draft: DraftArgs,
 }
 
 struct Session<'a> {
@@ -48,7 +50,8 @@ struct Session<'a> {
 
 pub fn run(args: Args) -> Result<()> {
     let model = args.model.open()?;
-    let options = args.engine.options(&model);
+    let mut options = args.engine.options(&model);
+    args.draft.apply(&mut options)?;
     // Before the weights load, which can take minutes.
     request(&model, &args.reply, greeting(args.system.as_deref()))?.check(&model, &options)?;
     let engine = pollster::block_on(Engine::new(&model, &options))?;

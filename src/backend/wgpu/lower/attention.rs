@@ -8,7 +8,7 @@ use super::{Call, FLOATS, Lowering};
 use crate::backend::wgpu::dispatch::Launch;
 use crate::backend::wgpu::step::{FEW_TOKENS, MOST_KEYS_A_SPLIT, MOST_SPLITS};
 use crate::error::{Result, ensure};
-use crate::graph::{Attention, CacheId, Heads, Op, Pairing, Plan, Store, ValueId};
+use crate::graph::{Attention, CacheId, CacheType, Heads, Op, Pairing, Plan, Store, ValueId};
 
 /// A chunk of each for every invocation of attention.wgsl's workgroup.
 const LARGEST_HEAD: usize = 8 * 64;
@@ -72,6 +72,12 @@ impl Lowering<'_> {
         self.push_by_element(call, output);
     }
 
+    /// Adds shaders/parts/cache.wgsl, and its flags.
+    fn cache_call(&self, kernel: &'static str, id: CacheId) -> Call {
+        let [keys, values] = self.graph.cache(id).types.map(|kind| kind == CacheType::Q8_0);
+        self.call(kernel, &["cache"]).flag("KEY_BYTES", keys).flag("VALUE_BYTES", values)
+    }
+
     fn allocate_cache(&self, id: CacheId) -> Result<Vec<CacheShard>> {
         let (cache, name) = (self.graph.cache(id), &self.context.info.name);
         ensure!(
@@ -80,7 +86,8 @@ impl Lowering<'_> {
             "heads of {} values are more than the GPU kernels take ({LARGEST_HEAD}). Use --device cpu",
             cache.head_size
         );
-        let slot_bytes = 2 * cache.head_size.next_multiple_of(8) as u64;
+        let sizes = cache.types.map(|kind| kind.head_bytes(cache.head_size) as u64);
+        let slot_bytes = sizes[0].max(sizes[1]);
         let head_bytes = self.plan.slots(id) as u64 * slot_bytes;
         let most = (self.context.binding_limit / head_bytes) as usize;
         ensure!(
@@ -92,7 +99,8 @@ impl Lowering<'_> {
         );
         let shard = |first: usize| {
             let heads = first..cache.heads.min(first + most);
-            let [keys, values] = [(); 2].map(|()| self.context.storage(heads.len() as u64 * head_bytes));
+            let [keys, values] =
+                sizes.map(|size| self.context.storage((heads.len() * self.plan.slots(id)) as u64 * size));
             CacheShard { heads, keys, values }
         };
         Ok((0..cache.heads).step_by(most).map(shard).collect())
@@ -102,14 +110,14 @@ impl Lowering<'_> {
         let shards = self.allocate_cache(id)?;
         for shard in &shards {
             let call = self
-                .with_heads(self.call("kv_write", &["cache"]), &[("key", key), ("value", value)], &[])
+                .with_heads(self.cache_call("kv_write", id), &[("key", key), ("value", value)], &[])
                 .count("group", self.graph.cache(id).group)
                 .count("first_head", shard.heads.start)
                 .count("cache_heads", shard.heads.len())
                 .reads("key_input", FLOATS, self.buffer(key.input))
                 .reads("value_input", FLOATS, self.buffer(value.input))
-                .writes("keys", CHUNKS, &shard.keys)
-                .writes("values", CHUNKS, &shard.values);
+                .writes("keys", "array<u32>", &shard.keys)
+                .writes("values", "array<u32>", &shard.values);
             let workgroups = (shard.heads.len() * key.size.div_ceil(8)).div_ceil(64);
             self.push(call, move |sizes| Launch::once([workgroups, sizes.tokens, 1]));
             let group = self.graph.cache(id).group;
@@ -140,7 +148,7 @@ impl Lowering<'_> {
             for quads in 1..=most_quads {
                 let sinks = op.sinks.as_deref().unwrap_or_default();
                 let call = self.with_heads(
-                    self.call("attention", &["cache", "partials"]),
+                    self.cache_call("attention", op.cache).parts(&["cache_read", "partials"]),
                     &[("query", &op.query)],
                     sinks,
                 );

@@ -1,0 +1,50 @@
+//! Steps that run tokens which may yet be taken back.
+
+use super::{Scheduler, Sequence, Step};
+use crate::graph::{Place, Store};
+
+impl<T> Sequence<T> {
+    pub fn seat(&self) -> Place {
+        Place { store: Store::Seats, index: self.lease.seat }
+    }
+
+    /// Whether only its latest token is new, so that a draft could follow it.
+    pub fn is_decoding(&self) -> bool {
+        self.remaining() == 1
+    }
+}
+
+impl Step {
+    /// Whether committing it left a running sequence where it was.
+    pub fn is_left_to_run_again<T>(&self, index: usize, sequence: &Sequence<T>) -> bool {
+        let mut spans = self.spans.iter().zip(&self.batch.spans);
+        spans.any(|(&own, span)| own == index && span.start == sequence.lease.filled)
+    }
+}
+
+impl<T> Scheduler<T> {
+    pub fn has_uncomputed_tokens(&self) -> bool {
+        !self.waiting.is_empty() || self.running.iter().any(|sequence| sequence.remaining() > 0)
+    }
+
+    /// Adds a token to the drafts of some running sequences, or of as many as fit, and gives a step of those tokens.
+    /// It is never committed. The caller keeps drafts shorter than a batch, for which a window's pool has room.
+    pub fn schedule_drafts(&mut self, tokens: &[(usize, u32)]) -> Step {
+        let mut step = Step::new(self.invariant);
+        for &(index, token) in tokens.iter().take(self.capacity.outputs) {
+            let sequence = &mut self.running[index];
+            sequence.draft.push(token);
+            let end = sequence.length();
+            self.memory.grow(&mut sequence.lease, end);
+            step.add(index, sequence, end - 1..end, end - 1);
+        }
+        step
+    }
+
+    pub fn drop_drafts(&mut self) {
+        for sequence in &mut self.running {
+            sequence.draft.clear();
+            self.memory.trim(&mut sequence.lease);
+        }
+    }
+}

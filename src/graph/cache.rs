@@ -1,0 +1,56 @@
+//! The shape and the storage of KV caches.
+
+use std::str::FromStr;
+
+use crate::error::{Error, Result, error};
+use crate::quant::GROUP;
+
+/// How keys or values are stored. Parses from `f16` and `q8_0`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum CacheType {
+    /// Two bytes a value.
+    #[default]
+    F16,
+    /// A byte a value, and an f32 scale for every 32.
+    Q8_0,
+}
+
+impl CacheType {
+    /// For one position of one head.
+    pub(crate) fn head_bytes(self, size: usize) -> usize {
+        match self {
+            Self::F16 => 2 * size.next_multiple_of(8),
+            Self::Q8_0 => (GROUP + 4) * size.div_ceil(GROUP),
+        }
+    }
+}
+
+impl FromStr for CacheType {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name.to_ascii_lowercase().as_str() {
+            "f16" => Ok(Self::F16),
+            "q8_0" => Ok(Self::Q8_0),
+            _ => Err(error!(InvalidRequest, "a KV cache cannot be of type `{name}`. Use f16 or q8_0")),
+        }
+    }
+}
+
+/// One layer's keys and values, kept in pages.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Cache {
+    pub heads: usize,
+    pub head_size: usize,
+    /// Which of [`super::Graph::windows`] it has. Caches of one group share a page table.
+    pub group: usize,
+    /// Of the keys and of the values.
+    pub types: [CacheType; 2],
+}
+
+impl Cache {
+    pub fn position_bytes(&self) -> u64 {
+        self.types.iter().map(|kind| (self.heads * kind.head_bytes(self.head_size)) as u64).sum()
+    }
+}

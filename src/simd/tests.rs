@@ -1,0 +1,112 @@
+//! Every instruction set of this processor against scalar arithmetic, a lane at a time.
+
+use std::array::from_fn;
+
+use bytemuck::{Pod, bytes_of, cast_slice, pod_read_unaligned};
+use half::f16;
+
+use super::*;
+
+#[test]
+fn portable() {
+    check(Portable);
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn x86() {
+    Avx2::detect().into_iter().for_each(check);
+    Avx512::detect().into_iter().for_each(check);
+}
+
+#[cfg(target_arch = "aarch64")]
+#[test]
+fn neon() {
+    check(Neon::detect().expect("this test needs the dot-product extension"));
+}
+
+fn check<S: Simd>(simd: S) {
+    let mut state = 1u64;
+    let mut random = || {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (state >> 32) as u32
+    };
+    for _ in 0..2000 {
+        let words: [Lanes; 8] = from_fn(|_| from_fn(|_| random()));
+        simd.vectorize(|| {
+            check_floats(simd, &words);
+            check_words(simd, &words);
+            check_dot(simd, &words, from_fn(|_| random()));
+        });
+    }
+}
+
+type Lanes = [u32; MAX_LANES];
+
+fn vector<V: Pod>(lanes: &impl Pod) -> V {
+    pod_read_unaligned(&bytes_of(lanes)[..size_of::<V>()])
+}
+
+#[track_caller]
+fn assert_lanes<V: Pod, T: Pod + PartialEq + std::fmt::Debug>(found: V, expected: impl Fn(usize) -> T) {
+    for (lane, &found) in cast_slice::<V, T>(&[found]).iter().enumerate() {
+        #[allow(clippy::eq_op, reason = "NaN is unequal to itself")]
+        let both_nan = found != found && expected(lane) != expected(lane);
+        assert!(found == expected(lane) || both_nan, "lane {lane}: {found:?}, not {:?}", expected(lane));
+    }
+}
+
+fn check_floats<S: Simd>(simd: S, words: &[Lanes; 8]) {
+    // Small integers, whose products are exact with or without fusing.
+    let float = |word: u32| if word.is_multiple_of(50) { f32::NAN } else { f32::from(word as i8) };
+    let [a, b, c] = from_fn(|operand| words[operand].map(float));
+    let [x, y, z] = [a, b, c].map(|lanes| simd.load(&lanes));
+    assert_lanes(simd.splat(a[0]), |_| a[0]);
+    assert_lanes(simd.add(x, y), |lane| a[lane] + b[lane]);
+    assert_lanes(simd.sub(x, y), |lane| a[lane] - b[lane]);
+    assert_lanes(simd.mul(x, y), |lane| a[lane] * b[lane]);
+    assert_lanes(simd.div(x, y), |lane| a[lane] / b[lane]);
+    assert_lanes(simd.mul_add(x, y, z), |lane| a[lane] * b[lane] + c[lane]);
+    assert_lanes(simd.max(x, y), |lane| if a[lane] > b[lane] { a[lane] } else { b[lane] });
+    assert_lanes(simd.min(x, y), |lane| if a[lane] < b[lane] { a[lane] } else { b[lane] });
+}
+
+fn check_words<S: Simd>(simd: S, words: &[Lanes; 8]) {
+    let ([a, b, ..], bytes) = (*words, bytes_of(&words[2]));
+    let (x, y, bits) = (vector(&a), vector(&b), words[3][0] as usize % 32);
+    let short = |lane: usize| u16::from_le_bytes([bytes[2 * lane], bytes[2 * lane + 1]]);
+    assert_lanes(simd.splat_word(a[0]), |_| a[0]);
+    assert_lanes(simd.and(x, y), |lane| a[lane] & b[lane]);
+    assert_lanes(simd.or(x, y), |lane| a[lane] | b[lane]);
+    assert_lanes(simd.xor(x, y), |lane| a[lane] ^ b[lane]);
+    assert_lanes(simd.mul_words(x, y), |lane| a[lane].wrapping_mul(b[lane]));
+    assert_lanes(simd.shift_left(x, bits), |lane| a[lane] << bits);
+    assert_lanes(simd.shift_right(x, bits), |lane| a[lane] >> bits);
+    assert_lanes(simd.to_floats(x), |lane| a[lane] as i32 as f32);
+    assert_lanes(simd.gather(&b, x), |lane| b[a[lane] as usize % b.len()]);
+    assert_lanes(simd.load_u8(bytes), |lane| u32::from(bytes[lane]));
+    assert_lanes(simd.load_i8(bytes), |lane| i32::from(bytes[lane] as i8));
+    assert_lanes(simd.load_u16(bytes), |lane| u32::from(short(lane)));
+    assert_lanes(simd.load_f16(bytes), |lane| f16::from_bits(short(lane)).to_f32_const());
+    let nibbles = simd.and(x, simd.splat_word(0x0f0f_0f0f));
+    assert_lanes(simd.look_up(vector(&words[2]), nibbles), |byte| {
+        bytes[usize::from(bytes_of(&a)[byte] & 15)]
+    });
+}
+
+fn check_dot<S: Simd>(simd: S, words: &[Lanes; 8], activations: [u32; 8]) {
+    // Now and then the extremes, which a sum in 16 bits would not survive.
+    let extreme = activations[0].is_multiple_of(4);
+    let activation = |byte: i8| if extreme { -127 } else { byte.max(-127) };
+    let activations = bytemuck::cast::<_, [i8; 32]>(activations).map(activation);
+    for (largest, count) in [(3, 8), (15, 8), (31, 8), (63, 4), (63, 8), (127, 8), (255, 4), (255, 8)] {
+        let quant = |word: u32| if extreme { !0 } else { word } & (u32::from(largest) * 0x0101_0101);
+        let quants = words.map(|lanes| lanes.map(quant));
+        let product = |lane: usize, index: usize| {
+            i32::from(quants[index / 4][lane].to_le_bytes()[index % 4]) * i32::from(activations[index])
+        };
+        let packed: [u32; 8] = bytemuck::cast(activations);
+        let found = simd.dot(&quants.map(|lanes| vector(&lanes))[..count], largest, &packed[..count]);
+        assert_lanes(found, |lane| (0..4 * count).map(|index| product(lane, index)).sum::<i32>());
+    }
+}
