@@ -36,8 +36,8 @@ mod text;
 
 pub use backend::DeviceChoice;
 pub use engine::{
-    BenchOptions, BenchReport, Diagnosis, Engine, EngineOptions, EngineStats, Event, FinishReason, KernelRun,
-    Logprob, Model, ModelOptions, Pooling, Request, RequestId, Sampling, Ticket, doctor, verify,
+    BenchOptions, BenchReport, Diagnosis, Engine, EngineOptions, EngineStats, Event, FinishReason, Fit,
+    KernelRun, Logprob, Model, ModelOptions, Pooling, Request, RequestId, Sampling, Ticket, doctor, verify,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{CacheType, Memory};

@@ -20,6 +20,7 @@ const OPTIONS: &[(&str, &[&str], Takes)] = &[
     ("model", &["-hf", "-hfr", "--hf-repo"], Takes::Value),
     ("model-draft", &["-md", "-hfd", "--spec-draft-model"], Takes::Value),
     ("gpu-layers", &["-ngl", "--n-gpu-layers"], Takes::Value),
+    ("cpu-moe", &["-cmoe"], Takes::Nothing),
     ("device", &["-dev"], Takes::Value),
     ("system", &["-sys", "--system-prompt"], Takes::Value),
     ("raw", &["-no-cnv", "--no-conversation"], Takes::Nothing),

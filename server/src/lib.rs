@@ -30,7 +30,7 @@ mod tests;
 use std::io;
 use std::sync::Arc;
 
-use sconce::Model;
+use sconce::{EngineOptions, Model};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
@@ -52,6 +52,15 @@ struct App {
     /// Bounds the threads, and so the memory, that parse and tokenize.
     readers: Arc<Semaphore>,
     started: u64,
+}
+
+impl App {
+    /// With the context that the engine really has, which may have shrunk to fit its device.
+    fn engine_options(&self) -> EngineOptions {
+        let mut options = self.options.engine.clone();
+        options.context = self.generator.context().or(options.context);
+        options
+    }
 }
 
 impl Server {

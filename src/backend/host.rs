@@ -23,7 +23,7 @@ pub(super) fn ensure_fits(needed: Memory) -> Result<()> {
     }
 }
 
-fn available_memory() -> Option<u64> {
+pub(super) fn available_memory() -> Option<u64> {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
     // macOS compresses and swaps on demand, so what it reports as available says little.

@@ -43,6 +43,16 @@ pub(crate) trait Device {
         u64::MAX
     }
 
+    /// The bytes that a load may take now, where that is known.
+    fn free_memory(&self) -> Option<u64> {
+        None
+    }
+
+    /// If a load has run it out of memory, which leaves it unusable: the same device, opened again.
+    fn after_running_out(&self) -> Pending<'_, Option<Box<dyn Device>>> {
+        Box::pin(async { Ok(None) })
+    }
+
     fn estimate(&self, plan: &Plan) -> Memory {
         plan.memory()
     }

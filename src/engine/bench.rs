@@ -113,8 +113,11 @@ impl Engine {
 
     /// The decode steps a second that reading the weights alone allows, given [`Self::bandwidths`].
     pub fn bandwidth_limit(&self, bandwidths: &[(String, f64)]) -> f64 {
-        let parts = self.runner.stages.parts.iter().zip(bandwidths);
-        parts.map(|(part, (_, rate))| part.bytes_a_step as f64 / rate).sum::<f64>().recip()
+        let seconds = |(name, rate): &(String, f64)| {
+            let own = self.runner.stages.parts.iter().filter(|part| part.device.name() == *name);
+            own.map(|part| part.bytes_a_step as f64).sum::<f64>() / rate
+        };
+        bandwidths.iter().map(seconds).sum::<f64>().recip()
     }
 
     fn submit_random(&mut self, length: usize, max_tokens: usize) -> Result<()> {

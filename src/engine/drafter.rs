@@ -61,6 +61,11 @@ impl Drafter {
         Ok(Self { runner: Runner::load(small, &options).await?, vocabulary: sizes[0].min(sizes[1]) as u32 })
     }
 
+    pub fn gpu_bytes(&self) -> u64 {
+        let on_gpu = self.runner.stages.parts.iter().filter(|part| part.device.is_gpu());
+        on_gpu.map(|part| part.memory.total()).sum()
+    }
+
     pub fn reset(&mut self) {
         self.runner.reset();
     }

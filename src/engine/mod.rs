@@ -9,6 +9,7 @@ mod event;
 mod lookup;
 mod model;
 mod options;
+mod placement;
 mod prediction;
 mod profile;
 mod reply;
@@ -26,6 +27,7 @@ pub use self::embedding::Pooling;
 pub use self::event::{EngineStats, Event, FinishReason, Logprob, RequestId, Ticket};
 pub use self::model::{Model, ModelOptions};
 pub use self::options::EngineOptions;
+pub use self::placement::Fit;
 use self::prediction::Prediction;
 pub use self::profile::KernelRun;
 pub use self::request::Request;
@@ -56,9 +58,11 @@ impl Engine {
             Some(small) => Some(Drafter::load(model, small, options).await?),
             None => None,
         };
+        let taken = drafter.as_ref().map_or(0, Drafter::gpu_bytes);
+        let gpu_memory = options.gpu_memory.map(|cap| cap.saturating_sub(taken));
         Ok(Self {
             model: model.clone(),
-            runner: Runner::load(model, options).await?,
+            runner: Runner::load(model, &EngineOptions { gpu_memory, ..options.clone() }).await?,
             drafter,
             prompt_lookup: options.prompt_lookup,
             draft_tokens: options.drafted_tokens(),
@@ -70,7 +74,12 @@ impl Engine {
 
     /// The devices in use, for people to read.
     pub fn device(&self) -> String {
-        self.runner.stages.parts.iter().map(|part| part.device.name()).collect::<Vec<_>>().join(" + ")
+        self.runner.stages.devices().map(|device| device.name()).collect::<Vec<_>>().join(" + ")
+    }
+
+    /// Tokens in one sequence, after any shrinking to fit the device.
+    pub fn context(&self) -> usize {
+        self.runner.stages.capacity.context
     }
 
     /// Checks a request and queues it.

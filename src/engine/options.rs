@@ -17,14 +17,21 @@ pub struct EngineOptions {
     pub device: DeviceChoice,
     /// CPU threads. By default, one for each physical core.
     pub threads: Option<usize>,
-    /// Tokens in one sequence, prompt and reply together. By default 4,096, or the trained length if less.
+    /// Tokens in one sequence, prompt and reply together. By default 4,096, or the trained length if less, and
+    /// shorter still where that makes the model fit its device.
     pub context: Option<usize>,
+    /// The tokens that a default context has at least, up to the trained length.
+    pub least_context: usize,
     /// The most tokens in one step. Longer prompts take several.
     pub batch_tokens: usize,
     /// Requests that run at once. Others wait.
     pub sequences: usize,
-    /// Keeps all but the last so many layers on the CPU. By default, none.
+    /// Keeps all but the last so many layers on the CPU. By default, the GPU gets as many as fit.
     pub gpu_layers: Option<usize>,
+    /// The most bytes to put on a GPU. By default, what its driver says is free.
+    pub gpu_memory: Option<u64>,
+    /// Keeps the experts' weights and products on the CPU.
+    pub cpu_experts: bool,
     /// Tokens of KV cache that all sequences share. When they need more, the youngest pauses. By default,
     /// enough for every sequence to fill its context.
     pub pool_tokens: Option<usize>,
@@ -52,9 +59,12 @@ impl Default for EngineOptions {
             device: DeviceChoice::Auto,
             threads: None,
             context: None,
+            least_context: 1024,
             batch_tokens: 512,
             sequences: 1,
             gpu_layers: None,
+            gpu_memory: None,
+            cpu_experts: false,
             pool_tokens: None,
             cache_bytes: 512 << 20,
             scored_tokens: 1,
@@ -69,9 +79,9 @@ impl Default for EngineOptions {
 }
 
 impl EngineOptions {
-    /// The context that an engine for `model` will have.
+    /// The context that an engine for `model` will have if memory allows. See [`Engine::context`](super::Engine::context).
     pub fn context_for(&self, model: &Model) -> usize {
-        self.context.unwrap_or(DEFAULT_CONTEXT.min(model.context_length()))
+        self.context.unwrap_or(DEFAULT_CONTEXT.max(self.least_context).min(model.context_length()))
     }
 
     pub(super) async fn open_device(&self) -> Result<Box<dyn Device>> {

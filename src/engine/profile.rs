@@ -39,8 +39,8 @@ impl Engine {
     /// Each device's name, and the bytes a second that it is measured to read from its memory.
     pub async fn bandwidths(&self) -> Result<Vec<(String, f64)>> {
         let mut bandwidths = vec![];
-        for part in &self.runner.stages.parts {
-            bandwidths.push((part.device.name(), part.device.bandwidth().await?));
+        for device in self.runner.stages.devices() {
+            bandwidths.push((device.name(), device.bandwidth().await?));
         }
         Ok(bandwidths)
     }

@@ -1,10 +1,13 @@
 //! The list of stages that a batch passes through.
 
+use std::rc::Rc;
+
+use super::placement::{Placement, Placer};
 use super::scheduler::Saved;
 use super::{EngineOptions, KernelRun, Model};
-use crate::Result;
-use crate::backend::{Counters, Device, Stage, cpu};
-use crate::graph::{Batch, Capacity, Graph, Memory, Node, Place, Plan, Shape};
+use crate::backend::{Counters, Device, Stage};
+use crate::error::{Result, ensure, human_bytes};
+use crate::graph::{Batch, Capacity, Graph, Memory, Node, Place};
 use crate::model::Output;
 
 pub(super) struct Stages {
@@ -15,7 +18,7 @@ pub(super) struct Stages {
 }
 
 pub(super) struct Part {
-    pub device: Box<dyn Device>,
+    pub device: Rc<dyn Device>,
     pub stage: Box<dyn Stage>,
     pub graph: Graph,
     pub memory: Memory,
@@ -24,33 +27,57 @@ pub(super) struct Part {
 }
 
 impl Stages {
+    /// Fits the model to the device, and to less whenever the device runs out of memory all the same.
     pub async fn load(device: Box<dyn Device>, model: &Model, options: &EngineOptions) -> Result<Self> {
-        let mut capacity = options.capacity(model)?;
-        let (graph, layers) = (options.graph(model), model.network().layers);
-
-        let placed = match options.gpu_layers.filter(|&count| device.is_gpu() && count < layers) {
-            None => vec![(device, graph)],
-
-            Some(count) => {
-                let (first, last) = graph.split(layers - count);
-                vec![(cpu::open(options.threads), first), (device, last)]
+        let mut placer = Placer::new(device.into(), model, options);
+        let mut budget = placer.budget();
+        let mut placement = placer.fit(budget)?;
+        loop {
+            let (needs, notice) = (placer.needs(&placement), placer.notice(&placement, budget));
+            let cap = options.gpu_memory.filter(|_| placer.device.is_gpu()).unwrap_or(u64::MAX);
+            ensure!(
+                needs <= cap,
+                OutOfMemory,
+                "the layers on the GPU need {}, and --gpu-memory allows {}. Raise it, or leave out -ngl",
+                human_bytes(needs),
+                human_bytes(cap)
+            );
+            let error = match Self::load_placed(placement).await {
+                Ok(stages) => {
+                    notice.inspect(|notice| tracing::warn!("{notice}"));
+                    return Ok(stages);
+                }
+                Err(error) => error,
+            };
+            let Ok(Some(device)) = placer.device.after_running_out().await else { return Err(error) };
+            tracing::info!("trying again with less: {error}");
+            (placer.device, budget) = (device.into(), needs / 4 * 3);
+            placement = placer.fit(budget)?;
+            if placer.needs(&placement) >= needs {
+                return Err(error);
             }
-        };
-        let placed: Vec<_> = placed.into_iter().map(|(device, graph)| (device, graph.fused())).collect();
-        for (device, graph) in &placed {
-            let shapes = graph.nodes.iter().map(|node| graph.shape(node.output));
-            let token_bytes = |shape: Shape| 4 * shape.rows.count(1, 0) * shape.width.next_multiple_of(4);
-            let fitting = device.value_limit() / shapes.map(token_bytes).fold(4, usize::max) as u64;
-            capacity.tokens = (capacity.tokens as u64).min(fitting).max(1) as usize;
         }
+    }
+
+    async fn load_placed(Placement { capacity, plans, .. }: Placement) -> Result<Self> {
         let mut parts = vec![];
-        for (device, graph) in placed {
-            let plan = Plan::new(graph.clone(), capacity);
-            let (memory, bytes_a_step) = (device.estimate(&plan), plan.bytes_a_step());
-            tracing::info!("{}: {} ops, {memory}", device.name(), plan.graph.nodes.len());
+        for (device, plan) in plans {
+            let (graph, memory, bytes_a_step) =
+                (plan.graph.clone(), device.estimate(&plan), plan.bytes_a_step());
+            tracing::info!("{}: {} ops, {memory}", device.name(), graph.nodes.len());
             parts.push(Part { stage: device.load(plan).await?, device, memory, bytes_a_step, graph });
         }
         Ok(Self { capacity, parts, runs: None })
+    }
+
+    /// Each device once.
+    pub fn devices(&self) -> impl Iterator<Item = &dyn Device> {
+        self.parts.iter().filter(|part| self.is_first_on_its_device(part)).map(|part| &*part.device)
+    }
+
+    fn is_first_on_its_device(&self, part: &Part) -> bool {
+        let first = self.parts.iter().find(|other| Rc::ptr_eq(&other.device, &part.device));
+        first.is_some_and(|first| std::ptr::eq(first, part))
     }
 
     /// Gives the `wanted` outputs of the model, and runs nothing that comes after the last of them.
@@ -92,7 +119,10 @@ impl Stages {
     }
 
     pub fn counters(&self) -> Counters {
-        self.parts.iter().fold(Counters::default(), |sum, part| sum + part.stage.counters())
+        // A GPU counts for all its stages together.
+        let counting =
+            self.parts.iter().filter(|part| !part.device.is_gpu() || self.is_first_on_its_device(part));
+        counting.fold(Counters::default(), |sum, part| sum + part.stage.counters())
     }
 }
 

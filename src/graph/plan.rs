@@ -132,6 +132,16 @@ impl fmt::Display for Memory {
     }
 }
 
+impl std::iter::Sum for Memory {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |sum, part| Self {
+            weights: sum.weights + part.weights,
+            cache: sum.cache + part.cache,
+            scratch: sum.scratch + part.scratch,
+        })
+    }
+}
+
 impl Memory {
     /// The sum of the parts.
     pub fn total(&self) -> u64 {

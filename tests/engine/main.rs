@@ -4,6 +4,7 @@ mod batching;
 #[path = "../common/mod.rs"]
 mod common;
 mod drafts;
+mod fitting;
 mod long_run;
 mod outputs;
 mod reuse;

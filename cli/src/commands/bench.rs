@@ -37,7 +37,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", default_value = "sconce-trace.json", requires = "profile")]
     trace: PathBuf,
     /// Write the synthetic model as a GGUF file, and measure nothing
-    #[arg(long, value_name = "FILE", requires = "synthetic", conflicts_with_all = ["profile", "json"])]
+    #[arg(long, value_name = "FILE", requires = "synthetic", conflicts_with_all = ["model", "quant", "profile", "json"])]
     save: Option<PathBuf>,
     /// Print the figures as JSON
     #[arg(long)]

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use indicatif::{HumanBytes, HumanCount};
-use sconce::{Contents, Memory, Model, TensorInfo};
+use sconce::{Contents, Fit, Memory, Model, TensorInfo};
 use serde_json::{Value, json};
 
 use crate::hub::Need;
@@ -30,8 +30,13 @@ pub struct Args {
 
 struct Needs {
     architecture: String,
-    context: usize,
-    memory: Memory,
+    fit: Fit,
+}
+
+impl Needs {
+    fn total(&self) -> Memory {
+        self.fit.devices.iter().map(|(_, memory)| *memory).sum()
+    }
 }
 
 pub fn run(mut args: Args) -> Result<()> {
@@ -40,9 +45,8 @@ pub fn run(mut args: Args) -> Result<()> {
     let contents = Contents::open(&path)?;
     // What is in a model that cannot run is still worth seeing.
     let needs = Model::open(&path, &args.model.options()?).and_then(|model| {
-        let options = args.engine.options(&model);
-        let (architecture, context) = (model.architecture().into(), options.context_for(&model));
-        Ok(Needs { architecture, context, memory: model.memory(&options)? })
+        let fit = pollster::block_on(model.fit(&args.engine.options(&model)))?;
+        Ok(Needs { architecture: model.architecture().into(), fit })
     });
     if args.json {
         output::line(to_json(&contents, needs.as_ref().ok()))?;
@@ -58,19 +62,22 @@ fn parameters(contents: &Contents) -> u64 {
 
 fn to_json(contents: &Contents, needs: Option<&Needs>) -> Value {
     let tensor = |tensor: &TensorInfo| json!({ "name": tensor.name, "type": tensor.format, "shape": tensor.shape, "bytes": tensor.bytes });
-    let memory = |Needs { context, memory, .. }: &Needs| {
+    let sizes = |(key, value): (&str, Value), memory: Memory| {
         json!({
-            "context": context,
+            key: value,
             "weights_bytes": memory.weights,
             "kv_bytes": memory.cache,
             "scratch_bytes": memory.scratch,
             "total_bytes": memory.total(),
         })
     };
+    let device = |(name, memory): &(String, Memory)| sizes(("device", json!(name)), *memory);
     json!({
         "architecture": needs.map(|needs| &needs.architecture),
         "parameters": parameters(contents),
-        "memory": needs.map(memory),
+        "memory": needs.map(|needs| sizes(("context", json!(needs.fit.context)), needs.total())),
+        "gpu_layers": needs.map(|needs| needs.fit.gpu_layers),
+        "devices": needs.map(|needs| needs.fit.devices.iter().map(device).collect::<Vec<_>>()),
         "metadata": contents.metadata,
         "tensors": contents.tensors.iter().map(tensor).collect::<Vec<_>>(),
     })
@@ -93,8 +100,15 @@ fn to_text(contents: &Contents, needs: Option<&Needs>) -> Result<String> {
         (parameters(contents), contents.tensors.iter().map(|tensor| tensor.bytes).sum::<u64>());
     let bits = 8.0 * bytes as f64 / count.max(1) as f64;
     writeln!(text, "\n{} parameters in {}, {bits:.2} bits each", HumanCount(count), HumanBytes(bytes))?;
-    if let Some(Needs { architecture, context, memory }) = needs {
+    if let Some(needs @ Needs { architecture, fit }) = needs {
+        let (context, memory) = (fit.context, needs.total());
         writeln!(text, "Architecture {architecture}. Memory needed for a context of {context}: {memory}")?;
+        for (device, memory) in &fit.devices {
+            writeln!(text, "  {device}: {memory}")?;
+        }
+        if fit.gpu_layers > 0 {
+            writeln!(text, "Layers on the GPU: {}", fit.gpu_layers)?;
+        }
     }
     Ok(text)
 }

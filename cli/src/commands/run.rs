@@ -67,9 +67,13 @@ pub fn run(args: Args) -> Result<()> {
     args.draft.apply(&mut options)?;
     // Before the weights load, which can take minutes.
     request.check(&model, &options)?;
-    tracing::info!("context {}, {:?}", options.context_for(&model), request.sampling);
     let mut engine = pollster::block_on(Engine::new(&model, &options))?;
-    tracing::info!("loaded in {:.2?}", started.elapsed());
+    tracing::info!(
+        "loaded in {:.2?}, context {}, {:?}",
+        started.elapsed(),
+        engine.context(),
+        request.sampling
+    );
     let seed = engine.submit(request)?.seed;
     if !args.json {
         output::status(format_args!("{} on {}, seed {seed}", args.model.describe(&model), engine.device()));
@@ -84,7 +88,7 @@ pub fn run(args: Args) -> Result<()> {
     if reply.reason == Some(FinishReason::ContextFull) {
         output::note(format_args!(
             "the reply is cut short: the context of {} tokens is full (-c)",
-            options.context_for(&model)
+            engine.context()
         ));
     }
     if args.json {
@@ -138,7 +142,7 @@ fn engine_options(args: &Args, model: &Model, request: &Request) -> EngineOption
         Some(_) => {}
         None => {
             let wanted = request.prompt.len().saturating_add(request.max_tokens.unwrap_or(REPLY_ROOM).max(1));
-            options.context = Some(options.context_for(model).max(wanted.min(trained)));
+            options.least_context = options.least_context.max(wanted);
         }
     }
     options

@@ -74,7 +74,7 @@ pub struct EngineArgs {
     /// CPU threads [default: one for each core]
     #[arg(short, long, value_name = "N", allow_negative_numbers = true)]
     threads: Option<i64>,
-    /// Tokens of context; 0 for the trained length [default: 4096, more if the prompt needs it]
+    /// Tokens of context; 0 for the trained length [default: 4096, more for a long prompt, less to fit]
     #[arg(short, long, value_name = "N")]
     ctx_size: Option<usize>,
     /// The most tokens in one step
@@ -83,9 +83,15 @@ pub struct EngineArgs {
     /// Also the most tokens in one step: the smaller applies (-ub)
     #[arg(long, value_name = "N", default_value_t = 512)]
     ubatch_size: usize,
-    /// Layers on the GPU; the others run on the CPU (-ngl) [default: all]
+    /// Layers on the GPU; the others run on the CPU (-ngl) [default: as many as fit]
     #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = layer_count)]
-    gpu_layers: Option<usize>,
+    gpu_layers: Option<i64>,
+    /// The most GPU memory to use, such as 6G or 512M [default: what is free]
+    #[arg(long, value_name = "SIZE", value_parser = byte_count)]
+    gpu_memory: Option<u64>,
+    /// Keep the experts of a mixture on the CPU (-cmoe)
+    #[arg(long)]
+    cpu_moe: bool,
     /// Give the same reply whatever else is in the batch or the cache, at some cost in speed
     #[arg(long)]
     deterministic: bool,
@@ -111,11 +117,28 @@ fn cache_type(name: &str) -> sconce::Result<CacheType> {
     nearest.parse()
 }
 
-fn layer_count(text: &str) -> Result<usize, String> {
+/// Negative for as many as fit.
+fn layer_count(text: &str) -> Result<i64, String> {
     match text {
-        "all" | "auto" | "-1" => Ok(usize::MAX),
-        _ => text.parse().map_err(|_| "give a number of layers, or `all`".into()),
+        "auto" | "-1" => Ok(-1),
+        "all" => Ok(i32::MAX.into()),
+        _ => {
+            text.parse::<u32>().map(i64::from).map_err(|_| "give a number of layers, `all` or `auto`".into())
+        }
     }
+}
+
+fn byte_count(text: &str) -> Result<u64, String> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let shift = match unit.to_ascii_uppercase().as_str() {
+        "K" | "KB" | "KIB" => Some(10),
+        "" | "M" | "MB" | "MIB" => Some(20),
+        "G" | "GB" | "GIB" => Some(30),
+        _ => None,
+    };
+    let size = number.trim().parse::<f64>().ok().filter(|number| *number >= 0.0).zip(shift);
+    size.map(|(number, shift)| (number * 2f64.powi(shift)) as u64)
+        .ok_or("give a size such as 6G or 512M".into())
 }
 
 impl EngineArgs {
@@ -126,7 +149,8 @@ impl EngineArgs {
             self.threads.and_then(|count| usize::try_from(count).ok()).filter(|&count| count > 0);
         options.context = self.ctx_size.map(|size| if size == 0 { model.context_length() } else { size });
         options.batch_tokens = self.batch_size.min(self.ubatch_size);
-        options.gpu_layers = self.gpu_layers;
+        options.gpu_layers = self.gpu_layers.and_then(|count| count.try_into().ok());
+        (options.gpu_memory, options.cpu_experts) = (self.gpu_memory, self.cpu_moe);
         options.deterministic = self.deterministic;
         (options.key_type, options.value_type) = (self.cache_type_k, self.cache_type_v);
         if let Some(size) = self.cache_ram {

@@ -10,7 +10,7 @@ pub struct SyntheticArgs {
     #[arg(long, value_name = "NAME:QUANT", conflicts_with_all = ["model", "quant"])]
     synthetic: Option<Synthetic>,
     /// Cut the synthetic model to so many layers
-    #[arg(long, value_name = "N", requires = "synthetic")]
+    #[arg(long, value_name = "N", requires = "synthetic", conflicts_with_all = ["model", "quant"])]
     layers: Option<usize>,
 }
 

@@ -1,6 +1,7 @@
 //! The commands that use a model, through the real binary, on a tiny model.
 
 mod chat;
+mod memory;
 mod others;
 mod run;
 #[path = "../../../tests/common/skip.rs"]

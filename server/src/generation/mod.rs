@@ -26,7 +26,7 @@ use crate::metrics::Metrics;
 #[derive(Clone)]
 enum Status {
     Loading,
-    Ready { device: String },
+    Ready { device: String, context: usize },
     Broken { cause: String },
     Stopped,
 }
@@ -69,12 +69,20 @@ impl Generator {
     /// The device's name, or why requests cannot run now.
     pub fn device(&self) -> Result<String> {
         match &*self.status.borrow() {
-            Status::Ready { device } => Ok(device.clone()),
+            Status::Ready { device, .. } => Ok(device.clone()),
             Status::Loading => {
                 Err(ApiError::unavailable("the model is loading. Try again once /health gives 200"))
             }
             Status::Broken { cause } => Err(ApiError::unavailable(cause)),
             Status::Stopped => Err(stopped()),
+        }
+    }
+
+    /// The engine's context, once it is loaded.
+    pub fn context(&self) -> Option<usize> {
+        match *self.status.borrow() {
+            Status::Ready { context, .. } => Some(context),
+            _ => None,
         }
     }
 

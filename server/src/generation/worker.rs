@@ -84,7 +84,7 @@ impl Worker {
                 Err(cause) => return self.publish(Status::Broken { cause }),
             };
             self.metrics.observe(&engine.stats());
-            self.publish(Status::Ready { device: engine.device() });
+            self.publish(Status::Ready { device: engine.device(), context: engine.context() });
             let Err(cause) = without_panic(|| self.serve(engine)) else { return };
 
             tracing::warn!("the device failed, so the model is loaded again: {cause}");

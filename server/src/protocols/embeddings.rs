@@ -47,7 +47,7 @@ pub fn plan(app: &App, fields: &mut Fields) -> Result<Plan> {
         return Err(ApiError::invalid("input", message));
     }
     let requests: Vec<_> = inputs.into_iter().map(|input| Request::embedding(input, pooling)).collect();
-    requests.iter().try_for_each(|request| request.check(&app.model, &app.options.engine))?;
+    requests.iter().try_for_each(|request| request.check(&app.model, &app.engine_options()))?;
     Ok(Plan::Whole(requests, Box::new(Output { model: app.options.alias.clone(), encoding })))
 }
 

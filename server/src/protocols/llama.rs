@@ -14,7 +14,7 @@ pub fn props(app: &App) -> Value {
     let options = &app.options;
     json!({
         "default_generation_settings": {
-            "n_ctx": options.engine.context_for(&app.model),
+            "n_ctx": app.engine_options().context_for(&app.model),
             "params": settings::describe(&options.defaults),
         },
         "total_slots": options.engine.sequences,

@@ -32,7 +32,7 @@ fn describe(app: &App) -> Value {
         "lifecycle": "active",
         "meta": {
             "n_vocab": model.tokenizer().map(|tokenizer| tokenizer.vocabulary_size()).ok(),
-            "n_ctx": app.options.engine.context_for(model),
+            "n_ctx": app.engine_options().context_for(model),
             "n_ctx_train": model.context_length(),
             "n_embd": model.embedding_width(),
         },

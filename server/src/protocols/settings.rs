@@ -231,7 +231,7 @@ pub fn choices(
         let mut request = settings.clone();
         request.prompt.clone_from(prompt);
         // Before it is copied, which for a prompt far beyond the context would take gigabytes.
-        request.check(&app.model, &app.options.engine)?;
+        request.check(&app.model, &app.engine_options())?;
         requests.extend(std::iter::repeat_n(request, count));
     }
     Ok((requests, count))

@@ -3,6 +3,7 @@
 mod access;
 mod chat;
 mod client;
+mod fitting;
 mod lifecycle;
 mod other_protocols;
 mod refusals;

@@ -5,7 +5,7 @@ use bytemuck::Zeroable;
 use super::kernels::DENSE_STEP;
 use super::pool::Pool;
 use super::rows;
-use crate::graph::Norm;
+use crate::graph::{Norm, Plan};
 use crate::quant::GROUP;
 use crate::simd::Simd;
 
@@ -26,6 +26,20 @@ pub(super) struct Inputs {
     pub bytes: Vec<ByteGroup>,
     /// For dense weights.
     pub floats: Vec<[f32; DENSE_STEP]>,
+}
+
+/// What [`Inputs`] grows to for a plan's largest batch.
+pub(super) fn most_bytes(plan: &Plan) -> u64 {
+    let largest = |dense: bool| {
+        let sizes = plan.graph.nodes.iter().flat_map(|node| {
+            let rows = plan.capacity.count(plan.graph.shape(node.output).rows) as u64;
+            let matrices =
+                node.op.multiplied().iter().filter(move |matrix| matrix.format.is_dense() == dense);
+            matrices.map(move |matrix| rows * matrix.columns as u64)
+        });
+        sizes.max().unwrap_or(0)
+    };
+    largest(true) * 4 + largest(false) * size_of::<ByteGroup>() as u64 / GROUP as u64
 }
 
 /// Rows of `width` values, and the norm to apply to each.

@@ -22,7 +22,7 @@ use web_time::Instant;
 use self::arena::Arena;
 use self::pool::Pool;
 use super::{Device, Pending, Stage, host};
-use crate::graph::Plan;
+use crate::graph::{Memory, Plan};
 use crate::simd::{self, Simd};
 
 struct Cpu<S> {
@@ -57,6 +57,16 @@ impl<S: Simd> Device for Cpu<S> {
     fn name(&self) -> String {
         let threads = self.pool.threads();
         format!("cpu ({}, {threads} thread{})", S::NAME, if threads == 1 { "" } else { "s" })
+    }
+
+    fn free_memory(&self) -> Option<u64> {
+        host::available_memory()
+    }
+
+    fn estimate(&self, plan: &Plan) -> Memory {
+        let mut memory = plan.memory();
+        memory.scratch += inputs::most_bytes(plan);
+        memory
     }
 
     fn load(&self, plan: Plan) -> Pending<'_, Box<dyn Stage>> {

@@ -2,9 +2,11 @@
 
 mod adapter;
 mod bandwidth;
+mod budget;
 mod context;
 mod dispatch;
 mod lower;
+mod memory;
 mod pipelines;
 mod shader;
 mod stage;
@@ -23,12 +25,21 @@ use super::{Device, Pending, Stage, host};
 use crate::error::{Result, human_bytes};
 use crate::graph::{Memory, Plan};
 
+/// Left free for pipelines, staging, the allocator's partly used blocks and the desktop.
+const RESERVED_BYTES: u64 = 256 << 20;
+
+#[cfg_attr(test, derive(Clone))]
 pub(crate) struct Gpu(Rc<Context>);
 
 impl Gpu {
     /// Opens the adapter of `rank`, best first.
     pub async fn open(rank: usize, restrictions: Restrictions) -> Result<Self> {
         Ok(Self(Rc::new(Context::open(&adapter::ranked(rank).await?, restrictions).await?)))
+    }
+
+    #[cfg(test)]
+    pub fn allocated_bytes(&self) -> Option<u64> {
+        self.0.device.generate_allocator_report().map(|report| report.total_allocated_bytes)
     }
 
     pub async fn count() -> usize {
@@ -112,11 +123,22 @@ impl Device for Gpu {
         self.0.binding_limit
     }
 
+    fn free_memory(&self) -> Option<u64> {
+        budget::free_bytes(&self.0.adapter).map(|free| free.saturating_sub(RESERVED_BYTES))
+    }
+
+    fn after_running_out(&self) -> Pending<'_, Option<Box<dyn Device>>> {
+        Box::pin(async {
+            if !self.0.ran_out_of_memory() {
+                return Ok(None);
+            }
+            let context = Context::open(&self.0.adapter, self.0.restrictions).await?;
+            Ok(Some(Box::new(Self(Rc::new(context))) as Box<dyn Device>))
+        })
+    }
+
     fn estimate(&self, plan: &Plan) -> Memory {
-        let mut memory = plan.memory();
-        memory.weights +=
-            lower::own_tables(&plan.graph, self.0.binding_limit).map(|table| table.size()).sum::<u64>();
-        memory
+        memory::estimate(plan, self.0.binding_limit)
     }
 
     fn load(&self, plan: Plan) -> Pending<'_, Box<dyn Stage>> {

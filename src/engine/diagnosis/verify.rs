@@ -35,7 +35,7 @@ pub(super) async fn verify_on(
     );
     let mut stages =
         Stages::load(device, model, &EngineOptions { context: Some(context), ..options.clone() }).await?;
-    let device = stages.parts.iter().map(|part| part.device.details()).collect::<Vec<_>>().join("\n");
+    let device = stages.devices().map(|device| device.details()).collect::<Vec<_>>().join("\n");
     let mut diagnosis = Diagnosis { device, passed: 0, faults: vec![] };
 
     let mut past = Past::default();

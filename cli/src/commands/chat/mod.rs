@@ -55,7 +55,7 @@ pub fn run(args: Args) -> Result<()> {
     // Before the weights load, which can take minutes.
     request(&model, &args.reply, greeting(args.system.as_deref()))?.check(&model, &options)?;
     let engine = pollster::block_on(Engine::new(&model, &options))?;
-    let context = options.context_for(&model);
+    let context = engine.context();
     output::status(format_args!("{} on {}, context {context}", args.model.describe(&model), engine.device()));
 
     let mut input = Input::open()?;

@@ -39,7 +39,7 @@ pub fn plan(app: &App, fields: &mut Fields) -> Result<Plan> {
         format.bind("output_config.format", fields, &mut request)?;
     }
     let request = settings::apply(app, fields, request)?;
-    request.check(&app.model, &app.options.engine)?;
+    request.check(&app.model, &app.engine_options())?;
     Plan::generate(
         fields,
         vec![request],

@@ -42,7 +42,7 @@ pub fn plan(app: &App, fields: &mut Fields) -> Result<Plan> {
     let rivals = fields.count("top_logprobs", 0, settings::MAX_LOGPROBS)?.unwrap_or(0);
     let wants_logprobs = rivals > 0 || included.iter().any(|name| name == "message.output_text.logprobs");
     let logprobs = wants_logprobs.then(|| Logprobs::request(&app.model, rivals, &mut request));
-    request.check(&app.model, &app.options.engine)?;
+    request.check(&app.model, &app.engine_options())?;
 
     let identity = Identity::new(app, "resp_");
     let mut given = |name, default: Value| fields.value(name).cloned().unwrap_or(default);

@@ -23,7 +23,7 @@ pub(super) struct CacheShard {
 }
 
 /// The rows and the bytes of the buffer of partial softmaxes that all layers share.
-pub(super) fn partials(plan: &Plan, binding_limit: u64) -> (usize, u64) {
+pub(in crate::backend::wgpu) fn partials(plan: &Plan, binding_limit: u64) -> (usize, u64) {
     let row_bytes = plan.graph.nodes.iter().map(|node| match &node.op {
         Op::Attention(attention) => 4 * (attention.query.count * (2 + attention.query.size)) as u64,
         _ => 4,

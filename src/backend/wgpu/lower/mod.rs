@@ -11,6 +11,7 @@ use std::ops::Range;
 use wgpu::Buffer;
 
 use self::attention::CacheShard;
+pub(super) use self::attention::partials;
 use super::context::Context;
 use super::dispatch::{Call, Dispatch, Launch};
 use super::step::{self, Sizes};
@@ -67,6 +68,11 @@ pub(super) fn own_tables(graph: &Graph, binding_limit: u64) -> impl Iterator<Ite
         _ => None,
     });
     tables.filter(move |table| !is_tied(graph, table) && table.size() <= LARGEST_OWN_TABLE.min(binding_limit))
+}
+
+/// Whether an embedding table is on the device, and not looked up on the host.
+pub(super) fn holds_table(graph: &Graph, table: &Matrix, binding_limit: u64) -> bool {
+    is_tied(graph, table) || own_tables(graph, binding_limit).any(|own| own.is(table))
 }
 
 fn is_tied(graph: &Graph, table: &Matrix) -> bool {
@@ -142,9 +148,7 @@ impl Lowering<'_> {
     }
 
     async fn gather(&mut self, table: &Matrix, output: ValueId) -> Result<()> {
-        if !is_tied(self.graph, table)
-            && !own_tables(self.graph, self.context.binding_limit).any(|own| own.is(table))
-        {
+        if !holds_table(self.graph, table, self.context.binding_limit) {
             self.program.host_tables.push((table.clone(), output));
             return Ok(());
         }

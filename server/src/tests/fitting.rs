@@ -1,0 +1,23 @@
+//! A context that shrank to fit the GPU.
+
+use super::*;
+
+#[path = "../../../tests/common/skip.rs"]
+mod skip;
+
+#[test]
+fn clients_see_the_fitted_context() {
+    let mut shorter = ServerOptions::new(&MODEL).engine;
+    (shorter.device, shorter.context) = (DeviceChoice::Gpu(0), Some(96));
+    let fit = match pollster::block_on(MODEL.fit(&shorter)) {
+        Err(error) if error.to_string().contains(skip::NO_ADAPTER) => return skip::skip(skip::NO_ADAPTER),
+        fit => fit.unwrap(),
+    };
+    let served = Served::with(|options| {
+        (options.engine.device, options.engine.least_context) = (shorter.device, 64);
+        options.engine.gpu_memory = Some(fit.devices[0].1.total());
+    });
+    assert_eq!(served.get("/props").json()["default_generation_settings"]["n_ctx"], 96);
+    let body = json!({ "messages": [{ "role": "user", "content": "x".repeat(184) }], "stream": true });
+    served.post(CHAT, &body).refusal(400, &["200", "96"]);
+}

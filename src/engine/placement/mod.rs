@@ -1,0 +1,170 @@
+//! Decides what runs on which device, so that it fits the device's memory.
+
+#[cfg(all(test, not(target_family = "wasm")))]
+mod tests;
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use super::{EngineOptions, Model};
+use crate::backend::{Device, cpu};
+use crate::error::{Result, human_bytes};
+use crate::graph::{Capacity, Memory, PAGE, Plan, Shape};
+
+/// Experts on the host make two stages a layer, and each has activations of its own for a whole batch.
+const TOKENS_WITH_HOST_EXPERTS: usize = 128;
+
+/// What an engine would put where. See [`Model::fit`].
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Fit {
+    /// Tokens in one sequence.
+    pub context: usize,
+    /// The layers that run on a GPU.
+    pub gpu_layers: usize,
+    /// Each device's name, and what it holds.
+    pub devices: Vec<(String, Memory)>,
+}
+
+impl Model {
+    /// Opens the device and fits the model to its free memory as an engine would, but loads nothing.
+    pub async fn fit(&self, options: &EngineOptions) -> Result<Fit> {
+        let placer = Placer::new(options.open_device().await?.into(), self, options);
+        let Placement { capacity, gpu_layers, plans } = placer.fit(placer.budget())?;
+        let mut devices: Vec<(String, Memory)> = vec![];
+        for (device, plan) in plans {
+            let (name, memory) = (device.name(), device.estimate(&plan));
+            match devices.iter_mut().find(|(known, _)| *known == name) {
+                Some((_, sum)) => *sum = [*sum, memory].into_iter().sum(),
+                None => devices.push((name, memory)),
+            }
+        }
+        Ok(Fit { context: capacity.context, gpu_layers, devices })
+    }
+}
+
+pub(super) struct Placement {
+    pub capacity: Capacity,
+    pub gpu_layers: usize,
+    /// In the order that they run.
+    pub plans: Vec<(Rc<dyn Device>, Plan)>,
+}
+
+pub(super) struct Placer<'a> {
+    /// The one that was chosen. What does not fit a GPU goes to `host`.
+    pub device: Rc<dyn Device>,
+    host: OnceCell<Rc<dyn Device>>,
+    model: &'a Model,
+    options: &'a EngineOptions,
+}
+
+impl<'a> Placer<'a> {
+    pub fn new(device: Rc<dyn Device>, model: &'a Model, options: &'a EngineOptions) -> Self {
+        Self { device, host: Default::default(), model, options }
+    }
+
+    /// The bytes that the device may hold.
+    pub fn budget(&self) -> u64 {
+        let cap = self.options.gpu_memory.filter(|_| self.device.is_gpu());
+        cap.into_iter().chain(self.device.free_memory()).min().unwrap_or(u64::MAX)
+    }
+
+    /// The bytes that `placement` puts on the device.
+    pub fn needs(&self, placement: &Placement) -> u64 {
+        let own = placement.plans.iter().filter(|(device, _)| Rc::ptr_eq(device, &self.device));
+        own.map(|(device, plan)| device.estimate(plan).total()).sum()
+    }
+
+    /// Gives up context if that is enough, and otherwise layers, but neither where the options name it. The
+    /// result may then exceed `budget`.
+    pub fn fit(&self, budget: u64) -> Result<Placement> {
+        let (context, layers) = self.wanted();
+        let wanted = self.place(context, layers)?;
+        if self.needs(&wanted) <= budget {
+            return Ok(wanted);
+        }
+        let fits = |context, layers| Ok(self.needs(&self.place(context, layers)?) <= budget);
+        let least = self.options.context.unwrap_or(self.options.least_context.clamp(1, context));
+        if least < context && fits(least, layers)? {
+            let pages = largest((context - least) / PAGE, |pages| fits(least + pages * PAGE, layers))?;
+            return self.place(least + pages * PAGE, layers);
+        }
+        if self.options.gpu_layers.is_some() || !self.device.is_gpu() {
+            return Ok(wanted);
+        }
+        self.place(context, largest(layers, |layers| fits(context, layers))?)
+    }
+
+    /// What `placement` gave up, in one line.
+    pub fn notice(&self, placement: &Placement, budget: u64) -> Option<String> {
+        let (context, layers) = self.wanted();
+        let change = if placement.capacity.context < context {
+            format!("the context is {} tokens instead of {context} (-c)", placement.capacity.context)
+        } else if placement.gpu_layers < layers {
+            format!("it runs {} of {layers} layers, and the CPU the rest (-ngl)", placement.gpu_layers)
+        } else {
+            return None;
+        };
+        Some(format!("{} has room for {}, so {change}", self.device.name(), human_bytes(budget)))
+    }
+
+    /// The context and the layers on the GPU, were memory no limit.
+    fn wanted(&self) -> (usize, usize) {
+        let layers = if self.device.is_gpu() { self.model.network().layers } else { 0 };
+        (
+            self.options.context_for(self.model),
+            self.options.gpu_layers.map_or(layers, |count| count.min(layers)),
+        )
+    }
+
+    fn host(&self) -> Rc<dyn Device> {
+        self.host.get_or_init(|| cpu::open(self.options.threads).into()).clone()
+    }
+
+    fn place(&self, context: usize, gpu_layers: usize) -> Result<Placement> {
+        let mut capacity =
+            EngineOptions { context: Some(context), ..self.options.clone() }.capacity(self.model)?;
+        let (graph, layers) = (self.options.graph(self.model), self.model.network().layers);
+        let (mut graphs, mut last) = (vec![], self.device.clone());
+        let rest = match gpu_layers {
+            0 if self.device.is_gpu() => {
+                last = self.host();
+                graph
+            }
+            count if 0 < count && count < layers => {
+                let (first, rest) = graph.split(layers - count);
+                graphs.push((self.host(), first.fused()));
+                rest
+            }
+            _ => graph,
+        };
+        if self.options.cpu_experts && last.is_gpu() {
+            for (has_experts, graph) in rest.fused().split_around_experts() {
+                if has_experts {
+                    capacity.tokens = capacity.tokens.min(TOKENS_WITH_HOST_EXPERTS);
+                }
+                graphs.push((if has_experts { self.host() } else { last.clone() }, graph));
+            }
+        } else {
+            graphs.push((last, rest.fused()));
+        }
+        for (device, graph) in &graphs {
+            let shapes = graph.nodes.iter().map(|node| graph.shape(node.output));
+            let token_bytes = |shape: Shape| 4 * shape.rows.count(1, 0) * shape.width.next_multiple_of(4);
+            let fitting = device.value_limit() / shapes.map(token_bytes).fold(4, usize::max) as u64;
+            capacity.tokens = (capacity.tokens as u64).min(fitting).max(1) as usize;
+        }
+        let plans = graphs.into_iter().map(|(device, graph)| (device, Plan::new(graph, capacity))).collect();
+        Ok(Placement { capacity, gpu_layers, plans })
+    }
+}
+
+/// The largest number up to `most` that `fits`, or else 0.
+fn largest(mut most: usize, fits: impl Fn(usize) -> Result<bool>) -> Result<usize> {
+    let mut best = 0;
+    while best < most {
+        let middle = (best + most).div_ceil(2);
+        if fits(middle)? { best = middle } else { most = middle - 1 }
+    }
+    Ok(best)
+}
