@@ -107,3 +107,21 @@ fn doctor_needs_no_model() {
     assert!(output.status.success() && portable["device"].as_str().unwrap().contains("portable"), "{report}");
     assert!(portable["passed"].as_u64().unwrap() > 50);
 }
+
+#[test]
+fn a_profile_covers_every_dispatch_and_writes_a_trace() {
+    let folder = Folder::new();
+    for device in ["cpu", "gpu"].into_iter().filter(|&device| device == "cpu" || folder.has_gpu()) {
+        let report =
+            folder.json(&format!("bench -p 0 -n 3 -r 1 --profile --trace trace.json --device {device}"));
+        let sum = |key: &str| -> f64 {
+            report["kernels"].as_array().unwrap().iter().map(|row| row[key].as_f64().unwrap()).sum()
+        };
+        assert_eq!(sum("dispatches"), 3.0 * report["dispatches_per_token"].as_f64().unwrap());
+        assert!(sum("seconds") > 0.0 && sum("bytes") > 0.0);
+        let trace: serde_json::Value =
+            serde_json::from_slice(&std::fs::read(folder.0.path().join("trace.json")).unwrap()).unwrap();
+        let runs = trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X");
+        assert_eq!(runs.count() as f64, sum("dispatches"));
+    }
+}
