@@ -44,12 +44,22 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
     let last_position = span.start + min(first_query + 4u * QUADS - 1u, last_query) / HEADS_A_KEY;
     let end = min(start + divided.keys_a_split, last_position + 1u);
 
+    if WRITES { // static
+        // The batch's own keys and values that this workgroup will read. No fence reaches another workgroup,
+        // so each that needs a position stores it, and all store the same bits.
+        let first_new = max(start, span.start);
+        for (var index = own; index < (max(end, first_new) - first_new) * CHUNKS; index += WORKGROUP) {
+            let row = span.first_row + first_new - span.start + index / CHUNKS;
+            store_chunk(vec2u(cache_head * CHUNKS + index % CHUNKS, row));
+        }
+        storageBarrier();
+    }
     for (var index = own; index < QUADS * COLUMNS; index += WORKGROUP) {
         var four = vec4f();
         if index % COLUMNS < HEAD_SIZE {
             for (var lane = 0u; lane < 4u; lane++) {
                 let query = min(first_query + index / COLUMNS * 4u + lane, last_query);
-                let head = p.first_head + cache_head * HEADS_A_KEY + query % HEADS_A_KEY;
+                let head = p.first_query_head + cache_head * HEADS_A_KEY + query % HEADS_A_KEY;
                 four[lane] = head_value(p.query, span.first_row + query / HEADS_A_KEY, head, index % COLUMNS);
             }
         }
@@ -57,7 +67,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
     }
     if own < 4u * QUADS {
         let query = min(first_query + own, last_query);
-        let head = p.first_head + cache_head * HEADS_A_KEY + query % HEADS_A_KEY;
+        let head = p.first_query_head + cache_head * HEADS_A_KEY + query % HEADS_A_KEY;
         factors[own] = p.scale * head_factor(p.query, span.first_row + query / HEADS_A_KEY, head);
     }
     workgroupBarrier();
@@ -146,7 +156,7 @@ fn conclude(span: Span, first_query: u32, cache_head: u32, split: u32, own: u32)
     for (var lane = 0u; lane < 4u; lane++) { // unroll
         at[lane] = partial_index(split, rows[lane], heads[lane]);
         if has_sinks {
-            sinks[lane] = vectors[p.first_head + heads[lane]];
+            sinks[lane] = vectors[p.first_query_head + heads[lane]];
         }
     }
     let before = earlier(at, present, sinks);

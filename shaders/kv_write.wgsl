@@ -1,12 +1,5 @@
 // Stores one chunk of a key and of a value in this shard of the cache.
 
-fn operand_value(operand: u32, index: u32) -> f32 {
-    if operand == 0u {
-        return key_input[index];
-    }
-    return value_input[index];
-}
-
 // A value too large for f16 becomes infinite, so that it ends in an error. Left alone, some drivers clamp it.
 fn pack_pair(pair: vec2f) -> u32 {
     let fits = abs(pair) <= vec2f(65504.0);
@@ -48,8 +41,8 @@ fn pack_bytes(heads: Heads, row: u32, head: u32, chunk: u32) -> vec3u {
     return words;
 }
 
-@compute @workgroup_size(64)
-fn main(@builtin(global_invocation_id) id: vec3u) {
+// `id` is a chunk among those of all the heads, and a row. attention.wgsl calls this too.
+fn store_chunk(id: vec2u) {
     let chunk = id.x % CHUNKS;
     if id.x / CHUNKS >= p.cache_heads {
         return;
@@ -60,30 +53,44 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     let head = p.first_head + id.x / CHUNKS;
     if KEY_BYTES {
         let words = pack_bytes(p.key, id.y, head, chunk);
-        let at = 4u * key_unit(slot, chunk) + chunk % 2u * 2u;
-        keys[at] = words.x;
-        keys[at + 1u] = words.y;
+        keys[key_unit(slot, chunk)][chunk % 2u * 2u] = words.x;
+        keys[key_unit(slot, chunk)][chunk % 2u * 2u + 1u] = words.y;
         if chunk % 4u == 0u {
-            keys[scale_word(slot, chunk)] = words.z;
+            let at = scale_word(slot, chunk);
+            keys[at / 4u][at % 4u] = words.z;
         }
     } else {
         let words = pack_halves(p.key, id.y, head, chunk);
         for (var word = 0u; word < 4u; word++) { // unroll
-            keys[4u * key_unit(slot, chunk) + word] = words[word];
+            keys[key_unit(slot, chunk)][word] = words[word];
         }
     }
     if VALUE_BYTES {
         let words = pack_bytes(p.value, id.y, head, chunk);
-        let at = 4u * value_unit(slot, chunk) + chunk % 2u * 2u;
-        values[at] = words.x;
-        values[at + 1u] = words.y;
+        values[value_unit(slot, chunk)][chunk % 2u * 2u] = words.x;
+        values[value_unit(slot, chunk)][chunk % 2u * 2u + 1u] = words.y;
         if chunk % 4u == 0u {
-            values[scale_word(slot, chunk)] = words.z;
+            let at = scale_word(slot, chunk);
+            values[at / 4u][at % 4u] = words.z;
         }
     } else {
         let words = pack_halves(p.value, id.y, head, chunk);
         for (var word = 0u; word < 4u; word++) { // unroll
-            values[4u * value_unit(slot, chunk) + word] = words[word];
+            values[value_unit(slot, chunk)][word] = words[word];
         }
     }
+}
+
+// as a kernel of its own
+
+fn operand_value(operand: u32, index: u32) -> f32 {
+    if operand == 0u {
+        return key_input[index];
+    }
+    return value_input[index];
+}
+
+@compute @workgroup_size(64)
+fn main(@builtin(global_invocation_id) id: vec3u) {
+    store_chunk(id.xy);
 }

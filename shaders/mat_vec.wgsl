@@ -2,8 +2,10 @@
 //
 // A team of `LANES` invocations takes `ROWS` rows, so that each input it loads serves them all. Neighbouring
 // lanes read neighbouring groups of a row. Sums meet by subgroup shuffles, then in workgroup memory.
-// With `EXPERTS`, a workgroup serves one choice of one token, and reads only that expert.
+// With `EXPERTS`, a workgroup reads only the one expert that its tokens chose.
 
+const TILE_ROWS = WORKGROUP / LANES * ROWS;
+const TILE_TOKENS = TOKENS;
 const SHUFFLED = 1u << SHUFFLE_LEVELS;
 const RUNS_A_TEAM = LANES / SHUFFLED;
 // For each token: a sum for each row, then the sum of squares.
@@ -13,48 +15,63 @@ var<workgroup> run_sums: array<f32, select(1u, WORKGROUP / SHUFFLED * SUMS, RUNS
 
 @compute @workgroup_size(WORKGROUP)
 fn main(@builtin(workgroup_id) workgroup: vec3u, place: Place) {
-    const WORKGROUP_ROWS = WORKGROUP / LANES * ROWS;
-    let first_token = workgroup.y * TOKENS;
-    // Where in the shard the rows start. For an expert that starts in an earlier shard, it wraps around.
-    var origin = 0u;
-    if EXPERTS {
-        let expert = u32(route[first_token / p.choices * stride_of(2u * p.choices) + first_token % p.choices]);
-        origin = expert * p.expert_rows - p.first_row;
-        if origin + (workgroup.x + 1u) * WORKGROUP_ROWS - 1u >= p.rows + WORKGROUP_ROWS - 1u {
-            return;
-        }
+    multiply(workgroup.x, workgroup.y, invocation(place));
+}
+
+// for each section
+
+fn multiply(row_tile: u32, token_tile: u32, own: u32) {
+    let section = p.sections[SECTION];
+    let tokens = tokens_of(token_tile);
+    if is_idle(section, tokens, row_tile) {
+        return;
     }
-    let own = invocation(place);
+    let origin = origin_of(section, tokens);
     let lane = own % LANES;
-    let first_row = workgroup.x * WORKGROUP_ROWS + own / LANES * ROWS;
-    let last_token = token_count() - 1u;
+    let first_row = row_tile * TILE_ROWS + own / LANES * ROWS;
     let groups = groups_a_row();
+    var input_rows: array<u32, TOKENS>;
+    for (var token = 0u; token < TOKENS; token++) { // unroll
+        input_rows[token] = input_row(tokens, token);
+    }
 
     var sums: array<f32, SUMS>;
     for (var group = lane; group < groups; group += LANES) {
         var packed: array<Group, ROWS>;
         for (var row = 0u; row < ROWS; row++) { // unroll
-            packed[row] = load_group(min(origin + first_row + row, p.rows - 1u) * groups + group);
+            packed[row] = load_group(min(origin + first_row + row, section.rows - 1u) * groups + group);
         }
-        // Unrolling this loop too would only double the time and memory that compiling takes.
-        for (var part = 0u; part < 2u; part++) {
-            for (var quad = 0u; quad < 4u; quad++) { // unroll
-                var inputs: array<vec4f, TOKENS>;
-                for (var token = 0u; token < TOKENS; token++) { // unroll
-                    var squares = sums[token * SUMS_A_TOKEN + ROWS];
-                    let input_row = min(first_token + token, last_token) / select(1u, p.choices_an_input, EXPERTS);
-                    inputs[token] = load_input(input_row, 8u * group + 4u * part + quad, &squares);
-                    sums[token * SUMS_A_TOKEN + ROWS] = squares;
-                }
+        if INTEGER { // static
+            for (var token = 0u; token < TOKENS; token++) { // unroll
+                var squares = sums[token * SUMS_A_TOKEN + ROWS];
+                let inputs = load_rounded(input_rows[token], group, &squares);
+                sums[token * SUMS_A_TOKEN + ROWS] = squares;
                 for (var row = 0u; row < ROWS; row++) { // unroll
-                    let four = weights_of(packed[row], quad);
-                    for (var token = 0u; token < TOKENS; token++) { // unroll
-                        sums[token * SUMS_A_TOKEN + row] = dot_add(four, inputs[token], sums[token * SUMS_A_TOKEN + row]);
-                    }
+                    let factors = vec4f(packed[row].scales, packed[row].offsets);
+                    sums[token * SUMS_A_TOKEN + row] = rounded_dot_add(packed[row].quants, factors, inputs, sums[token * SUMS_A_TOKEN + row]);
                 }
             }
-            for (var row = 0u; row < ROWS; row++) { // unroll
-                packed[row] = second_half(packed[row]);
+        }
+        if !INTEGER { // static
+            // Unrolling this loop too would only double the time and memory that compiling takes.
+            for (var part = 0u; part < 2u; part++) {
+                for (var quad = 0u; quad < 4u; quad++) { // unroll
+                    var inputs: array<vec4f, TOKENS>;
+                    for (var token = 0u; token < TOKENS; token++) { // unroll
+                        var squares = sums[token * SUMS_A_TOKEN + ROWS];
+                        inputs[token] = load_input(input_rows[token], 8u * group + 4u * part + quad, &squares);
+                        sums[token * SUMS_A_TOKEN + ROWS] = squares;
+                    }
+                    for (var row = 0u; row < ROWS; row++) { // unroll
+                        let four = weights_of(packed[row], quad);
+                        for (var token = 0u; token < TOKENS; token++) { // unroll
+                            sums[token * SUMS_A_TOKEN + row] = dot_add(four, inputs[token], sums[token * SUMS_A_TOKEN + row]);
+                        }
+                    }
+                }
+                for (var row = 0u; row < ROWS; row++) { // unroll
+                    packed[row] = second_half(packed[row]);
+                }
             }
         }
     }
@@ -86,8 +103,6 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, place: Place) {
                 totals = select(totals, vec3f(sums[index]), wanted == vec3u(index));
             }
         }
-        if first_row + row < p.expert_rows {
-            store_result(first_token + token, origin + first_row + row, totals.xy, totals.z);
-        }
+        store_result(section, tokens, token, first_row + row, totals.xy, totals.z);
     }
 }

@@ -37,7 +37,8 @@ mod text;
 pub use backend::DeviceChoice;
 pub use engine::{
     BenchOptions, BenchReport, Diagnosis, Engine, EngineOptions, EngineStats, Event, FinishReason, Fit,
-    KernelRun, Logprob, Model, ModelOptions, Pooling, Request, RequestId, Sampling, Ticket, doctor, verify,
+    KernelRun, Logprob, Model, ModelOptions, Pooling, Request, RequestId, Sampling, Ticket, Trial, doctor,
+    tune, verify,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{CacheType, Memory};

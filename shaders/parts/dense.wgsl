@@ -9,7 +9,7 @@ struct Group {
 fn load_group(index: u32) -> Group {
     var group: Group;
     for (var quad = 0u; quad < QUADS; quad++) { // unroll
-        group.quads[quad] = weights[index * QUADS + quad];
+        group.quads[quad] = weights[p.sections[SECTION].quads_start + index * QUADS + quad];
     }
     return group;
 }

@@ -9,5 +9,5 @@ fn partial_index(split: u32, row: u32, head: u32) -> u32 {
 }
 
 fn output_index(row: u32, head: u32) -> u32 {
-    return row * stride_of(p.width) + (p.first_head + head) * HEAD_SIZE;
+    return row * stride_of(p.width) + (p.first_query_head + head) * HEAD_SIZE;
 }

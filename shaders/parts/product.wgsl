@@ -5,9 +5,49 @@
 
 const ROWS_A_RESULT = select(1u, 2u, ACTIVATION != 0u);
 
-// With experts, each of a token's choices counts as a token here.
-fn token_count() -> u32 {
-    return batch.rows[p.symbol] * p.choices;
+// A workgroup's tokens. With experts, each of a token's choices counts as a token here.
+struct Tokens {
+    // With `GROUPED`, where `route` lists them: it then holds the tiles of expert_sort.wgsl.
+    first: u32,
+    count: u32,
+    expert: u32,
+}
+
+fn tokens_of(tile: u32) -> Tokens {
+    if GROUPED {
+        let at = 1u + tile * (2u + TILE_TOKENS);
+        return Tokens(at + 2u, select(0u, u32(route[at + 1u]), tile < u32(route[0])), u32(route[at]));
+    }
+    let first = tile * TILE_TOKENS;
+    var expert = 0u;
+    if EXPERTS {
+        expert = u32(route[first / p.choices * stride_of(2u * p.choices) + first % p.choices]);
+    }
+    return Tokens(first, min(TILE_TOKENS, batch.rows[p.symbol] * p.choices - first), expert);
+}
+
+// Slots beyond the last token repeat it.
+fn token_in(tokens: Tokens, slot: u32) -> u32 {
+    let at = tokens.first + min(slot, tokens.count - 1u);
+    if GROUPED {
+        return u32(route[at]);
+    }
+    return at;
+}
+
+fn input_row(tokens: Tokens, slot: u32) -> u32 {
+    return token_in(tokens, slot) / select(1u, p.choices_an_input, EXPERTS);
+}
+
+// Where in the section the tokens' rows start. For an expert that starts in an earlier shard, it wraps around.
+fn origin_of(section: Section, tokens: Tokens) -> u32 {
+    return select(0u, tokens.expert * p.expert_rows - section.first_row, EXPERTS);
+}
+
+// Whether a workgroup has no tokens, or its expert's rows lie in another shard.
+fn is_idle(section: Section, tokens: Tokens, row_tile: u32) -> bool {
+    let last_row = origin_of(section, tokens) + (row_tile + 1u) * TILE_ROWS - 1u;
+    return EXPERTS && (tokens.count == 0u || last_row >= section.rows + TILE_ROWS - 1u);
 }
 
 fn groups_a_row() -> u32 {
@@ -35,9 +75,10 @@ fn dot_add(a: vec4f, b: vec4f, sum: f32) -> f32 {
     return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
 }
 
-// Finishes the sum for `row` of the shard, and with an activation the one for the next row.
-fn store_result(token: u32, row: u32, sums: vec2f, squares: f32) {
-    if token >= token_count() || row >= p.rows {
+// Finishes the sum for a row, counted from the origin, and with an activation the one for the next row.
+fn store_result(section: Section, tokens: Tokens, slot: u32, own_row: u32, sums: vec2f, squares: f32) {
+    let row = origin_of(section, tokens) + own_row;
+    if slot >= tokens.count || own_row >= p.expert_rows || row >= section.rows {
         return;
     }
     var results = sums;
@@ -45,14 +86,14 @@ fn store_result(token: u32, row: u32, sums: vec2f, squares: f32) {
         results *= inverseSqrt(squares / f32(p.columns) + p.epsilon);
     }
     if BIAS {
-        let at = p.bias_start + p.first_row + row;
+        let at = p.bias_start + section.first_row + row;
         results += vec2f(vectors[at / 4u][at % 4u], vectors[at / 4u][(at % 4u) | 1u]);
     }
     var result = results.x;
     if ACTIVATION != 0u {
         result = glu(results.x, results.y);
     }
-    let index = token * stride_of(p.width) + (p.first_row + row) % p.expert_rows / ROWS_A_RESULT;
+    let index = token_in(tokens, slot) * stride_of(p.width) + (section.first_row + row) % p.expert_rows / ROWS_A_RESULT;
     if RESIDUAL {
         result += residual[index];
     }

@@ -1,6 +1,6 @@
 // What the block formats share. Each supplies `unpack(block, group) -> Group`.
 //
-// A shard holds two planes: `QUADS` aligned vec4s of every block, then the `NARROW` other bytes of every block.
+// A section holds two planes: `QUADS` aligned vec4s of every block, then the `NARROW` other bytes of every block.
 // The format's codebook lies between them, last word first. `weight_words` is the same buffer as `weights`.
 
 // 32 weights: `scale * quant + offset`, with a scale and an offset for each half.
@@ -28,12 +28,12 @@ fn second_half(group: Group) -> Group {
 }
 
 fn quad_of(block: u32, index: u32) -> vec4u {
-    return weights[block * QUADS + index];
+    return weights[p.sections[SECTION].quads_start + block * QUADS + index];
 }
 
 // One word of a block's quads.
 fn word_of(block: u32, index: u32) -> u32 {
-    return weight_words[4u * block * QUADS + index];
+    return weight_words[4u * (p.sections[SECTION].quads_start + block * QUADS) + index];
 }
 
 // Words `2 * index` and `2 * index + 1` of a block's quads, in one load.
@@ -45,7 +45,7 @@ fn word_pair_of(block: u32, index: u32) -> vec2u {
 // The narrow bytes from `offset` to the end of their word.
 fn narrow_of(block: u32, offset: u32) -> u32 {
     let byte = block * NARROW + offset;
-    return weight_words[p.narrow_start + byte / 4u] >> (byte % 4u * 8u);
+    return weight_words[p.sections[SECTION].narrow_start + byte / 4u] >> (byte % 4u * 8u);
 }
 
 // Four narrow bytes from an even `offset`, which may lie in two words.
@@ -109,7 +109,7 @@ fn with_k_scales(block: u32, group: u32, quants: array<vec4u, 2>) -> Group {
 }
 
 fn codebook_words(indices: vec4u) -> vec4u {
-    let at = p.narrow_start - 1u - indices;
+    let at = p.sections[SECTION].narrow_start - 1u - indices;
     return vec4u(weight_words[at.x], weight_words[at.y], weight_words[at.z], weight_words[at.w]);
 }
 

@@ -38,6 +38,11 @@ pub(crate) trait Device {
         false
     }
 
+    /// Whether products with quantized weights may round their inputs to 8 bits.
+    fn rounds_inputs(&self) -> bool {
+        false
+    }
+
     /// The size of the largest value that it can hold, in bytes.
     fn value_limit(&self) -> u64 {
         u64::MAX

@@ -21,7 +21,7 @@ mod stages;
 mod task;
 
 pub use self::bench::{BenchOptions, BenchReport};
-pub use self::diagnosis::{Diagnosis, doctor, verify};
+pub use self::diagnosis::{Diagnosis, Trial, doctor, tune, verify};
 use self::drafter::Drafter;
 pub use self::embedding::Pooling;
 pub use self::event::{EngineStats, Event, FinishReason, Logprob, RequestId, Ticket};

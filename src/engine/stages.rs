@@ -7,7 +7,7 @@ use super::scheduler::Saved;
 use super::{EngineOptions, KernelRun, Model};
 use crate::backend::{Counters, Device, Stage};
 use crate::error::{Result, ensure, human_bytes};
-use crate::graph::{Batch, Capacity, Graph, Memory, Node, Place};
+use crate::graph::{Batch, Capacity, Graph, Memory, Node, Op, Place};
 use crate::model::Output;
 
 pub(super) struct Stages {
@@ -89,7 +89,10 @@ impl Stages {
                 true => wanted.iter().map(|&output| graph.outputs[output as usize]).collect(),
                 false => graph.outputs.clone(),
             };
-            let needed = |node: &Node| node.op.has_effect() || read.contains(&node.output);
+            // A back end may leave a cache's write to the attention that follows it.
+            let needed = |node: &Node| {
+                node.op.has_effect() || matches!(node.op, Op::Attention(_)) || read.contains(&node.output)
+            };
             let end = graph.nodes.iter().rposition(needed).map_or(0, |index| index + 1);
             if self.runs.is_some() {
                 part.stage.start_timing()?;

@@ -12,6 +12,7 @@ mod run;
 mod serve;
 mod template;
 mod tokenize;
+mod tune;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -33,6 +34,8 @@ pub enum Command {
     Verify(diagnose::VerifyArgs),
     /// List the devices and test every kernel on each
     Doctor(diagnose::DoctorArgs),
+    /// Measure a GPU's kernels, and keep the fastest for later runs
+    Tune(tune::Args),
     /// Download a model from Hugging Face, or bring it up to date
     Pull(pull::Args),
     /// List the models in the cache
@@ -53,6 +56,7 @@ impl Command {
             Self::Bench(args) => bench::run(args),
             Self::Verify(args) => diagnose::verify(args),
             Self::Doctor(args) => diagnose::doctor(args),
+            Self::Tune(args) => tune::run(args),
             Self::Pull(args) => pull::run(args),
             Self::List(args) => list::run(args),
             Self::Rm(args) => rm::run(args),

@@ -57,16 +57,16 @@ fn bench_gives_every_figure() {
 }
 
 #[test]
-fn a_decoded_token_is_one_submission_and_no_allocation() {
+fn a_decoded_token_is_six_dispatches_a_layer_and_no_allocation() {
     let folder = Folder::new();
     if !folder.has_gpu() {
         return;
     }
-    // Deep enough for attention to be split, which takes a seventh dispatch a layer.
+    // Deep enough for attention to be split and merged.
     let report = folder.json("bench -p 0 -n 4 -d 200 -r 1 --device gpu");
     let figures = ["submissions", "allocations", "dispatches"]
         .map(|name| report[format!("{name}_per_token")].as_f64().unwrap());
-    assert_eq!(figures, [1.0, 0.0, 2.0 * 7.0 + 5.0]);
+    assert_eq!(figures, [2.0, 0.0, 2.0 * 6.0 + 5.0]);
 }
 
 #[test]
@@ -124,4 +124,36 @@ fn a_profile_covers_every_dispatch_and_writes_a_trace() {
         let runs = trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X");
         assert_eq!(runs.count() as f64, sum("dispatches"));
     }
+}
+
+// Elsewhere no variable moves the cache folder.
+#[cfg(target_os = "linux")]
+#[test]
+fn loads_use_what_tune_kept_unless_it_is_damaged() {
+    let folder = Folder::new();
+    if !folder.has_gpu() {
+        return;
+    }
+    let cache = tempfile::TempDir::new().unwrap();
+    let sconce = |call: &str| {
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_sconce"));
+        let output = command
+            .current_dir(&folder.0)
+            .env("XDG_CACHE_HOME", cache.path())
+            .args(call.split(' '))
+            .output()
+            .unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    assert!(sconce("tune --device cpu").contains("--device gpu"));
+    let report = sconce("tune --seconds 0");
+    assert_eq!(report.matches("chosen").count(), 4, "{report}");
+
+    let file = std::fs::read_dir(cache.path().join("sconce/tuning")).unwrap().next().unwrap().unwrap().path();
+    let load = "run Hi -n 0 --device gpu -m . -v";
+    let log = sconce(load);
+    assert!(log.contains("tuned kernels"), "{log}");
+    std::fs::write(&file, std::fs::read_to_string(&file).unwrap().replace("4x4", "2x8")).unwrap();
+    let log = sconce(load);
+    assert!(log.contains("damaged") && !log.contains("tuned kernels"), "{log}");
 }

@@ -69,6 +69,10 @@ impl<S: Simd> Device for Cpu<S> {
         memory
     }
 
+    fn rounds_inputs(&self) -> bool {
+        true
+    }
+
     fn load(&self, plan: Plan) -> Pending<'_, Box<dyn Stage>> {
         Box::pin(async move {
             host::ensure_fits(self.estimate(&plan))?;

@@ -16,8 +16,8 @@ pub(crate) struct Case {
     /// Each with the graph's inputs.
     pub batches: Vec<(Batch, Vec<Vec<f32>>)>,
     pub tolerance: f32,
-    /// Whether inputs are ones that the CPU's 8-bit activations cannot hold exactly.
-    pub rounds_on_cpu: bool,
+    /// Whether inputs are ones that 8-bit activations cannot hold exactly.
+    pub inexact_in_8_bits: bool,
     /// The lengths that sequences have reached.
     lengths: Vec<usize>,
     sequences: usize,
@@ -43,7 +43,7 @@ impl Case {
             random,
             batches: vec![],
             tolerance: TOLERANCE,
-            rounds_on_cpu: false,
+            inexact_in_8_bits: false,
             lengths,
             sequences,
             context,
@@ -133,8 +133,7 @@ impl Case {
         };
         let actual = self.results(device, self.graph.clone().fused()).await.map_err(labelled)?;
         // Rounding to 8 bits errs by about 0.4% of the root mean square, and by more at the extremes.
-        let tolerance =
-            if self.rounds_on_cpu && device.name().starts_with("cpu") { 0.05 } else { self.tolerance };
+        let tolerance = if self.inexact_in_8_bits && device.rounds_inputs() { 0.05 } else { self.tolerance };
         for (index, (expected, actual)) in expected.iter().zip(&actual).enumerate() {
             for (output, (expected, actual)) in expected.iter().zip(actual).enumerate() {
                 let width = self.graph.width(self.graph.outputs[output]);

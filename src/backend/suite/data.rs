@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::format::Tensor;
 use crate::graph::{Matrix, Norm, Pairing, Rotation};
-use crate::quant::Format;
+use crate::quant::{Format, GROUP};
 use crate::random::{draw, uniform};
 
 pub(crate) struct Random {
@@ -33,6 +33,13 @@ impl Random {
 
     pub fn norm(&mut self, size: usize) -> Norm {
         Norm { weight: self.floats(size, 0.5).iter().map(|value| 1.0 + value).collect(), epsilon: 0.05 }
+    }
+
+    /// Its weights have one magnitude in each group, so that a case's inputs stay exact in 8 bits.
+    pub fn exact_norm(&mut self, size: usize) -> Norm {
+        let norm = self.norm(size);
+        let signed = |column: usize| norm.weight[column / GROUP * GROUP] * [1.0, -1.0][self.below(2)];
+        Norm { weight: (0..size).map(signed).collect(), ..norm }
     }
 
     /// Its product with inputs of about 1 is about 1.

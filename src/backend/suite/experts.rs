@@ -14,6 +14,7 @@ pub(super) fn cases() -> Vec<Case> {
         block([Format::F32, Format::F32], 37, 211, Activation::Gelu),
         block([Format::MXFP4, Format::MXFP4], 64, 32, clamped),
         block([Format::F16, Format::BF16], 1, 3, Activation::Silu),
+        uneven_groups(),
     ]
 }
 
@@ -41,6 +42,24 @@ fn block([gate, up]: [Format; 2], width: usize, inner: usize, activation: Activa
     let gated = graph.glu(gates, ups, activation);
     let down = product(graph, gated, gate, width);
     let output = graph.expert_combine(down, route);
-    case.rounds_on_cpu = !gate.is_dense();
+    case.inexact_in_8_bits = !gate.is_dense();
     case.run(&[output], &[1, 2, 25])
+}
+
+/// The first expert fills several tiles, most have a few tokens, and the last has none.
+fn uneven_groups() -> Case {
+    const EXPERTS: usize = 7;
+    let mut case = Case::new("experts with uneven groups of tokens");
+    let Case { graph, random, .. } = &mut case;
+    let (input, logits) = (graph.input(64), graph.input(EXPERTS));
+    let route = graph.route(Route { logits, choices: 2, among_chosen: true, scales: [1.0; EXPERTS].into() });
+    let rows =
+        graph.expert_mat_mul(input, route, EXPERTS, random.matrix(Format::Q8_0, EXPERTS * 70, 64), None);
+    let output = graph.expert_combine(rows, route);
+    // A smaller batch meets the tiles that a larger one left.
+    case = case.run(&[output], &[131, 64, 9]);
+    for (_, inputs) in &mut case.batches {
+        inputs[1].chunks_mut(EXPERTS).for_each(|logits| logits[EXPERTS - 1] = -2.0);
+    }
+    case
 }

@@ -20,7 +20,8 @@ pub(crate) enum Miniature {
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Product {
-    format: Format,
+    /// Of each run of matrices that share one.
+    formats: Vec<Format>,
     columns: usize,
     norm: bool,
     bias: bool,
@@ -38,8 +39,10 @@ impl Miniature {
             let own = match &node.op {
                 Op::Gather { table } => vec![Self::Lookup(table.format)],
                 Op::MatMul(op) => {
-                    let product = |format| Product {
-                        format,
+                    let mut formats: Vec<_> = op.weights.iter().map(|weight| weight.format).collect();
+                    formats.dedup();
+                    let product = Product {
+                        formats,
                         columns: op.weights[0].columns,
                         norm: op.norm.is_some(),
                         bias: op.bias.is_some(),
@@ -48,7 +51,7 @@ impl Miniature {
                         experts: op.experts.is_some(),
                         most_tokens: capacity.count(graph.shape(node.output).rows).min(9),
                     };
-                    op.weights.iter().map(|weight| Self::Product(product(weight.format))).collect()
+                    vec![Self::Product(product)]
                 }
                 Op::Attention(op) => vec![Self::Attention(Layer {
                     queries: op.query.count / graph.cache(op.cache).heads,
@@ -126,23 +129,25 @@ impl Product {
         let Case { graph, random, .. } = &mut case;
         let (mut input, count) = (graph.input(self.columns), if self.experts { 3 } else { 1 });
         if self.norm {
-            input = graph.rms_norm(input, random.norm(self.columns));
+            input = graph.rms_norm(input, random.exact_norm(self.columns));
         }
         let route = self.experts.then(|| {
             let logits = graph.input(count);
             graph.route(Route { logits, choices: 2, among_chosen: true, scales: vec![1.0; count].into() })
         });
-        let mut product = |graph: &mut Graph| {
-            let weight = random.matrix(self.format, count * ROWS, self.columns);
+        let mut product = |graph: &mut Graph, format| {
+            let weight = random.matrix(format, count * ROWS, self.columns);
             let bias = self.bias.then(|| random.floats(count * ROWS, 1.0).into());
             match route {
                 Some(route) => graph.expert_mat_mul(input, route, count, weight, bias),
                 None => graph.mat_mul(input, weight, bias),
             }
         };
-        let mut output = product(graph);
+        let mut outputs: Vec<_> = self.formats.iter().map(|&format| product(graph, format)).collect();
+        // Only a product of one format has steps after it.
+        let mut output = outputs[0];
         if let Some(activation) = self.glu {
-            let up = product(graph);
+            let up = product(graph, self.formats[0]);
             output = graph.glu(output, up, activation);
         }
         if let Some(route) = route {
@@ -152,7 +157,11 @@ impl Product {
             let residual = graph.input(ROWS);
             output = graph.add(residual, output);
         }
-        let counts: Vec<usize> = [1, 2, 9].into_iter().filter(|&count| count <= self.most_tokens).collect();
-        case.run(&[output], &counts)
+        outputs[0] = output;
+        let mut counts: Vec<usize> =
+            [1, 2, 9].into_iter().filter(|&count| count <= self.most_tokens).collect();
+        // Enough for experts to take their tokens in groups.
+        counts.extend(self.experts.then_some(20));
+        case.run(&outputs, &counts)
     }
 }

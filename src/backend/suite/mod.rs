@@ -12,9 +12,11 @@ mod recurrent;
 mod rows;
 #[cfg(test)]
 pub(crate) mod tests;
+mod workload;
 
 pub(crate) use self::case::Case;
 pub(crate) use self::miniature::Miniature;
+pub(crate) use self::workload::Workload;
 
 pub(crate) const TABLES: [fn() -> Vec<Case>; 6] =
     [products::formats, products::fused, rows::cases, attention::cases, experts::cases, recurrent::cases];

@@ -36,7 +36,8 @@ pub(super) fn fused() -> Vec<Case> {
         feed_forward([Format::F16; 2], 37, 1301),
         feed_forward([Format::Q4_0, Format::Q4_0], 96, 33),
         feed_forward([Format::F32, Format::F16], 1, 1),
-        stacked(),
+        stacked(&[(Format::Q8_0, 17, true), (Format::Q8_0, 1, false), (Format::BF16, 35, true)]),
+        stacked(&[(Format::Q4_K, 65, false), (Format::IQ4_NL, 3, false), (Format::Q6_K, 130, false)]),
         tied(),
         large_table(),
         sums_past_f16(),
@@ -54,18 +55,24 @@ fn feed_forward([gate, up]: [Format; 2], width: usize, inner: usize) -> Case {
     let gated = graph.glu(gates, ups, Activation::Silu);
     let down = graph.mat_mul(gated, random.matrix(Format::F16, width, inner), None);
     let output = graph.add(input, down);
-    case.rounds_on_cpu = !gate.is_dense();
+    case.inexact_in_8_bits = !gate.is_dense();
     case.run(&[output], &[1, 2, 8, 17])
 }
 
-fn stacked() -> Case {
-    let mut case = Case::new("products of one input in mixed formats");
+/// Each part is a format, its rows and whether it has a bias.
+fn stacked(parts: &[(Format, usize, bool)]) -> Case {
+    let mut case = Case::new(format!("products of one input in {parts:?}"));
     let Case { graph, random, .. } = &mut case;
-    let input = graph.input(64);
-    let parts = [(Format::Q8_0, 17, true), (Format::Q8_0, 1, false), (Format::BF16, 35, true)];
-    let outputs = parts.map(|(format, rows, biased)| {
-        graph.mat_mul(input, random.matrix(format, rows, 64), biased.then(|| random.floats(rows, 1.0).into()))
-    });
+    let input = graph.input(256);
+    let normed = graph.rms_norm(input, random.exact_norm(256));
+    let product = |&(format, rows, biased): &(Format, usize, bool)| {
+        graph.mat_mul(
+            normed,
+            random.matrix(format, rows, 256),
+            biased.then(|| random.floats(rows, 1.0).into()),
+        )
+    };
+    let outputs: Vec<_> = parts.iter().map(product).collect();
     case.run(&outputs, &[1, 10])
 }
 

@@ -6,7 +6,7 @@ mod skip;
 use pollster::block_on;
 
 use super::*;
-use crate::backend::wgpu::{Gpu, Restrictions};
+use crate::backend::wgpu::{Gpu, Restrictions, Tiles};
 use crate::backend::{Device, cpu, reference};
 
 /// Small enough to cut weights and caches into shards.
@@ -77,5 +77,6 @@ on_every_back_end! {
     on_cpu: cpu::variants(Some(3)),
     on_gpu: gpu(Restrictions::default()),
     on_gpu_with_hardware_tiles: gpu(Restrictions { hardware_tiles: true, ..Restrictions::default() }),
-    on_gpu_baseline_with_tiny_bindings: gpu(Restrictions { hardware_tiles: true, baseline: true, binding_limit: Some(TINY_BINDING), planted: None }),
+    on_gpu_with_integers: gpu(Restrictions { tiles: Some(Tiles::defaults(false).with_integers()), ..Restrictions::default() }),
+    on_gpu_baseline_with_tiny_bindings: gpu(Restrictions { hardware_tiles: true, baseline: true, binding_limit: Some(TINY_BINDING), ..Restrictions::default() }),
 }

@@ -12,6 +12,8 @@ pub(crate) struct Restrictions {
     /// Use a real GPU's tile sizes on a software adapter too.
     pub hardware_tiles: bool,
     pub binding_limit: Option<u64>,
+    /// Use these, whatever was measured.
+    pub tiles: Option<super::Tiles>,
     /// A piece of WGSL, and the fault that replaces it.
     #[cfg(test)]
     pub planted: Option<(&'static str, &'static str)>,

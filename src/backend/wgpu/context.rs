@@ -8,7 +8,9 @@ use web_time::Instant;
 use wgpu::{Buffer, BufferUsages, Features};
 
 use super::adapter::Restrictions;
+use super::pipeline_cache::PipelineCache;
 use super::pipelines::Pipelines;
+use super::record::Record;
 use super::tuning::Tuning;
 use crate::backend::Counters;
 use crate::error::{Error, ErrorKind, Result, ensure, error, human_bytes};
@@ -27,6 +29,7 @@ pub(super) struct Context {
     pub binding_limit: u64,
     pub tuning: Tuning,
     pub pipelines: Pipelines,
+    pub pipeline_cache: Option<PipelineCache>,
     /// The first failure. Those after it only follow from it.
     failure: Arc<OnceLock<Error>>,
     counters: Cell<Counters>,
@@ -42,7 +45,7 @@ impl Context {
             .min(restrictions.binding_limit.unwrap_or(LARGEST_BINDING));
         let features =
             if restrictions.baseline { Features::empty() } else { adapter.features() & Features::SUBGROUP };
-        let features = features | adapter.features() & Features::TIMESTAMP_QUERY;
+        let features = features | adapter.features() & (Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE);
         // Asking for WebGPU's defaults makes wgpu hold every kernel to them, on any adapter.
         let required_limits = wgpu::Limits {
             max_storage_buffer_binding_size: binding_limit,
@@ -79,7 +82,10 @@ impl Context {
         device.set_device_lost_callback(move |_, message| {
             first.get_or_init(|| device_failed(&name, format!("the device was lost ({message})")));
         });
-        let tuning = Tuning::new(&info, features, restrictions.hardware_tiles);
+        let tuning = Tuning::new(&info, features, &restrictions);
+        // The baseline is the way out when something is wrong, so it trusts nothing that was kept.
+        let record = Record::of("pipelines", 1, &info).filter(|_| !restrictions.baseline);
+        let pipeline_cache = record.and_then(|record| PipelineCache::open(&device, record));
         let (pipelines, counters, staged, peak_staged) = Default::default();
         Ok(Self {
             device,
@@ -90,6 +96,7 @@ impl Context {
             binding_limit,
             tuning,
             pipelines,
+            pipeline_cache,
             failure,
             counters,
             staged,

@@ -13,6 +13,10 @@ use super::weights::Shard;
 
 /// Multiply-adds in one submission: a fraction of a second on a slow GPU, well short of any watchdog.
 pub(super) const WORK_BOUND: u64 = 1 << 36;
+/// The commands in a step's first submission: two layers, which the device runs while the host records more.
+const FIRST_COMMANDS: usize = 12;
+/// How much longer each submission is than the last. A submission costs the host as much as many commands.
+const GROWTH: usize = 4;
 /// WebGPU's default limit in each dimension.
 pub(super) const MAX_WORKGROUPS: usize = 65_535;
 /// The alignment of dynamic offsets that every adapter accepts.
@@ -49,8 +53,8 @@ pub(super) struct Call {
 
 impl Call {
     pub fn new(kernel: &'static str, parts: &[&'static str], step: &Buffer) -> Self {
-        let (constants, parameters, bindings) = Default::default();
-        let shader = Shader { kernel, parts: parts.to_vec(), format: None, constants, parameters, bindings };
+        let (formats, constants, parameters, bindings) = Default::default();
+        let shader = Shader { kernel, parts: parts.to_vec(), formats, constants, parameters, bindings };
         Self { shader, words: vec![], buffers: vec![], most_repeats: 1 }.bind("batch", "Step", false, step)
     }
 
@@ -86,12 +90,15 @@ impl Call {
     }
 
     pub fn weights(mut self, shard: &Shard) -> Self {
-        self.shader.format = Some(shard.format);
-        self.count("narrow_start", shard.narrow_start).reads("weights", "array<vec4u>", &shard.buffer).reads(
-            "weight_words",
-            "array<u32>",
-            &shard.buffer,
-        )
+        self.shader.formats = shard.sections.iter().map(|section| section.format).collect();
+        let words = shard.sections.iter().flat_map(|section| {
+            [section.rows.start, section.rows.len(), section.quads_start / 16, section.narrow_start / 4]
+        });
+        let words: Vec<u32> = words.map(|word| word as u32).collect();
+        (self.parts(&["section"]).constant("SECTIONS", shard.sections.len()))
+            .parameter("sections", "array<Section, SECTIONS>", &words)
+            .reads("weights", "array<vec4u>", &shard.buffer)
+            .reads("weight_words", "array<u32>", &shard.buffer)
     }
 
     pub fn reads(self, name: &'static str, type_name: &'static str, buffer: &Buffer) -> Self {
@@ -106,7 +113,13 @@ impl Call {
         Self { most_repeats, ..self }
     }
 
-    fn bind(mut self, name: &'static str, type_name: &'static str, writable: bool, buffer: &Buffer) -> Self {
+    pub fn bind(
+        mut self,
+        name: &'static str,
+        type_name: &'static str,
+        writable: bool,
+        buffer: &Buffer,
+    ) -> Self {
         self.shader.bindings.push(Binding { name, type_name, writable });
         self.buffers.push(buffer.clone());
         self
@@ -159,15 +172,16 @@ impl Command<'_> {
     }
 }
 
-/// The commands for a batch, in submissions of bounded work. There is always at least one.
+/// The commands for a batch, in submissions of growing length and bounded work. There is always at least one.
 pub(super) fn schedule<'a>(dispatches: &'a [Dispatch], sizes: &Sizes) -> Vec<Vec<Command<'a>>> {
     let (mut submissions, mut commands, mut work) = (vec![], vec![], 0);
+    let mut most_commands = FIRST_COMMANDS;
     for dispatch in dispatches {
         let launch = (dispatch.launch)(sizes);
         for repeat in 0..launch.repeats {
-            if work + launch.work > WORK_BOUND && !commands.is_empty() {
+            if commands.len() == most_commands || work + launch.work > WORK_BOUND && !commands.is_empty() {
                 submissions.push(std::mem::take(&mut commands));
-                work = 0;
+                (work, most_commands) = (0, most_commands.saturating_mul(GROWTH));
             }
             work += launch.work;
             commands.push(Command { dispatch, launch, repeat });

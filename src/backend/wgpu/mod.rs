@@ -5,9 +5,12 @@ mod bandwidth;
 mod budget;
 mod context;
 mod dispatch;
+mod expand;
 mod lower;
 mod memory;
+mod pipeline_cache;
 mod pipelines;
+mod record;
 mod shader;
 mod stage;
 mod step;
@@ -17,12 +20,14 @@ mod timer;
 mod tuning;
 mod weights;
 
+use std::path::PathBuf;
 use std::rc::Rc;
 
 pub(crate) use self::adapter::Restrictions;
 use self::context::Context;
+pub(crate) use self::tuning::{Tile, Tiles, Work};
 use super::{Device, Pending, Stage, host};
-use crate::error::{Result, human_bytes};
+use crate::error::{Result, error, human_bytes};
 use crate::graph::{Memory, Plan};
 
 /// Left free for pipelines, staging, the allocator's partly used blocks and the desktop.
@@ -62,6 +67,26 @@ impl Gpu {
             .ok()
             .map(|context| Self(Rc::new(context)))
     }
+
+    pub fn is_software(&self) -> bool {
+        self.0.info.device_type == wgpu::DeviceType::Cpu
+    }
+
+    /// The adapter opened again, so that a tile which fails takes no other with it.
+    pub async fn with_tiles(&self, tiles: Tiles) -> Result<Self> {
+        let restrictions = Restrictions { tiles: Some(tiles), ..self.0.restrictions };
+        Ok(Self(Rc::new(Context::open(&self.0.adapter, restrictions).await?)))
+    }
+
+    /// Makes later loads on this adapter and driver use `tiles`. Gives the file that says so.
+    pub fn remember(&self, tiles: Tiles) -> Result<PathBuf> {
+        let record = Tiles::record(&self.0.info)
+            .ok_or_else(|| error!(Io, "there is no cache folder to keep the choice in. Set HOME"))?;
+        record.write(tiles.to_string().as_bytes()).map_err(|cause| {
+            error!(Io, "{} cannot be written: {cause}. Make its folder writable", record.path.display())
+        })?;
+        Ok(record.path)
+    }
 }
 
 impl Device for Gpu {
@@ -100,7 +125,7 @@ impl Device for Gpu {
                 human_bytes(limits.max_compute_workgroup_storage_size.into()),
                 limits.max_compute_invocations_per_workgroup
             ),
-            format!("kernels:  up to {} lanes a row, shuffles across {}", tuning.lanes, tuning.subgroup),
+            format!("kernels:  {}; shuffles across {}", tuning.tiles, tuning.subgroup),
             #[cfg(test)]
             format!("planted:  {:?}", self.0.restrictions.planted),
         ];
@@ -117,6 +142,10 @@ impl Device for Gpu {
 
     fn is_gpu(&self) -> bool {
         true
+    }
+
+    fn rounds_inputs(&self) -> bool {
+        self.0.tuning.tiles.round_inputs()
     }
 
     fn value_limit(&self) -> u64 {

@@ -14,6 +14,7 @@ use web_time::Instant;
 use wgpu::BufferBindingType;
 
 use super::context::Context;
+use super::pipeline_cache::PipelineCache;
 use super::shader::Shader;
 
 #[derive(Default)]
@@ -97,7 +98,7 @@ impl Pipeline {
                     zero_initialize_workgroup_memory: false,
                     ..Default::default()
                 },
-                cache: None,
+                cache: context.pipeline_cache.as_ref().map(PipelineCache::for_new_pipeline),
             });
             tracing::debug!("compiled {} in {:.0?}", self.shader, started.elapsed());
             pipeline

@@ -1,9 +1,15 @@
-//! Turns WGSL files into a shader's source: a generated prelude, then the files with marked loops unrolled.
+//! Turns WGSL files into a shader's source: a generated prelude, then the files, expanded.
 
 use std::fmt::{self, Write};
 
+use super::expand::{expand, with_suffix};
 use super::weights::BlockLayout;
 use crate::quant::{Format, GROUP};
+
+/// What follows this line in a kernel is written once for each format, with that format's own code.
+const FOR_EACH_SECTION: &str = "// for each section";
+/// What follows this line is left out where another kernel uses the file as a part.
+const ON_ITS_OWN: &str = "// as a kernel of its own";
 
 macro_rules! files {
     ($($folder:literal: $($name:ident)+;)+) => {
@@ -17,10 +23,10 @@ macro_rules! files {
 }
 
 files! {
-    "": attention attention_merge bandwidth binary causal_conv copy expert_combine gated_delta gated_delta_chunked
-        gather kv_write
-        mat_tiled mat_vec rms_norm rope route top_k unary;
-    "parts/": activation cache cache_read delta dense heads keys no_subgroups partials product quantized scalars step subgroups;
+    "": attention attention_merge bandwidth binary causal_conv copy expert_combine expert_sort gated_delta
+        gated_delta_chunked gather kv_write mat_tiled mat_vec rms_norm rope route top_k unary;
+    "parts/": activation cache cache_read delta dense heads keys no_subgroups partials product quantized
+        rounded scalars section step subgroups;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -41,10 +47,10 @@ pub(super) struct Binding {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct Shader {
     pub kernel: &'static str,
-    /// Files of `shaders/parts` that it uses.
+    /// The other files that it uses.
     pub parts: Vec<&'static str>,
-    /// Of the `weights` binding.
-    pub format: Option<Format>,
+    /// Of the sections of the `weights` binding.
+    pub formats: Vec<Format>,
     pub constants: Vec<(&'static str, Constant)>,
     /// The names and types of the fields of the uniform `p`, which is binding 0.
     pub parameters: Vec<(&'static str, &'static str)>,
@@ -55,7 +61,7 @@ pub(super) struct Shader {
 impl fmt::Display for Shader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.kernel)?;
-        self.format.map_or(Ok(()), |format| write!(f, " {}", format.name()))?;
+        self.formats.iter().try_for_each(|format| write!(f, " {}", format.name()))?;
         self.constants.iter().try_for_each(|(name, constant)| match constant {
             Constant::Count(count) => write!(f, " {name}={count}"),
             Constant::Flag(true) => write!(f, " {name}"),
@@ -66,28 +72,12 @@ impl fmt::Display for Shader {
 
 impl Shader {
     pub fn source(&self) -> String {
-        let mut constants = self.constants.clone();
-        let mut files: Vec<_> =
-            ["step"].iter().chain(&self.parts).chain([&self.kernel]).map(|name| file(name)).collect();
-        if let Some(format) = self.format {
-            let layout = BlockLayout::of(format);
-            constants.push(("QUADS", Constant::Count(layout.quads.len() / 16)));
-            constants.push(("NARROW", Constant::Count(layout.narrow_bytes())));
-            constants.push(("GROUPS_A_BLOCK", Constant::Count(layout.values / GROUP)));
-            files.extend([file(if format.is_dense() { "dense" } else { "quantized" }), format.wgsl()]);
-        }
-
         let mut source = String::new();
         // Browsers require this line, and naga refuses it.
         if cfg!(target_family = "wasm") && self.parts.contains(&"subgroups") {
             source += "enable subgroups;\n";
         }
-        for (name, constant) in &constants {
-            let _ = match constant {
-                Constant::Count(count) => writeln!(source, "const {name} = {count}u;"),
-                Constant::Flag(flag) => writeln!(source, "const {name} = {flag};"),
-            };
-        }
+        declare(&self.constants, &mut source);
         source += "struct Parameters {\n";
         for (name, type_name) in &self.parameters {
             let _ = writeln!(source, "    {name}: {type_name},");
@@ -98,41 +88,60 @@ impl Shader {
             let _ =
                 writeln!(source, "@group(0) @binding({index}) var<storage, {access}> {name}: {type_name};");
         }
-        for file in files {
-            unroll(&file.lines().collect::<Vec<_>>(), &constants, &mut source);
+        let kernel = file(self.kernel);
+        let (shared, repeated) = kernel.split_once(FOR_EACH_SECTION).unwrap_or((kernel, ""));
+        let parts = ["step"].iter().chain(&self.parts).filter_map(|name| file(name).split(ON_ITS_OWN).next());
+        for text in parts.chain([shared]) {
+            expand(text, &self.constants, &mut source);
+        }
+        match self.formats.len() {
+            0 => {}
+            1 => source += &self.section(0, repeated),
+            count => {
+                (0..count).for_each(|index| source += &with_suffix(&self.section(index, repeated), index));
+                choose_section(count, &mut source);
+            }
+        }
+        source
+    }
+
+    /// The code that decodes a section's format, and the kernel's code that uses it.
+    fn section(&self, index: usize, kernel: &str) -> String {
+        let format = self.formats[index];
+        let layout = BlockLayout::of(format);
+        let own = [
+            ("SECTION", index),
+            ("QUADS", layout.quads.len() / 16),
+            ("NARROW", layout.narrow_bytes()),
+            ("GROUPS_A_BLOCK", layout.values / GROUP),
+        ]
+        .map(|(name, count)| (name, Constant::Count(count)));
+        let (constants, mut source) = ([&self.constants[..], &own].concat(), String::new());
+        declare(&own, &mut source);
+        for text in [file(if format.is_dense() { "dense" } else { "quantized" }), format.wgsl(), kernel] {
+            expand(text, &constants, &mut source);
         }
         source
     }
 }
 
-/// Copies `lines`, writing out each `for (var i = 0u; i < N; i++) { // unroll` as N blocks.
-///
-/// Arrays stay in registers only while their indices are constant, and not every driver unrolls by itself.
-fn unroll(lines: &[&str], constants: &[(&str, Constant)], source: &mut String) {
-    let mut rest = lines;
-    while let [line, after @ ..] = rest {
-        rest = after;
-        if !line.ends_with("// unroll") {
-            let _ = writeln!(source, "{line}");
-            continue;
-        }
-        let words: Vec<_> = line.split_whitespace().collect();
-        let (variable, bound) = (words[2], words[7].trim_end_matches(';'));
-        let count = match constants.iter().find(|(name, _)| *name == bound) {
-            Some((_, Constant::Count(count))) => *count,
-            _ => bound
-                .trim_end_matches('u')
-                .parse()
-                .expect("an unrolled loop's bound is a number or in the prelude"),
+fn declare(constants: &[(&str, Constant)], source: &mut String) {
+    for (name, constant) in constants {
+        let _ = match constant {
+            Constant::Count(count) => writeln!(source, "const {name} = {count}u;"),
+            Constant::Flag(flag) => writeln!(source, "const {name} = {flag};"),
         };
-        let closing = format!("{}}}", &line[..line.len() - line.trim_start().len()]);
-        let length =
-            rest.iter().position(|line| *line == closing).expect("a loop closes at its own indentation");
-        for index in 0..count {
-            let _ = writeln!(source, "{{ const {variable} = {index}u;");
-            unroll(&rest[..length], constants, source);
-            *source += "}\n";
-        }
-        rest = &rest[length + 1..];
     }
+}
+
+/// A product's `multiply` for several sections: each takes the next tiles of rows.
+fn choose_section(count: usize, source: &mut String) {
+    *source += "fn multiply(row_tile: u32, token_tile: u32, own: u32) {\n    var tile = row_tile;\n";
+    for index in 0..count {
+        let tiles = format!("(p.sections[{index}].rows + TILE_ROWS - 1u) / TILE_ROWS");
+        let _ =
+            writeln!(source, "    if tile < {tiles} {{ multiply_{index}(tile, token_tile, own); return; }}");
+        let _ = writeln!(source, "    tile -= {tiles};");
+    }
+    *source += "}\n";
 }

@@ -148,6 +148,9 @@ impl Stage for GpuStage {
         if self.reading_bytes() > 0 {
             self.signals.push(self.context.map(&self.readback, MapMode::Read, self.reading_bytes()));
         }
+        if let Some(cache) = &self.context.pipeline_cache {
+            cache.save();
+        }
         self.context.check()
     }
 

@@ -66,6 +66,11 @@ impl Sizes {
         }
     }
 
+    /// Whether attention stores the batch's keys and values itself, which makes up for merging its splits.
+    pub fn attention_writes(&self) -> bool {
+        self.tokens <= FEW_TOKENS && !self.invariant
+    }
+
     pub fn count(&self, rows: Rows) -> usize {
         rows.count(self.tokens, self.outputs)
     }

@@ -3,6 +3,8 @@
 use pollster::block_on;
 
 use super::dispatch::{WORK_BOUND, schedule};
+use super::pipeline_cache::PipelineCache;
+use super::record::Record;
 use super::stage::GpuStage;
 use super::step::Sizes;
 use super::tuning::Tuning;
@@ -10,7 +12,8 @@ use super::*;
 use crate::ErrorKind;
 use crate::backend::suite::data;
 use crate::backend::suite::tests::adapter;
-use crate::backend::suite::{Case, TABLES};
+use crate::backend::suite::{Case, TABLES, Workload};
+use crate::graph::{Activation, Pairing};
 use crate::quant::Format;
 
 fn open(restrictions: Restrictions) -> Option<Gpu> {
@@ -40,6 +43,17 @@ fn shaders_are_valid_within_default_limits_for_every_subgroup_width() {
     {
         Rc::get_mut(&mut gpu.0).unwrap().tuning = Tuning::with(false, widths);
         cases.iter().for_each(|case| drop(load(&gpu, case).unwrap()));
+    }
+    // The most workgroup memory is needed without subgroups.
+    for (work, widths) in Work::ALL.into_iter().flat_map(|work| [(work, None), (work, Some((4, 128)))]) {
+        let experts = (work == Work::Experts).then_some(4);
+        let case = Workload { rows: 2, columns: 1024, tokens: 33, experts }.case();
+        for tile in work.candidates() {
+            let tuning = Tuning::with(false, widths);
+            Rc::get_mut(&mut gpu.0).unwrap().tuning =
+                Tuning { tiles: tuning.tiles.with(work, tile), ..tuning };
+            load(&gpu, &case).unwrap();
+        }
     }
     let limits = wgpu::Limits::default();
     for shader in gpu.0.pipelines.shaders() {
@@ -93,6 +107,104 @@ fn no_submission_exceeds_the_work_bound_deep_in_a_context() {
         .collect();
     assert!(work.iter().all(|&work| work <= WORK_BOUND), "{work:?}");
     assert!(work.iter().sum::<u64>() >= 512 * 131_072 * 32 * 128 * 2);
+}
+
+/// The kernels of each submission, for a case's first batch.
+fn submissions(gpu: &Gpu, case: &Case) -> Vec<Vec<String>> {
+    let (program, nodes) = (load(gpu, case).unwrap().program, case.graph.clone().fused().nodes.len());
+    let sizes = Sizes::new(&case.graph, &case.batches[0].0, program.partial_rows);
+    let submissions = schedule(program.dispatches_of(0..nodes), &sizes);
+    submissions
+        .iter()
+        .map(|commands| commands.iter().map(|command| command.shader().to_string()).collect())
+        .collect()
+}
+
+/// Dense layers whose Q, K and V each have a format of their own.
+fn dense_layers(layers: usize, tokens: usize, depth: usize) -> Case {
+    let mut case = Case::with_sequences("dense layers", 1, depth + tokens);
+    let Case { graph, random, .. } = &mut case;
+    let mut residual = graph.input(256);
+    let weights = [Format::Q4_K, Format::Q8_0, Format::Q6_K].map(|format| random.matrix(format, 256, 256));
+    for _ in 0..layers {
+        let normed = graph.rms_norm(residual, random.norm(256));
+        let [query, key, value] = weights.clone().map(|weight| graph.mat_mul(normed, weight, None));
+        let [query, key] =
+            [query, key].map(|heads| graph.rope(heads, 64, &data::rotation(32, Pairing::Halves)));
+        let cache = graph.kv_write(key, value, 64, None);
+        let attended = graph.attention(query, cache, 1.0, None);
+        let projected = graph.mat_mul(attended, weights[0].clone(), None);
+        residual = graph.add(residual, projected);
+        let normed = graph.rms_norm(residual, random.norm(256));
+        let [gate, up] = [(); 2].map(|()| graph.mat_mul(normed, weights[0].clone(), None));
+        let gated = graph.glu(gate, up, Activation::Silu);
+        let down = graph.mat_mul(gated, weights[2].clone(), None);
+        residual = graph.add(residual, down);
+    }
+    graph.outputs = vec![residual];
+    case.seek(0, depth).batch(&[tokens]);
+    case
+}
+
+#[test]
+fn a_dense_layer_takes_at_most_six_dispatches() {
+    let Some(gpu) = open(Restrictions { hardware_tiles: true, ..Restrictions::default() }) else { return };
+    for (tokens, depth, count, split) in
+        [(1, 0, 5, false), (1, 200, 6, true), (8, 5000, 6, true), (1, 65_000, 6, true), (64, 1000, 6, false)]
+    {
+        let kernels = submissions(&gpu, &dense_layers(1, tokens, depth)).concat();
+        let merges = kernels.iter().any(|kernel| kernel.starts_with("attention_merge"));
+        assert_eq!((kernels.len(), merges), (count, split), "{tokens} after {depth}: {kernels:#?}");
+    }
+}
+
+#[test]
+fn the_first_layers_are_submitted_before_the_rest() {
+    let Some(gpu) = open(Restrictions::default()) else { return };
+    let lengths: Vec<_> = submissions(&gpu, &dense_layers(32, 1, 200)).iter().map(Vec::len).collect();
+    assert_eq!(lengths, [12, 48, 132]);
+}
+
+#[test]
+fn only_prompts_sort_their_choices_and_only_once() {
+    let Some(gpu) = open(Restrictions { hardware_tiles: true, ..Restrictions::default() }) else { return };
+    for (tokens, expected) in [(8, [0, 0]), (64, [1, 2])] {
+        let kernels =
+            submissions(&gpu, &Workload { rows: 2, columns: 256, tokens, experts: Some(8) }.case()).concat();
+        let count = |word| kernels.iter().filter(|kernel| kernel.contains(word)).count();
+        assert_eq!(["expert_sort", "GROUPED"].map(count), expected, "{kernels:#?}");
+    }
+}
+
+#[test]
+fn rounding_to_8_bits_does_not_hide_nan() {
+    let tiles = Some(Tiles::defaults(false).with_integers());
+    let Some(gpu) = open(Restrictions { tiles, ..Restrictions::default() }) else { return };
+    let mut case = Case::new("NaN, and a group of zeros");
+    let (input, weight) = (case.graph.input(64), case.random.matrix(Format::Q8_0, 3, 64));
+    let output = case.graph.mat_mul(input, weight, None);
+    case = case.run(&[output], &[2, 9]);
+    for (_, inputs) in &mut case.batches {
+        inputs[0][37] = f32::NAN;
+        inputs[0][64..96].fill(0.0);
+    }
+    block_on(case.check(&gpu)).unwrap();
+}
+
+#[test]
+fn a_pipeline_cache_outlives_its_device() {
+    let folder = tempfile::tempdir().unwrap();
+    let record = || Record::within(folder.path(), "an adapter");
+    let mut found = vec![];
+    for _ in 0..2 {
+        let Some(mut gpu) = open(Restrictions::default()) else { return };
+        // Only Vulkan has them.
+        let Some(cache) = PipelineCache::open(&gpu.0.device, record()) else { return };
+        found.push(cache.saved.get());
+        Rc::get_mut(&mut gpu.0).unwrap().pipeline_cache = Some(cache);
+        block_on(Workload { rows: 2, columns: 256, tokens: 1, experts: None }.case().check(&gpu)).unwrap();
+    }
+    assert!(found[0] == 0 && found[1] > 0, "{found:?}");
 }
 
 #[test]

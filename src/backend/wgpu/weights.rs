@@ -15,8 +15,10 @@ const CHUNK_BYTES: usize = 1 << 20;
 const MOST_WEIGHTS: usize = (super::dispatch::WORK_BOUND / 512) as usize;
 /// A workgroup takes at least four rows.
 const MOST_ROWS: usize = 4 * MAX_WORKGROUPS;
+/// Each adds a copy of the kernel to a shader. Q, K and V need three at most.
+const MOST_SECTIONS: usize = 4;
 
-/// How a format's blocks are divided between a shard's two planes.
+/// How a format's blocks are divided between a section's two planes.
 pub(super) struct BlockLayout {
     pub values: usize,
     bytes: usize,
@@ -52,14 +54,40 @@ impl BlockLayout {
     }
 }
 
+/// One binding, and so one dispatch.
 #[derive(Clone)]
 pub(super) struct Shard {
     pub buffer: wgpu::Buffer,
+    pub sections: Vec<Section>,
+}
+
+impl Shard {
+    /// Of the stack.
+    pub fn rows(&self) -> Range<usize> {
+        self.sections[0].rows.start..self.sections[self.sections.len() - 1].rows.end
+    }
+}
+
+/// The rows of a shard that share a format. Places are in bytes.
+#[derive(Clone)]
+pub(super) struct Section {
     pub format: Format,
     /// Of the stack.
     pub rows: Range<usize>,
-    /// Where the second plane starts, in words. The format's codebook ends there.
+    pub quads_start: usize,
+    /// Where the second plane starts. The format's codebook ends there.
     pub narrow_start: usize,
+    end: usize,
+}
+
+impl Section {
+    fn new(format: Format, rows: Range<usize>, columns: usize, after: usize) -> Self {
+        let layout = BlockLayout::of(format);
+        let (blocks, quads_start) =
+            (rows.len() * columns.div_ceil(layout.values), after.next_multiple_of(16));
+        let narrow_start = quads_start + blocks * layout.quads.len() + size_of_val(format.codebook());
+        Self { format, rows, quads_start, narrow_start, end: narrow_start + blocks * layout.narrow_bytes() }
+    }
 }
 
 /// Matrices of one width, seen as one: each after the other, or two with their rows taking turns.
@@ -72,7 +100,22 @@ pub(super) struct Stack<'a> {
 
 impl Stack<'_> {
     pub async fn upload(&self, context: &Context) -> Result<Vec<Shard>> {
-        let (mut shards, mut start) = (vec![], 0);
+        let mut shards = vec![];
+        for sections in self.divide(context)? {
+            let buffer = context.storage(sections[sections.len() - 1].end as u64);
+            for section in &sections {
+                self.upload_section(context, &buffer, section).await?;
+            }
+            shards.push(Shard { buffer, sections });
+        }
+        // Reading a chunk maps its neighbours' edges again.
+        self.matrices.iter().for_each(|matrix| matrix.release(0..matrix.rows));
+        Ok(shards)
+    }
+
+    /// The sections of each shard.
+    fn divide(&self, context: &Context) -> Result<Vec<Vec<Section>>> {
+        let (mut shards, mut start) = (Vec::<Vec<Section>>::new(), 0);
         for run in self.matrices.chunk_by(|a, b| a.format == b.format) {
             let (format, columns) = (run[0].format, run[0].columns);
             let layout = BlockLayout::of(format);
@@ -91,24 +134,38 @@ impl Stack<'_> {
             );
             let end = start + run.iter().map(|matrix| matrix.rows).sum::<usize>();
             for first in (start..end).step_by(most) {
-                shards.push(self.upload_shard(context, format, first..end.min(first + most)).await?);
+                let section = |after| Section::new(format, first..end.min(first + most), columns, after);
+                let joined = shards.last_mut().filter(|_| first == start).and_then(|shard| {
+                    let next = section(shard[shard.len() - 1].end);
+                    // Every section may end in a workgroup that is not full.
+                    let rows = next.rows.end - shard[0].rows.start + 4 * MOST_SECTIONS;
+                    let fits = shard.len() < MOST_SECTIONS
+                        && next.end.next_multiple_of(16) as u64 <= context.binding_limit
+                        && rows <= MOST_ROWS.min(MOST_WEIGHTS / columns);
+                    fits.then(|| shard.push(next))
+                });
+                if joined.is_none() {
+                    shards.push(vec![section(0)]);
+                }
             }
             start = end;
         }
-        // Reading a chunk maps its neighbours' edges again.
-        self.matrices.iter().for_each(|matrix| matrix.release(0..matrix.rows));
         Ok(shards)
     }
 
-    async fn upload_shard(&self, context: &Context, format: Format, rows: Range<usize>) -> Result<Shard> {
+    async fn upload_section(
+        &self,
+        context: &Context,
+        buffer: &wgpu::Buffer,
+        section: &Section,
+    ) -> Result<()> {
+        let &Section { format, ref rows, quads_start, narrow_start, .. } = section;
         let layout = BlockLayout::of(format);
         let blocks = self.matrices[0].columns.div_ceil(layout.values);
         let (quad_bytes, narrow_bytes) = (blocks * layout.quads.len(), blocks * layout.narrow_bytes());
         // Backwards, so that kernels find each word from the start of the second plane alone.
         let codebook: Vec<u8> = format.codebook().iter().rev().flat_map(|word| word.to_le_bytes()).collect();
-        let narrow_start = rows.len() * quad_bytes + codebook.len();
-        let buffer = context.storage((narrow_start + rows.len() * narrow_bytes) as u64);
-        context.upload(&buffer, (rows.len() * quad_bytes) as u64, &codebook).await?;
+        context.upload(buffer, (narrow_start - codebook.len()) as u64, &codebook).await?;
         // A multiple of 4, so that each chunk's narrow bytes start on a word.
         let chunk_rows = CHUNK_BYTES.div_ceil(quad_bytes).next_multiple_of(4);
         for first in rows.clone().step_by(chunk_rows) {
@@ -130,12 +187,12 @@ impl Stack<'_> {
             pieces.into_iter().for_each(|(matrix, rows)| matrix.release(rows));
 
             let before = first - rows.start;
-            context.upload(&buffer, (before * quad_bytes) as u64, &quads).await?;
+            context.upload(buffer, (quads_start + before * quad_bytes) as u64, &quads).await?;
             if narrow_bytes > 0 {
-                context.upload(&buffer, (narrow_start + before * narrow_bytes) as u64, &narrow).await?;
+                context.upload(buffer, (narrow_start + before * narrow_bytes) as u64, &narrow).await?;
             }
         }
-        Ok(Shard { buffer, format, narrow_start: narrow_start / 4, rows })
+        Ok(())
     }
 
     /// The rows of each matrix that make up `rows` of the stack.

@@ -5,11 +5,13 @@ mod doctor;
 mod real_shapes;
 #[cfg(test)]
 mod tests;
+mod tune;
 mod verify;
 
 use std::fmt;
 
 pub use self::doctor::doctor;
+pub use self::tune::{Trial, tune};
 pub use self::verify::verify;
 
 /// What a check found on one device. It displays in a form that can be pasted into a bug report.

@@ -1,12 +1,15 @@
 //! Faults are planted in the shaders, and must be caught and located.
 
+use std::time::Duration;
+
 use pollster::block_on;
 
 use super::doctor::examine;
+use super::tune::contest;
 use super::verify::verify_on;
 use super::*;
 use crate::backend::suite::{TABLES, tests::adapter};
-use crate::backend::wgpu::{Gpu, Restrictions};
+use crate::backend::wgpu::{Gpu, Restrictions, Work};
 use crate::backend::{Device, DeviceChoice, self_test};
 use crate::graph::Capacity;
 use crate::{EngineOptions, Model, ModelOptions};
@@ -135,4 +138,17 @@ fn a_wrong_subgroup_sum_falls_back_to_the_baseline() {
 fn a_wrong_baseline_falls_back_to_the_cpu() {
     let Some(device) = faulty(WRONG_GATE) else { return };
     assert!(after_self_test(device).starts_with("cpu"));
+}
+
+#[test]
+fn tune_passes_over_a_wrong_kernel() {
+    let planted = Some(("return fma(a.w, b.w,", "return fma(a.w, b.z,"));
+    let Some(gpu) = adapter(block_on(Gpu::open(0, Restrictions { planted, ..Restrictions::default() })))
+    else {
+        return;
+    };
+    let (winner, trials) = block_on(contest(&gpu, Work::OneToken, Duration::ZERO));
+    assert!(trials[0].time.as_ref().is_err_and(|fault| fault.contains("instead of")), "{trials:?}");
+    // Only the integer kernels do without the faulty function.
+    assert!(winner.unwrap().integer && trials[1].chosen && trials[2].time.is_err(), "{trials:?}");
 }

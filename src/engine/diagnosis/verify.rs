@@ -94,7 +94,7 @@ impl Trace<'_> {
             if !self.checking || expected.is_empty() {
                 continue;
             }
-            match compare(graph, node, &values, &expected, !self.part.device.is_gpu()) {
+            match compare(graph, node, &values, &expected, self.part.device.rounds_inputs()) {
                 None => diagnosis.passed += 1,
                 Some(finding) => {
                     diagnosis.faults.push(self.describe(index, &finding));

@@ -13,6 +13,8 @@ use crate::graph::{Attention, CacheId, CacheType, Heads, Op, Pairing, Plan, Stor
 /// A chunk of each for every invocation of attention.wgsl's workgroup.
 const LARGEST_HEAD: usize = 8 * 64;
 const CHUNKS: &str = "array<vec4u>";
+/// Invocations write different words of one unit, and writing a part of a vector may write all of it.
+const WRITTEN_CHUNKS: &str = "array<array<u32, 4>>";
 
 /// Some of a cache's heads, as many as fit a binding.
 #[derive(Clone)]
@@ -36,7 +38,7 @@ pub(in crate::backend::wgpu) fn partials(plan: &Plan, binding_limit: u64) -> (us
     (rows, rows as u64 * row_bytes)
 }
 
-impl Lowering<'_> {
+impl<'a> Lowering<'a> {
     /// Adds what shaders/parts/heads.wgsl reads: a `Heads` parameter for each operand, and `vectors`, which
     /// holds `first` and then the operands' norms.
     fn with_heads(&self, mut call: Call, operands: &[(&'static str, &Heads)], first: &[f32]) -> Call {
@@ -106,6 +108,20 @@ impl Lowering<'_> {
         Ok((0..cache.heads).step_by(most).map(shard).collect())
     }
 
+    /// The attention that can write a cache itself, by its output, with the keys and values: the first to read
+    /// the cache, if they lie beside its queries. Otherwise they may be gone by then.
+    fn writer_of(&self, id: CacheId) -> Option<(ValueId, &'a Heads, &'a Heads)> {
+        let (key, value) = self.graph.nodes.iter().find_map(|node| match &node.op {
+            Op::KvWrite { key, value, cache } if *cache == id => Some((key, value)),
+            _ => None,
+        })?;
+        let (output, input) = self.graph.nodes.iter().find_map(|node| match &node.op {
+            Op::Attention(attention) if attention.cache == id => Some((node.output, attention.query.input)),
+            _ => None,
+        })?;
+        (key.input == input && value.input == input).then_some((output, key, value))
+    }
+
     pub(super) fn kv_write(&mut self, key: &Heads, value: &Heads, id: CacheId) -> Result<()> {
         let shards = self.allocate_cache(id)?;
         for shard in &shards {
@@ -116,10 +132,13 @@ impl Lowering<'_> {
                 .count("cache_heads", shard.heads.len())
                 .reads("key_input", FLOATS, self.buffer(key.input))
                 .reads("value_input", FLOATS, self.buffer(value.input))
-                .writes("keys", "array<u32>", &shard.keys)
-                .writes("values", "array<u32>", &shard.values);
+                .writes("keys", WRITTEN_CHUNKS, &shard.keys)
+                .writes("values", WRITTEN_CHUNKS, &shard.values);
             let workgroups = (shard.heads.len() * key.size.div_ceil(8)).div_ceil(64);
-            self.push(call, move |sizes| Launch::once([workgroups, sizes.tokens, 1]));
+            let has_writer = self.writer_of(id).is_some();
+            self.push(call, move |sizes| {
+                Launch::once([workgroups, sizes.tokens, 1]).only_if(!(has_writer && sizes.attention_writes()))
+            });
             let group = self.graph.cache(id).group;
             for buffer in [&shard.keys, &shard.values] {
                 let page_bytes = buffer.size() / self.plan.pages[group] as u64;
@@ -135,24 +154,35 @@ impl Lowering<'_> {
         let heads_a_key = op.query.count / cache.heads;
         // Queries fill 8 KiB of workgroup memory at most.
         let most_quads = self.context.tuning.query_quads.min(LARGEST_HEAD / size.next_multiple_of(8));
+        let written = self.writer_of(op.cache).filter(|&(writer, ..)| writer == output);
+        let has_writes = written.is_some();
+        let variants: Vec<_> = (1..=most_quads)
+            .flat_map(|quads| {
+                [(quads, None)].into_iter().chain(written.map(|written| (quads, Some(written))))
+            })
+            .collect();
         for shard in self.caches[&op.cache].clone() {
             let (cache_heads, heads) = (shard.heads.len(), shard.heads.len() * heads_a_key);
             let with_partials = |this: &Self, call: Call| {
                 call.count("group", cache.group)
-                    .count("first_head", shard.heads.start * heads_a_key)
+                    .count("first_query_head", shard.heads.start * heads_a_key)
                     .count("heads", heads)
                     .count("width", this.graph.width(output))
                     .writes("partials", FLOATS, &this.partials)
                     .writes("output", FLOATS, this.buffer(output))
             };
-            for quads in 1..=most_quads {
-                let sinks = op.sinks.as_deref().unwrap_or_default();
-                let call = self.with_heads(
-                    self.cache_call("attention", op.cache).parts(&["cache_read", "partials"]),
-                    &[("query", &op.query)],
-                    sinks,
-                );
+            for &(quads, written) in &variants {
+                let mut call = self.cache_call("attention", op.cache).parts(&["cache_read", "partials"]);
+                let (mut operands, writes) = (vec![("query", &op.query)], written.is_some());
+                if let Some((_, key, value)) = written {
+                    call = call.parts(&["kv_write"]);
+                    operands.extend([("key", key), ("value", value)]);
+                }
+                let chunks = if writes { WRITTEN_CHUNKS } else { CHUNKS };
+                let call = self.with_heads(call, &operands, op.sinks.as_deref().unwrap_or_default());
                 let call = (with_partials(self, call).constant("QUADS", quads))
+                    .flag("WRITES", writes)
+                    .count("first_head", shard.heads.start)
                     .flag("SINKS", op.sinks.is_some())
                     .constant("HEADS_A_KEY", heads_a_key)
                     .constant("TEAM", size.div_ceil(8).next_power_of_two())
@@ -160,8 +190,8 @@ impl Lowering<'_> {
                     .count("window", self.graph.window(op.cache).unwrap_or(usize::MAX).min(i32::MAX as usize))
                     .float("scale", op.scale)
                     .reads("input", FLOATS, self.buffer(op.query.input))
-                    .reads("keys", CHUNKS, &shard.keys)
-                    .reads("values", CHUNKS, &shard.values)
+                    .bind("keys", chunks, writes, &shard.keys)
+                    .bind("values", chunks, writes, &shard.values)
                     .repeated_up_to(self.plan.capacity.context.div_ceil(MOST_KEYS_A_SPLIT));
                 self.push(call, move |sizes| {
                     let (division, queries) =
@@ -172,9 +202,8 @@ impl Lowering<'_> {
                         work: (sizes.tokens * heads * 2 * size) as u64
                             * (division.splits * division.keys_a_split) as u64,
                     };
-                    launch.only_if(
-                        quads == if sizes.invariant { 1 } else { queries.div_ceil(4).min(most_quads) },
-                    )
+                    let wanted = if sizes.invariant { 1 } else { queries.div_ceil(4).min(most_quads) };
+                    launch.only_if(quads == wanted && writes == (has_writes && sizes.attention_writes()))
                 });
             }
             let call =

@@ -59,6 +59,8 @@ struct Lowering<'a> {
     tables: Vec<(Matrix, Vec<Shard>)>,
     caches: HashMap<CacheId, Vec<CacheShard>>,
     partials: Buffer,
+    /// For each route, its choices sorted by expert.
+    sorted: HashMap<ValueId, Buffer>,
 }
 
 /// The embedding tables that are uploaded for their lookups alone.
@@ -92,8 +94,16 @@ pub(super) async fn lower(context: &Context, plan: &Plan) -> Result<Program> {
         partial_rows,
     };
     let (graph, partials) = (&plan.graph, allocate(partial_bytes)?);
-    let mut lowering =
-        Lowering { context, plan, graph, program, tables: vec![], caches: HashMap::new(), partials };
+    let mut lowering = Lowering {
+        context,
+        plan,
+        graph,
+        program,
+        tables: vec![],
+        caches: HashMap::new(),
+        partials,
+        sorted: HashMap::new(),
+    };
     for node in &graph.nodes {
         let output = node.output;
         match &node.op {
@@ -157,8 +167,8 @@ impl Lowering<'_> {
             .await?;
         for shard in &shards {
             let call = (self.call("gather", &[]).weights(shard))
-                .count("first_row", shard.rows.start)
-                .count("rows", shard.rows.len())
+                .count("first_row", shard.rows().start)
+                .count("rows", shard.rows().len())
                 .writes("output", "array<vec4f>", self.buffer(output));
             self.push_by_row(call, table.columns.div_ceil(32 * 64), output);
         }

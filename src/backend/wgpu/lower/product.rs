@@ -2,22 +2,37 @@
 
 use std::ops::RangeInclusive;
 
+use wgpu::Buffer;
+
 use super::{Call, FLOATS, Lowering, with_activation};
 use crate::Result;
 use crate::backend::wgpu::dispatch::Launch;
-use crate::backend::wgpu::step::FEW_TOKENS;
-use crate::backend::wgpu::tuning::{MatrixTile, PromptTile, Tuning, VectorTile};
+use crate::backend::wgpu::step::{FEW_TOKENS, Sizes};
+use crate::backend::wgpu::tuning::{Shape, Tile, Work};
 use crate::backend::wgpu::weights::{Shard, Stack};
-use crate::graph::{MatMul, Rows, ValueId};
+use crate::graph::{Experts, MatMul, Rows, ValueId};
 use crate::quant::GROUP;
 
-/// A kernel for some token counts, and what one of its workgroups covers.
+/// The counts of a product's rows that a kernel serves.
+#[derive(Clone)]
+struct Counts {
+    range: RangeInclusive<usize>,
+    symbol: Rows,
+    /// The count whose kernel serves invariant batches.
+    invariant: usize,
+}
+
+impl Counts {
+    fn include(&self, sizes: &Sizes) -> bool {
+        self.range.contains(&if sizes.invariant { self.invariant } else { sizes.count(self.symbol) })
+    }
+}
+
 struct Bucket {
-    call: Call,
-    counts: RangeInclusive<usize>,
-    rows: usize,
-    tokens: usize,
-    tokens_first: bool,
+    tile: Tile,
+    counts: Counts,
+    /// Where experts take their tokens in groups, the tiles of expert_sort.wgsl.
+    sorted: Option<Buffer>,
 }
 
 impl Lowering<'_> {
@@ -31,7 +46,6 @@ impl Lowering<'_> {
                     .await?
             }
         };
-        let (columns, symbol) = (op.weights[0].columns, self.graph.shape(output).rows);
         let mut vectors = op.norm.as_ref().map_or(vec![], |norm| norm.weight.to_vec());
         vectors.resize(vectors.len().next_multiple_of(GROUP), 0.0);
         let bias_start = vectors.len();
@@ -45,82 +59,111 @@ impl Lowering<'_> {
         }
         let vectors = self.vectors(&vectors);
 
-        let buckets = self.buckets(op);
-        let most = self.plan.capacity.count(symbol);
+        let buckets = self.buckets(op, self.graph.shape(output).rows);
         for shard in &shards {
-            for bucket in buckets.iter().filter(|bucket| *bucket.counts.start() <= most) {
-                let call = (self.with_operands(bucket.call.clone(), op, shard, output))
+            for Bucket { tile, counts, sorted } in &buckets {
+                let (call, tile_rows) = self.kernel(op, *tile, shard);
+                let route = self.buffer(op.experts.map_or(op.input, |experts| experts.route));
+                let call = (self.with_operands(call, op, shard, output))
+                    .flag("GROUPED", sorted.is_some())
                     .count("bias_start", bias_start)
+                    .reads("route", FLOATS, sorted.as_ref().unwrap_or(route))
                     .reads("vectors", "array<vec4f>", &vectors);
-                let (counts, tokens_first, tokens) =
-                    (bucket.counts.clone(), bucket.tokens_first, bucket.tokens);
-                let rows = if op.experts.is_some() { op.stacked_rows() } else { shard.rows.len() };
-                let (across, weights) =
-                    (rows.div_ceil(bucket.rows), (shard.rows.len() * columns / op.expert_count()) as u64);
+                let across = match op.experts {
+                    Some(_) => op.stacked_rows().div_ceil(tile_rows),
+                    None => shard.sections.iter().map(|section| section.rows.len().div_ceil(tile_rows)).sum(),
+                };
+                let weights = (shard.rows().len() * op.weights[0].columns / op.expert_count()) as u64;
+                let (tile, counts) = (*tile, counts.clone());
+                let groups = if sorted.is_some() { op.expert_count() } else { 1 };
                 self.push(call, move |sizes| {
-                    let count = sizes.count(symbol);
-                    let down = count.div_ceil(tokens);
-                    let launch =
-                        Launch::once(if tokens_first { [down, across, 1] } else { [across, down, 1] });
-                    Launch { work: weights * count as u64, ..launch }
-                        .only_if(counts.contains(&if sizes.invariant { most.min(FEW_TOKENS) } else { count }))
+                    let count = sizes.count(counts.symbol);
+                    let down = most_tiles(count, groups, tile);
+                    let workgroups = match tile.shape {
+                        Shape::Vector { .. } => [across, down, 1],
+                        Shape::Matrix { .. } => [down, across, 1],
+                    };
+                    Launch { work: weights * count as u64, ..Launch::once(workgroups) }
+                        .only_if(counts.include(sizes))
                 });
             }
         }
         Ok(())
     }
 
-    fn buckets(&self, op: &MatMul) -> Vec<Bucket> {
-        let Tuning { one_token, few_tokens, many_tokens, .. } = self.context.tuning;
-        if op.experts.is_some() {
-            return vec![self.vector_bucket(op, one_token, 1..=usize::MAX)];
-        }
-        let many = match many_tokens {
-            PromptTile::Matrix(tile) => self.matrix_bucket(op, tile, FEW_TOKENS + 1..=usize::MAX),
-            PromptTile::Vector(tile) => self.vector_bucket(op, tile, FEW_TOKENS + 1..=usize::MAX),
+    /// Those that a batch of this plan can need.
+    fn buckets(&mut self, op: &MatMul, symbol: Rows) -> Vec<Bucket> {
+        let (tiles, most) = (self.context.tuning.tiles, self.plan.capacity.count(symbol));
+        let ranges = if op.experts.is_some() {
+            // Below a quarter full, a tile costs more than reading its expert once for each token.
+            let sparse = (op.expert_count() * tiles.of(Work::Experts).tokens() / 4)
+                .max(FEW_TOKENS * symbol.per_token());
+            vec![(Work::OneToken, 1..=sparse), (Work::Experts, sparse + 1..=usize::MAX)]
+        } else {
+            vec![
+                (Work::OneToken, 1..=1),
+                (Work::FewTokens, 2..=FEW_TOKENS),
+                (Work::Prompt, FEW_TOKENS + 1..=usize::MAX),
+            ]
         };
-        vec![
-            self.vector_bucket(op, one_token, 1..=1),
-            self.vector_bucket(op, few_tokens, 2..=FEW_TOKENS),
-            many,
-        ]
+        let needed = ranges.into_iter().filter(|(_, range)| *range.start() <= most);
+        let bucket = |(work, range)| {
+            let (tile, counts) = (tiles.of(work), Counts { range, symbol, invariant: most.min(FEW_TOKENS) });
+            let grouped = op.experts.filter(|_| work == Work::Experts);
+            Bucket { sorted: grouped.map(|experts| self.sorted(experts, tile, &counts)), tile, counts }
+        };
+        needed.map(bucket).collect()
     }
 
-    fn vector_bucket(&self, op: &MatMul, tile: VectorTile, counts: RangeInclusive<usize>) -> Bucket {
-        let tuning = &self.context.tuning;
-        let lanes = tuning.lanes_for(op.weights[0].columns.div_ceil(GROUP));
-        let shuffled = lanes.min(tuning.subgroup);
-        let reduction = if shuffled > 1 { "subgroups" } else { "no_subgroups" };
-        let call = (self.call("mat_vec", &["product", reduction]))
-            .flag("EXPERTS", op.experts.is_some())
-            .constant("WORKGROUP", tuning.workgroup)
-            .constant("LANES", lanes)
-            .constant("SHUFFLE_LEVELS", shuffled.ilog2() as usize)
-            .constant("ROWS", tile.rows)
-            .constant("TOKENS", tile.tokens)
-            .constant("RESULTS", tile.rows / rows_a_result(op))
-            .constant("SUMS", tile.tokens * (tile.rows + 1));
-        Bucket {
-            call,
-            counts,
-            rows: tuning.workgroup / lanes * tile.rows,
-            tokens: tile.tokens,
-            tokens_first: false,
+    /// Sorts a route's choices, before the first product that uses it.
+    fn sorted(&mut self, experts: Experts, tile: Tile, counts: &Counts) -> Buffer {
+        if let Some(sorted) = self.sorted.get(&experts.route) {
+            return sorted.clone();
         }
+        let tiles = most_tiles(self.plan.capacity.count(counts.symbol), experts.count, tile);
+        let sorted = self.context.storage(4 * (1 + tiles * (2 + tile.tokens())) as u64);
+        let call = (self.call("expert_sort", &[]))
+            .constant("EXPERT_COUNT", experts.count)
+            .constant("TILE_TOKENS", tile.tokens())
+            .count("choices", counts.symbol.per_token())
+            .reads("route", FLOATS, self.buffer(experts.route))
+            .writes("output", FLOATS, &sorted);
+        let counts = counts.clone();
+        self.push(call, move |sizes| Launch::once([experts.count, 1, 1]).only_if(counts.include(sizes)));
+        self.sorted.insert(experts.route, sorted.clone());
+        sorted
     }
 
-    fn matrix_bucket(&self, op: &MatMul, tile: MatrixTile, counts: RangeInclusive<usize>) -> Bucket {
-        let [rows, tokens] = tile.workgroup;
-        let call = (self.call("mat_tiled", &["product"]))
-            .constant("TILE_ROWS", rows)
-            .constant("TILE_TOKENS", tokens)
-            .constant("ROWS", tile.invocation[0])
-            .constant("TOKENS", tile.invocation[1])
-            .constant("RESULTS", tile.invocation[0] / rows_a_result(op));
-        Bucket { call, counts, rows, tokens, tokens_first: true }
+    /// The kernel for a tile, and the rows that one of its workgroups covers.
+    fn kernel(&self, op: &MatMul, tile: Tile, shard: &Shard) -> (Call, usize) {
+        let (call, tile_rows, [rows, tokens]) = match tile.shape {
+            Shape::Vector { lanes, team: [rows, tokens] } => {
+                let tuning = &self.context.tuning;
+                let lanes = busy_lanes(lanes, op.weights[0].columns.div_ceil(GROUP));
+                let shuffled = lanes.min(tuning.subgroup);
+                let reduction = if shuffled > 1 { "subgroups" } else { "no_subgroups" };
+                let call = (self.call("mat_vec", &["product", reduction]))
+                    .constant("WORKGROUP", tuning.workgroup)
+                    .constant("LANES", lanes)
+                    .constant("SHUFFLE_LEVELS", shuffled.ilog2() as usize)
+                    .constant("SUMS", tokens * (rows + 1));
+                (call, tuning.workgroup / lanes * rows, [rows, tokens])
+            }
+            Shape::Matrix { workgroup: [rows, tokens], invocation } => {
+                let call = self.call("mat_tiled", &["product"]);
+                (call.constant("TILE_ROWS", rows).constant("TILE_TOKENS", tokens), rows, invocation)
+            }
+        };
+        let integer = tile.integer && shard.sections.iter().all(|section| !section.format.is_dense());
+        let call = (if integer { call.parts(&["rounded"]) } else { call })
+            .flag("INTEGER", integer)
+            .constant("ROWS", rows)
+            .constant("TOKENS", tokens)
+            .constant("RESULTS", if op.glu.is_some() { rows / 2 } else { rows });
+        (call, tile_rows)
     }
 
-    /// Adds what shaders/parts/product.wgsl reads, but for the vectors.
+    /// Adds what shaders/parts/product.wgsl reads, but for the route and the vectors.
     fn with_operands(&self, call: Call, op: &MatMul, shard: &Shard, output: ValueId) -> Call {
         let (columns, shape) = (op.weights[0].columns, self.graph.shape(output));
         with_activation(call.weights(shard), op.glu)
@@ -128,22 +171,29 @@ impl Lowering<'_> {
             .flag("NORM", op.norm.is_some())
             .flag("BIAS", op.bias.is_some())
             .flag("RESIDUAL", op.residual.is_some())
-            .count("rows", shard.rows.len())
+            .flag("EXPERTS", op.experts.is_some())
             .count("columns", columns)
             .count("symbol", (shape.rows == Rows::Outputs).into())
             .count("choices", shape.rows.per_token())
             .count("choices_an_input", shape.rows.per_token() / self.graph.shape(op.input).rows.per_token())
             .count("width", shape.width)
-            .count("first_row", shard.rows.start)
             .count("expert_rows", op.stacked_rows())
             .float("epsilon", op.norm.as_ref().map_or(0.0, |norm| norm.epsilon))
             .reads("input", "array<vec4f>", self.buffer(op.input))
             .reads("residual", FLOATS, self.buffer(op.residual.unwrap_or(op.input)))
-            .reads("route", FLOATS, self.buffer(op.experts.map_or(op.input, |experts| experts.route)))
             .writes("output", FLOATS, self.buffer(output))
     }
 }
 
-fn rows_a_result(op: &MatMul) -> usize {
-    if op.glu.is_some() { 2 } else { 1 }
+/// The most tiles that `count` tokens fill, when they fall into `groups` that share none.
+fn most_tiles(count: usize, groups: usize, tile: Tile) -> usize {
+    (count + groups.min(count) * (tile.tokens() - 1)) / tile.tokens()
+}
+
+/// How many invocations share a row of `groups` groups: the most that leaves few of them idle.
+fn busy_lanes(mut lanes: usize, groups: usize) -> usize {
+    while lanes > 1 && 2 * groups.next_multiple_of(lanes) > 3 * groups {
+        lanes /= 2;
+    }
+    lanes
 }

@@ -1,0 +1,50 @@
+//! The products that kernels are timed on.
+
+use super::Case;
+use crate::graph::{Activation, Graph, Route};
+use crate::quant::Format;
+
+/// A gated product and a plain one, in the formats of Q4_K_M.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Workload {
+    /// Of each of the three matrices, or of each expert in them.
+    pub rows: usize,
+    pub columns: usize,
+    pub tokens: usize,
+    pub experts: Option<usize>,
+}
+
+impl Workload {
+    /// Every value is an output, the first a narrow one, and the first node is no product. So the other nodes
+    /// can run again and again with nothing uploaded and little read back.
+    pub fn case(self) -> Case {
+        let mut case = Case::with_sequences(format!("{self:?}"), 1, self.tokens);
+        let Case { graph, random, .. } = &mut case;
+        let input = graph.input(self.columns);
+        let mut outputs = vec![graph.slice(input, 0, 1), input];
+        let experts = self.experts.map(|count| {
+            let logits = graph.input(count);
+            let route = graph.route(Route {
+                logits,
+                choices: 4,
+                among_chosen: true,
+                scales: vec![1.0; count].into(),
+            });
+            outputs.extend([logits, route]);
+            (route, count)
+        });
+        let normed = graph.rms_norm(input, random.exact_norm(self.columns));
+        let mut product = |graph: &mut Graph, input, format| {
+            let weight = random.matrix(format, self.experts.unwrap_or(1) * self.rows, self.columns);
+            match experts {
+                Some((route, count)) => graph.expert_mat_mul(input, route, count, weight, None),
+                None => graph.mat_mul(input, weight, None),
+            }
+        };
+        let [gate, up] = [(); 2].map(|()| product(graph, normed, Format::Q4_K));
+        outputs.extend([graph.glu(gate, up, Activation::Silu), product(graph, input, Format::Q6_K)]);
+        // As in the self-test.
+        case.tolerance = 1e-3;
+        case.run(&outputs, &[self.tokens])
+    }
+}

@@ -1,0 +1,145 @@
+//! Measures the candidates for each product kernel on an adapter, and keeps the fastest that are right.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use web_time::Instant;
+
+use crate::backend::suite::{Case, Workload};
+use crate::backend::wgpu::{Gpu, Restrictions, Tile, Tiles, Work};
+use crate::backend::{Device, DeviceChoice};
+use crate::error::{Result, error};
+use crate::graph::Plan;
+
+/// A candidate must take less than this share of the best time so far, so that noise alone changes nothing.
+const MARGIN: f64 = 0.95;
+/// Long enough to dwarf the wait for a read-back.
+const SAMPLE: Duration = Duration::from_millis(40);
+const SAMPLES: usize = 3;
+
+/// One kernel that [`tune`] considered. It displays as a line of a table.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Trial {
+    /// The kind of product.
+    pub work: &'static str,
+    /// The kernel, with its tile.
+    pub kernel: String,
+    /// Its time for the workload, or why it has none.
+    pub time: std::result::Result<Duration, String>,
+    /// Whether it is the choice for its kind of product.
+    pub chosen: bool,
+}
+
+impl fmt::Display for Trial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:<11}{:<26}", self.work, self.kernel)?;
+        match &self.time {
+            Ok(time) => write!(f, "{:9.3} ms", time.as_secs_f64() * 1e3)?,
+            Err(reason) => f.write_str(reason)?,
+        }
+        f.write_str(if self.chosen { "  chosen" } else { "" })
+    }
+}
+
+/// Chooses a GPU's product kernels by measuring them, and gives the file from which later loads take the choice.
+///
+/// Candidates that `budget` leaves no time for are left out. `report` hears of each one.
+pub async fn tune(choice: DeviceChoice, budget: Duration, mut report: impl FnMut(Trial)) -> Result<PathBuf> {
+    let rank = match choice {
+        DeviceChoice::Auto => 0,
+        DeviceChoice::Gpu(rank) => rank,
+        _ => return Err(error!(InvalidRequest, "only a GPU has kernels to tune. Use --device gpu or gpu:N")),
+    };
+    let (gpu, started) = (Gpu::open(rank, Restrictions::default()).await?, Instant::now());
+    let mut tiles = Tiles::defaults(gpu.is_software());
+    for (done, work) in Work::ALL.into_iter().enumerate() {
+        let share = budget.saturating_sub(started.elapsed()) / (Work::ALL.len() - done) as u32;
+        let (best, trials) = contest(&gpu, work, share).await;
+        trials.into_iter().for_each(&mut report);
+        let best = best.ok_or_else(|| {
+            error!(
+                Device,
+                "no kernel ran correctly on {}. Update its driver, or use --device cpu",
+                gpu.name()
+            )
+        })?;
+        tiles = tiles.with(work, best);
+    }
+    gpu.remember(tiles)
+}
+
+/// The weights outgrow a GPU's cache, as a model's do.
+fn workload(work: Work, software: bool) -> (&'static str, Workload) {
+    let (rows, columns, prompt) = if software { (1024, 1024, 64) } else { (14336, 4096, 256) };
+    let dense = |tokens| Workload { rows, columns, tokens, experts: None };
+    match work {
+        Work::OneToken => ("1 token", dense(1)),
+        Work::FewTokens => ("4 tokens", dense(4)),
+        Work::Prompt => ("prompt", dense(prompt)),
+        Work::Experts => {
+            let count = prompt / 8;
+            ("experts", Workload { rows: rows / count, experts: Some(count), ..dense(prompt) })
+        }
+    }
+}
+
+/// The winner, unless all failed. The default goes first, and whatever the budget, one sound kernel is timed.
+pub(super) async fn contest(gpu: &Gpu, work: Work, budget: Duration) -> (Option<Tile>, Vec<Trial>) {
+    let (started, defaults) = (Instant::now(), Tiles::defaults(gpu.is_software()));
+    let (name, timed) = workload(work, gpu.is_software());
+    // Just over a tile each way. The columns stay, as they decide the kernel's variant.
+    let checked =
+        Workload { rows: 67, tokens: timed.tokens.min(65), experts: timed.experts.map(|_| 5), ..timed };
+    let (checked, timed) = (checked.case(), timed.case());
+    let mut candidates = work.candidates();
+    let default = candidates.iter().position(|&tile| tile == defaults.of(work));
+    candidates.rotate_left(default.unwrap_or(0));
+    let (mut best, mut trials) = (None::<(usize, Duration)>, vec![]);
+    for (index, &tile) in candidates.iter().enumerate() {
+        let time = if best.is_some() && started.elapsed() >= budget {
+            Err("no time was left".into())
+        } else {
+            try_out(gpu, defaults.with(work, tile), &checked, &timed)
+                .await
+                .map_err(|fault| format!("FAILED {fault}"))
+        };
+        if let Ok(time) = time
+            && best.is_none_or(|(_, best)| time < best.mul_f64(MARGIN))
+        {
+            best = Some((index, time));
+        }
+        trials.push(Trial { work: name, kernel: tile.to_string(), time, chosen: false });
+    }
+    let winner = best.map(|(index, _)| index).inspect(|&index| trials[index].chosen = true);
+    (winner.map(|index| candidates[index]), trials)
+}
+
+async fn try_out(gpu: &Gpu, tiles: Tiles, checked: &Case, timed: &Case) -> Result<Duration> {
+    let gpu = gpu.with_tiles(tiles).await?;
+    checked.check(&gpu).await.map_err(|fault| error!(Device, "{fault}"))?;
+    time(&gpu, timed.plan(timed.graph.clone().fused()), timed).await
+}
+
+/// The least time that one run of a [`Workload`] takes.
+async fn time(gpu: &Gpu, plan: Plan, case: &Case) -> Result<Duration> {
+    let (nodes, (batch, inputs)) = (plan.graph.nodes.len(), &case.batches[0]);
+    let mut stage = gpu.load(plan).await?;
+    let mut sample = async |first_node: usize, runs: u32| -> Result<Duration> {
+        let started = Instant::now();
+        for left in (0..runs).rev() {
+            stage.submit(batch, inputs, first_node..nodes, &case.graph.outputs[..usize::from(left == 0)])?;
+        }
+        stage.finish().await?;
+        Ok(started.elapsed() / runs)
+    };
+    // This one uploads and compiles.
+    sample(0, 1).await?;
+    let mut least = sample(1, 1).await?;
+    for _ in 0..SAMPLES {
+        let runs = SAMPLE.div_duration_f64(least).clamp(1.0, 256.0) as u32;
+        least = least.min(sample(1, runs).await?);
+    }
+    Ok(least)
+}
