@@ -89,11 +89,15 @@ def read_record(path: Path | None) -> Tables:
         sys.exit(f"{path} is no record of this script. Give --record another name")
 
 
+def print_row(cells: list[str]) -> None:
+    print("|", " | ".join(cells), "|")
+
+
 def print_table(rows: list[Row]) -> None:
     columns = [column for column in rows[0] if column != "note"]
     cells = [[row[column] for column in columns] for row in rows]
     for line in (columns, ["---"] * len(columns), *cells):
-        print("|", " | ".join(line), "|")
+        print_row(line)
     print()
     for row in rows:
         print(f"- {row['File']}, {row['Device']}: {row['note']}")
