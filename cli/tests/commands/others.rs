@@ -66,7 +66,8 @@ fn a_decoded_token_is_six_dispatches_a_layer_and_no_allocation() {
     let report = folder.json("bench -p 0 -n 4 -d 200 -r 1 --device gpu");
     let figures = ["submissions", "allocations", "dispatches"]
         .map(|name| report[format!("{name}_per_token")].as_f64().unwrap());
-    assert_eq!(figures, [2.0, 0.0, 2.0 * 6.0 + 5.0]);
+    let submissions = if report["device"].as_str().unwrap().contains("software") { 1.0 } else { 2.0 };
+    assert_eq!(figures, [submissions, 0.0, 2.0 * 6.0 + 5.0]);
 }
 
 #[test]

@@ -124,8 +124,11 @@ impl Stage for GpuStage {
         if nodes.start == 0 {
             self.upload(batch, &sizes, inputs, &mut encoder)?;
         }
+        // A software adapter shares the host's cores, and makes a second submission wait for the first.
+        let overlap = self.context.info.device_type != wgpu::DeviceType::Cpu
+            || self.context.restrictions.hardware_tiles;
         for (index, commands) in
-            schedule(self.program.dispatches_of(nodes.clone()), &sizes).iter().enumerate()
+            schedule(self.program.dispatches_of(nodes.clone()), &sizes, overlap).iter().enumerate()
         {
             if index > 0 {
                 self.context.submit(std::mem::replace(&mut encoder, self.context.encoder()));
@@ -223,7 +226,7 @@ impl Stage for GpuStage {
 
     fn kernels(&self, batch: &Batch, node: usize) -> Vec<String> {
         let sizes = Sizes::new(&self.plan.graph, batch, self.program.partial_rows);
-        let commands = schedule(self.program.dispatches_of(node..node + 1), &sizes);
+        let commands = schedule(self.program.dispatches_of(node..node + 1), &sizes, false);
         let mut names: Vec<String> =
             commands.iter().flatten().map(|command| command.shader().to_string()).collect();
         names.dedup();

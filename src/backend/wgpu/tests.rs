@@ -101,7 +101,7 @@ fn no_submission_exceeds_the_work_bound_deep_in_a_context() {
     let case = deep_attention(512, 131_072);
     let program = load(&gpu, &case).unwrap().program;
     let sizes = Sizes::new(&case.graph, &case.batches[0].0, program.partial_rows);
-    let work: Vec<u64> = schedule(program.dispatches_of(0..2), &sizes)
+    let work: Vec<u64> = schedule(program.dispatches_of(0..2), &sizes, true)
         .iter()
         .map(|commands| commands.iter().map(|command| command.launch.work).sum())
         .collect();
@@ -113,7 +113,7 @@ fn no_submission_exceeds_the_work_bound_deep_in_a_context() {
 fn submissions(gpu: &Gpu, case: &Case) -> Vec<Vec<String>> {
     let (program, nodes) = (load(gpu, case).unwrap().program, case.graph.clone().fused().nodes.len());
     let sizes = Sizes::new(&case.graph, &case.batches[0].0, program.partial_rows);
-    let submissions = schedule(program.dispatches_of(0..nodes), &sizes);
+    let submissions = schedule(program.dispatches_of(0..nodes), &sizes, true);
     submissions
         .iter()
         .map(|commands| commands.iter().map(|command| command.shader().to_string()).collect())
