@@ -1,17 +1,17 @@
 #!/usr/bin/env bash
 # Tests and measures Sconce on this machine's GPU. benches/kit.py packs it as run.sh.
 #
-# Usage: run.sh [RESULTS_FOLDER [PART...]]    Parts: doctor bench verify peer
+# Usage: run.sh [RESULTS_FOLDER [PART...]]    Parts: doctor bench verify peer tune
 set -u
 
 kit=$(cd "$(dirname "$0")" && pwd)
 results=${1:-sconce-results}
 parts=("${@:2}")
-[[ ${#parts[@]} -gt 0 ]] || parts=(doctor bench verify peer)
+[[ ${#parts[@]} -gt 0 ]] || parts=(doctor bench verify peer tune)
 deadline=${SCONCE_KIT_SECONDS:-560}
 for part in "${parts[@]}"; do
-    if [[ ! $part =~ ^(doctor|bench|verify|peer)$ ]]; then
-        echo "there is no part \`$part\`. Choose from doctor, bench, verify and peer" >&2
+    if [[ ! $part =~ ^(doctor|bench|verify|peer|tune)$ ]]; then
+        echo "there is no part \`$part\`. Choose from doctor, bench, verify, peer and tune" >&2
         exit 2
     fi
 done
@@ -20,6 +20,8 @@ trap 'rm -rf "$scratch"' EXIT
 report=$results/report.txt
 summary=()
 status=0
+# What is tuned and compiled here stays out of the machine's own cache.
+export XDG_CACHE_HOME=$scratch/cache
 export LD_LIBRARY_PATH=$kit/loaders${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 
 say() { printf '%s\n' "$@" | tee -a "$report"; }
@@ -73,6 +75,13 @@ run_verify() {
         step 75 "verify ${model%:*}" "$kit/sconce" verify --device gpu --synthetic "${model%:*}" \
             --layers "${model##*:}" --depth "$depth"
     done
+}
+
+# Last, so that the other parts measure the defaults.
+run_tune() {
+    step 90 tune "$kit/sconce" tune --device gpu --seconds 45 || return
+    step 90 "tuned bench ${measured[0]}" "$kit/sconce" bench --device gpu -ngl 999 --synthetic "${measured[0]}" \
+        "${cut[@]}" "${sizes[@]}"
 }
 
 run_peer() {

@@ -7,8 +7,8 @@ const ACROSS = TILE_ROWS / ROWS;
 const DOWN = TILE_TOKENS / TOKENS;
 // At least `TILE_ROWS` and `TILE_TOKENS`, so that one invocation loads each.
 const WORKGROUP = ACROSS * DOWN;
-// The vec4s that hold 32 columns: floats, or with `INTEGER` two of bytes and one of factors.
-const PIECES = select(8u, 3u, INTEGER);
+// The vec4s that hold 32 columns: floats; with `INTEGER` two of bytes and one of factors; with `HALF` only a scale.
+const PIECES = select(select(1u, 3u, INTEGER), 8u, FLOAT);
 
 var<workgroup> weight_tile: array<vec4u, PIECES * TILE_ROWS>;
 var<workgroup> input_tile: array<vec4u, PIECES * TILE_TOKENS>;
@@ -73,7 +73,56 @@ fn multiply(row_tile: u32, token_tile: u32, own: u32) {
                 }
             }
         }
-        if !INTEGER { // static
+        if HALF { // static
+            var values: array<vec4f, 8>;
+            if own < TILE_ROWS {
+                let packed = load_group(loaded_row * groups + group);
+                for (var quad = 0u; quad < 8u; quad++) { // unroll
+                    values[quad] = weights_of(packed, quad);
+                }
+                let halves = to_halves(values);
+                weight_tile[own].x = bitcast<u32>(halves.scale);
+                for (var eight = 0u; eight < 4u; eight++) { // unroll
+                    weight_halves[eight * TILE_ROWS + own] = array(halves.quads[2u * eight], halves.quads[2u * eight + 1u]);
+                }
+            }
+            if token_slot < TILE_TOKENS {
+                for (var quad = 0u; quad < 8u; quad++) { // unroll
+                    values[quad] = load_input(loaded_token, 8u * group + quad, &squares);
+                }
+                let halves = to_halves(values);
+                input_tile[token_slot].x = bitcast<u32>(halves.scale);
+                for (var eight = 0u; eight < 4u; eight++) { // unroll
+                    input_halves[eight * TILE_TOKENS + token_slot] = array(halves.quads[2u * eight], halves.quads[2u * eight + 1u]);
+                }
+            }
+            workgroupBarrier();
+            var pairs: array<vec2h, TOKENS * ROWS>;
+            for (var index = 0u; index < PRODUCTS; index++) { // unroll
+                pairs[index] = vec2h();
+            }
+            for (var eight = 0u; eight < 4u; eight++) {
+                var eights: array<array<vec4h, 2>, ROWS>;
+                for (var row = 0u; row < ROWS; row++) { // unroll
+                    eights[row] = weight_halves[eight * TILE_ROWS + row * ACROSS + across];
+                }
+                for (var token = 0u; token < TOKENS; token++) { // unroll
+                    let inputs = input_halves[eight * TILE_TOKENS + token * DOWN + down];
+                    for (var row = 0u; row < ROWS; row++) { // unroll
+                        pairs[token * ROWS + row] = halves_dot_add(eights[row], inputs, pairs[token * ROWS + row]);
+                    }
+                }
+            }
+            for (var token = 0u; token < TOKENS; token++) { // unroll
+                let scale = bitcast<f32>(input_tile[token * DOWN + down].x);
+                for (var row = 0u; row < ROWS; row++) { // unroll
+                    let pair = pairs[token * ROWS + row];
+                    let scaled = f32(pair.x + pair.y) * bitcast<f32>(weight_tile[row * ACROSS + across].x);
+                    sums[token * ROWS + row] = fma(scaled, scale, sums[token * ROWS + row]);
+                }
+            }
+        }
+        if FLOAT { // static
             if own < TILE_ROWS {
                 let packed = load_group(loaded_row * groups + group);
                 for (var quad = 0u; quad < 8u; quad++) { // unroll

@@ -52,7 +52,7 @@ fn multiply(row_tile: u32, token_tile: u32, own: u32) {
                 }
             }
         }
-        if !INTEGER { // static
+        if FLOAT { // static
             // Unrolling this loop too would only double the time and memory that compiling takes.
             for (var part = 0u; part < 2u; part++) {
                 for (var quad = 0u; quad < 4u; quad++) { // unroll

@@ -1,4 +1,4 @@
-// The fused steps around a matrix product, for both of its kernels.
+// The fused steps around a matrix product, for all of its kernels.
 //
 // A norm's weight multiplies the input as it is loaded, and its root mean square divides the result. With an
 // activation, a shard's rows alternate between gate and up. `vectors` holds the norm's weight, then the bias.

@@ -1,8 +1,5 @@
 // Inputs rounded to 8 bits in groups of 32, for packed integer dot products with quantized weights.
 
-// The bits of 2^-100, so that the scale of a group of zeros has an inverse.
-const SMALLEST_PEAK = 0x0d800000u;
-
 struct Rounded {
     quants: array<vec4u, 2>,
     // The sum of each half, as rounded, and the scale.
@@ -11,13 +8,12 @@ struct Rounded {
 
 fn load_rounded(token: u32, group: u32, squares: ptr<function, f32>) -> Rounded {
     var values: array<vec4f, 8>;
-    // Compared as bits, NaN and infinity are the largest, and so reach the result through the scale.
     var bits = vec4u(SMALLEST_PEAK);
     for (var quad = 0u; quad < 8u; quad++) { // unroll
         values[quad] = load_input(token, 8u * group + quad, squares);
-        bits = max(bits, bitcast<vec4u>(values[quad]) & vec4u(0x7fffffffu));
+        bits = higher_peaks(bits, values[quad]);
     }
-    let scale = bitcast<f32>(max(max(bits.x, bits.y), max(bits.z, bits.w))) / 127.0;
+    let scale = peak_of(bits) / 127.0;
     let inverse = 1.0 / scale;
     var quants: array<vec4u, 2>;
     var sums: array<vec4f, 2>;

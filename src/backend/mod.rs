@@ -43,6 +43,11 @@ pub(crate) trait Device {
         false
     }
 
+    /// Whether products with quantized weights may round both factors to f16.
+    fn rounds_to_halves(&self) -> bool {
+        false
+    }
+
     /// The size of the largest value that it can hold, in bytes.
     fn value_limit(&self) -> u64 {
         u64::MAX

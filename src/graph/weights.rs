@@ -72,11 +72,14 @@ impl Matrix {
 
     /// Decodes the row of each token.
     pub fn gather(&self, tokens: &[u32], rows: &mut [f32]) -> Result<()> {
-        for (&token, values) in tokens.iter().zip(rows.chunks_mut(self.columns)) {
-            self.decode_row(token as usize, values)?;
+        // The system maps much more than the rows that are read: up to 2 MiB for each.
+        const ROWS_MAPPED: usize = 4;
+        for (tokens, rows) in tokens.chunks(ROWS_MAPPED).zip(rows.chunks_mut(ROWS_MAPPED * self.columns)) {
+            for (&token, values) in tokens.iter().zip(rows.chunks_mut(self.columns)) {
+                self.decode_row(token as usize, values)?;
+            }
+            self.release(0..self.rows);
         }
-        // The system maps much more than the rows that were read, in time the whole table.
-        self.release(0..self.rows);
         Ok(())
     }
 

@@ -35,9 +35,9 @@ fn the_cpu_takes_the_memory_that_inspect_predicts() {
     let predicted = folder.bare(&format!("inspect model.gguf {options}")).json()["memory"]["total_bytes"]
         .as_f64()
         .unwrap();
-    // Not from the file, whose mapped pages would count. The tiny model's peak is that of the program itself.
+    // The tiny model's peak is that of the program itself.
     let [peak, program] = [
-        folder.bare(&format!("bench {model} -p 512 -n 0 -r 1 {options}")).json(),
+        folder.bare(&format!("bench -m model.gguf -p 512 -n 0 -r 1 {options}")).json(),
         folder.json("bench -p 1 -n 0 -r 1 --device cpu -t 2"),
     ]
     .map(|report| report["peak_host_bytes"].as_f64().unwrap());

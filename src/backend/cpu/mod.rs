@@ -30,9 +30,18 @@ struct Cpu<S> {
     pool: Rc<Pool>,
 }
 
-/// The back end on the widest instruction set that this processor has.
+/// The back end on the widest instruction set that this processor has, or on the one that `SCONCE_SIMD` names.
 pub(crate) fn open(threads: Option<usize>) -> Box<dyn Device> {
-    variants(threads).swap_remove(0)
+    let mut variants = variants(threads);
+    let named = std::env::var("SCONCE_SIMD").ok().filter(|name| !name.is_empty()).and_then(|wanted| {
+        let opening = format!("({},", wanted.to_lowercase());
+        let found = variants.iter().position(|device| device.name().to_lowercase().contains(&opening));
+        if found.is_none() {
+            tracing::warn!("this processor has no `{wanted}`, so SCONCE_SIMD is ignored. `sconce doctor` lists what it has");
+        }
+        found
+    });
+    variants.swap_remove(named.unwrap_or(0))
 }
 
 /// The back end on each instruction set that this processor has, widest first.

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use super::data::Random;
 use crate::backend::{Device, reference};
-use crate::graph::{Batch, Capacity, Graph, PAGE, Plan, Span, ValueId};
+use crate::graph::{Batch, Capacity, Graph, Op, PAGE, Plan, Span, ValueId};
 
 /// Of a value, or of the typical one if that is larger: f32 rounding, and nothing more.
 const TOLERANCE: f32 = 1e-4;
@@ -120,6 +120,21 @@ impl Case {
         Ok(results)
     }
 
+    fn tolerance_on(&self, device: &dyn Device) -> f32 {
+        if self.inexact_in_8_bits && device.rounds_inputs() {
+            // Rounding to 8 bits errs by about 0.4% of the root mean square, and by more at the extremes.
+            0.05
+        } else if device.rounds_to_halves() && self.graph.multiplied().any(|matrix| !matrix.format.is_dense())
+        {
+            // Sixteen roundings to 11 bits in each sum: about 0.1%, likewise.
+            // An activation multiplies that by the other factor, also where the result is small.
+            let is_gated = self.graph.nodes.iter().any(|node| matches!(node.op, Op::Glu { .. }));
+            if is_gated { 0.05 } else { 0.0125 }
+        } else {
+            self.tolerance
+        }
+    }
+
     pub async fn check(&self, device: &dyn Device) -> Result<(), String> {
         let label = format!("{} on {}", self.name, device.name());
         let labelled = |error| format!("{label}: {error}");
@@ -132,8 +147,7 @@ impl Case {
             }
         };
         let actual = self.results(device, self.graph.clone().fused()).await.map_err(labelled)?;
-        // Rounding to 8 bits errs by about 0.4% of the root mean square, and by more at the extremes.
-        let tolerance = if self.inexact_in_8_bits && device.rounds_inputs() { 0.05 } else { self.tolerance };
+        let tolerance = self.tolerance_on(device);
         for (index, (expected, actual)) in expected.iter().zip(&actual).enumerate() {
             for (output, (expected, actual)) in expected.iter().zip(actual).enumerate() {
                 let width = self.graph.width(self.graph.outputs[output]);

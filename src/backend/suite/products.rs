@@ -9,16 +9,17 @@ use crate::quant::Format;
 const TOKEN_COUNTS: [usize; 4] = [1, 5, 9, 65];
 
 pub(super) fn formats() -> Vec<Case> {
-    let product = |&format: &Format| {
-        let mut case = Case::new(format!("product in {}", format.name()));
-        let columns = if format.is_dense() { 515 } else { 256 + format.block_values() };
-        // Over 160 KiB, and a row over a tile.
-        let rows = ((170 << 10) / format.row_bytes(columns)).next_multiple_of(64).min(577) + 1;
-        let (input, weight) = (case.graph.input(columns), case.random.matrix(format, rows, columns));
-        let output = case.graph.mat_mul(input, weight, None);
-        case.run(&[output], &TOKEN_COUNTS)
-    };
-    Format::ALL.iter().map(product).chain(Format::ALL.iter().copied().map(lookup)).collect()
+    Format::ALL.iter().copied().map(in_format).chain(Format::ALL.iter().copied().map(lookup)).collect()
+}
+
+pub(super) fn in_format(format: Format) -> Case {
+    let mut case = Case::new(format!("product in {}", format.name()));
+    let columns = if format.is_dense() { 515 } else { 256 + format.block_values() };
+    // Over 160 KiB, and a row over a tile.
+    let rows = ((170 << 10) / format.row_bytes(columns)).next_multiple_of(64).min(577) + 1;
+    let (input, weight) = (case.graph.input(columns), case.random.matrix(format, rows, columns));
+    let output = case.graph.mat_mul(input, weight, None);
+    case.run(&[output], &TOKEN_COUNTS)
 }
 
 /// Kernels must decode to the very values that `Format::decode` gives.
@@ -41,6 +42,8 @@ pub(super) fn fused() -> Vec<Case> {
         tied(),
         large_table(),
         sums_past_f16(),
+        inputs_beyond_f16(1e7),
+        inputs_beyond_f16(1e-9),
     ]
 }
 
@@ -106,5 +109,15 @@ fn sums_past_f16() -> Case {
     let output = case.graph.mat_mul(input, data::matrix(Format::F16, 512, &[16.0; 1024]), None);
     case = case.run(&[output], &[1, 9]);
     case.batches.iter_mut().for_each(|(_, inputs)| inputs[0].fill(16.0));
+    case
+}
+
+/// A residual reaches a product before its norm is applied, and Gemma's grows past 65,504.
+fn inputs_beyond_f16(scale: f32) -> Case {
+    let mut case = Case::new(format!("inputs of about {scale:e}"));
+    let (input, weight) = (case.graph.input(256), case.random.matrix(Format::Q8_0, 5, 256));
+    let output = case.graph.mat_mul(input, weight, None);
+    case = case.run(&[output], &[1, 9]);
+    case.batches.iter_mut().flat_map(|(_, inputs)| &mut inputs[0]).for_each(|value| *value *= scale);
     case
 }

@@ -8,6 +8,8 @@ use web_time::Instant;
 use wgpu::{Buffer, BufferUsages, Features};
 
 use super::adapter::Restrictions;
+use super::constants::{Constants, Region};
+use super::experimental;
 use super::pipeline_cache::PipelineCache;
 use super::pipelines::Pipelines;
 use super::record::Record;
@@ -29,6 +31,7 @@ pub(super) struct Context {
     pub binding_limit: u64,
     pub tuning: Tuning,
     pub pipelines: Pipelines,
+    constants: Constants,
     pub pipeline_cache: Option<PipelineCache>,
     /// The first failure. Those after it only follow from it.
     failure: Arc<OnceLock<Error>>,
@@ -45,7 +48,10 @@ impl Context {
             .min(restrictions.binding_limit.unwrap_or(LARGEST_BINDING));
         let features =
             if restrictions.baseline { Features::empty() } else { adapter.features() & Features::SUBGROUP };
-        let features = features | adapter.features() & (Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE);
+        let tuning = Tuning::new(adapter, &restrictions);
+        let features = features
+            | tuning.tiles.features()
+            | adapter.features() & (Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE);
         // Asking for WebGPU's defaults makes wgpu hold every kernel to them, on any adapter.
         let required_limits = wgpu::Limits {
             max_storage_buffer_binding_size: binding_limit,
@@ -55,6 +61,7 @@ impl Context {
         let descriptor = wgpu::DeviceDescriptor {
             required_features: features,
             required_limits,
+            experimental_features: experimental::consent(features),
             memory_hints: wgpu::MemoryHints::Manual {
                 suballocated_device_memory_block_size: 4 << 20..16 << 20,
             },
@@ -82,7 +89,7 @@ impl Context {
         device.set_device_lost_callback(move |_, message| {
             first.get_or_init(|| device_failed(&name, format!("the device was lost ({message})")));
         });
-        let tuning = Tuning::new(&info, features, &restrictions);
+
         // The baseline is the way out when something is wrong, so it trusts nothing that was kept.
         let record = Record::of("pipelines", 1, &info).filter(|_| !restrictions.baseline);
         let pipeline_cache = record.and_then(|record| PipelineCache::open(&device, record));
@@ -95,6 +102,7 @@ impl Context {
             restrictions,
             binding_limit,
             tuning,
+            constants: Constants::default(),
             pipelines,
             pipeline_cache,
             failure,
@@ -150,11 +158,8 @@ impl Context {
         Ok(self.storage(bytes))
     }
 
-    /// A small buffer that never changes.
-    pub fn constant(&self, bytes: &[u8], usage: BufferUsages) -> Buffer {
-        let buffer = self.buffer(bytes.len() as u64, usage | BufferUsages::COPY_DST);
-        self.stage(&buffer, 0, bytes);
-        buffer
+    pub fn constant(&self, bytes: &[u8]) -> Region {
+        self.constants.add(self, bytes)
     }
 
     /// Uploads `bytes`, a multiple of 4, without letting staging memory pile up.
@@ -166,7 +171,7 @@ impl Context {
         self.check()
     }
 
-    fn stage(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) {
+    pub fn stage(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) {
         if !bytes.is_empty() {
             self.count(|counters| counters.allocations += 1);
             self.staged.set(self.staged.get() + bytes.len() as u64);

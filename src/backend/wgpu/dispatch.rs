@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use wgpu::Buffer;
 
+use super::constants::{ALIGNMENT, Region};
 use super::context::Context;
 use super::pipelines::Pipeline;
 use super::shader::{Binding, Constant, Shader};
@@ -19,8 +20,6 @@ const FIRST_COMMANDS: usize = 12;
 const GROWTH: usize = 4;
 /// WebGPU's default limit in each dimension.
 pub(super) const MAX_WORKGROUPS: usize = 65_535;
-/// The alignment of dynamic offsets that every adapter accepts.
-const PARAMETER_BYTES: usize = 256;
 
 /// How a dispatch runs for one batch.
 #[derive(Debug, Clone, Copy)]
@@ -47,14 +46,22 @@ impl Launch {
 pub(super) struct Call {
     shader: Shader,
     words: Vec<u32>,
-    buffers: Vec<Buffer>,
+    buffers: Vec<Region>,
     most_repeats: usize,
 }
 
 impl Call {
     pub fn new(kernel: &'static str, parts: &[&'static str], step: &Buffer) -> Self {
         let (formats, constants, parameters, bindings) = Default::default();
-        let shader = Shader { kernel, parts: parts.to_vec(), formats, constants, parameters, bindings };
+        let shader = Shader {
+            kernel,
+            parts: parts.to_vec(),
+            formats,
+            constants,
+            parameters,
+            bindings,
+            repeats: false,
+        };
         Self { shader, words: vec![], buffers: vec![], most_repeats: 1 }.bind("batch", "Step", false, step)
     }
 
@@ -101,15 +108,16 @@ impl Call {
             .reads("weight_words", "array<u32>", &shard.buffer)
     }
 
-    pub fn reads(self, name: &'static str, type_name: &'static str, buffer: &Buffer) -> Self {
+    pub fn reads(self, name: &'static str, type_name: &'static str, buffer: impl Into<Region>) -> Self {
         self.bind(name, type_name, false, buffer)
     }
 
-    pub fn writes(self, name: &'static str, type_name: &'static str, buffer: &Buffer) -> Self {
+    pub fn writes(self, name: &'static str, type_name: &'static str, buffer: impl Into<Region>) -> Self {
         self.bind(name, type_name, true, buffer)
     }
 
-    pub fn repeated_up_to(self, most_repeats: usize) -> Self {
+    pub fn repeated_up_to(mut self, most_repeats: usize) -> Self {
+        self.shader.repeats = most_repeats > 1;
         Self { most_repeats, ..self }
     }
 
@@ -118,10 +126,10 @@ impl Call {
         name: &'static str,
         type_name: &'static str,
         writable: bool,
-        buffer: &Buffer,
+        buffer: impl Into<Region>,
     ) -> Self {
         self.shader.bindings.push(Binding { name, type_name, writable });
-        self.buffers.push(buffer.clone());
+        self.buffers.push(buffer.into());
         self
     }
 
@@ -129,15 +137,15 @@ impl Call {
         let mut words = vec![];
         for repeat in 0..self.most_repeats as u32 {
             words.extend(self.words.iter().chain([&repeat]));
-            words.resize(words.len().next_multiple_of(PARAMETER_BYTES / 4), 0u32);
+            words.resize(words.len().next_multiple_of(ALIGNMENT / 4), 0u32);
         }
-        let parameters = context.constant(bytemuck::cast_slice(&words), wgpu::BufferUsages::UNIFORM);
-        let size = wgpu::BufferSize::new(PARAMETER_BYTES as u64);
-        let uniform =
-            wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer: &parameters, offset: 0, size });
+        let parameters = context.constant(bytemuck::cast_slice(&words)).first(ALIGNMENT);
         let entries: Vec<_> = (0..)
-            .zip([uniform].into_iter().chain(self.buffers.iter().map(Buffer::as_entire_binding)))
-            .map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource })
+            .zip([&parameters].into_iter().chain(&self.buffers))
+            .map(|(binding, region)| wgpu::BindGroupEntry {
+                binding,
+                resource: wgpu::BindingResource::Buffer(region.binding()),
+            })
             .collect();
         let pipeline = context.pipelines.get(&context.device, self.shader);
         let descriptor =
@@ -218,7 +226,8 @@ fn record_pass(
     let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
     for Command { dispatch, launch, repeat } in commands {
         pass.set_pipeline(dispatch.pipeline.compiled(context));
-        pass.set_bind_group(0, &dispatch.bind_group, &[(repeat * PARAMETER_BYTES) as u32]);
+        let offset = dispatch.pipeline.shader.repeats.then_some((repeat * ALIGNMENT) as u32);
+        pass.set_bind_group(0, &dispatch.bind_group, offset.as_slice());
         let [x, y, z] = launch.workgroups.map(|count| count as u32);
         pass.dispatch_workgroups(x, y, z);
     }

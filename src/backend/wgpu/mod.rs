@@ -3,9 +3,11 @@
 mod adapter;
 mod bandwidth;
 mod budget;
+mod constants;
 mod context;
 mod dispatch;
 mod expand;
+mod experimental;
 mod lower;
 mod memory;
 mod pipeline_cache;
@@ -25,6 +27,7 @@ use std::rc::Rc;
 
 pub(crate) use self::adapter::Restrictions;
 use self::context::Context;
+use self::tuning::Arithmetic;
 pub(crate) use self::tuning::{Tile, Tiles, Work};
 use super::{Device, Pending, Stage, host};
 use crate::error::{Result, error, human_bytes};
@@ -70,6 +73,11 @@ impl Gpu {
 
     pub fn is_software(&self) -> bool {
         self.0.info.device_type == wgpu::DeviceType::Cpu
+    }
+
+    /// Those that this adapter has the features for.
+    pub fn candidates(&self, work: Work) -> Vec<Tile> {
+        work.candidates().into_iter().filter(|tile| tile.runs_on(&self.0.adapter)).collect()
     }
 
     /// The adapter opened again, so that a tile which fails takes no other with it.
@@ -145,7 +153,11 @@ impl Device for Gpu {
     }
 
     fn rounds_inputs(&self) -> bool {
-        self.0.tuning.tiles.round_inputs()
+        self.0.tuning.tiles.uses(Arithmetic::Integer)
+    }
+
+    fn rounds_to_halves(&self) -> bool {
+        self.0.tuning.tiles.uses(Arithmetic::Half)
     }
 
     fn value_limit(&self) -> u64 {

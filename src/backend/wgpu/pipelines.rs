@@ -40,7 +40,7 @@ impl Pipelines {
                     visibility: wgpu::ShaderStages::COMPUTE,
                     ty: wgpu::BindingType::Buffer {
                         ty,
-                        has_dynamic_offset: binding == 0,
+                        has_dynamic_offset: binding == 0 && shader.repeats,
                         min_binding_size: None,
                     },
                     count: None,

@@ -24,9 +24,9 @@ macro_rules! files {
 
 files! {
     "": attention attention_merge bandwidth binary causal_conv copy expert_combine expert_sort gated_delta
-        gated_delta_chunked gather kv_write mat_tiled mat_vec rms_norm rope route top_k unary;
-    "parts/": activation cache cache_read delta dense heads keys no_subgroups partials product quantized
-        rounded scalars section step subgroups;
+        gated_delta_chunked gather kv_write mat_cooperative mat_tiled mat_vec rms_norm rope route top_k unary;
+    "parts/": activation cache cache_read delta dense halves heads keys no_subgroups partials peaks
+        product quantized rounded scalars section step subgroups;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -56,6 +56,8 @@ pub(super) struct Shader {
     pub parameters: Vec<(&'static str, &'static str)>,
     /// From binding 1 on.
     pub bindings: Vec<Binding>,
+    /// Whether `p` has a dynamic offset, which costs the host and some drivers on every dispatch.
+    pub repeats: bool,
 }
 
 impl fmt::Display for Shader {
@@ -71,11 +73,31 @@ impl fmt::Display for Shader {
 }
 
 impl Shader {
+    pub fn uses_halves(&self) -> bool {
+        self.parts.contains(&"halves") || self.cooperative_side().is_some()
+    }
+
+    pub fn cooperative_side(&self) -> Option<usize> {
+        self.constants.iter().find_map(|constant| match *constant {
+            ("SIDE", Constant::Count(side)) => Some(side),
+            _ => None,
+        })
+    }
+
     pub fn source(&self) -> String {
         let mut source = String::new();
         // Browsers require this line, and naga refuses it.
         if cfg!(target_family = "wasm") && self.parts.contains(&"subgroups") {
             source += "enable subgroups;\n";
+        }
+        if self.uses_halves() {
+            source += "enable f16;\n";
+        }
+        if let Some(side) = self.cooperative_side() {
+            source += "enable wgpu_cooperative_matrix;\n";
+            for (name, parameters) in [("Inputs", "f16, A"), ("Weights", "f16, B"), ("Sums", "f32, C")] {
+                let _ = writeln!(source, "alias {name} = coop_mat{side}x{side}<{parameters}>;");
+            }
         }
         declare(&self.constants, &mut source);
         source += "struct Parameters {\n";

@@ -11,7 +11,7 @@ use super::tuning::Tuning;
 use super::*;
 use crate::ErrorKind;
 use crate::backend::suite::data;
-use crate::backend::suite::tests::adapter;
+use crate::backend::suite::tests::{adapter, gpu_with};
 use crate::backend::suite::{Case, TABLES, Workload};
 use crate::graph::{Activation, Pairing};
 use crate::quant::Format;
@@ -45,10 +45,13 @@ fn shaders_are_valid_within_default_limits_for_every_subgroup_width() {
         cases.iter().for_each(|case| drop(load(&gpu, case).unwrap()));
     }
     // The most workgroup memory is needed without subgroups.
-    for (work, widths) in Work::ALL.into_iter().flat_map(|work| [(work, None), (work, Some((4, 128)))]) {
+    for (work, widths) in
+        Work::ALL.into_iter().flat_map(|work| [(work, None), (work, Some((4, 64))), (work, Some((4, 128)))])
+    {
         let experts = (work == Work::Experts).then_some(4);
         let case = Workload { rows: 2, columns: 1024, tokens: 33, experts }.case();
-        for tile in work.candidates() {
+        let fits = |tile: &Tile| !tile.to_string().contains("cooperative") || widths == Some((4, 64));
+        for tile in work.candidates().into_iter().filter(fits) {
             let tuning = Tuning::with(false, widths);
             Rc::get_mut(&mut gpu.0).unwrap().tuning =
                 Tuning { tiles: tuning.tiles.with(work, tile), ..tuning };
@@ -61,7 +64,11 @@ fn shaders_are_valid_within_default_limits_for_every_subgroup_width() {
         let module = naga::front::wgsl::parse_str(&source)
             .unwrap_or_else(|error| panic!("{}", error.emit_to_string(&source)));
         let mut capabilities = naga::valid::Capabilities::default();
-        capabilities.set(naga::valid::Capabilities::SUBGROUP, shader.parts.contains(&"subgroups"));
+        let cooperative = shader.cooperative_side().is_some();
+        capabilities
+            .set(naga::valid::Capabilities::SUBGROUP, shader.parts.contains(&"subgroups") || cooperative);
+        capabilities.set(naga::valid::Capabilities::SHADER_FLOAT16, shader.uses_halves());
+        capabilities.set(naga::valid::Capabilities::COOPERATIVE_MATRIX, cooperative);
         let mut validator = naga::valid::Validator::new(naga::valid::ValidationFlags::all(), capabilities);
         validator.validate(&module).unwrap_or_else(|error| panic!("{}", error.emit_to_string(&source)));
 
@@ -177,9 +184,7 @@ fn only_prompts_sort_their_choices_and_only_once() {
 }
 
 #[test]
-fn rounding_to_8_bits_does_not_hide_nan() {
-    let tiles = Some(Tiles::defaults(false).with_integers());
-    let Some(gpu) = open(Restrictions { tiles, ..Restrictions::default() }) else { return };
+fn rounding_does_not_hide_nan() {
     let mut case = Case::new("NaN, and a group of zeros");
     let (input, weight) = (case.graph.input(64), case.random.matrix(Format::Q8_0, 3, 64));
     let output = case.graph.mat_mul(input, weight, None);
@@ -188,7 +193,9 @@ fn rounding_to_8_bits_does_not_hide_nan() {
         inputs[0][37] = f32::NAN;
         inputs[0][64..96].fill(0.0);
     }
-    block_on(case.check(&gpu)).unwrap();
+    for words in [&["int8"][..], &["mat_tiled", "f16"], &["cooperative 8x8"]] {
+        gpu_with(words).iter().for_each(|gpu| block_on(case.check(&**gpu)).unwrap());
+    }
 }
 
 #[test]

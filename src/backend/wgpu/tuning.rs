@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use wgpu::{CooperativeScalarType, Features};
+
 use super::record::Record;
 
 /// The kinds of product that have a kernel of their own.
@@ -21,6 +23,20 @@ pub(super) enum Shape {
     Vector { lanes: usize, team: [usize; 2] },
     /// For mat_tiled.wgsl.
     Matrix { workgroup: [usize; 2], invocation: [usize; 2] },
+    /// For mat_cooperative.wgsl, on matrices of `side` by `side`.
+    Cooperative { side: usize },
+}
+
+/// The rows, and the tokens, of a workgroup of mat_cooperative.wgsl.
+pub(super) const COOPERATIVE_TILE: usize = 64;
+
+/// What the factors of a product with quantized weights are rounded to. Other weights always get f32.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Arithmetic {
+    Float,
+    Half,
+    /// Inputs of 8 bits, for integer dot products.
+    Integer,
 }
 
 const fn vector(lanes: usize, team: [usize; 2]) -> Shape {
@@ -62,16 +78,26 @@ impl Work {
     }
 
     pub fn candidates(self) -> Vec<Tile> {
-        let variants = |shape| [false, true].map(|integer| Tile { shape, integer });
-        self.shapes().into_iter().flat_map(variants).collect()
+        let variants = |shape| {
+            let halves = matches!(shape, Shape::Matrix { .. }).then_some(Arithmetic::Half);
+            let kinds = [Arithmetic::Float, Arithmetic::Integer].into_iter().chain(halves);
+            kinds.map(move |arithmetic| Tile { shape, arithmetic })
+        };
+        let sides = if matches!(self, Self::Prompt | Self::Experts) { &[16, 8][..] } else { &[] };
+        let cooperative = sides
+            .iter()
+            .map(|&side| Tile { shape: Shape::Cooperative { side }, arithmetic: Arithmetic::Half });
+        let mut tiles: Vec<_> = self.shapes().into_iter().flat_map(variants).collect();
+        // Early, as tuning may run out of time and these have the most to gain.
+        tiles.splice(1..1, cooperative);
+        tiles
     }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Tile {
     pub(super) shape: Shape,
-    /// Whether inputs are rounded to 8 bits for integer dot products, where weights are quantized.
-    pub integer: bool,
+    pub(super) arithmetic: Arithmetic,
 }
 
 impl Tile {
@@ -79,7 +105,41 @@ impl Tile {
     pub(super) fn tokens(self) -> usize {
         match self.shape {
             Shape::Vector { team: [_, tokens], .. } | Shape::Matrix { workgroup: [_, tokens], .. } => tokens,
+            Shape::Cooperative { .. } => COOPERATIVE_TILE,
         }
+    }
+
+    /// The nearest tile that rounds nothing, for as many tokens.
+    pub(super) fn exact(self) -> Self {
+        let shape = match self.shape {
+            Shape::Cooperative { .. } => matrix([COOPERATIVE_TILE; 2], [8, 4]),
+            shape => shape,
+        };
+        Self { shape, arithmetic: Arithmetic::Float }
+    }
+
+    fn features(self) -> Features {
+        match (self.shape, self.arithmetic) {
+            (Shape::Cooperative { .. }, _) => {
+                Features::SHADER_F16 | Features::SUBGROUP | Features::EXPERIMENTAL_COOPERATIVE_MATRIX
+            }
+            (_, Arithmetic::Half) => Features::SHADER_F16,
+            _ => Features::empty(),
+        }
+    }
+
+    pub(super) fn runs_on(self, adapter: &wgpu::Adapter) -> bool {
+        let has_matrices = |side| {
+            // Four subgroups must fit a workgroup.
+            adapter.get_info().subgroup_max_size <= 64
+                && adapter.cooperative_matrix_properties().iter().any(|offered| {
+                    [offered.m_size, offered.n_size, offered.k_size] == [side as u32; 3]
+                        && offered.ab_type == CooperativeScalarType::F16
+                        && offered.cr_type == CooperativeScalarType::F32
+                })
+        };
+        adapter.features().contains(self.features())
+            && if let Shape::Cooperative { side } = self.shape { has_matrices(side) } else { true }
     }
 }
 
@@ -90,8 +150,13 @@ impl fmt::Display for Tile {
             Shape::Matrix { workgroup: [rows, tokens], invocation: [own_rows, own_tokens] } => {
                 write!(f, "mat_tiled {rows}x{tokens}/{own_rows}x{own_tokens}")?;
             }
+            Shape::Cooperative { side } => write!(f, "mat_cooperative {side}x{side}")?,
         }
-        f.write_str(if self.integer { " int8" } else { "" })
+        f.write_str(match self.arithmetic {
+            Arithmetic::Float => "",
+            Arithmetic::Half => " f16",
+            Arithmetic::Integer => " int8",
+        })
     }
 }
 
@@ -103,7 +168,7 @@ impl Tiles {
     pub fn defaults(software: bool) -> Self {
         Self(Work::ALL.map(|work| {
             let shapes = work.shapes();
-            Tile { shape: shapes[if software { shapes.len() - 1 } else { 0 }], integer: false }
+            Tile { shape: shapes[if software { shapes.len() - 1 } else { 0 }], arithmetic: Arithmetic::Float }
         }))
     }
 
@@ -116,13 +181,25 @@ impl Tiles {
         self
     }
 
+    /// Each kind of work takes the first of its candidates whose name has all the `words`, if it has one.
     #[cfg(test)]
-    pub fn with_integers(self) -> Self {
-        Self(self.0.map(|tile| Tile { integer: true, ..tile }))
+    pub fn named(words: &[&str]) -> Self {
+        Work::ALL.into_iter().fold(Self::defaults(false), |tiles, work| {
+            let is_named = |tile: &Tile| words.iter().all(|word| tile.to_string().contains(word));
+            work.candidates().into_iter().find(is_named).map_or(tiles, |tile| tiles.with(work, tile))
+        })
     }
 
-    pub(super) fn round_inputs(self) -> bool {
-        self.0.iter().any(|tile| tile.integer)
+    pub(super) fn uses(self, arithmetic: Arithmetic) -> bool {
+        self.0.iter().any(|tile| tile.arithmetic == arithmetic)
+    }
+
+    pub(super) fn features(self) -> Features {
+        self.0.iter().fold(Features::empty(), |all, tile| all | tile.features())
+    }
+
+    pub(super) fn run_on(self, adapter: &wgpu::Adapter) -> bool {
+        self.0.iter().all(|tile| tile.runs_on(adapter))
     }
 
     /// Where the measured choice is kept, as it displays. The version changes when a name changes its meaning.
@@ -151,6 +228,8 @@ impl fmt::Display for Tiles {
 pub(super) struct Tuning {
     /// The narrowest subgroup that a kernel can meet; 1 where subgroups are not used.
     pub subgroup: usize,
+    /// The widest, likewise.
+    pub widest_subgroup: usize,
     /// Invocations in a workgroup of mat_vec.wgsl: always whole subgroups.
     pub workgroup: usize,
     /// The most queries that share a workgroup of attention.wgsl, in fours: 1 or 2.
@@ -159,13 +238,11 @@ pub(super) struct Tuning {
 }
 
 impl Tuning {
-    pub fn new(
-        info: &wgpu::AdapterInfo,
-        features: wgpu::Features,
-        restrictions: &super::Restrictions,
-    ) -> Self {
+    pub fn new(adapter: &wgpu::Adapter, restrictions: &super::Restrictions) -> Self {
+        let info = &adapter.get_info();
         let widths = (info.subgroup_min_size as usize, info.subgroup_max_size as usize);
-        let subgroups = features.contains(wgpu::Features::SUBGROUP).then_some(widths);
+        let subgroups =
+            (adapter.features().contains(Features::SUBGROUP) && !restrictions.baseline).then_some(widths);
         let software = info.device_type == wgpu::DeviceType::Cpu && !restrictions.hardware_tiles;
         let defaults = Self::with(software, subgroups);
         // Unit tests name the tiles that they mean.
@@ -173,7 +250,12 @@ impl Tuning {
         let tiles = restrictions.tiles.or_else(|| {
             Tiles::parse(&measured?.read()?).inspect(|tiles| tracing::info!("tuned kernels: {tiles}"))
         });
-        Self { tiles: tiles.filter(|_| !restrictions.baseline).unwrap_or(defaults.tiles), ..defaults }
+        Self {
+            tiles: tiles
+                .filter(|tiles| !restrictions.baseline && tiles.run_on(adapter))
+                .unwrap_or(defaults.tiles),
+            ..defaults
+        }
     }
 
     /// `subgroups` is their least and their greatest width.
@@ -183,7 +265,13 @@ impl Tuning {
         };
         let (subgroup, widest) = subgroups.filter(usable).unwrap_or((1, 1));
         let query_quads = if software { 1 } else { 2 };
-        Self { subgroup, workgroup: widest.max(64), query_quads, tiles: Tiles::defaults(software) }
+        Self {
+            subgroup,
+            widest_subgroup: widest,
+            workgroup: widest.max(64),
+            query_quads,
+            tiles: Tiles::defaults(software),
+        }
     }
 }
 

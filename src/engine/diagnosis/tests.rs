@@ -150,5 +150,8 @@ fn tune_passes_over_a_wrong_kernel() {
     let (winner, trials) = block_on(contest(&gpu, Work::OneToken, Duration::ZERO));
     assert!(trials[0].time.as_ref().is_err_and(|fault| fault.contains("instead of")), "{trials:?}");
     // Only the integer kernels do without the faulty function.
-    assert!(winner.unwrap().integer && trials[1].chosen && trials[2].time.is_err(), "{trials:?}");
+    assert!(
+        winner.unwrap().to_string().ends_with("int8") && trials[1].chosen && trials[2].time.is_err(),
+        "{trials:?}"
+    );
 }

@@ -34,7 +34,7 @@ pub struct Trial {
 
 impl fmt::Display for Trial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:<11}{:<26}", self.work, self.kernel)?;
+        write!(f, "{:<11}{:<28}", self.work, self.kernel)?;
         match &self.time {
             Ok(time) => write!(f, "{:9.3} ms", time.as_secs_f64() * 1e3)?,
             Err(reason) => f.write_str(reason)?,
@@ -93,7 +93,7 @@ pub(super) async fn contest(gpu: &Gpu, work: Work, budget: Duration) -> (Option<
     let checked =
         Workload { rows: 67, tokens: timed.tokens.min(65), experts: timed.experts.map(|_| 5), ..timed };
     let (checked, timed) = (checked.case(), timed.case());
-    let mut candidates = work.candidates();
+    let mut candidates = gpu.candidates(work);
     let default = candidates.iter().position(|&tile| tile == defaults.of(work));
     candidates.rotate_left(default.unwrap_or(0));
     let (mut best, mut trials) = (None::<(usize, Duration)>, vec![]);

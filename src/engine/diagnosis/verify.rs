@@ -94,7 +94,7 @@ impl Trace<'_> {
             if !self.checking || expected.is_empty() {
                 continue;
             }
-            match compare(graph, node, &values, &expected, self.part.device.rounds_inputs()) {
+            match compare(graph, node, &values, &expected, &*self.part.device) {
                 None => diagnosis.passed += 1,
                 Some(finding) => {
                     diagnosis.faults.push(self.describe(index, &finding));
@@ -147,7 +147,7 @@ fn compare(
     node: &Node,
     values: &[Vec<f32>],
     expected: &[f32],
-    rounds_inputs: bool,
+    device: &dyn Device,
 ) -> Option<String> {
     if expected.iter().any(|value| !value.is_finite()) {
         let cause = match node.op {
@@ -158,9 +158,14 @@ fn compare(
     }
     let (tolerance, residual) = match &node.op {
         Op::MatMul(product) => {
-            let rounded = rounds_inputs && product.weights.iter().any(|weight| !weight.format.is_dense());
-            // Rounding inputs to 8 bits costs about 1%, and more beside an outlier.
-            (if rounded { 0.1 } else { 2e-3 }, product.residual)
+            let quantized = product.weights.iter().any(|weight| !weight.format.is_dense());
+            let tolerance = match (quantized, device.rounds_inputs(), device.rounds_to_halves()) {
+                // Rounding inputs to 8 bits costs about 1%, and more beside an outlier.
+                (true, true, _) => 0.1,
+                (true, _, true) => 0.01,
+                _ => 2e-3,
+            };
+            (tolerance, product.residual)
         }
         Op::RmsNorm { residual, .. } => (2e-3, *residual),
         // Devices round keys to f16 in either direction.

@@ -61,7 +61,7 @@ impl<'a> Lowering<'a> {
         call.parts(&["heads"]).constant("HEAD_SIZE", operands[0].1.size).reads(
             "vectors",
             FLOATS,
-            &self.vectors(&vectors),
+            self.vectors(&vectors),
         )
     }
 

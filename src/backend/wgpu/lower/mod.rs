@@ -12,6 +12,7 @@ use wgpu::Buffer;
 
 use self::attention::CacheShard;
 pub(super) use self::attention::partials;
+use super::constants::Region;
 use super::context::Context;
 use super::dispatch::{Call, Dispatch, Launch};
 use super::step::{self, Sizes};
@@ -140,8 +141,8 @@ impl Lowering<'_> {
         Call::new(kernel, parts, &self.program.step)
     }
 
-    fn vectors(&self, values: &[f32]) -> Buffer {
-        self.context.constant(bytemuck::cast_slice(values), wgpu::BufferUsages::STORAGE)
+    fn vectors(&self, values: &[f32]) -> Region {
+        self.context.constant(bytemuck::cast_slice(values))
     }
 
     fn push(&mut self, call: Call, launch: impl Fn(&Sizes) -> Launch + 'static) {

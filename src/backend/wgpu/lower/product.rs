@@ -8,7 +8,7 @@ use super::{Call, FLOATS, Lowering, with_activation};
 use crate::Result;
 use crate::backend::wgpu::dispatch::Launch;
 use crate::backend::wgpu::step::{FEW_TOKENS, Sizes};
-use crate::backend::wgpu::tuning::{Shape, Tile, Work};
+use crate::backend::wgpu::tuning::{Arithmetic, COOPERATIVE_TILE, Shape, Tile, Work};
 use crate::backend::wgpu::weights::{Shard, Stack};
 use crate::graph::{Experts, MatMul, Rows, ValueId};
 use crate::quant::GROUP;
@@ -62,26 +62,28 @@ impl Lowering<'_> {
         let buckets = self.buckets(op, self.graph.shape(output).rows);
         for shard in &shards {
             for Bucket { tile, counts, sorted } in &buckets {
-                let (call, tile_rows) = self.kernel(op, *tile, shard);
+                let is_quantized = shard.sections.iter().all(|section| !section.format.is_dense());
+                let tile = if is_quantized { *tile } else { tile.exact() };
+                let (call, tile_rows) = self.kernel(op, tile);
                 let route = self.buffer(op.experts.map_or(op.input, |experts| experts.route));
                 let call = (self.with_operands(call, op, shard, output))
                     .flag("GROUPED", sorted.is_some())
                     .count("bias_start", bias_start)
                     .reads("route", FLOATS, sorted.as_ref().unwrap_or(route))
-                    .reads("vectors", "array<vec4f>", &vectors);
+                    .reads("vectors", "array<vec4f>", vectors.clone());
                 let across = match op.experts {
                     Some(_) => op.stacked_rows().div_ceil(tile_rows),
                     None => shard.sections.iter().map(|section| section.rows.len().div_ceil(tile_rows)).sum(),
                 };
                 let weights = (shard.rows().len() * op.weights[0].columns / op.expert_count()) as u64;
-                let (tile, counts) = (*tile, counts.clone());
+                let counts = counts.clone();
                 let groups = if sorted.is_some() { op.expert_count() } else { 1 };
                 self.push(call, move |sizes| {
                     let count = sizes.count(counts.symbol);
                     let down = most_tiles(count, groups, tile);
                     let workgroups = match tile.shape {
                         Shape::Vector { .. } => [across, down, 1],
-                        Shape::Matrix { .. } => [down, across, 1],
+                        Shape::Matrix { .. } | Shape::Cooperative { .. } => [down, across, 1],
                     };
                     Launch { work: weights * count as u64, ..Launch::once(workgroups) }
                         .only_if(counts.include(sizes))
@@ -135,7 +137,7 @@ impl Lowering<'_> {
     }
 
     /// The kernel for a tile, and the rows that one of its workgroups covers.
-    fn kernel(&self, op: &MatMul, tile: Tile, shard: &Shard) -> (Call, usize) {
+    fn kernel(&self, op: &MatMul, tile: Tile) -> (Call, usize) {
         let (call, tile_rows, [rows, tokens]) = match tile.shape {
             Shape::Vector { lanes, team: [rows, tokens] } => {
                 let tuning = &self.context.tuning;
@@ -150,13 +152,27 @@ impl Lowering<'_> {
                 (call, tuning.workgroup / lanes * rows, [rows, tokens])
             }
             Shape::Matrix { workgroup: [rows, tokens], invocation } => {
-                let call = self.call("mat_tiled", &["product"]);
+                let call =
+                    self.call("mat_tiled", &["product"]).constant("PRODUCTS", invocation[0] * invocation[1]);
                 (call.constant("TILE_ROWS", rows).constant("TILE_TOKENS", tokens), rows, invocation)
             }
+            Shape::Cooperative { side } => {
+                let call = (self.call("mat_cooperative", &["product", "peaks"]))
+                    .constant("WORKGROUP", 4 * self.context.tuning.widest_subgroup)
+                    .constant("SIDE", side)
+                    .constant("PIECES", GROUP / side);
+                return (call, COOPERATIVE_TILE);
+            }
         };
-        let integer = tile.integer && shard.sections.iter().all(|section| !section.format.is_dense());
-        let call = (if integer { call.parts(&["rounded"]) } else { call })
-            .flag("INTEGER", integer)
+        let parts: &[_] = match tile.arithmetic {
+            Arithmetic::Float => &[],
+            Arithmetic::Half => &["peaks", "halves"],
+            Arithmetic::Integer => &["peaks", "rounded"],
+        };
+        let call = (call.parts(parts))
+            .flag("FLOAT", tile.arithmetic == Arithmetic::Float)
+            .flag("HALF", tile.arithmetic == Arithmetic::Half)
+            .flag("INTEGER", tile.arithmetic == Arithmetic::Integer)
             .constant("ROWS", rows)
             .constant("TOKENS", tokens)
             .constant("RESULTS", if op.glu.is_some() { rows / 2 } else { rows });

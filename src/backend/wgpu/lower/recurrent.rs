@@ -32,7 +32,7 @@ impl Lowering<'_> {
         let call = (self.call("causal_conv", &["scalars"]).constant("TAPS", taps))
             .count("width", width)
             .reads("input", FLOATS, self.buffer(op.input))
-            .reads("vectors", FLOATS, &self.vectors(&op.weights))
+            .reads("vectors", FLOATS, self.vectors(&op.weights))
             .writes("state", FLOATS, &state)
             .writes("output", FLOATS, self.buffer(output));
         self.push(call, move |sizes| Launch::once([width.div_ceil(64), sizes.spans, 1]));
@@ -52,7 +52,7 @@ impl Lowering<'_> {
                 .reads("input", FLOATS, self.buffer(op.input))
                 .reads("decay", FLOATS, self.buffer(op.decay))
                 .reads("strength", FLOATS, self.buffer(op.strength))
-                .reads("vectors", FLOATS, &vectors)
+                .reads("vectors", FLOATS, vectors.clone())
                 .writes("state", FLOATS, &state)
                 .writes("output", FLOATS, self.buffer(output));
             self.push(call, move |sizes| {

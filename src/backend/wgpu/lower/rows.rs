@@ -51,7 +51,7 @@ impl Lowering<'_> {
             .float("epsilon", norm.epsilon)
             .reads("input", FLOATS, self.buffer(input))
             .reads("residual", FLOATS, self.buffer(residual.unwrap_or(input)))
-            .reads("vectors", FLOATS, &self.vectors(&norm.weight))
+            .reads("vectors", FLOATS, self.vectors(&norm.weight))
             .writes("output", FLOATS, self.buffer(output));
         self.push_by_row(call, self.graph.width(output) / norm.weight.len(), output);
     }
@@ -76,7 +76,7 @@ impl Lowering<'_> {
             .flag("AMONG_CHOSEN", op.among_chosen)
             .count("experts", experts)
             .reads("input", "array<u32>", self.buffer(op.logits))
-            .reads("vectors", FLOATS, &self.vectors(&op.scales))
+            .reads("vectors", FLOATS, self.vectors(&op.scales))
             .writes("output", "array<u32>", self.buffer(output));
         self.push_by_row(call, 1, output);
         Ok(())
