@@ -2,8 +2,10 @@ import js from "@eslint/js";
 import globals from "globals";
 
 export default [
-  { ignores: ["target"] },
+  { ignores: ["target", "web/package/engine"] },
   js.configs.recommended,
   { languageOptions: { globals: globals.browser } },
-  { files: ["tests/**"], languageOptions: { globals: globals.node } },
+  { files: ["tests/**", "benches/**", "web/build.js"], languageOptions: { globals: globals.node } },
+  // What the harness gives to code that runs in the page.
+  { files: ["tests/browser/**"], languageOptions: { globals: { api: false, ask: false, chosen: false, failure: false, greedy: false, model: false, say: false } } },
 ];

@@ -85,6 +85,10 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
         let position = clamp(block + own, first_key, end - 1u);
         let slot = cache_slot(page_of(table, position), cache_head, position);
         var score: array<vec4f, QUADS>;
+        // Chromium on SwiftShader zeroes an array only in a loop's first round.
+        for (var quad = 0u; quad < QUADS; quad++) { // unroll
+            score[quad] = vec4f();
+        }
         for (var part = 0u; part < CHUNKS; part++) {
             let pairs = read_key(slot, part);
             for (var quad = 0u; quad < QUADS; quad++) { // unroll

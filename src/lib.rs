@@ -41,6 +41,7 @@ pub use engine::{
     tune, verify,
 };
 pub use error::{Error, ErrorKind, Result};
+pub use format::Source;
 pub use graph::{CacheType, Memory};
 #[cfg(not(target_family = "wasm"))]
 pub use inspect::{Contents, TensorInfo};

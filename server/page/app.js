@@ -19,11 +19,12 @@ export class App {
   #conversation = newConversation();
   /** @type {AbortController | undefined} */
   #replying;
+  #lackedModel = false;
 
   /** @param {Transport} transport */
   constructor(transport) {
     this.#transport = transport;
-    startSettings(() => this.#describe());
+    startSettings(() => this.describe());
     submitOnEnter(draft);
     find("#composer", HTMLElement).onsubmit = (event) => {
       event.preventDefault();
@@ -38,7 +39,7 @@ export class App {
     addEventListener("storage", () => this.#list());
     addEventListener("hashchange", () => this.#open(location.hash.slice(1)));
     this.#open(location.hash.slice(1));
-    this.#describe();
+    this.describe();
   }
 
   /**
@@ -55,14 +56,20 @@ export class App {
     }
   }
 
-  /** @returns {Promise<void>} */
-  async #describe() {
+  /**
+   * Shows the transport's model, which may have changed.
+   * @returns {Promise<void>}
+   */
+  async describe() {
+    find("#model", HTMLElement).textContent = "";
     try {
       const { name, defaults } = await this.#transport.describe();
       find("#model", HTMLElement).textContent = name;
       showDefaults(defaults);
-      if (this.#conversation.turns.length === 0) tell("");
+      if (this.#conversation.turns.length === 0 || this.#lackedModel) tell("");
+      this.#lackedModel = false;
     } catch (error) {
+      this.#lackedModel = true;
       tell(error);
     }
   }

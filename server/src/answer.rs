@@ -9,20 +9,16 @@ use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
+use sconce_protocols::error::{ApiError, Result};
+use sconce_protocols::fields::{Fields, Names};
+use sconce_protocols::{Frame, Plan, Protocol, Streamer, Writer};
 use tokio::time::timeout;
 
 use crate::App;
-use crate::error::{ApiError, Result};
-use crate::fields::{Fields, Names};
 use crate::generation::{Generation, Step};
-use crate::protocols::{Frame, Plan, Protocol, Streamer, Writer};
 
 /// Lists the request's fields that had no effect.
 pub const IGNORED_FIELDS: HeaderName = HeaderName::from_static("x-sconce-ignored");
-
-/// Fields that only describe a request, or its sender.
-const LABELS: &[&str] =
-    &["model", "user", "metadata", "safety_identifier", "prompt_cache_key", "service_tier"];
 
 pub async fn answer(app: Arc<App>, protocol: Protocol, body: Body) -> Result<Response> {
     let body = receive(&app, body).await?;
@@ -31,8 +27,7 @@ pub async fn answer(app: Arc<App>, protocol: Protocol, body: Body) -> Result<Res
     let (plan, names, ignored) = off_thread(move || {
         let _reader = reader;
         let mut fields = Fields::parse(&body)?;
-        fields.accept(LABELS);
-        let plan = protocol(&shared, &mut fields).map_err(|error| fields.names.apply(error))?;
+        let plan = protocol(&shared.served(), &mut fields).map_err(|error| fields.names.apply(error))?;
         let ignored = ignored_header(&fields);
         Ok((plan, fields.names, ignored))
     })

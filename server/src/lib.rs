@@ -15,14 +15,11 @@
 
 mod answer;
 mod connections;
-mod error;
-mod fields;
 mod generation;
 mod guard;
 mod metrics;
 mod options;
 mod page;
-mod protocols;
 mod routes;
 #[cfg(test)]
 mod tests;
@@ -30,7 +27,8 @@ mod tests;
 use std::io;
 use std::sync::Arc;
 
-use sconce::{EngineOptions, Model};
+use sconce::Model;
+use sconce_protocols::Served;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
@@ -55,11 +53,13 @@ struct App {
 }
 
 impl App {
-    /// With the context that the engine really has, which may have shrunk to fit its device.
-    fn engine_options(&self) -> EngineOptions {
-        let mut options = self.options.engine.clone();
-        options.context = self.generator.context().or(options.context);
-        options
+    fn served(&self) -> Served {
+        let ServerOptions { mut engine, alias, defaults, template_variables, pooling, .. } =
+            self.options.clone();
+        // It may have shrunk to fit the device.
+        engine.context = self.generator.context().or(engine.context);
+        let (model, device, started) = (self.model.clone(), self.generator.device().ok(), self.started);
+        Served { model, alias, engine, defaults, template_variables, pooling, device, started }
     }
 }
 
@@ -76,7 +76,7 @@ impl Server {
         let generator = Generator::start(model, &options, metrics.clone(), probe)?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let readers = Arc::new(Semaphore::new(cores.max(4)));
-        let started = protocols::unix_time();
+        let started = sconce_protocols::unix_time();
         Ok(Self(Arc::new(App { model: model.clone(), options, generator, metrics, readers, started })))
     }
 

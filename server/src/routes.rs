@@ -9,11 +9,11 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router};
+use sconce_protocols::error::{ApiError, Result};
+use sconce_protocols::{Protocol, chat, completions, embeddings, llama, messages, models, responses};
 use serde_json::{Value, json};
 
 use crate::answer::answer;
-use crate::error::{ApiError, Result};
-use crate::protocols::{Protocol, chat, completions, embeddings, llama, messages, models, responses};
 use crate::{App, guard};
 
 type Shared = State<Arc<App>>;
@@ -115,15 +115,15 @@ async fn health(State(app): Shared) -> Result<Json<Value>> {
 }
 
 async fn list_models(State(app): Shared) -> Json<Value> {
-    Json(models::list(&app))
+    Json(models::list(&app.served()))
 }
 
 async fn describe_model(State(app): Shared, Path(name): Path<String>) -> Result<Json<Value>> {
-    models::named(&app, &name).map(Json)
+    models::named(&app.served(), &name).map(Json)
 }
 
 async fn props(State(app): Shared) -> Json<Value> {
-    Json(llama::props(&app))
+    Json(llama::props(&app.served()))
 }
 
 async fn metrics(State(app): Shared) -> Result<impl IntoResponse> {

@@ -17,6 +17,8 @@ fn load_rounded(token: u32, group: u32, squares: ptr<function, f32>) -> Rounded 
     let inverse = 1.0 / scale;
     var quants: array<vec4u, 2>;
     var sums: array<vec4f, 2>;
+    sums[0] = vec4f();
+    sums[1] = vec4f();
     for (var quad = 0u; quad < 8u; quad++) { // unroll
         let steps = round(values[quad] * inverse);
         quants[quad / 4u][quad % 4u] = pack4xI8(vec4i(steps));

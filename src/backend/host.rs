@@ -24,6 +24,10 @@ pub(super) fn ensure_fits(needed: Memory) -> Result<()> {
 }
 
 pub(super) fn available_memory() -> Option<u64> {
+    if cfg!(target_family = "wasm") {
+        // The weights are one allocation, and none can be larger.
+        return Some(isize::MAX as u64);
+    }
     let mut system = sysinfo::System::new();
     system.refresh_memory();
     // macOS compresses and swaps on demand, so what it reports as available says little.

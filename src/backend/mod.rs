@@ -67,6 +67,11 @@ pub(crate) trait Device {
         plan.memory()
     }
 
+    /// Gives the error that loading would for a plan beyond the device's limits, however much memory is free.
+    fn check_limits(&self, _plan: &Plan) -> Result<()> {
+        Ok(())
+    }
+
     fn load(&self, plan: Plan) -> Pending<'_, Box<dyn Stage>>;
 
     /// Measures how many bytes a second it reads from its memory.

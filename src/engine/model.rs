@@ -7,7 +7,7 @@ use super::embedding::Pooling;
 use super::options::EngineOptions;
 use super::sampler::Sampling;
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::{Checkpoint, Scope, Storage};
+use crate::format::{Checkpoint, Scope, Source, Sourced, Storage};
 use crate::graph::{Memory, Plan};
 use crate::model::{self, Network};
 use crate::quant::Quantization;
@@ -53,8 +53,23 @@ impl Model {
         files: impl IntoIterator<Item = (String, Vec<u8>)>,
         options: &ModelOptions,
     ) -> Result<Self> {
-        let stored = |(name, bytes)| (name, Arc::new(bytes) as Arc<dyn Storage>);
-        let files: BTreeMap<_, _> = files.into_iter().map(stored).collect();
+        Self::from_storage(files, options)
+    }
+
+    /// Opens a model whose files, given by name, are read as they are needed.
+    pub fn from_sources(
+        files: impl IntoIterator<Item = (String, impl Source + 'static)>,
+        options: &ModelOptions,
+    ) -> Result<Self> {
+        Self::from_storage(files.into_iter().map(|(name, source)| (name, Sourced(source))), options)
+    }
+
+    fn from_storage(
+        files: impl IntoIterator<Item = (String, impl Storage + 'static)>,
+        options: &ModelOptions,
+    ) -> Result<Self> {
+        let shared = |(name, file)| (name, Arc::new(file) as Arc<dyn Storage>);
+        let files: BTreeMap<_, _> = files.into_iter().map(shared).collect();
         Self::new(&Checkpoint::from_files(&files, Scope::Everything)?, options)
     }
 

@@ -60,6 +60,7 @@ impl Stages {
     }
 
     async fn load_placed(Placement { capacity, plans, .. }: Placement) -> Result<Self> {
+        plans.iter().try_for_each(|(device, plan)| device.check_limits(plan))?;
         let mut parts = vec![];
         for (device, plan) in plans {
             let (graph, memory, bytes_a_step) =

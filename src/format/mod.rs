@@ -12,6 +12,7 @@ mod mapped;
 mod metadata;
 mod microscaled;
 mod safetensors;
+mod source;
 mod storage;
 mod tensor;
 #[cfg(all(test, not(target_family = "wasm")))]
@@ -24,6 +25,8 @@ use std::sync::Arc;
 
 pub(crate) use files::Files;
 pub(crate) use metadata::{Array, FromValue, Metadata, Value};
+pub use source::Source;
+pub(crate) use source::Sourced;
 pub(crate) use storage::Storage;
 pub(crate) use tensor::Tensor;
 

@@ -1,9 +1,11 @@
 //! One safetensors file: a length, a JSON header of that length, and the weights.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use safetensors::Dtype;
-use safetensors::tensor::{Metadata as Header, TensorInfo};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use super::microscaled::{self, Bytes};
 use super::{Storage, Tensor, impostor, zero_tail};
@@ -14,22 +16,49 @@ const LENGTH_BYTES: u64 = 8;
 /// The format's own limit.
 const LARGEST_HEADER: u64 = 100_000_000;
 
+/// The `safetensors` crate's own has offsets of `usize`, which end at 4 GiB in a browser.
+#[derive(Deserialize)]
+struct Entry {
+    dtype: Dtype,
+    shape: Vec<usize>,
+    data_offsets: (u64, u64),
+}
+
+/// In the file's order. Shapes and offsets agree, and leave no gap or overlap.
+fn parse(header: &[u8]) -> Result<Vec<(String, Entry)>, Box<dyn std::error::Error>> {
+    let mut objects: BTreeMap<String, &RawValue> = serde_json::from_slice(header)?;
+    objects.remove("__metadata__");
+    let entry = |(name, object): (String, &RawValue)| Ok((name, serde_json::from_str(object.get())?));
+    let mut entries: Vec<(String, Entry)> =
+        objects.into_iter().map(entry).collect::<serde_json::Result<_>>()?;
+    entries.sort_by_key(|(_, entry)| entry.data_offsets);
+    let mut end = 0;
+    for (name, Entry { dtype, shape, data_offsets: (start, stop) }) in &entries {
+        let bits = shape.iter().try_fold(dtype.bitsize() as u64, |bits, &size| bits.checked_mul(size as u64));
+        if *start != end || bits.and_then(|bits| start.checked_add(bits / 8)) != Some(*stop) {
+            return Err(
+                format!("the offsets of tensor `{name}` do not fit its shape or its neighbour").into()
+            );
+        }
+        end = *stop;
+    }
+    Ok(entries)
+}
+
 /// The file's tensors, in its order. The halves of MXFP4 tensors go to `bytes`, as they can lie in two files.
 pub(super) fn read(file: &Arc<dyn Storage>, bytes: &mut Vec<Bytes>) -> Result<Vec<Tensor>> {
     let data_start = LENGTH_BYTES + header_length(&**file)?;
-    // Parsing also checks that shapes and offsets agree, and leave no gap or overlap.
-    let header: Header = serde_json::from_slice(&file.read(LENGTH_BYTES..data_start)?)
+    let entries = parse(&file.read(LENGTH_BYTES..data_start)?)
         .map_err(|cause| error!(InvalidModel, "the file's header is corrupt ({cause}). Download it again"))?;
     file.release(0..data_start);
 
-    let mut entries: Vec<_> = header.tensors().into_iter().collect();
-    entries.sort_by_key(|(_, info)| info.data_offsets);
     let (mut tensors, mut extents, mut end) = (vec![], vec![], data_start);
-    for (name, TensorInfo { dtype, shape, data_offsets: (start, stop) }) in entries {
-        let (storage, offset) = (file.clone(), data_start.saturating_add(*start as u64));
-        if *dtype == Dtype::U8 && microscaled::is_part(&name) {
+    for (name, Entry { dtype, shape, data_offsets: (start, stop) }) in entries {
+        let (storage, offset) = (file.clone(), data_start.saturating_add(start));
+        if dtype == Dtype::U8 && microscaled::is_part(&name) {
             // Seen as floats, for the checks on where a file ends.
-            let shape_in_words = vec![(stop - start).div_ceil(4).max(2) - 1, 1];
+            let shape_in_words =
+                vec![((stop - start).div_ceil(4).max(2) - 1).try_into().unwrap_or(usize::MAX), 1];
             extents.push(
                 Tensor {
                     name: name.clone(),
@@ -40,15 +69,14 @@ pub(super) fn read(file: &Arc<dyn Storage>, bytes: &mut Vec<Bytes>) -> Result<Ve
                 }
                 .checked()?,
             );
-            bytes.push(Bytes { name, shape: shape.clone(), storage, offset });
+            bytes.push(Bytes { name, shape, storage, offset });
         } else {
             let tensor =
-                Tensor { format: format_of(&name, *dtype)?, name, shape: shape.clone(), storage, offset }
-                    .checked()?;
+                Tensor { format: format_of(&name, dtype)?, name, shape, storage, offset }.checked()?;
             extents.push(tensor.clone());
             tensors.push(tensor);
         }
-        end = data_start.saturating_add(*stop as u64);
+        end = data_start.saturating_add(stop);
     }
     ensure!(
         end <= file.size(),

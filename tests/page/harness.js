@@ -30,7 +30,7 @@ export function launch() {
   const candidates = process.env.PATH.split(delimiter).map((folder) => join(folder, "chromium"));
   const executablePath = process.env.CHROMIUM ?? candidates.find(existsSync);
   if (!executablePath) throw new Error("there is no chromium on the PATH. Install it, or set CHROMIUM");
-  return chromium.launch({ executablePath });
+  return chromium.launch({ executablePath, args: ["--enable-unsafe-webgpu"] });
 }
 
 export async function ask(page, text) {

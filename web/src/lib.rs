@@ -1,31 +1,61 @@
-//! Sconce's engine for JavaScript. Empty on every target but wasm32.
+//! Sconce's engine for the Web Worker in `web/package`. Structured values cross as JSON. Empty on every target but
+//! wasm32.
 #![cfg(target_family = "wasm")]
 
-use sconce::{Engine, EngineOptions, Event, Message, Model, ModelOptions, Request};
+mod downloads;
+mod failure;
+mod files;
+mod job;
+mod session;
+mod settings;
+mod warnings;
+
+use serde_json::json;
 use wasm_bindgen::prelude::*;
 
-/// Answers `prompt` greedily with the GGUF model in `gguf`, calling `on_text` with each piece of the answer.
+use self::failure::Result;
+use self::settings::Settings;
+
+/// Sends warnings and the message of a panic to these functions.
 #[wasm_bindgen]
-pub async fn answer(
-    gguf: Vec<u8>,
-    prompt: String,
-    max_tokens: usize,
-    on_text: js_sys::Function,
-) -> Result<(), JsValue> {
-    let thrown = |error: sconce::Error| JsValue::from(JsError::from(error));
-    let model = Model::from_files([("model.gguf".into(), gguf)], &ModelOptions::default()).map_err(thrown)?;
-    let mut engine = Engine::new(&model, &EngineOptions::default()).await.map_err(thrown)?;
-    let mut request = Request::new(model.encode_chat(&[Message::user(prompt)]).map_err(thrown)?);
-    (request.max_tokens, request.sampling.temperature) = (Some(max_tokens), 0.0);
-    engine.submit(request).map_err(thrown)?;
-    while !engine.is_idle() {
-        for event in engine.step().await.map_err(thrown)? {
-            match event {
-                Event::Token { text, .. } => drop(on_text.call1(&JsValue::NULL, &text.into())?),
-                Event::Failed { error, .. } => return Err(thrown(error)),
-                _ => {}
-            }
-        }
-    }
-    Ok(())
+pub fn listen(warn: js_sys::Function, panicked: js_sys::Function) {
+    warnings::send_to(warn);
+    std::panic::set_hook(Box::new(move |panic| {
+        drop(panicked.call1(&JsValue::NULL, &panic.to_string().into()))
+    }));
+}
+
+/// Runs the op suite, and calls `report` with each set of kernels' result.
+#[wasm_bindgen]
+pub async fn doctor(device: String, report: js_sys::Function) -> Result<()> {
+    let report = |diagnosis: sconce::Diagnosis| {
+        let result =
+            json!({ "device": diagnosis.device, "passed": diagnosis.passed, "faults": diagnosis.faults });
+        drop(report.call1(&JsValue::NULL, &result.to_string().into()));
+    };
+    Ok(sconce::doctor(device.parse()?, report).await?)
+}
+
+/// What a model would need, from the starts of its files: `starts` holds a `Blob` for each name, and `sizes` their
+/// whole lengths. Gives the index of a file instead, if more of that one is needed.
+#[wasm_bindgen]
+pub async fn fit(
+    names: Vec<String>,
+    starts: Vec<web_sys::Blob>,
+    sizes: Vec<f64>,
+    settings: String,
+) -> Result<String> {
+    let settings = Settings::parse(&settings)?;
+    let model = match files::open_starts(names, starts, sizes, &settings.model()?) {
+        Ok(model) => model?,
+        Err(files::TooShort(index)) => return Ok(json!({ "tooShort": index }).to_string()),
+    };
+    let fit = model.fit(&settings.engine(&model)?).await?;
+    let (device, memory) = &fit.devices[fit.devices.len() - 1];
+    let needs = json!({
+        "device": device,
+        "context": fit.context,
+        "memoryBytes": memory.total(),
+    });
+    Ok(needs.to_string())
 }

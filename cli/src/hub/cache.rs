@@ -14,8 +14,10 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result, anyhow};
+use sconce_hub::Sizes;
+use sconce_hub::selection::{INDEX, Selection};
 
-use super::listing::{Listing, Sizes, is_revision};
+use super::listing::{Listing, is_revision};
 use super::{ModelName, settings};
 
 pub struct Cache {
@@ -110,6 +112,15 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn folder(&self) -> PathBuf {
         self.repository.folder.join("snapshots").join(&self.revision)
+    }
+
+    pub fn path_of_model(&self, selection: &Selection) -> PathBuf {
+        selection.gguf.as_ref().map_or_else(|| self.folder(), |file| self.path_of(file))
+    }
+
+    /// The index of safetensors shards, if all of it is here.
+    pub fn index(&self, available: &Sizes) -> Option<Vec<u8>> {
+        fs::read(self.path_of(INDEX)).ok().filter(|index| available.get(INDEX) == Some(&(index.len() as u64)))
     }
 
     pub fn path_of(&self, file: &str) -> PathBuf {

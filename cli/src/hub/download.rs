@@ -8,10 +8,11 @@ use anyhow::{Context, Result, anyhow};
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use ring::digest;
 
+use sconce_hub::selection::Selection;
+
 use super::cache::{self, Snapshot, disk_error};
 use super::client::{self, Client, Failure, GATED_REMEDY};
 use super::listing::{Listing, RemoteFile};
-use super::selection::Selection;
 use crate::output;
 
 const BUFFER_BYTES: usize = 1 << 18;

@@ -5,11 +5,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use sconce_hub::gguf_models::{self, GgufModel};
+use sconce_hub::selection::{CONFIG, Selection};
 use serde::Serialize;
 
 use super::cache::{Cache, Repository, Snapshot, disk_error, file_size, files_under};
-use super::gguf_models::{self, GgufModel};
-use super::selection::{CONFIG, Selection};
 use super::{ModelName, Need};
 
 #[derive(Serialize)]
@@ -85,7 +85,8 @@ fn models_in(snapshot: &Snapshot, repository: &str) -> Vec<CachedModel> {
 
     let mut models = Vec::new();
     if present.contains_key(CONFIG) {
-        let complete = Selection::of_folder(&present, snapshot, Need::Weights).is_ok();
+        let complete =
+            Selection::of_folder(&present, snapshot.index(&present).as_deref(), Need::Weights).is_ok();
         let bytes = bytes_of(&|file| !file.ends_with(".gguf"));
         models.push(model(repository.to_owned(), bytes, complete, snapshot.folder()));
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path};
 
 use anyhow::{Result, anyhow, bail, ensure};
+use sconce_hub::Sizes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -11,9 +12,6 @@ use super::client::{self, Client, Failure};
 
 const FORMAT_VERSION: u32 = 1;
 const MOST_PAGES: usize = 1000;
-
-/// Files' sizes by their paths in a repository.
-pub type Sizes = BTreeMap<String, u64>;
 
 /// Serialized as huggingface_hub's `trees/REVISION.json`.
 #[derive(Serialize, Deserialize)]

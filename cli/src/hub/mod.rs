@@ -3,11 +3,8 @@
 mod cache;
 mod client;
 mod download;
-mod gguf_models;
 mod inventory;
 mod listing;
-mod name;
-mod selection;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -20,18 +17,13 @@ pub use cache::Cache;
 use cache::Snapshot;
 use client::Client;
 use listing::Listing;
-pub use name::ModelName;
-use selection::Selection;
+pub use sconce_hub::Need;
+use sconce_hub::name;
+pub use sconce_hub::name::ModelName;
+use sconce_hub::selection::{self, Selection};
 use settings::Settings;
 
 use crate::output;
-
-/// How much of a model a command reads.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Need {
-    Weights,
-    Vocabulary,
-}
 
 /// Turns `-m MODEL`, a path or `owner/name[:QUANT]`, into a local GGUF file or folder.
 pub fn resolve(spec: &str, need: Need) -> Result<PathBuf> {
@@ -110,14 +102,14 @@ impl Hub {
         download::with_progress(&client, &snapshot, &selection, &listing)?;
         // Last, so that an update which stops half way leaves the older revision in use.
         snapshot.make_main()?;
-        Ok(LocalModel { path: selection.path_in(&snapshot), revision })
+        Ok(LocalModel { path: snapshot.path_of_model(&selection), revision })
     }
 }
 
 fn find_complete(snapshot: &Snapshot, model: &ModelName, need: Need) -> Option<PathBuf> {
     // Older tools keep no listing, and then the files that are there must speak for themselves.
     let sizes = snapshot.listing().map_or_else(|| snapshot.sizes(), |listing| listing.sizes());
-    let selection = Selection::new(&sizes, snapshot, model, need).ok()?;
+    let selection = Selection::new(&sizes, snapshot.index(&sizes).as_deref(), model, need).ok()?;
     let is_whole = |file: &String| snapshot.size_of(file).is_some_and(|size| sizes.get(file) == Some(&size));
-    selection.files.iter().all(is_whole).then(|| selection.path_in(snapshot))
+    selection.files.iter().all(is_whole).then(|| snapshot.path_of_model(&selection))
 }

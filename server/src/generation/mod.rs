@@ -1,7 +1,5 @@
 //! The one way from requests to replies, which every protocol takes.
 
-mod blocks;
-mod reply;
 mod worker;
 
 use std::sync::Arc;
@@ -10,17 +8,16 @@ use std::{io, thread};
 
 use axum::http::StatusCode;
 use sconce::{Model, Request};
+use sconce_protocols::error::{ApiError, Result};
+use sconce_protocols::progress::Progress;
+use sconce_protocols::reply::Reply;
 use tokio::sync::{Semaphore, mpsc, watch};
 
-pub use self::blocks::{Block, BlockKind, Blocks, Change};
-use self::reply::Progress;
-pub use self::reply::{Reply, Scored, Token, Usage};
 #[cfg(test)]
 pub use self::worker::Phase;
 pub use self::worker::Probe;
 use self::worker::{Command, Job, Worker};
 use crate::ServerOptions;
-use crate::error::{ApiError, Result};
 use crate::metrics::Metrics;
 
 #[derive(Clone)]

@@ -4,15 +4,15 @@ use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::http::StatusCode;
 use sconce::{Engine, EngineOptions, Event, Model, Request, RequestId};
+use sconce_protocols::error::ApiError;
+use sconce_protocols::progress::{Progress, Stopwatch, request_of};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
 
-use super::reply::{Ending, Progress, Scored, Token};
 use super::{Status, Update};
-use crate::error::ApiError;
 use crate::metrics::Metrics;
 
 /// A driver that has just reset needs some seconds before it gives a device again.
@@ -49,9 +49,8 @@ struct Sequence {
     choice: usize,
     updates: mpsc::UnboundedSender<Update>,
     /// The job's place in the queue is free once its last sequence ends, read or not.
-    place: Arc<OwnedSemaphorePermit>,
-    accepted: Instant,
-    first_token: Option<Instant>,
+    _place: Arc<OwnedSemaphorePermit>,
+    stopwatch: Stopwatch,
 }
 
 pub(super) struct Worker {
@@ -160,34 +159,19 @@ impl Worker {
     }
 
     fn submit(&mut self, engine: &mut Engine, job: Job) {
-        let (place, accepted) = (Arc::new(job.place), Instant::now());
-        let mut seed = None;
-        for (choice, mut request) in job.requests.into_iter().enumerate() {
-            let prompt_tokens = request.prompt.len();
-            // All else has been checked, so what the engine refuses is the grammar that one of these became.
-            let suspect = if request.constraint.is_some() { "constraint" } else { "tools" };
-            request.seed = seed.or(request.seed);
-            request.choice = choice as u64;
-            let ticket = match engine.submit(request) {
-                Ok(ticket) => ticket,
-                Err(error) => {
-                    self.cancel(engine, job.id);
-                    let mut error = ApiError::from(error);
-                    if error.status.is_client_error() {
-                        error.field.get_or_insert_with(|| suspect.into());
-                    }
-                    let _ = job.updates.send(Update::Failed(error));
-                    return;
-                }
-            };
-            seed = Some(ticket.seed);
-            self.metrics.accepted.inc();
-            self.metrics.prompt_tokens.inc_by(prompt_tokens as u64);
-            let (updates, place) = (job.updates.clone(), place.clone());
-            let sequence = Sequence { job: job.id, choice, updates, place, accepted, first_token: None };
-            self.sequences.insert(ticket.id, sequence);
+        let prompt_tokens: usize = job.requests.iter().map(|request| request.prompt.len()).sum();
+        let tickets = match sconce_protocols::submit(engine, job.requests) {
+            Ok(tickets) => tickets,
+            Err(error) => return drop(job.updates.send(Update::Failed(error))),
+        };
+        self.metrics.accepted.inc_by(tickets.len() as u64);
+        self.metrics.prompt_tokens.inc_by(prompt_tokens as u64);
+        let place = Arc::new(job.place);
+        for (choice, ticket) in tickets.iter().enumerate() {
+            let (updates, _place, stopwatch) = (job.updates.clone(), place.clone(), Stopwatch::start());
+            self.sequences.insert(ticket.id, Sequence { job: job.id, choice, updates, _place, stopwatch });
         }
-        let _ = job.updates.send(Update::Accepted { seed: seed.unwrap_or_default() });
+        let _ = job.updates.send(Update::Accepted { seed: tickets.first().map_or(0, |ticket| ticket.seed) });
     }
 
     fn cancel(&mut self, engine: &mut Engine, job: u64) {
@@ -198,45 +182,32 @@ impl Worker {
     }
 
     fn deliver(&mut self, event: Event) {
-        let (request, progress) = match event {
-            Event::Token { request, token, text, reasoning, calls, logprob, logprobs, .. } => {
-                let scored = Scored { id: token, logprob, top: logprobs };
-                (request, Progress::Token(Token { scored, text, reasoning, calls }))
-            }
-            Event::PromptToken { request, token, logprob, logprobs, .. } => {
-                (request, Progress::PromptToken(Scored { id: token, logprob, top: logprobs }))
-            }
-            Event::Embedding { request, vector, .. } => (request, Progress::Embedding(vector)),
-            Event::Finished { request, reason, stop, cached_tokens, .. } => {
-                let Some(sequence) = self.sequences.remove(&request) else { return };
-                let first_token = sequence.first_token.unwrap_or_else(Instant::now);
-                let (prompt_time, reply_time) = (first_token - sequence.accepted, first_token.elapsed());
-                self.metrics.finished.inc();
-                self.metrics.cached_tokens.inc_by(cached_tokens as u64);
-                // Before the client hears of it, so that its next request finds the place free.
-                drop(sequence.place);
-                let progress =
-                    Progress::Finished(Ending { reason, stop, cached_tokens, prompt_time, reply_time });
-                let _ = sequence.updates.send(Update::Progress { choice: sequence.choice, progress });
-                return;
-            }
-            Event::Failed { request, error, .. } => {
-                let Some(sequence) = self.sequences.remove(&request) else { return };
-                self.metrics.failed.inc();
-                let _ = sequence.updates.send(Update::Failed(error.into()));
-                return;
-            }
-            _ => return,
+        let Some(request) = request_of(&event) else { return };
+        let Some(Sequence { choice, updates, stopwatch, .. }) = self.sequences.get_mut(&request) else {
+            return;
         };
-        let Some(sequence) = self.sequences.get_mut(&request) else { return };
-        if matches!(progress, Progress::Token(_)) {
-            self.metrics.generated_tokens.inc();
-            if sequence.first_token.is_none() {
-                sequence.first_token = Some(Instant::now());
-                self.metrics.first_token_seconds.observe(sequence.accepted.elapsed().as_secs_f64());
+        let (choice, updates, had_token) = (*choice, updates.clone(), stopwatch.first_token.is_some());
+        let Some(outcome) = stopwatch.progress(event) else { return };
+        match &outcome {
+            Ok(Progress::Token(_)) => {
+                self.metrics.generated_tokens.inc();
+                if !had_token {
+                    self.metrics.first_token_seconds.observe(stopwatch.accepted.elapsed().as_secs_f64());
+                }
             }
+            Ok(Progress::Finished(ending)) => {
+                self.metrics.finished.inc();
+                self.metrics.cached_tokens.inc_by(ending.cached_tokens as u64);
+            }
+            Ok(_) => {}
+            Err(_) => _ = self.metrics.failed.inc(),
         }
-        let _ = sequence.updates.send(Update::Progress { choice: sequence.choice, progress });
+        // Before the client hears of it, so that its next request finds the place free.
+        if matches!(outcome, Ok(Progress::Finished(_)) | Err(_)) {
+            self.sequences.remove(&request);
+        }
+        let _ = updates
+            .send(outcome.map_or_else(Update::Failed, |progress| Update::Progress { choice, progress }));
     }
 }
 

@@ -57,6 +57,9 @@ pub(crate) fn variants(threads: Option<usize>) -> Vec<Box<dyn Device>> {
         simd::Avx2::detect().map(|simd| device(simd, &pool)),
         #[cfg(target_arch = "aarch64")]
         simd::Neon::detect().map(|simd| device(simd, &pool)),
+        #[cfg(target_feature = "simd128")]
+        Some(device(simd::Simd128, &pool)),
+        #[cfg(not(target_feature = "simd128"))]
         Some(device(simd::Portable, &pool)),
     ];
     detected.into_iter().flatten().collect()
@@ -80,6 +83,11 @@ impl<S: Simd> Device for Cpu<S> {
 
     fn rounds_inputs(&self) -> bool {
         true
+    }
+
+    #[cfg(target_family = "wasm")]
+    fn check_limits(&self, plan: &Plan) -> crate::Result<()> {
+        host::ensure_fits(self.estimate(plan))
     }
 
     fn load(&self, plan: Plan) -> Pending<'_, Box<dyn Stage>> {

@@ -1,8 +1,11 @@
 //! Finding adapters.
 
-use wgpu::{Adapter, Backend, Backends, DeviceType, Instance, InstanceDescriptor, InstanceFlags};
+use wgpu::{
+    Adapter, Backend, Backends, DeviceType, Instance, InstanceDescriptor, InstanceFlags, PowerPreference,
+    RequestAdapterOptions,
+};
 
-use crate::error::{Result, error};
+use crate::error::{Result, ensure, error};
 
 /// Holds an adapter to less than it can do, as a weaker one would be.
 #[derive(Debug, Clone, Copy, Default)]
@@ -25,7 +28,17 @@ pub(super) async fn all() -> Vec<Adapter> {
     (descriptor.backends, descriptor.flags) = (Backends::PRIMARY, InstanceFlags::empty());
     let descriptor = descriptor.with_env();
     let backends = descriptor.backends;
-    let mut adapters = Instance::new(descriptor).enumerate_adapters(backends).await;
+    let instance = Instance::new(descriptor);
+    let mut adapters = if cfg!(target_family = "wasm") {
+        // A browser lists nothing, and left to itself may give the weaker of two GPUs.
+        let options = RequestAdapterOptions {
+            power_preference: PowerPreference::HighPerformance,
+            ..Default::default()
+        };
+        instance.request_adapter(&options).await.into_iter().collect()
+    } else {
+        instance.enumerate_adapters(backends).await
+    };
     // Windows lists each GPU under both APIs; Vulkan offers more.
     let on_vulkan: Vec<_> =
         adapters.iter().map(Adapter::get_info).filter(|info| info.backend == Backend::Vulkan).collect();
@@ -45,6 +58,11 @@ pub(super) async fn all() -> Vec<Adapter> {
 
 pub(super) async fn ranked(rank: usize) -> Result<Adapter> {
     let adapters = all().await;
+    ensure!(
+        !(adapters.is_empty() && cfg!(target_family = "wasm")),
+        Device,
+        "this browser offers no WebGPU. Use a current one with hardware acceleration on, or run a small model on the CPU"
+    );
     if adapters.is_empty() {
         return Err(error!(
             Device,
@@ -62,4 +80,15 @@ pub(super) async fn ranked(rank: usize) -> Result<Adapter> {
             list.collect::<Vec<_>>().join(", ")
         )
     })
+}
+
+/// A browser's adapter gives one device only.
+pub(super) async fn again(adapter: &Adapter) -> Result<Adapter> {
+    if cfg!(target_family = "wasm") { ranked(0).await } else { Ok(adapter.clone()) }
+}
+
+/// With a name also where a browser hides it.
+pub(super) fn info(adapter: &Adapter) -> wgpu::AdapterInfo {
+    let info = adapter.get_info();
+    if info.name.is_empty() { wgpu::AdapterInfo { name: "the browser's GPU".into(), ..info } } else { info }
 }

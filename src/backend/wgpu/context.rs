@@ -7,12 +7,13 @@ use futures_channel::oneshot;
 use web_time::Instant;
 use wgpu::{Buffer, BufferUsages, Features};
 
-use super::adapter::Restrictions;
+use super::adapter::{self, Restrictions};
 use super::constants::{Constants, Region};
 use super::experimental;
 use super::pipeline_cache::PipelineCache;
 use super::pipelines::Pipelines;
 use super::record::Record;
+use super::scopes::Scopes;
 use super::tuning::Tuning;
 use crate::backend::Counters;
 use crate::error::{Error, ErrorKind, Result, ensure, error, human_bytes};
@@ -35,6 +36,7 @@ pub(super) struct Context {
     pub pipeline_cache: Option<PipelineCache>,
     /// The first failure. Those after it only follow from it.
     failure: Arc<OnceLock<Error>>,
+    scopes: Scopes,
     counters: Cell<Counters>,
     staged: Cell<u64>,
     /// The most that was ever staged at once.
@@ -43,7 +45,7 @@ pub(super) struct Context {
 
 impl Context {
     pub async fn open(adapter: &wgpu::Adapter, restrictions: Restrictions) -> Result<Self> {
-        let (info, offered) = (adapter.get_info(), adapter.limits());
+        let (info, offered) = (adapter::info(adapter), adapter.limits());
         let binding_limit = (offered.max_storage_buffer_binding_size.min(offered.max_buffer_size))
             .min(restrictions.binding_limit.unwrap_or(LARGEST_BINDING));
         let features =
@@ -75,19 +77,13 @@ impl Context {
         let failure = Arc::<OnceLock<Error>>::default();
         let (first, name) = (failure.clone(), info.name.clone());
         device.on_uncaptured_error(Arc::new(move |cause| {
-            first.get_or_init(|| match cause {
-                wgpu::Error::OutOfMemory { .. } => {
-                    error!(
-                        OutOfMemory,
-                        "{name} is out of memory. Use a smaller context (-c) or fewer GPU layers (-ngl)"
-                    )
-                }
-                cause => device_failed(&name, cause),
-            });
+            first.get_or_init(|| explain(&name, cause));
         }));
         let (first, name) = (failure.clone(), info.name.clone());
         device.set_device_lost_callback(move |_, message| {
-            first.get_or_init(|| device_failed(&name, format!("the device was lost ({message})")));
+            first.get_or_init(|| {
+                device_failed(&name, format!("the device was lost ({})", message.trim_end_matches('.')))
+            });
         });
 
         // The baseline is the way out when something is wrong, so it trusts nothing that was kept.
@@ -95,6 +91,7 @@ impl Context {
         let pipeline_cache = record.and_then(|record| PipelineCache::open(&device, record));
         let (pipelines, counters, staged, peak_staged) = Default::default();
         Ok(Self {
+            scopes: Scopes::new(&device),
             device,
             queue,
             info,
@@ -213,7 +210,13 @@ impl Context {
     pub async fn wait(&self, signal: Signal) -> Result<()> {
         let started = Instant::now();
         self.check()?;
-        self.device.poll(wgpu::PollType::wait_indefinitely()).map_err(|cause| self.failed(cause))?;
+        // A browser polls by itself, and cannot block.
+        if !cfg!(target_family = "wasm") {
+            self.device.poll(wgpu::PollType::wait_indefinitely()).map_err(|cause| self.failed(cause))?;
+        }
+        if let Some(cause) = self.scopes.error(&self.device).await {
+            self.failure.get_or_init(|| explain(&self.info.name, cause));
+        }
         self.check()?;
         signal.await.map_err(|cause| self.failed(cause))?.map_err(|cause| self.failed(cause))?;
         self.count(|counters| counters.device_time += started.elapsed());
@@ -221,7 +224,27 @@ impl Context {
     }
 }
 
+/// A browser would keep the device's memory until it collects garbage.
+#[cfg(target_family = "wasm")]
+impl Drop for Context {
+    fn drop(&mut self) {
+        self.device.destroy();
+    }
+}
+
 pub(super) type Signal = oneshot::Receiver<Result<(), wgpu::BufferAsyncError>>;
+
+fn explain(name: &str, cause: wgpu::Error) -> Error {
+    match cause {
+        wgpu::Error::OutOfMemory { .. } => {
+            error!(
+                OutOfMemory,
+                "{name} is out of memory. Use a smaller context (-c) or fewer GPU layers (-ngl)"
+            )
+        }
+        cause => device_failed(name, cause),
+    }
+}
 
 fn device_failed(name: &str, cause: impl std::fmt::Display) -> Error {
     error!(Device, "{name} failed: {}. Update its driver, or use --device cpu", cause.to_string().trim())

@@ -13,6 +13,7 @@ mod memory;
 mod pipeline_cache;
 mod pipelines;
 mod record;
+mod scopes;
 mod shader;
 mod stage;
 mod step;
@@ -83,7 +84,11 @@ impl Gpu {
     /// The adapter opened again, so that a tile which fails takes no other with it.
     pub async fn with_tiles(&self, tiles: Tiles) -> Result<Self> {
         let restrictions = Restrictions { tiles: Some(tiles), ..self.0.restrictions };
-        Ok(Self(Rc::new(Context::open(&self.0.adapter, restrictions).await?)))
+        self.reopened(restrictions).await
+    }
+
+    async fn reopened(&self, restrictions: Restrictions) -> Result<Self> {
+        Ok(Self(Rc::new(Context::open(&adapter::again(&self.0.adapter).await?, restrictions).await?)))
     }
 
     /// Makes later loads on this adapter and driver use `tiles`. Gives the file that says so.
@@ -143,8 +148,7 @@ impl Device for Gpu {
     fn baseline(&self) -> Pending<'_, Box<dyn Device>> {
         Box::pin(async {
             let restrictions = Restrictions { baseline: true, hardware_tiles: true, ..self.0.restrictions };
-            Ok(Box::new(Self(Rc::new(Context::open(&self.0.adapter, restrictions).await?)))
-                as Box<dyn Device>)
+            Ok(Box::new(self.reopened(restrictions).await?) as Box<dyn Device>)
         })
     }
 
@@ -173,8 +177,7 @@ impl Device for Gpu {
             if !self.0.ran_out_of_memory() {
                 return Ok(None);
             }
-            let context = Context::open(&self.0.adapter, self.0.restrictions).await?;
-            Ok(Some(Box::new(Self(Rc::new(context))) as Box<dyn Device>))
+            Ok(Some(Box::new(self.reopened(self.0.restrictions).await?) as Box<dyn Device>))
         })
     }
 
@@ -182,10 +185,15 @@ impl Device for Gpu {
         memory::estimate(plan, self.0.binding_limit)
     }
 
+    fn check_limits(&self, plan: &Plan) -> Result<()> {
+        plan.graph.written_caches().try_for_each(|cache| lower::heads_a_shard(&self.0, plan, cache).map(drop))
+    }
+
     fn load(&self, plan: Plan) -> Pending<'_, Box<dyn Stage>> {
         Box::pin(async move {
             let needed = self.estimate(&plan);
-            if self.0.info.device_type == wgpu::DeviceType::Cpu {
+            // A browser runs even a software adapter in another process.
+            if self.is_software() && !cfg!(target_family = "wasm") {
                 host::ensure_fits(needed)?;
             }
             match stage::GpuStage::load(self.0.clone(), plan).await {

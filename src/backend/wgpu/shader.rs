@@ -85,9 +85,13 @@ impl Shader {
     }
 
     pub fn source(&self) -> String {
+        self.source_for(cfg!(target_family = "wasm"))
+    }
+
+    pub fn source_for(&self, browser: bool) -> String {
         let mut source = String::new();
         // Browsers require this line, and naga refuses it.
-        if cfg!(target_family = "wasm") && self.parts.contains(&"subgroups") {
+        if browser && self.parts.contains(&"subgroups") {
             source += "enable subgroups;\n";
         }
         if self.uses_halves() {

@@ -34,16 +34,34 @@ fn deep_attention(tokens: usize, depth: usize) -> Case {
     case
 }
 
-#[test]
-fn shaders_are_valid_within_default_limits_for_every_subgroup_width() {
-    let Some(mut gpu) = open(Restrictions::default()) else { return };
+/// The op suite's shaders, with the default tiles, for every width of subgroups.
+fn lower_suite(gpu: &mut Gpu) {
     let cases: Vec<Case> = TABLES.iter().flat_map(|table| table()).collect();
     for widths in
         [None, Some((4, 4)), Some((4, 64)), Some((8, 32)), Some((32, 32)), Some((64, 64)), Some((64, 128))]
     {
         Rc::get_mut(&mut gpu.0).unwrap().tuning = Tuning::with(false, widths);
-        cases.iter().for_each(|case| drop(load(&gpu, case).unwrap()));
+        cases.iter().for_each(|case| drop(load(gpu, case).unwrap()));
     }
+}
+
+#[test]
+#[ignore = "tests/browser runs it"]
+fn write_shaders_for_a_browser() {
+    let mut gpu = open(Restrictions::default()).unwrap();
+    // These are a software adapter's. A browser cannot tune, so it has no others.
+    TABLES.iter().flat_map(|table| table()).for_each(|case| drop(load(&gpu, &case).unwrap()));
+    lower_suite(&mut gpu);
+    let sources =
+        gpu.0.pipelines.shaders().into_iter().map(|shader| (shader.to_string(), shader.source_for(true)));
+    let sources = serde_json::to_vec(&sources.collect::<std::collections::BTreeSet<_>>()).unwrap();
+    std::fs::write(std::env::var_os("SCONCE_SHADERS").unwrap(), sources).unwrap();
+}
+
+#[test]
+fn shaders_are_valid_within_default_limits_for_every_subgroup_width() {
+    let Some(mut gpu) = open(Restrictions::default()) else { return };
+    lower_suite(&mut gpu);
     // The most workgroup memory is needed without subgroups.
     for (work, widths) in
         Work::ALL.into_iter().flat_map(|work| [(work, None), (work, Some((4, 64))), (work, Some((4, 128)))])

@@ -33,6 +33,7 @@ impl Model {
         let Placement { capacity, gpu_layers, plans } = placer.fit(placer.budget())?;
         let mut devices: Vec<(String, Memory)> = vec![];
         for (device, plan) in plans {
+            device.check_limits(&plan)?;
             let (name, memory) = (device.name(), device.estimate(&plan));
             match devices.iter_mut().find(|(known, _)| *known == name) {
                 Some((_, sum)) => *sum = [*sum, memory].into_iter().sum(),

@@ -5,6 +5,7 @@ use std::ops::Range;
 use wgpu::Buffer;
 
 use super::{Call, FLOATS, Lowering};
+use crate::backend::wgpu::context::Context;
 use crate::backend::wgpu::dispatch::Launch;
 use crate::backend::wgpu::step::{FEW_TOKENS, MOST_KEYS_A_SPLIT, MOST_SPLITS};
 use crate::error::{Result, ensure};
@@ -36,6 +37,29 @@ pub(in crate::backend::wgpu) fn partials(plan: &Plan, binding_limit: u64) -> (us
     let for_passes = if plan.capacity.context > MOST_KEYS_A_SPLIT { plan.capacity.tokens } else { 0 };
     let rows = for_splits.max(for_passes);
     (rows, rows as u64 * row_bytes)
+}
+
+/// How many of a cache's heads fit a binding.
+pub(in crate::backend::wgpu) fn heads_a_shard(context: &Context, plan: &Plan, id: CacheId) -> Result<usize> {
+    let (cache, name) = (plan.graph.cache(id), &context.info.name);
+    ensure!(
+        cache.head_size <= LARGEST_HEAD,
+        Unsupported,
+        "heads of {} values are more than the GPU kernels take ({LARGEST_HEAD}). Use --device cpu",
+        cache.head_size
+    );
+    let sizes = cache.types.map(|kind| kind.head_bytes(cache.head_size) as u64);
+    let slot_bytes = sizes[0].max(sizes[1]);
+    let head_bytes = plan.slots(id) as u64 * slot_bytes;
+    let most = (context.binding_limit / head_bytes) as usize;
+    ensure!(
+        most > 0,
+        OutOfMemory,
+        "{name} binds at most {} positions of KV cache, but {} are needed. Use a smaller context (-c)",
+        context.binding_limit / slot_bytes,
+        plan.slots(id)
+    );
+    Ok(most)
 }
 
 impl<'a> Lowering<'a> {
@@ -81,24 +105,8 @@ impl<'a> Lowering<'a> {
     }
 
     fn allocate_cache(&self, id: CacheId) -> Result<Vec<CacheShard>> {
-        let (cache, name) = (self.graph.cache(id), &self.context.info.name);
-        ensure!(
-            cache.head_size <= LARGEST_HEAD,
-            Unsupported,
-            "heads of {} values are more than the GPU kernels take ({LARGEST_HEAD}). Use --device cpu",
-            cache.head_size
-        );
+        let (cache, most) = (self.graph.cache(id), heads_a_shard(self.context, self.plan, id)?);
         let sizes = cache.types.map(|kind| kind.head_bytes(cache.head_size) as u64);
-        let slot_bytes = sizes[0].max(sizes[1]);
-        let head_bytes = self.plan.slots(id) as u64 * slot_bytes;
-        let most = (self.context.binding_limit / head_bytes) as usize;
-        ensure!(
-            most > 0,
-            OutOfMemory,
-            "{name} binds at most {} positions of KV cache, but {} are needed. Use a smaller context (-c)",
-            self.context.binding_limit / slot_bytes,
-            self.plan.slots(id)
-        );
         let shard = |first: usize| {
             let heads = first..cache.heads.min(first + most);
             let [keys, values] =

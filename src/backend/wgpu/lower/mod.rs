@@ -11,7 +11,7 @@ use std::ops::Range;
 use wgpu::Buffer;
 
 use self::attention::CacheShard;
-pub(super) use self::attention::partials;
+pub(super) use self::attention::{heads_a_shard, partials};
 use super::constants::Region;
 use super::context::Context;
 use super::dispatch::{Call, Dispatch, Launch};

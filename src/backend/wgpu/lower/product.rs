@@ -75,7 +75,8 @@ impl Lowering<'_> {
                     Some(_) => op.stacked_rows().div_ceil(tile_rows),
                     None => shard.sections.iter().map(|section| section.rows.len().div_ceil(tile_rows)).sum(),
                 };
-                let weights = (shard.rows().len() * op.weights[0].columns / op.expert_count()) as u64;
+                let weights =
+                    shard.rows().len() as u64 * op.weights[0].columns as u64 / op.expert_count() as u64;
                 let counts = counts.clone();
                 let groups = if sorted.is_some() { op.expert_count() } else { 1 };
                 self.push(call, move |sizes| {

@@ -1,0 +1,86 @@
+//! Which of a repository's files a model needs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use serde::Deserialize;
+
+use crate::gguf_models::{self, GgufModel};
+use crate::name::ModelName;
+use crate::{Need, Sizes};
+
+pub const CONFIG: &str = "config.json";
+pub const INDEX: &str = "model.safetensors.index.json";
+const WEIGHTS: &str = "model.safetensors";
+const TOKENIZER: &str = "tokenizer.json";
+const OPTIONAL_FILES: [&str; 5] = [
+    "generation_config.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+];
+
+pub struct Selection {
+    pub files: Vec<String>,
+    /// The GGUF file to open. Without one, the model is the folder.
+    pub gguf: Option<String>,
+}
+
+impl Selection {
+    /// Chooses among `available`. Safetensors shards are included once their `index` has been read.
+    pub fn new(available: &Sizes, index: Option<&[u8]>, model: &ModelName, need: Need) -> Result<Self> {
+        let ggufs = gguf_models::find(available.keys());
+        match model.tag.as_deref() {
+            Some(tag) if ggufs.is_empty() => {
+                bail!("the repository has no GGUF models to choose from. Leave out `:{tag}`")
+            }
+            None if ggufs.is_empty() || [WEIGHTS, INDEX].iter().any(|it| available.contains_key(*it)) => {
+                Self::of_folder(available, index, need)
+            }
+            tag => Self::of_gguf(gguf_models::pick(&ggufs, tag)?, need),
+        }
+    }
+
+    fn of_gguf(model: &GgufModel, need: Need) -> Result<Self> {
+        let GgufModel { label, files, shard_count, .. } = model;
+        let files = match need {
+            Need::Vocabulary if files[0].contains("-00001-of-") => &files[..1],
+            _ if files.len() == *shard_count => files,
+            _ => bail!("{label} has only {} of its {shard_count} shards. Use another tag", files.len()),
+        };
+        Ok(Self { files: files.to_vec(), gguf: files.first().cloned() })
+    }
+
+    pub fn of_folder(available: &Sizes, index: Option<&[u8]>, need: Need) -> Result<Self> {
+        let has = |file: &str| available.contains_key(file);
+        let mut required = vec![CONFIG.to_owned(), TOKENIZER.to_owned()];
+        match need {
+            Need::Vocabulary => required.retain(|file| file != CONFIG || has(CONFIG)),
+            Need::Weights if has(WEIGHTS) => required.push(WEIGHTS.into()),
+            Need::Weights if has(INDEX) => {
+                required.push(INDEX.into());
+                required.extend(index.map(shards).transpose()?.unwrap_or_default());
+            }
+            Need::Weights => bail!(
+                "the repository has neither GGUF files nor {WEIGHTS}, and Sconce reads no other weights, \
+                 such as PyTorch's .bin. Look for a GGUF or safetensors release of the model"
+            ),
+        }
+        for file in &required {
+            ensure!(has(file), "the repository lacks {file}. Look for a GGUF release of the model");
+        }
+        let optional = OPTIONAL_FILES.into_iter().filter(|file| has(file)).map(String::from);
+        Ok(Self { files: optional.chain(required).collect(), gguf: None })
+    }
+}
+
+fn shards(index: &[u8]) -> Result<BTreeSet<String>> {
+    #[derive(Deserialize)]
+    struct Index {
+        weight_map: BTreeMap<String, String>,
+    }
+    let index: Index = serde_json::from_slice(index)
+        .map_err(|cause| anyhow!("{INDEX} is corrupt ({cause}). Use another release"))?;
+    Ok(index.weight_map.into_values().collect())
+}

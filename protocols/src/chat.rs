@@ -1,0 +1,168 @@
+//! OpenAI's `/v1/chat/completions`.
+
+use sconce::{Chat, ToolCall};
+use serde_json::{Value, json};
+
+use super::logprobs::Logprobs;
+use super::{Frame, Identity, Plan, Streamer, Writer, parts, settings, with_run_details};
+use crate::Served;
+use crate::error::{ApiError, Result};
+use crate::fields::{Fields, Refusal};
+use crate::reply::{Reply, Token, Usage};
+
+const REFUSALS: &[Refusal] = &[
+    ("audio", &[], "Replies are text only"),
+    ("modalities", &[r#"["text"]"#], "Replies are text only"),
+    ("functions", &["[]"], "Use `tools`"),
+    ("function_call", &[], "Use `tool_choice`"),
+    ("web_search_options", &[], "Offer a search as one of `tools`"),
+    ("moderation", &[], "Leave it out"),
+    ("store", &["false"], "The server keeps no replies"),
+    ("reasoning_format", &[r#""auto""#, r#""deepseek""#], "Reasoning is always in `reasoning_content`"),
+];
+
+/// What [`Chat::from_json`] reads.
+const CONVERSATION: &[&str] = &[
+    "messages",
+    "tools",
+    "tool_choice",
+    "parallel_tool_calls",
+    "chat_template_kwargs",
+    "reasoning_effort",
+    "add_generation_prompt",
+    "continue_final_message",
+];
+
+pub fn read_chat(fields: &mut Fields) -> Result<Chat> {
+    fields.refuse(REFUSALS)?;
+    Ok(Chat::from_json(&fields.extract(CONVERSATION))?)
+}
+
+pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
+    fields.names.add("prompt", "messages");
+    let request = settings::chat_request(served, read_chat(fields)?)?;
+    let mut request = settings::apply(served, fields, request)?;
+    let logprobs = match (fields.flag("logprobs")?, fields.count("top_logprobs", 0, settings::MAX_LOGPROBS)?)
+    {
+        (true, rivals) => Some(Logprobs::request(&served.model, rivals.unwrap_or(0), &mut request)),
+        (false, Some(1..)) => {
+            return Err(ApiError::invalid("top_logprobs", "it needs `logprobs`. Set that to true"));
+        }
+        (false, _) => None,
+    };
+    let prompt = std::mem::take(&mut request.prompt);
+    let (requests, choices) = settings::choices(served, fields, &request, &[prompt])?;
+    let output = Output {
+        identity: Identity::new(served, "chatcmpl-"),
+        logprobs,
+        wants_usage: settings::wants_usage(fields)?,
+        calls_sent: vec![0; choices],
+    };
+    Plan::generate(fields, requests, output)
+}
+
+struct Output {
+    identity: Identity,
+    logprobs: Option<Logprobs>,
+    wants_usage: bool,
+    /// For each choice.
+    calls_sent: Vec<usize>,
+}
+
+fn finish_reason(reply: &Reply) -> &'static str {
+    match reply.calls().next() {
+        _ if reply.is_cut_short() => "length",
+        Some(_) => "tool_calls",
+        None => "stop",
+    }
+}
+
+fn call_json(call: &ToolCall) -> Value {
+    parts::function_call(&call.id, &call.name, &call.arguments)
+}
+
+impl Output {
+    fn logprobs(&self, tokens: &[Token]) -> Value {
+        let scored = tokens.iter().map(|token| &token.scored);
+        self.logprobs
+            .as_ref()
+            .map(|logprobs| json!({ "content": logprobs.entries(scored), "refusal": null }))
+            .into()
+    }
+
+    fn chunk(&self, choice: usize, delta: Value, logprobs: Value, reason: Option<&str>) -> Value {
+        let choice =
+            json!({ "index": choice, "delta": delta, "logprobs": logprobs, "finish_reason": reason });
+        self.identity.wrap("chat.completion.chunk", vec![choice])
+    }
+}
+
+impl Writer for Output {
+    fn whole(&self, replies: &[Reply]) -> Result<Value> {
+        let choice = |(index, reply): (usize, &Reply)| {
+            let (text, reasoning) = (reply.text(), reply.reasoning());
+            let calls: Vec<_> = reply.calls().map(call_json).collect();
+            let content = Some(text).filter(|text| !text.is_empty() || calls.is_empty());
+            let mut message = json!({ "role": "assistant", "content": content, "refusal": null });
+            if !reasoning.is_empty() {
+                message["reasoning_content"] = reasoning.into();
+            }
+            if !calls.is_empty() {
+                message["tool_calls"] = calls.into();
+            }
+            let logprobs = self.logprobs(&reply.tokens);
+            json!({ "index": index, "message": message, "logprobs": logprobs, "finish_reason": finish_reason(reply) })
+        };
+        let mut body =
+            self.identity.wrap("chat.completion", replies.iter().enumerate().map(choice).collect());
+        body["usage"] = Usage::of(replies, replies.len()).to_openai();
+        Ok(with_run_details(body, &replies[0]))
+    }
+}
+
+impl Streamer for Output {
+    fn start(&mut self, replies: &[Reply]) -> Vec<Frame> {
+        let opening =
+            |choice| self.chunk(choice, json!({ "role": "assistant", "content": "" }), Value::Null, None);
+        (0..replies.len()).map(opening).map(Frame::Data).collect()
+    }
+
+    fn token(&mut self, choice: usize, replies: &[Reply]) -> Vec<Frame> {
+        let Some(token) = replies[choice].tokens.last() else { return vec![] };
+        let mut delta = serde_json::Map::new();
+        for (name, text) in [("reasoning_content", &token.reasoning), ("content", &token.text)] {
+            if !text.is_empty() {
+                delta.insert(name.into(), text.as_str().into());
+            }
+        }
+        if !token.calls.is_empty() {
+            let numbered = |(call, index): (&ToolCall, usize)| {
+                let mut call = call_json(call);
+                call["index"] = index.into();
+                call
+            };
+            delta.insert(
+                "tool_calls".into(),
+                token.calls.iter().zip(self.calls_sent[choice]..).map(numbered).collect(),
+            );
+            self.calls_sent[choice] += token.calls.len();
+        }
+        if delta.is_empty() && self.logprobs.is_none() {
+            return vec![];
+        }
+        vec![Frame::Data(self.chunk(choice, delta.into(), self.logprobs(std::slice::from_ref(token)), None))]
+    }
+
+    fn finished(&mut self, choice: usize, replies: &[Reply]) -> Vec<Frame> {
+        let reply = &replies[choice];
+        let chunk = self.chunk(choice, json!({}), Value::Null, Some(finish_reason(reply)));
+        vec![Frame::Data(with_run_details(chunk, reply))]
+    }
+
+    fn end(&mut self, replies: &[Reply]) -> Vec<Frame> {
+        let usage = self
+            .wants_usage
+            .then(|| self.identity.usage_chunk("chat.completion.chunk", replies, replies.len()));
+        usage.into_iter().chain([Frame::Done]).collect()
+    }
+}

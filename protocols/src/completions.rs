@@ -1,0 +1,154 @@
+//! OpenAI's `/v1/completions`.
+
+use sconce::Request;
+use serde_json::{Value, json};
+
+use super::logprobs::Logprobs;
+use super::{Frame, Identity, Plan, Streamer, Writer, prompts, settings, with_run_details};
+use crate::Served;
+use crate::error::Result;
+use crate::fields::{Fields, Refusal};
+use crate::reply::{Reply, Scored, Token, Usage};
+
+const OBJECT: &str = "text_completion";
+const REFUSALS: &[Refusal] = &[
+    ("suffix", &[r#""""#], "Write the model's fill-in-the-middle tokens in `prompt`"),
+    ("best_of", &["1"], "Ask for `n` choices with `logprobs`, and pick one"),
+];
+
+pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
+    fields.refuse(REFUSALS)?;
+    let prompts = prompts::read(served, fields, "prompt")?;
+    let mut request = settings::apply(served, fields, Request::default())?;
+    let rivals = fields.count("logprobs", 0, settings::MAX_LOGPROBS)?;
+    let logprobs = rivals.map(|rivals| Logprobs::request(&served.model, rivals, &mut request));
+    let echoes = fields.flag("echo")?;
+    request.prompt_logprobs = echoes && logprobs.is_some();
+    let (requests, choices) = settings::choices(served, fields, &request, &prompts.ids)?;
+
+    let echo = |(ids, text): (Vec<u32>, Option<String>)| {
+        Ok(Echo {
+            text: text.map_or_else(|| served.model.tokenizer()?.decode(&ids), Ok)?,
+            first_token: ids[0],
+        })
+    };
+    let echoes = prompts.ids.into_iter().zip(prompts.texts).filter(|_| echoes).map(echo);
+    let output = Output {
+        identity: Identity::new(served, "cmpl-"),
+        logprobs,
+        choices,
+        echoes: echoes.collect::<Result<_>>()?,
+        wants_usage: settings::wants_usage(fields)?,
+        wants_tokens: fields.flag("return_tokens")?,
+        offsets: vec![None; requests.len()],
+    };
+    Plan::generate(fields, requests, output)
+}
+
+struct Echo {
+    text: String,
+    /// Nothing predicts it, so it has no score.
+    first_token: u32,
+}
+
+struct Output {
+    identity: Identity,
+    logprobs: Option<Logprobs>,
+    /// For each prompt.
+    choices: usize,
+    /// One for each prompt, or none.
+    echoes: Vec<Echo>,
+    wants_usage: bool,
+    wants_tokens: bool,
+    /// For each streamed choice that has begun, the characters of its tokens so far.
+    offsets: Vec<Option<usize>>,
+}
+
+fn finish_reason(reply: &Reply) -> &'static str {
+    if reply.is_cut_short() { "length" } else { "stop" }
+}
+
+impl Output {
+    /// The choice's `tokens`, after the echo if there is no `offset` yet. It moves `offset` past them.
+    fn part(&self, choice: usize, reply: &Reply, tokens: &[Token], offset: &mut Option<usize>) -> Value {
+        let echo = self.echoes.get(choice / self.choices).filter(|_| offset.is_none());
+        let offset = offset.get_or_insert(0);
+        let mut text = echo.map_or("", |echo| &echo.text).to_owned();
+        text.extend(tokens.iter().map(|token| token.text.as_str()));
+        let logprobs = self.logprobs.as_ref().map(|logprobs| {
+            let mut table = Table::default();
+            if let Some(echo) = echo {
+                table.add(logprobs, echo.first_token, None, offset);
+                for scored in &reply.scored_prompt {
+                    table.add(logprobs, scored.id, Some(scored), offset);
+                }
+                // A start token or a space that the tokenizer put first is not in the text.
+                let length = echo.text.chars().count();
+                let added = std::mem::replace(offset, length).saturating_sub(length);
+                table.text_offset.iter_mut().for_each(|start| *start = start.saturating_sub(added));
+            }
+            for Token { scored, .. } in tokens {
+                table.add(logprobs, scored.id, Some(scored), offset);
+            }
+            table
+        });
+        let reason = reply.is_finished().then(|| finish_reason(reply));
+        let mut part =
+            json!({ "index": choice, "text": text, "logprobs": logprobs, "finish_reason": reason });
+        if self.wants_tokens {
+            part["tokens"] = tokens.iter().map(|token| token.scored.id).collect();
+        }
+        part
+    }
+
+    fn chunk(&mut self, choice: usize, reply: &Reply, tokens: &[Token]) -> Value {
+        let mut offset = self.offsets[choice];
+        let part = self.part(choice, reply, tokens, &mut offset);
+        self.offsets[choice] = offset;
+        self.identity.wrap(OBJECT, vec![part])
+    }
+}
+
+#[derive(Default, serde::Serialize)]
+struct Table {
+    tokens: Vec<String>,
+    token_logprobs: Vec<Option<f32>>,
+    top_logprobs: Vec<Option<Value>>,
+    text_offset: Vec<usize>,
+}
+
+impl Table {
+    fn add(&mut self, logprobs: &Logprobs, id: u32, scored: Option<&Scored>, offset: &mut usize) {
+        self.tokens.push(logprobs.name(id));
+        self.token_logprobs.push(scored.map(|scored| scored.logprob));
+        self.top_logprobs.push(scored.map(|scored| logprobs.table(scored)));
+        self.text_offset.push(*offset);
+        let starts_character = |byte: &&u8| !(0x80..0xc0).contains(*byte);
+        *offset += logprobs.bytes(id).iter().filter(starts_character).count();
+    }
+}
+
+impl Writer for Output {
+    fn whole(&self, replies: &[Reply]) -> Result<Value> {
+        let choice = |(index, reply): (usize, &Reply)| self.part(index, reply, &reply.tokens, &mut None);
+        let mut body = self.identity.wrap(OBJECT, replies.iter().enumerate().map(choice).collect());
+        body["usage"] = Usage::of(replies, self.choices).to_openai();
+        Ok(with_run_details(body, &replies[0]))
+    }
+}
+
+impl Streamer for Output {
+    fn token(&mut self, choice: usize, replies: &[Reply]) -> Vec<Frame> {
+        let reply = &replies[choice];
+        vec![Frame::Data(self.chunk(choice, reply, &reply.tokens[reply.tokens.len() - 1..]))]
+    }
+
+    fn finished(&mut self, choice: usize, replies: &[Reply]) -> Vec<Frame> {
+        vec![Frame::Data(with_run_details(self.chunk(choice, &replies[choice], &[]), &replies[choice]))]
+    }
+
+    fn end(&mut self, replies: &[Reply]) -> Vec<Frame> {
+        let usage = self.wants_usage.then(|| self.identity.usage_chunk(OBJECT, replies, self.choices));
+        usage.into_iter().chain([Frame::Done]).collect()
+    }
+}

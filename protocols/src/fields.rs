@@ -1,0 +1,171 @@
+//! A request's JSON object, read a field at a time so that errors name the field, and so that what nothing read
+//! is known.
+
+use std::collections::HashSet;
+
+use http::StatusCode;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use crate::error::{ApiError, Result};
+
+/// Templates and schemas are walked recursively.
+const MAX_DEPTH: usize = 64;
+
+/// Fields that only describe a request, or its sender.
+const LABELS: &[&str] =
+    &["model", "user", "metadata", "safety_identifier", "prompt_cache_key", "service_tier"];
+
+pub struct Fields {
+    object: Map<String, Value>,
+    read: HashSet<&'static str>,
+    ignored_inside: Vec<&'static str>,
+    pub names: Names,
+}
+
+/// What this request calls the fields that the library knows by other names.
+#[derive(Clone, Default)]
+pub struct Names(Vec<(&'static str, &'static str)>);
+
+/// A parameter that cannot be honoured: its name, the values (as JSON) that ask for nothing, and the remedy.
+pub type Refusal = (&'static str, &'static [&'static str], &'static str);
+
+impl Fields {
+    pub fn parse(body: &[u8]) -> Result<Self> {
+        let refuse = |message| ApiError::new(StatusCode::BAD_REQUEST, "invalid_json", message);
+        let too_deep = || refuse(format!("the body is nested more than {MAX_DEPTH} levels deep. Flatten it"));
+        match serde_json::from_slice(body) {
+            Ok(value) if depth(&value) > MAX_DEPTH => Err(too_deep()),
+            Ok(Value::Object(object)) => Ok(Self {
+                object,
+                read: LABELS.iter().copied().collect(),
+                ignored_inside: vec![],
+                names: Names::default(),
+            }),
+            Ok(_) => Err(refuse("the body is not a JSON object. Send {\"name\": value, …}".into())),
+            Err(cause) if cause.to_string().starts_with("recursion limit") => Err(too_deep()),
+            Err(cause) => Err(refuse(format!("the body is not JSON: {cause}. Send one JSON object"))),
+        }
+    }
+
+    /// `null` counts as absent.
+    pub fn value(&mut self, name: &'static str) -> Option<&Value> {
+        self.read.insert(name);
+        self.object.get(name).filter(|value| !value.is_null())
+    }
+
+    pub fn get<T: DeserializeOwned>(&mut self, name: &'static str) -> Result<Option<T>> {
+        self.value(name).map(|value| typed(name, value)).transpose()
+    }
+
+    pub fn require<T: DeserializeOwned>(&mut self, name: &'static str) -> Result<T> {
+        self.get(name)?.ok_or_else(|| ApiError::invalid(name, "this field is missing. Add it to the request"))
+    }
+
+    pub fn flag(&mut self, name: &'static str) -> Result<bool> {
+        Ok(self.get(name)?.unwrap_or(false))
+    }
+
+    /// Leaves `target` as it is if the field is absent.
+    pub fn update<T: DeserializeOwned>(&mut self, name: &'static str, target: &mut T) -> Result<()> {
+        if let Some(value) = self.get(name)? {
+            *target = value;
+        }
+        Ok(())
+    }
+
+    pub fn count(&mut self, name: &'static str, least: usize, most: usize) -> Result<Option<usize>> {
+        let within = |count: i64| {
+            let checked = usize::try_from(count).ok().filter(|count| (least..=most).contains(count));
+            checked.ok_or_else(|| ApiError::invalid(name, format!("it is {count}. Use {least} to {most}")))
+        };
+        self.get(name)?.map(within).transpose()
+    }
+
+    /// Moves these fields into an object of their own.
+    pub fn extract(&mut self, names: &[&'static str]) -> Value {
+        names.iter().filter_map(|&name| self.object.shift_remove_entry(name)).collect()
+    }
+
+    pub fn refuse(&mut self, refusals: &[Refusal]) -> Result<()> {
+        for &(name, harmless, remedy) in refusals {
+            let Some(value) = self.value(name) else { continue };
+            let equals = |json: &&str| match value.as_f64() {
+                Some(number) => json.parse() == Ok(number),
+                None => serde_json::from_str::<Value>(json).is_ok_and(|other| other == *value),
+            };
+            if !harmless.iter().any(equals) {
+                return Err(ApiError::unsupported(name, format!("`{name}` is not supported. {remedy}")));
+            }
+        }
+        Ok(())
+    }
+
+    /// For fields that could not change the reply.
+    pub fn accept(&mut self, names: &[&'static str]) {
+        self.read.extend(names);
+    }
+
+    /// For a hint within a field that was read.
+    pub fn ignore(&mut self, path: &'static str) {
+        self.ignored_inside.push(path);
+    }
+
+    pub fn ignored(&self) -> impl Iterator<Item = &str> {
+        let unread =
+            self.object.iter().filter(|(name, value)| !value.is_null() && !self.read.contains(&name[..]));
+        unread.map(|(name, _)| name.as_str()).chain(self.ignored_inside.iter().copied())
+    }
+}
+
+impl Names {
+    pub fn add(&mut self, in_library: &'static str, in_request: &'static str) {
+        self.0.push((in_library, in_request));
+    }
+
+    pub fn apply(&self, mut error: ApiError) -> ApiError {
+        let root = error.field.as_deref().and_then(|path| path.split(['.', '[']).next());
+        if let Some((_, name)) = self.0.iter().rfind(|(in_library, _)| Some(*in_library) == root) {
+            error.field = Some(name.to_string());
+        }
+        error
+    }
+}
+
+/// Reads the value that lies at `path` in the request.
+pub fn typed<T: DeserializeOwned>(path: &str, value: &Value) -> Result<T> {
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        let inside = error.path().to_string();
+        let joint = if inside.starts_with('[') { "" } else { "." };
+        let path = if inside == "." { path.into() } else { format!("{path}{joint}{inside}") };
+        ApiError::invalid(path, in_json_words(error.inner().to_string()))
+    })
+}
+
+/// serde speaks of Rust's types.
+fn in_json_words(message: String) -> String {
+    let words = [
+        ("f32", "a number"),
+        ("i64", "a whole number"),
+        ("u32", "a whole number, 0 or more"),
+        ("usize", "a whole number, 0 or more"),
+        ("a sequence", "an array"),
+        ("a map", "an object"),
+    ];
+    match message.rsplit_once(", expected ") {
+        Some((found, wanted)) => {
+            let known = words.iter().find(|(rust, _)| *rust == wanted).map(|(_, json)| *json);
+            let is_object = wanted.starts_with("struct ") || wanted.starts_with("internally tagged");
+            format!("{found}. Use {}", known.unwrap_or(if is_object { "an object" } else { wanted }))
+        }
+        None => message,
+    }
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(object) => 1 + object.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}

@@ -1,0 +1,63 @@
+//! From the engine's events to what a reply grows by.
+
+use sconce::{Event, RequestId};
+use web_time::Instant;
+
+use crate::error::Result;
+use crate::reply::{Ending, Scored, Token};
+
+pub enum Progress {
+    PromptToken(Scored),
+    Token(Token),
+    Embedding(Vec<f32>),
+    Finished(Ending),
+}
+
+/// Times one sequence.
+pub struct Stopwatch {
+    pub accepted: Instant,
+    pub first_token: Option<Instant>,
+}
+
+pub fn request_of(event: &Event) -> Option<RequestId> {
+    match *event {
+        Event::Token { request, .. }
+        | Event::PromptToken { request, .. }
+        | Event::Embedding { request, .. }
+        | Event::Finished { request, .. }
+        | Event::Failed { request, .. } => Some(request),
+        _ => None,
+    }
+}
+
+impl Stopwatch {
+    pub fn start() -> Self {
+        Self { accepted: Instant::now(), first_token: None }
+    }
+
+    /// What an event of its sequence means.
+    pub fn progress(&mut self, event: Event) -> Option<Result<Progress>> {
+        Some(Ok(match event {
+            Event::Token { token, text, reasoning, calls, logprob, logprobs, .. } => {
+                self.first_token.get_or_insert_with(Instant::now);
+                Progress::Token(Token {
+                    scored: Scored { id: token, logprob, top: logprobs },
+                    text,
+                    reasoning,
+                    calls,
+                })
+            }
+            Event::PromptToken { token, logprob, logprobs, .. } => {
+                Progress::PromptToken(Scored { id: token, logprob, top: logprobs })
+            }
+            Event::Embedding { vector, .. } => Progress::Embedding(vector),
+            Event::Finished { reason, stop, cached_tokens, .. } => {
+                let first_token = self.first_token.unwrap_or_else(Instant::now);
+                let (prompt_time, reply_time) = (first_token - self.accepted, first_token.elapsed());
+                Progress::Finished(Ending { reason, stop, cached_tokens, prompt_time, reply_time })
+            }
+            Event::Failed { error, .. } => return Some(Err(error.into())),
+            _ => return None,
+        }))
+    }
+}

@@ -1,0 +1,111 @@
+// Models give the native command's tokens.
+
+import assert from "node:assert/strict";
+import { closeSync, openSync, readdirSync, readFileSync, writeSync } from "node:fs";
+import { join } from "node:path";
+
+import { DEFAULT_LIMITS, MODELS, SMOLLM2, filesIn, inBrowser, nativeGreedy, sconce, scratch, smollm2Folder } from "./harness.js";
+
+const answers = (name) => JSON.parse(readFileSync(join(MODELS, name, "answers.json"))).cases;
+const DEVICES = { gpu: /^gpu (?!.*baseline)/, cpu: /^cpu \(simd128/ };
+
+for (const name of readdirSync(MODELS).filter((name) => !name.includes("."))) {
+  inBrowser(`${name}, as GGUF by URL on the GPU and as local files on the CPU`, async ({ page, host }) => {
+    const file = readdirSync(join(MODELS, name)).find((file) => file.endsWith(".gguf"));
+    host.folders.gguf = join(MODELS, name);
+    await page.setInputFiles("input", filesIn(join(MODELS, name, "folder")));
+    const [{ prompt, tokens }] = answers(name).toSorted((a, b) => b.prompt.length - a.prompt.length);
+    const expected = nativeGreedy(join(MODELS, name, file), prompt, tokens.length);
+    assert.deepEqual(expected, tokens);
+    for (const [device, source] of [["gpu", `/files/gguf/${file}`], ["cpu"]]) {
+      const run = await page.evaluate(([source, ...rest]) => greedy(source ?? chosen(), ...rest), [source, { device }, [prompt], tokens.length]);
+      assert.match(run.device, DEVICES[device]);
+      assert.deepEqual([run.warnings, run.tokens], [[], [expected]], device);
+    }
+  }, { prelude: DEFAULT_LIMITS });
+}
+
+inBrowser("SmolLM2 by its hub name", async ({ page, host }) => {
+  host.folders[SMOLLM2.split("/")[1]] = smollm2Folder();
+  for (const [device, quantization] of [["gpu"], ["cpu"], ["cpu", "Q8_0"]]) {
+    const flags = quantization ? ["--quant", quantization] : [];
+    const native = JSON.parse(sconce("run", "-m", SMOLLM2, "Name a planet.", "-sys", "Be brief.", "-n", 8, "--temp", 0, "--device", "cpu", "--json", ...flags));
+    const [reply, used] = await page.evaluate(async ([name, options]) => {
+      const model = await api.load(name, options);
+      const messages = [{ role: "system", content: "Be brief." }, { role: "user", content: "Name a planet." }];
+      return [await model.chat.completions.create({ messages, max_tokens: 8, temperature: 0, logprobs: true }).finally(model.close), model.device];
+    }, [SMOLLM2, { device, quantization }]);
+    assert.match(used, DEVICES[device]);
+    assert.deepEqual(reply.choices[0].logprobs.content.map(({ id }) => id), native.tokens, device);
+    assert.deepEqual([reply.choices[0].message.content, reply.usage.prompt_tokens], [native.text, native.prompt_tokens.length]);
+  }
+}, { prelude: DEFAULT_LIMITS });
+
+const GAP = 2 ** 32 + 2 ** 20;
+
+/** A sparse file: `head`, a gap of over 4 GiB, and `tail`. */
+function withGap(path, head, tail) {
+  const file = openSync(path, "w");
+  writeSync(file, head);
+  writeSync(file, tail, 0, tail.length, head.length + GAP);
+  closeSync(file);
+  return path;
+}
+
+function ggufWithGap(source, path) {
+  const bytes = readFileSync(source);
+  let end = 0;
+  for (const { name } of JSON.parse(sconce("inspect", source, "--json")).tensors) {
+    const length = Buffer.alloc(8);
+    length.writeUInt32LE(name.length);
+    const dimensions = bytes.indexOf(Buffer.concat([length, Buffer.from(name)])) + 8 + name.length;
+    const offset = dimensions + 4 + 8 * bytes.readUInt32LE(dimensions) + 4;
+    bytes.writeBigUInt64LE(bytes.readBigUInt64LE(offset) + BigInt(GAP), offset);
+    end = Math.max(end, Math.ceil((offset + 8) / 32) * 32);
+  }
+  return withGap(path, bytes.subarray(0, end), bytes.subarray(end));
+}
+
+function safetensorsWithGap(source, path) {
+  const bytes = readFileSync(source);
+  const end = 8 + bytes.readUInt32LE(0);
+  const header = JSON.parse(bytes.subarray(8, end));
+  for (const entry of Object.values(header)) entry.data_offsets &&= entry.data_offsets.map((offset) => offset + GAP);
+  // The format allows no gap, but a model may ignore its vision tower.
+  header["vision_tower.filler"] = { dtype: "F32", shape: [GAP / 4096, 1024], data_offsets: [0, GAP] };
+  const head = Buffer.from(" ".repeat(8) + JSON.stringify(header));
+  head.writeBigUInt64LE(BigInt(head.length - 8));
+  return withGap(path, head, bytes.subarray(end));
+}
+
+inBrowser("weights that lie beyond 4 GiB", async ({ page, context }) => {
+  const [folder, model, [{ prompt, tokens }]] = [scratch(context), join(MODELS, "gemma3"), answers("gemma3")];
+  for (const files of [
+    [ggufWithGap(join(model, "model.gguf"), join(folder, "model.gguf"))],
+    [safetensorsWithGap(join(model, "folder/model.safetensors"), join(folder, "model.safetensors")), join(model, "folder/config.json")],
+  ]) {
+    await page.setInputFiles("input", files);
+    const run = await page.evaluate((rest) => greedy(chosen(), ...rest), [{ device: "gpu" }, [prompt], tokens.length]);
+    assert.deepEqual(run.tokens, [tokens]);
+  }
+});
+
+inBrowser("the weights of a model on the GPU stay out of WebAssembly's memory", async ({ page, context }) => {
+  const file = join(scratch(context), "model.gguf");
+  sconce("bench", "--synthetic", "llama-3.2-1b:Q4_0", "--layers", 4, "--save", file);
+  await page.setInputFiles("input", file);
+  const [bytes, size] = await page.evaluate(async () => [await (await api.load(chosen(), { device: "gpu", context: 64 })).wasmBytes(), chosen()[0].size]);
+  assert.ok(bytes < size / 4, `${bytes} bytes for a file of ${size}`);
+}, { prelude: DEFAULT_LIMITS });
+
+inBrowser("runs of a million characters are tokenized and restored", async ({ page }) => {
+  await page.setInputFiles("input", filesIn(smollm2Folder()));
+  const restored = await page.evaluate(async () => {
+    const [model, restored] = [await api.load(chosen(), { device: "cpu" }), []];
+    for (const text of ["A", " ", "\n", "^"].map((character) => character.repeat(1e6))) {
+      restored.push((await model.detokenize(await model.tokenize(text))) === text);
+    }
+    return restored;
+  });
+  assert.deepEqual(restored, [true, true, true, true]);
+});

@@ -1,0 +1,178 @@
+/**
+ * A hub name (`owner/name` or `owner/name:QUANT`), the URL of a GGUF file or of its first shard, or local files: one
+ * GGUF file, its shards, or the files of a Hugging Face folder.
+ */
+export type ModelSource = string | URL | File | Iterable<File>;
+
+/** `auto` takes the GPU, unless there is none or only a software one. */
+export type Device = "auto" | "gpu" | "cpu";
+
+export interface Abortable {
+  /** Aborting it rejects the call with the signal's reason. */
+  signal?: AbortSignal;
+}
+
+export interface LoadOptions extends Abortable {
+  device?: Device;
+  /** Tokens of prompt and reply together, which calls that run at once share. By default 4,096. */
+  context?: number;
+  /** Calls that run at once, by default 2. Others wait. */
+  parallel?: number;
+  /** Quantizes an F32, F16 or BF16 model as it loads, such as to `Q8_0`. */
+  quantization?: string;
+  /** Jinja source that replaces the model's chat template. */
+  chatTemplate?: string;
+  /** Replaces the pre-tokenizer that a GGUF file names. */
+  preTokenizer?: string;
+  /** Where hub names are looked up, by default `https://huggingface.co`. */
+  hub?: string;
+  /** For the hub's private and gated models. It is sent nowhere else, and not stored. */
+  token?: string;
+  onProgress?: (progress: Progress) => void;
+  /** Hears of a failed self-test, and of a request's fields that had no effect. By default `console.warn`. */
+  onWarning?: (message: string) => void;
+}
+
+/** In bytes. A model that is cached or local has no `download` phase. */
+export interface Progress {
+  phase: "download" | "load";
+  loaded: number;
+  total: number;
+}
+
+/** Downloads a model unless it is cached, and loads it in a worker of its own. */
+export function load(source: ModelSource, options?: LoadOptions): Promise<Model>;
+
+/** Says whether `load` would succeed, from the model's header alone. */
+export function check(source: ModelSource, options?: LoadOptions): Promise<Fit>;
+
+export type Fit = { name: string; /** What is not cached yet. */ downloadBytes: number } & (
+  | { fits: true; device: string; context: number; /** A browser does not tell how much is free. */ memoryBytes: number }
+  | { fits: false; reason: string }
+);
+
+/** The WebGPU adapter that `load` would use, if there is one. */
+export function adapter(): Promise<{ name: string; software: boolean } | undefined>;
+
+/** Tests every kernel against a plain reference. It takes minutes on a slow device. */
+export function doctor(options?: Abortable & { device?: Device; onResult?: (result: Diagnosis) => void }): Promise<Diagnosis[]>;
+
+/** For one set of kernels. */
+export interface Diagnosis {
+  device: string;
+  passed: number;
+  faults: string[];
+}
+
+export function listCached(): Promise<CachedModel[]>;
+/** A model that is loaded from it may then fail. */
+export function deleteCached(id: string): Promise<void>;
+
+export interface CachedModel {
+  id: string;
+  /** What `load` was given. */
+  source: string;
+  bytes: number;
+  totalBytes: number;
+  complete: boolean;
+}
+
+export class SconceError extends Error {
+  constructor(code: string, message: string, param?: string | null);
+  /**
+   * `network`, `cors`, `not_found`, `quota`, `storage`, `unreadable`, `invalid_model`, `unsupported`, `device`,
+   * `out_of_memory`, `crashed`, `closed`, or a code of the server's, such as `context_length_exceeded`.
+   */
+  readonly code: string;
+  /** The request's field that is at fault. */
+  readonly param: string | null;
+}
+
+export interface Model {
+  readonly name: string;
+  /** As `listCached` gives it. Local files have none. */
+  readonly source?: string;
+  readonly device: string;
+  readonly context: number;
+  /** The settings of a request that gives none. */
+  readonly defaults: Record<string, unknown>;
+  readonly chat: { readonly completions: Endpoint<ChatRequest, ChatCompletion, ChatChunk> };
+  readonly completions: Endpoint<CompletionRequest, Completion, Completion>;
+  tokenize(text: string): Promise<number[]>;
+  detokenize(tokens: number[]): Promise<string>;
+  /** The size of WebAssembly's memory, which never shrinks. */
+  wasmBytes(): Promise<number>;
+  /** Ends its calls and its worker, and frees the device. */
+  close(): void;
+}
+
+export interface Endpoint<Request, Whole, Chunk> {
+  create(request: Request & { stream: true }, options?: Abortable): Promise<Stream<Chunk>>;
+  create(request: Request & { stream?: false }, options?: Abortable): Promise<Whole>;
+}
+
+/** Leaving the loop over it stops the reply. */
+export interface Stream<Chunk> extends AsyncIterable<Chunk> {
+  readonly controller: AbortController;
+}
+
+/** Every field that Sconce's server takes works here too. */
+export interface Settings {
+  max_tokens?: number;
+  max_completion_tokens?: number;
+  temperature?: number;
+  top_k?: number;
+  top_p?: number;
+  min_p?: number;
+  seed?: number;
+  n?: number;
+  stop?: string | string[];
+  logit_bias?: Record<string, number>;
+  response_format?: { type: "text" | "json_object" } | { type: "json_schema"; json_schema: { name?: string; schema: object } };
+  stream_options?: { include_usage?: boolean };
+  [field: string]: unknown;
+}
+
+export interface ChatRequest extends Settings {
+  messages: Message[];
+  tools?: { type: "function"; function: { name: string; description?: string; parameters?: object } }[];
+}
+
+export interface CompletionRequest extends Settings {
+  prompt: string | number[];
+  /** Adds `tokens` to each choice. */
+  return_tokens?: boolean;
+}
+
+export interface Message {
+  /** `system`, `developer`, `user`, `assistant` or `tool`. */
+  role: string;
+  content?: string | { type: "text"; text: string }[] | null;
+  reasoning_content?: string;
+  tool_calls?: ToolCall[];
+  tool_call_id?: string;
+}
+
+export interface ToolCall {
+  id: string;
+  type: "function";
+  function: { name: string; arguments: string };
+}
+
+export interface Envelope<Choice> {
+  id: string;
+  object: string;
+  created: number;
+  model: string;
+  choices: (Choice & { index: number; finish_reason: "stop" | "length" | "tool_calls" | null; logprobs: unknown })[];
+  usage?: { prompt_tokens: number; completion_tokens: number; total_tokens: number };
+  /** Repeats the reply. Like `timings`, it comes with a choice's end. */
+  seed?: number;
+  timings?: { cache_n: number; prompt_n: number; prompt_per_second: number; predicted_n: number; predicted_per_second: number };
+}
+
+export type ChatCompletion = Envelope<{ message: Message & { content: string | null } }>;
+export type ChatChunk = Envelope<{
+  delta: { role?: string; content?: string; reasoning_content?: string; tool_calls?: (ToolCall & { index: number })[] };
+}>;
+export type Completion = Envelope<{ text: string; tokens?: number[] }>;

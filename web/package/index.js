@@ -1,0 +1,69 @@
+// The package's functions. index.d.ts describes them.
+
+import { Channel } from "./channel.js";
+import { endpoint } from "./endpoint.js";
+import { SconceError } from "./errors.js";
+
+export { deleteCached, listCached } from "./cache.js";
+export { SconceError };
+
+/** @import * as api from "./index.js" */
+
+/** @type {typeof api.load} */
+export async function load(source, options = {}) {
+  const channel = new Channel(options.onWarning);
+  const props = await channel.lead("load", describe(source, options), options.signal, options.onProgress);
+  /** @type {(route: string, body: object) => Promise<any>} */
+  const ask = (route, body) => channel.call("submit", { route, body: JSON.stringify(body) });
+  return {
+    name: props.model_alias,
+    source: props.source,
+    device: props.device,
+    context: props.default_generation_settings.n_ctx,
+    defaults: props.default_generation_settings.params,
+    chat: { completions: endpoint(channel, "chat") },
+    completions: endpoint(channel, "completions"),
+    tokenize: async (content) => (await ask("tokenize", { content })).tokens,
+    detokenize: async (tokens) => (await ask("detokenize", { tokens })).content,
+    wasmBytes: () => channel.call("wasmBytes"),
+    close: () => channel.close(),
+  };
+}
+
+/** @type {typeof api.check} */
+export async function check(source, options = {}) {
+  const channel = new Channel(options.onWarning);
+  return channel.lead("check", describe(source, options), options.signal).finally(() => channel.close());
+}
+
+/** @type {typeof api.doctor} */
+export async function doctor({ device = "auto", signal, onResult } = {}) {
+  const channel = new Channel();
+  return channel.lead("doctor", device, signal, onResult).finally(() => channel.close());
+}
+
+/** @type {typeof api.adapter} */
+export async function adapter() {
+  const info = (await navigator.gpu?.requestAdapter({ powerPreference: "high-performance" }))?.info;
+  if (!info) return undefined;
+  const name = info.description || `${info.vendor} ${info.architecture}`.trim() || "a GPU";
+  return { name, software: Boolean(info.isFallbackAdapter) };
+}
+
+/**
+ * In a form that a worker can take.
+ * @param {api.ModelSource} source
+ * @param {api.LoadOptions} options
+ * @returns {import("./messages.js").Wanted}
+ */
+function describe(source, options) {
+  const { device, context, parallel, quantization, chatTemplate, preTokenizer, hub = "https://huggingface.co", token } = options;
+  const isText = typeof source === "string" || source instanceof URL;
+  return {
+    source: isText ? String(source).trim() : source instanceof Blob ? [source] : [...(source ?? [])],
+    base: location.href,
+    hub: hub.replace(/\/+$/, ""),
+    token,
+    settings: JSON.stringify({ device, context, parallel, quantization, chatTemplate, preTokenizer }),
+  };
+}

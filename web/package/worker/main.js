@@ -1,0 +1,94 @@
+// The worker: it loads one model, or answers one question.
+
+import { isNamed, totalSize } from "../cache.js";
+import init, { doctor, listen, Session } from "../engine/engine.js";
+import { check } from "./check.js";
+import { withFiles } from "./files.js";
+import { remote } from "./remote.js";
+import { Runner } from "./runner.js";
+
+/** @import { Call, Failure, Report, Update, Wanted } from "../messages.js" */
+
+const PROGRESS_INTERVAL_MS = 100;
+const QUOTA = "The browser has no room left for this model. Delete a stored one or free some disk, and the download will go on from where it stopped.";
+
+/** @type {(report: Report) => void} */
+const report = (report) => postMessage(report);
+
+const started = init().then((engine) => {
+  listen(
+    (/** @type {string} */ warning) => report({ warning }),
+    (/** @type {string} */ crash) => report({ crash }),
+  );
+  return engine;
+});
+
+/** @type {Runner | undefined} */
+let runner;
+
+/** @type {Record<string, (argument: any, emit: (chunk: unknown) => void) => Promise<unknown>>} */
+const METHODS = {
+  check,
+  wasmBytes: async () => (await started).memory.buffer.byteLength,
+
+  async doctor(device, emit) {
+    /** @type {unknown[]} */
+    const results = [];
+    await doctor(device, (/** @type {string} */ result) => emit(results[results.push(JSON.parse(result)) - 1]));
+    return results;
+  },
+
+  /** @param {Wanted} wanted */
+  async load(wanted, emit) {
+    let [last, loaded, total] = [-Infinity, 0, 0];
+    /** @type {(phase: string, loaded: number, total: number) => void} */
+    const progress = (phase, loaded, total) => {
+      if (loaded < total && performance.now() - last < PROGRESS_INTERVAL_MS) return;
+      last = performance.now();
+      emit({ phase, loaded, total });
+    };
+    /** @param {number} bytes */
+    const onRead = (bytes) => total > 0 && progress("load", (loaded = Math.min(loaded + bytes, total - 1)), total);
+    const session = await withFiles(
+      wanted,
+      (loaded, total) => progress("download", loaded, total),
+      (name, names, blobs) => {
+        total = totalSize(blobs);
+        return new Session(name, names, blobs, wanted.settings, onRead);
+      },
+    );
+    const props = JSON.parse(await session.load());
+    progress("load", total, total);
+    total = 0;
+    runner = new Runner(session, (updates) => report({ updates }), failure);
+    return { ...props, source: typeof wanted.source === "string" ? remote(wanted.source, wanted).source : undefined };
+  },
+};
+
+/**
+ * @param {any} error
+ * @returns {Failure}
+ */
+function failure(error) {
+  if (isNamed(error, "QuotaExceededError")) return { code: "quota", message: QUOTA };
+  if (error instanceof DOMException) return { code: "storage", message: `The browser's storage failed (${error.message}). Try again.` };
+  if (typeof error?.code === "string") return { code: error.code, message: error.message, param: error.param };
+  report({ crash: String(error) });
+  return { code: "crashed", message: String(error) };
+}
+
+onmessage = async (/** @type {MessageEvent<Call>} */ { data: { id, method, argument } }) => {
+  if (method === "cancel") return runner?.cancel(id);
+  if (method === "submit") return runner?.submit(id, argument.route, argument.body);
+  /** @type {(update: Update) => void} */
+  const tell = (update) => report({ updates: [[id, update]] });
+  try {
+    await started;
+    tell({ done: await METHODS[method](argument, (chunk) => tell({ chunk })) });
+  } catch (error) {
+    tell({ error: failure(error) });
+  }
+};
+
+// A trap, such as from a lack of memory, leaves the engine's promises pending for ever.
+addEventListener("unhandledrejection", (event) => report({ crash: String(event.reason) }));

@@ -1,0 +1,41 @@
+//! Hands the library's warnings, such as a failed self-test, to JavaScript.
+
+use std::fmt;
+
+use tracing::field::Field;
+use tracing::span::{Attributes, Id, Record};
+use tracing::{Event, Level, Metadata, Subscriber};
+use wasm_bindgen::JsValue;
+
+use crate::failure::in_browser_words;
+
+struct Warnings(js_sys::Function);
+
+pub fn send_to(function: js_sys::Function) {
+    // It fails only if there is one already.
+    let _ = tracing::subscriber::set_global_default(Warnings(function));
+}
+
+impl Subscriber for Warnings {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        metadata.is_event() && *metadata.level() <= Level::WARN
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        event.record(&mut |_: &Field, message: &dyn fmt::Debug| {
+            drop(self.0.call1(&JsValue::NULL, &in_browser_words(&format!("{message:?}")).into()));
+        });
+    }
+
+    fn new_span(&self, _: &Attributes<'_>) -> Id {
+        Id::from_u64(1)
+    }
+
+    fn record(&self, _: &Id, _: &Record<'_>) {}
+
+    fn record_follows_from(&self, _: &Id, _: &Id) {}
+
+    fn enter(&self, _: &Id) {}
+
+    fn exit(&self, _: &Id) {}
+}
