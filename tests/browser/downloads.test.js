@@ -106,13 +106,18 @@ withModel("a host without CORS, one that is down, and a bad file are told apart"
   assert.deepEqual((await cached(page)).map(({ source }) => source), [other.url + URL]);
 });
 
-withModel("a full quota is foreseen and reported, and the download goes on once there is room", async ({ page, host }) => {
+withModel("a full quota is reported, and the download goes on once there is room", async ({ page, host }) => {
   const session = await page.context().newCDPSession(page);
   await session.send("Storage.overrideQuotaForOrigin", { origin: host.url, quotaSize: HALF });
   assert.equal((await fails(page)).code, "quota");
   await session.send("Storage.overrideQuotaForOrigin", { origin: host.url });
   await runs(page);
 });
+
+inBrowser("a download that the quota has no room for does not fit", async ({ page, host }) => {
+  host.folders.tiny = FOLDER;
+  assert.match((await page.evaluate((url) => api.check(url), URL)).reason, /the browser has room for 1 KiB/);
+}, { prelude: "navigator.storage.estimate = async () => ({ quota: 2048, usage: 1024 });" });
 
 withModel("an aborted download lets go of its files", async ({ page, host }) => {
   host.fault = () => ({ cutAt: HALF });

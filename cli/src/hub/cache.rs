@@ -18,7 +18,7 @@ use sconce_hub::Sizes;
 use sconce_hub::selection::{INDEX, Selection};
 
 use super::listing::{Listing, is_revision};
-use super::{ModelName, settings};
+use super::{ModelName, Need, settings};
 
 pub struct Cache {
     pub(super) root: PathBuf,
@@ -112,6 +112,10 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn folder(&self) -> PathBuf {
         self.repository.folder.join("snapshots").join(&self.revision)
+    }
+
+    pub fn select(&self, available: &Sizes, model: &ModelName, need: Need) -> Result<Selection> {
+        Selection::new(available, self.index(available).as_deref(), model, need)
     }
 
     pub fn path_of_model(&self, selection: &Selection) -> PathBuf {

@@ -20,7 +20,7 @@ use listing::Listing;
 pub use sconce_hub::Need;
 use sconce_hub::name;
 pub use sconce_hub::name::ModelName;
-use sconce_hub::selection::{self, Selection};
+use sconce_hub::selection;
 use settings::Settings;
 
 use crate::output;
@@ -71,7 +71,7 @@ impl Hub {
         };
         // An older revision, or one that lacks an optional file, beats no model. But the user is told.
         let path = repository.snapshots().iter().find_map(|snapshot| {
-            Some(Selection::new(&snapshot.sizes(), snapshot, model, need).ok()?.path_in(snapshot))
+            Some(snapshot.path_of_model(&snapshot.select(&snapshot.sizes(), model, need).ok()?))
         });
         let Some(path) = path else { return Err(failure) };
         output::note(format_args!(
@@ -92,7 +92,7 @@ impl Hub {
         let revision = listing::newest_revision(&client)?;
         let listing = Listing::fetch(&client, &revision)?;
         let snapshot = self.cache.repository(&model.repository).snapshot(&revision);
-        let select = || Selection::new(&listing.sizes(), &snapshot, model, need);
+        let select = || snapshot.select(&listing.sizes(), model, need);
 
         if select()?.files.iter().any(|file| file == selection::INDEX) {
             // Only the index can say which shards belong to the model.
@@ -109,7 +109,7 @@ impl Hub {
 fn find_complete(snapshot: &Snapshot, model: &ModelName, need: Need) -> Option<PathBuf> {
     // Older tools keep no listing, and then the files that are there must speak for themselves.
     let sizes = snapshot.listing().map_or_else(|| snapshot.sizes(), |listing| listing.sizes());
-    let selection = Selection::new(&sizes, snapshot.index(&sizes).as_deref(), model, need).ok()?;
+    let selection = snapshot.select(&sizes, model, need).ok()?;
     let is_whole = |file: &String| snapshot.size_of(file).is_some_and(|size| sizes.get(file) == Some(&size));
     selection.files.iter().all(is_whole).then(|| snapshot.path_of_model(&selection))
 }
