@@ -8,6 +8,8 @@ import { DEFAULT_LIMITS, MODELS, SMOLLM2, filesIn, inBrowser, nativeGreedy, scon
 
 const answers = (name) => JSON.parse(readFileSync(join(MODELS, name, "answers.json"))).cases;
 const DEVICES = { gpu: /^gpu (?!.*baseline)/, cpu: /^cpu \(simd128/ };
+/** Some of the tiny models have a vision tower. */
+const unexpected = (warnings) => warnings.filter((warning) => !warning.startsWith("Sconce runs text only"));
 
 for (const name of readdirSync(MODELS).filter((name) => !name.includes("."))) {
   inBrowser(`${name}, as GGUF by URL on the GPU and as local files on the CPU`, async ({ page, host }) => {
@@ -20,7 +22,7 @@ for (const name of readdirSync(MODELS).filter((name) => !name.includes("."))) {
     for (const [device, source] of [["gpu", `/files/gguf/${file}`], ["cpu"]]) {
       const run = await page.evaluate(([source, ...rest]) => greedy(source ?? chosen(), ...rest), [source, { device }, [prompt], tokens.length]);
       assert.match(run.device, DEVICES[device]);
-      assert.deepEqual([run.warnings, run.tokens], [[], [expected]], device);
+      assert.deepEqual([unexpected(run.warnings), run.tokens], [[], [expected]], device);
     }
   }, { prelude: DEFAULT_LIMITS });
 }
@@ -86,7 +88,8 @@ inBrowser("weights that lie beyond 4 GiB", async ({ page, context }) => {
   ]) {
     await page.setInputFiles("input", files);
     const run = await page.evaluate((rest) => greedy(chosen(), ...rest), [{ device: "gpu" }, [prompt], tokens.length]);
-    assert.deepEqual(run.tokens, [tokens]);
+    assert.match(run.device, DEVICES.gpu);
+    assert.deepEqual([unexpected(run.warnings), run.tokens], [[], [tokens]]);
   }
 });
 
@@ -94,8 +97,13 @@ inBrowser("the weights of a model on the GPU stay out of WebAssembly's memory", 
   const file = join(scratch(context), "model.gguf");
   sconce("bench", "--synthetic", "llama-3.2-1b:Q4_0", "--layers", 4, "--save", file);
   await page.setInputFiles("input", file);
-  const [bytes, size] = await page.evaluate(async () => [await (await api.load(chosen(), { device: "gpu", context: 64 })).wasmBytes(), chosen()[0].size]);
-  assert.ok(bytes < size / 4, `${bytes} bytes for a file of ${size}`);
+  const [device, bytes, size] = await page.evaluate(async () => {
+    const model = await api.load(chosen(), { device: "gpu", context: 64 });
+    return [model.device, await model.wasmBytes(), chosen()[0].size];
+  });
+  assert.match(device, DEVICES.gpu);
+  context.diagnostic(`${bytes} bytes for a file of ${size}`);
+  assert.ok(bytes < size / 4);
 }, { prelude: DEFAULT_LIMITS });
 
 inBrowser("runs of a million characters are tokenized and restored", async ({ page }) => {
