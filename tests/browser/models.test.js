@@ -106,14 +106,20 @@ inBrowser("the weights of a model on the GPU stay out of WebAssembly's memory", 
   assert.ok(bytes < size / 4);
 }, { prelude: DEFAULT_LIMITS });
 
-inBrowser("runs of a million characters are tokenized and restored", async ({ page }) => {
-  await page.setInputFiles("input", filesIn(smollm2Folder()));
-  const restored = await page.evaluate(async () => {
-    const [model, restored] = [await api.load(chosen(), { device: "cpu" }), []];
-    for (const text of ["A", " ", "\n", "^"].map((character) => character.repeat(1e6))) {
-      restored.push((await model.detokenize(await model.tokenize(text))) === text);
-    }
-    return restored;
-  });
-  assert.deepEqual(restored, [true, true, true, true]);
+inBrowser("each family's tokenizer restores runs of a million characters", async ({ page }) => {
+  for (const family of ["gemma3", "gemma4", "llama2", "llama3", "mistral", "qwen2", "smollm"]) {
+    // Any weights will do.
+    await page.setInputFiles("input", [...filesIn(`${MODELS}/llama2/folder`), `tests/fixtures/text/${family}/tokenizer.json`]);
+    const lengths = await page.evaluate(async () => {
+      const [model, lengths] = [await api.load(chosen(), { device: "cpu" }), []];
+      // The `x` keeps a run of spaces apart from the one that SentencePiece puts first.
+      for (const text of ["A", " ", "\n", "^"].map((character) => `x${character.repeat(1e6)}`)) {
+        const restored = await model.detokenize(await model.tokenize(text));
+        lengths.push(restored === text ? "equal" : restored.length);
+      }
+      model.close();
+      return lengths;
+    });
+    assert.deepEqual(lengths, Array(4).fill("equal"), family);
+  }
 });
