@@ -6,7 +6,7 @@ import { humanBytes } from "./package/errors.js";
 import { adapter, check, doctor, listCached, load } from "./package/index.js";
 import { showStored } from "./stored.js";
 
-/** @import { Device, Diagnosis, Model, ModelSource } from "./package/index.js" */
+/** @import { Device, Diagnosis, Fit, LoadOptions, Model, ModelSource } from "./package/index.js" */
 
 const KEY = "sconce.model";
 const dialog = find("#models", HTMLDialogElement);
@@ -117,8 +117,7 @@ export class Picker {
    */
   #check(name) {
     return this.#run("Reading the model's header…", async (options) => {
-      const fit = await check(name, options);
-      if (!fit.fits) throw new Error(`${fit.name} does not fit: ${fit.reason}.`);
+      const fit = await requireFit(name, options);
       download.textContent = fit.downloadBytes > 0 ? `Download ${humanBytes(fit.downloadBytes)} and load` : "Load";
       download.hidden = source.value !== name;
       const memory = `${humanBytes(fit.memoryBytes)} of memory for a context of ${fit.context} tokens`;
@@ -136,8 +135,7 @@ export class Picker {
       if (typeof wanted === "string") write(KEY, { source: wanted, device: options.device });
       // A bad choice must not cost the model that works. But the GPU may not hold both.
       if (this.#model) {
-        const fit = await check(wanted, options);
-        if (!fit.fits) throw new Error(`${fit.name} does not fit: ${fit.reason}.`);
+        await requireFit(wanted, options);
         this.#model.close();
         this.#model = undefined;
         this.#onChange();
@@ -171,6 +169,17 @@ export class Picker {
       throw new Error("A kernel is wrong. Update the browser and the driver, or paste the report below into a bug report.");
     });
   }
+}
+
+/**
+ * @param {ModelSource} wanted
+ * @param {LoadOptions} options
+ * @returns {Promise<Fit & { fits: true }>}
+ */
+async function requireFit(wanted, options) {
+  const fit = await check(wanted, options);
+  if (!fit.fits) throw new Error(`${fit.name} does not fit: ${fit.reason}.`);
+  return fit;
 }
 
 /**

@@ -20,8 +20,11 @@ const NEEDED = /^config\.json$|\.(gguf|safetensors|index\.json)$/;
  * @returns {Promise<Fit>}
  */
 export async function check(wanted) {
+  /** @type {(names: string[], starts: Blob[], whole: { size: number }[]) => Promise<any>} */
+  const measure = async (names, starts, whole) =>
+    JSON.parse(await fit(names, starts, Float64Array.from(whole, ({ size }) => size), wanted.settings));
   /** @type {(name: string, names: string[], blobs: Blob[]) => Promise<Fit>} */
-  const ofWhole = (name, names, blobs) => verdict(name, 0, () => fit(names, blobs, Float64Array.from(blobs, ({ size }) => size), wanted.settings).then(JSON.parse));
+  const ofWhole = (name, names, blobs) => verdict(name, 0, () => measure(names, blobs, blobs));
   if (typeof wanted.source !== "string") return ofWhole(...local(wanted.source));
   const { name, address, headers, list } = remote(wanted.source, wanted);
   const { manifest, blobs, complete } = await (await Entry.of(address)).read();
@@ -38,7 +41,7 @@ export async function check(wanted) {
   return verdict(name, totalSize(all) - (isResumable(manifest, all) ? totalSize(blobs) : 0), async () => {
     const starts = await Promise.all(files.map((_, index) => startOf(index, FIRST_BYTES)));
     for (;;) {
-      const needs = JSON.parse(await fit(files.map((file) => file.name), starts, Float64Array.from(files, ({ size }) => size), wanted.settings));
+      const needs = await measure(files.map((file) => file.name), starts, files);
       if (needs.tooShort === undefined) return needs;
       starts[needs.tooShort] = await startOf(needs.tooShort, GROWTH * starts[needs.tooShort].size);
     }

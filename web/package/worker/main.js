@@ -34,7 +34,11 @@ const METHODS = {
   async doctor(device, emit) {
     /** @type {unknown[]} */
     const results = [];
-    await doctor(device, (/** @type {string} */ result) => emit(results[results.push(JSON.parse(result)) - 1]));
+    await doctor(device, (/** @type {string} */ json) => {
+      const result = JSON.parse(json);
+      results.push(result);
+      emit(result);
+    });
     return results;
   },
 
