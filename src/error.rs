@@ -33,6 +33,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// The model computed NaN or infinity.
     NotFinite,
+    /// The caller stopped the work.
+    Cancelled,
 }
 
 impl Error {

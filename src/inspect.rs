@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value as Json;
 
-use crate::format::{Array, Checkpoint, Value};
+use crate::format::{Array, Checkpoint, Tensor, Value};
 use crate::text::{Chat, ChatTemplate};
 use crate::{ModelOptions, Result, Tokenizer};
 
@@ -32,18 +32,24 @@ pub struct TensorInfo {
     pub bytes: u64,
 }
 
+impl TensorInfo {
+    pub(crate) fn of(tensor: &Tensor) -> Self {
+        let (name, shape) = (tensor.name.clone(), tensor.shape.clone());
+        Self { name, format: tensor.format.name().into(), shape, bytes: tensor.size() }
+    }
+
+    /// How many values it holds.
+    pub fn weights(&self) -> u64 {
+        self.shape.iter().map(|&size| size as u64).product()
+    }
+}
+
 impl Contents {
     /// Reads the header of a GGUF file or a Hugging Face folder.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let Checkpoint { metadata, tensors, .. } = Checkpoint::open(path.as_ref())?;
-        let tensors = tensors.into_iter().map(|tensor| TensorInfo {
-            bytes: tensor.size(),
-            format: tensor.format.name().into(),
-            name: tensor.name,
-            shape: tensor.shape,
-        });
         let metadata = metadata.0.into_iter().map(|(key, value)| (key, to_json(value)));
-        Ok(Self { metadata: metadata.collect(), tensors: tensors.collect() })
+        Ok(Self { metadata: metadata.collect(), tensors: tensors.iter().map(TensorInfo::of).collect() })
     }
 }
 

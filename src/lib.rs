@@ -21,6 +21,8 @@
 //! ```
 
 mod backend;
+#[cfg(not(target_family = "wasm"))]
+mod convert;
 mod engine;
 mod error;
 mod format;
@@ -28,6 +30,8 @@ mod graph;
 #[cfg(not(target_family = "wasm"))]
 mod inspect;
 mod model;
+#[cfg(not(target_family = "wasm"))]
+mod progress;
 mod quant;
 mod random;
 mod simd;
@@ -48,3 +52,9 @@ pub use inspect::{Contents, TensorInfo};
 pub use quant::Quantization;
 pub use synthetic::Synthetic;
 pub use text::{Chat, Constraint, EncodeOptions, Message, Tokenizer, ToolCall, ToolChoice};
+#[cfg(not(target_family = "wasm"))]
+pub use {
+    convert::{Conversion, QuantizeOptions, Target, TensorType},
+    engine::{Baseline, Calibration, Corpus, Divergence, Perplexity},
+    progress::Progress,
+};

@@ -45,6 +45,8 @@ const OPTIONS: &[(&str, &[&str], Takes)] = &[
     ("mlock", &[], Takes::Nothing),
     ("no-display-prompt", &[], Takes::Nothing),
     ("no-escape", &[], Takes::Nothing),
+    ("no-ppl", &[], Takes::Nothing),
+    ("output-frequency", &["-ofreq"], Takes::Value),
     ("no-warmup", &[], Takes::Nothing),
     ("no-perf", &[], Takes::Nothing),
     ("simple-io", &[], Takes::Nothing),

@@ -2,6 +2,7 @@
 
 mod commands;
 mod hub;
+mod job;
 mod llama_flags;
 mod logging;
 mod options;
@@ -41,7 +42,7 @@ fn main() -> ExitCode {
     call.notes.iter().for_each(output::note);
     let cli = Cli::parse_from(call.arguments);
     logging::start(cli.verbose);
-    match cli.command.run() {
+    match cli.command.run(cli.verbose > 0) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<output::StdoutClosed>() => ExitCode::SUCCESS,
         Err(error) => {

@@ -5,6 +5,8 @@ mod chat;
 mod diagnosis;
 mod drafter;
 mod embedding;
+#[cfg(not(target_family = "wasm"))]
+mod evaluation;
 mod event;
 mod lookup;
 mod model;
@@ -24,6 +26,8 @@ pub use self::bench::{BenchOptions, BenchReport};
 pub use self::diagnosis::{Diagnosis, Trial, doctor, tune, verify};
 use self::drafter::Drafter;
 pub use self::embedding::Pooling;
+#[cfg(not(target_family = "wasm"))]
+pub use self::evaluation::{Baseline, Calibration, Corpus, Divergence, Perplexity};
 pub use self::event::{EngineStats, Event, FinishReason, Logprob, RequestId, Ticket};
 pub use self::model::{Model, ModelOptions};
 pub use self::options::EngineOptions;
@@ -74,7 +78,7 @@ impl Engine {
 
     /// The devices in use, for people to read.
     pub fn device(&self) -> String {
-        self.runner.stages.devices().map(|device| device.name()).collect::<Vec<_>>().join(" + ")
+        self.runner.stages.name()
     }
 
     /// Tokens in one sequence, after any shrinking to fit the device.

@@ -71,6 +71,11 @@ impl Stages {
         Ok(Self { capacity, parts, runs: None })
     }
 
+    /// The devices in use, for people to read.
+    pub fn name(&self) -> String {
+        self.devices().map(|device| device.name()).collect::<Vec<_>>().join(" + ")
+    }
+
     /// Each device once.
     pub fn devices(&self) -> impl Iterator<Item = &dyn Device> {
         self.parts.iter().filter(|part| self.is_first_on_its_device(part)).map(|part| &*part.device)

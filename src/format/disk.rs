@@ -1,6 +1,7 @@
 //! Opening models by path.
 
-use std::path::Path;
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
@@ -11,26 +12,42 @@ use crate::error::{Error, Result, ensure, error, human_bytes};
 impl Checkpoint {
     /// Maps a GGUF file, the set that a GGUF shard belongs to, or a Hugging Face folder.
     pub fn open(path: &Path) -> Result<Self> {
+        Ok(Self::open_and_list(path)?.0)
+    }
+
+    /// Also gives every file that was opened.
+    pub fn open_and_list(path: &Path) -> Result<(Self, Vec<PathBuf>)> {
         open(path, Scope::Everything)
     }
 
     /// Reads only metadata and side files, so the weights may be absent or of any type.
     pub fn open_vocabulary(path: &Path) -> Result<Self> {
-        open(path, Scope::Vocabulary)
+        Ok(open(path, Scope::Vocabulary)?.0)
     }
 }
 
-fn open(path: &Path, scope: Scope) -> Result<Checkpoint> {
-    if path.is_dir() {
-        return Checkpoint::from_files(&Directory(path), scope);
-    }
-    let file =
-        map(path)?.ok_or_else(|| error!(Io, "{}: no such file or folder. Check the path", path.display()))?;
-    let siblings = Directory(path.parent().unwrap_or(path));
-    gguf::open(file, &path.file_name().unwrap_or_default().to_string_lossy(), &siblings, scope)
+fn open(path: &Path, scope: Scope) -> Result<(Checkpoint, Vec<PathBuf>)> {
+    let opened = RefCell::new(vec![path.to_owned()]);
+    let checkpoint = if path.is_dir() {
+        Checkpoint::from_files(&Directory(path, &opened), scope)?
+    } else {
+        let siblings = Directory(path.parent().unwrap_or(path), &opened);
+        gguf::open(
+            map_existing(path)?,
+            &path.file_name().unwrap_or_default().to_string_lossy(),
+            &siblings,
+            scope,
+        )?
+    };
+    Ok((checkpoint, opened.into_inner()))
 }
 
-struct Directory<'a>(&'a Path);
+pub(super) fn map_existing(path: &Path) -> Result<Arc<dyn Storage>> {
+    map(path)?.ok_or_else(|| error!(Io, "{}: no such file or folder. Check the path", path.display()))
+}
+
+/// A folder, and the files that have been asked for.
+struct Directory<'a>(&'a Path, &'a RefCell<Vec<PathBuf>>);
 
 impl Files for Directory<'_> {
     fn names(&self) -> Result<Vec<String>> {
@@ -43,6 +60,7 @@ impl Files for Directory<'_> {
     }
 
     fn open(&self, name: &str) -> Result<Option<Arc<dyn Storage>>> {
+        self.1.borrow_mut().push(self.0.join(name));
         map(&self.0.join(name))
     }
 

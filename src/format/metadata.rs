@@ -41,6 +41,11 @@ impl Metadata {
         self.0.get(key).map(convert).transpose()
     }
 
+    #[cfg(not(target_family = "wasm"))]
+    pub fn set(&mut self, key: impl Into<String>, value: impl Into<Value>) {
+        self.0.insert(key.into(), value.into());
+    }
+
     pub fn require<'a, T: FromValue<'a>>(&'a self, key: &str) -> Result<T> {
         self.get(key)?
             .ok_or_else(|| error!(InvalidModel, "the model lacks `{key}`. Download or convert it again"))
@@ -83,4 +88,23 @@ from_value! {
         Value::Array(Array::Int(numbers)) => Some(numbers),
         Value::Int(number) => Some(std::slice::from_ref(number))
     }
+}
+
+macro_rules! into_value {
+    ($($type:ty: $given:ident => $value:expr;)+) => {$(
+        impl From<$type> for Value {
+            fn from($given: $type) -> Self {
+                $value
+            }
+        }
+    )+};
+}
+
+into_value! {
+    bool: flag => Self::Bool(flag);
+    u32: count => Self::Int(count.into());
+    usize: count => Self::Int(count as i64);
+    f32: number => Self::Float(number.into());
+    &str: text => Self::String(text.into());
+    Array: array => Self::Array(array);
 }

@@ -6,17 +6,24 @@ mod disk;
 mod files;
 mod folder;
 mod gguf;
+#[cfg(not(target_family = "wasm"))]
+pub(crate) mod imatrix;
 mod impostor;
 #[cfg(not(target_family = "wasm"))]
 mod mapped;
 mod metadata;
 mod microscaled;
+#[cfg(not(target_family = "wasm"))]
+mod rearranged;
 mod safetensors;
 mod source;
 mod storage;
 mod tensor;
 #[cfg(all(test, not(target_family = "wasm")))]
 mod tests;
+#[cfg(not(target_family = "wasm"))]
+mod unfinished;
+mod values;
 mod view;
 mod zero_tail;
 
@@ -29,6 +36,11 @@ pub use source::Source;
 pub(crate) use source::Sourced;
 pub(crate) use storage::Storage;
 pub(crate) use tensor::Tensor;
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use {
+    gguf::{Shard, Splitting},
+    unfinished::Unfinished,
+};
 
 use crate::error::{Result, ensure};
 
@@ -57,6 +69,8 @@ pub(crate) struct Checkpoint {
     pub tensors: Vec<Tensor>,
     /// A folder's tokenizer and template files, by name.
     pub side_files: BTreeMap<String, Arc<dyn Storage>>,
+    /// The type that a GGUF file stores each key's numbers in, for a copy to keep.
+    pub number_types: BTreeMap<String, u32>,
     tensor_positions: HashMap<String, usize>,
 }
 
@@ -71,7 +85,14 @@ impl Checkpoint {
                 "the model is corrupt: tensor `{name}` appears twice. Download or convert it again"
             );
         }
-        Ok(Self { dialect, metadata, tensors, side_files: BTreeMap::new(), tensor_positions })
+        Ok(Self {
+            dialect,
+            metadata,
+            tensors,
+            side_files: BTreeMap::new(),
+            number_types: BTreeMap::new(),
+            tensor_positions,
+        })
     }
 
     /// Opens the one model among `files`: a Hugging Face folder's, a GGUF file, or a set of GGUF shards.

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use crate::error::{Result, ensure};
+use crate::Result;
 use crate::format::Tensor;
 use crate::quant::Format;
+use crate::simd::MAX_LANES;
 
 /// A small weight, such as a norm's or a bias, already decoded.
 pub(crate) type Vector = Arc<[f32]>;
@@ -32,6 +33,11 @@ impl Matrix {
         &self.tensor.name
     }
 
+    #[cfg(not(target_family = "wasm"))]
+    pub fn tensor(&self) -> &Tensor {
+        &self.tensor
+    }
+
     pub fn row_bytes(&self) -> usize {
         self.format.row_bytes(self.columns)
     }
@@ -46,22 +52,16 @@ impl Matrix {
     }
 
     pub fn read(&self, rows: Range<usize>) -> Result<Cow<'_, [u8]>> {
-        let stored = self.tensor.read_rows(rows.clone())?;
-        let source = self.tensor.format;
-        let Some(encode) = self.format.encoder().filter(|_| source != self.format) else { return Ok(stored) };
+        if self.tensor.format == self.format {
+            return self.tensor.read_rows(rows);
+        }
         let mut converted = vec![0; rows.len() * self.row_bytes()];
-        let pairs =
-            converted.par_chunks_mut(self.row_bytes()).zip(stored.par_chunks(source.row_bytes(self.columns)));
-        pairs.try_for_each_init(
-            || vec![0.0; self.columns],
-            |values, (converted, stored)| {
-                source.decode(stored, values);
-                // Encoding would turn them into ordinary numbers.
-                ensure_finite(self.name(), values)?;
-                encode(values, converted);
-                Ok(())
-            },
-        )?;
+        let stored = self.tensor.read_rows(rows)?;
+        let parts = converted.par_chunks_mut(MAX_LANES * self.row_bytes());
+        let stored = stored.par_chunks(MAX_LANES * self.tensor.format.row_bytes(self.columns));
+        parts
+            .zip(stored)
+            .try_for_each(|(part, stored)| self.tensor.convert(stored, self.format, None, part))?;
         Ok(converted.into())
     }
 
@@ -90,19 +90,9 @@ impl Matrix {
 
     /// All the values of a small tensor.
     pub fn decode_vector(tensor: &Tensor) -> Result<Vector> {
-        let mut values = vec![0.0; tensor.rows() * tensor.columns()];
-        tensor.format.decode(&tensor.read_rows(0..tensor.rows())?, &mut values);
+        let values = tensor.values(0..tensor.rows())?;
         tensor.release_rows(0..tensor.rows());
-        ensure_finite(&tensor.name, &values)?;
+
         Ok(values.into())
     }
-}
-
-fn ensure_finite(name: &str, values: &[f32]) -> Result<()> {
-    ensure!(
-        values.iter().fold(true, |finite, value| finite & value.is_finite()),
-        InvalidModel,
-        "tensor {name} holds NaN or infinite weights, so the model is damaged. Download or convert it again"
-    );
-    Ok(())
 }

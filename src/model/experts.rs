@@ -65,7 +65,7 @@ impl Experts {
         let [gate_bias, up_bias, down_bias] =
             if self.like_gpt_oss { self.biases(net)?.map(Some) } else { [None, None, None] };
         let product = |net: &mut Net<'_>, input, name, tensor, bias| -> Result<ValueId> {
-            let weight = net.matrix(tensor, net.role([name, ""]))?;
+            let weight = net.matrix(tensor, name)?;
             Ok(net.graph.expert_mat_mul(input, route, self.count, weight, bias))
         };
         let (gate, up) = (product(net, input, GATE, gate, gate_bias)?, product(net, input, UP, up, up_bias)?);

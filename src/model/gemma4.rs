@@ -8,7 +8,6 @@ use super::settings::{HeadSettings, Settings, WINDOW};
 use super::{Family, gemma3};
 use crate::error::{Result, ensure, error};
 use crate::graph::{Activation, CacheId, Rotation, ValueId};
-use crate::quant::Role;
 
 pub(super) const FAMILY: Family = Family {
     architecture: "gemma4",
@@ -165,7 +164,7 @@ fn per_layer_inputs(net: &mut Net<'_>, embedded: ValueId) -> Result<Option<Value
         "{} lacks rows for some tokens. Use a standard model of this family",
         table.name
     );
-    let looked_up = net.graph.gather(net.matrix(table.clone(), Role::Other)?);
+    let looked_up = net.graph.gather(net.matrix(table.clone(), TABLE[0])?);
     let looked_up = net.scale(looked_up, (size as f32).sqrt());
     let projected = net.linear(embedded, ["per_layer_model_proj", "per_layer_model_projection"], width)?;
     let projected = net.scale(projected, 1.0 / (net.width as f32).sqrt());

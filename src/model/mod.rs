@@ -12,13 +12,17 @@ mod qwen35;
 mod rotation;
 mod settings;
 mod tensors;
+#[cfg(not(target_family = "wasm"))]
+mod to_gguf;
 
 use self::net::Net;
-use self::settings::Settings;
+use self::settings::{CONTEXT, Settings};
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use self::to_gguf::to_gguf;
 use crate::error::{Error, Result, ensure, error};
 use crate::format::{Checkpoint, Dialect};
 use crate::graph::{Graph, Norm};
-use crate::quant::Quantization;
+use crate::quant::{Quantization, Traits};
 
 /// The most tokens that the device ranks for the sampler.
 const CANDIDATES: usize = 128;
@@ -65,9 +69,31 @@ pub(crate) struct Network {
     pub final_norm: Norm,
     /// The length that it was trained for.
     pub context: usize,
+    #[cfg_attr(target_family = "wasm", expect(dead_code, reason = "only files are converted"))]
+    pub traits: Traits,
 }
 
 pub(crate) fn build(checkpoint: &Checkpoint, quantization: Option<Quantization>) -> Result<Network> {
+    with_net(checkpoint, quantization, |net| {
+        let graph = net.graph;
+        Ok(Network {
+            final_norm: net.final_norm.expect("a forward pass ends with the head"),
+            architecture: net.settings.architecture,
+            layers: net.layers,
+            vocabulary: graph.width(graph.outputs[Output::Logits as usize]),
+            context: net.settings.size(CONTEXT)?,
+            traits: net.traits,
+            graph,
+        })
+    })
+}
+
+/// Lends the finished forward pass to `take`.
+fn with_net<T>(
+    checkpoint: &Checkpoint,
+    quantization: Option<Quantization>,
+    take: impl FnOnce(Net<'_>) -> Result<T>,
+) -> Result<T> {
     let family = family_of(checkpoint)?;
     let metadata = settings::of_text_model(checkpoint, family.defaults);
     let settings =
@@ -75,17 +101,7 @@ pub(crate) fn build(checkpoint: &Checkpoint, quantization: Option<Quantization>)
     let mut net = Net::new(checkpoint, settings, quantization)?;
     (family.forward)(&mut net)?;
     net.tensors.ensure_all_used(family.architecture)?;
-    let (layers, vocabulary) = (net.layers, net.graph.width(net.graph.outputs[Output::Logits as usize]));
-    let context = settings.size(["context_length", "max_position_embeddings"])?;
-    let final_norm = net.final_norm.expect("a forward pass ends with the head");
-    Ok(Network {
-        graph: net.graph,
-        final_norm,
-        architecture: family.architecture,
-        layers,
-        vocabulary,
-        context,
-    })
+    take(net)
 }
 
 fn family_of(checkpoint: &Checkpoint) -> Result<&'static Family> {

@@ -6,7 +6,7 @@ use super::tensors::Tensors;
 use crate::error::{Result, ensure};
 use crate::format::{Checkpoint, Tensor};
 use crate::graph::{Activation, Graph, Matrix, Norm, Unary, ValueId, Vector};
-use crate::quant::{Quantization, Role};
+use crate::quant::{Quantization, Site, Traits};
 
 const EMBEDDING: Names<'_> = ["token_embd", "embed_tokens"];
 const HEAD: Names<'_> = ["output", "lm_head"];
@@ -24,6 +24,7 @@ pub(super) struct Net<'a> {
     /// Whether norms store their weights less 1.
     pub norms_from_zero: bool,
     pub final_norm: Option<Norm>,
+    pub traits: Traits,
     epsilon: f32,
     quantization: Option<Quantization>,
     embedding: Option<Matrix>,
@@ -43,6 +44,7 @@ impl<'a> Net<'a> {
             width: settings.size(["embedding_length", "hidden_size"])?,
             norms_from_zero: false,
             final_norm: None,
+            traits: settings.traits(),
             epsilon: settings.epsilon()?,
             quantization,
             embedding: None,
@@ -56,12 +58,12 @@ impl<'a> Net<'a> {
     }
 
     pub fn embed(&mut self) -> Result<ValueId> {
-        let role = if self.is_tied()? { Role::Head } else { Role::Other };
+        self.traits.is_tied = self.is_tied()?;
         self.tensors.enter(None);
         let stored = self.tensors.find(EMBEDDING, ".weight").map(Tensor::rows);
         let vocabulary = self.settings.size_or(["vocab_size", "vocab_size"], stored.unwrap_or(1))?;
         let table = self.tensors.get(EMBEDDING, ".weight", &[vocabulary, self.width])?;
-        let table = self.matrix(table.clone(), role)?;
+        let table = self.matrix(table.clone(), EMBEDDING[0])?;
         self.embedding = Some(table.clone());
         Ok(self.graph.gather(table))
     }
@@ -82,7 +84,7 @@ impl<'a> Net<'a> {
         let mut weight = self.embedding().clone();
         if !self.is_tied()? {
             let stored = self.tensors.get(HEAD, ".weight", &[weight.rows, self.width])?;
-            weight = self.matrix(stored.clone(), Role::Head)?;
+            weight = self.matrix(stored.clone(), HEAD[0])?;
         }
         let mut logits = self.graph.mat_mul(normed, weight, None);
         if let Some(cap) = self.settings.get::<f64>(["final_logit_softcapping"; 2])?.filter(|&cap| cap > 0.0)
@@ -147,18 +149,8 @@ impl<'a> Net<'a> {
                 .map(|bias| bias.chunks(*period).flat_map(|values| &values[run.clone()]).copied().collect());
             stored = stored.pick_rows(*period, run.clone());
         }
-        let weight = self.matrix(stored, self.role(names))?;
+        let weight = self.matrix(stored, names[0])?;
         Ok(self.graph.mat_mul(input, weight, bias))
-    }
-
-    pub fn role(&self, [name, _]: Names<'_>) -> Role {
-        match name {
-            "attn_v" | "ffn_down" | "ffn_down_exps" => {
-                Role::Sensitive { layer: self.graph.layer, layers: self.layers }
-            }
-            "ffn_gate_inp" | "ffn_gate_inp_shexp" | "ssm_alpha" | "ssm_beta" | "ssm_beta_alpha" => Role::Gate,
-            _ => Role::Other,
-        }
     }
 
     /// The gated feed-forward block.
@@ -179,8 +171,8 @@ impl<'a> Net<'a> {
         self.linear(gated, down, self.width)
     }
 
-    /// `tensor` in the format that it will run in.
-    pub fn matrix(&self, tensor: Tensor, role: Role) -> Result<Matrix> {
+    /// `tensor`, which GGUF calls `name`, in the format that it will run in.
+    pub fn matrix(&self, tensor: Tensor, name: &str) -> Result<Matrix> {
         // A folder may hold experts in MXFP4 beside other weights that can still be quantized.
         ensure!(
             self.quantization.is_none() || tensor.format.is_dense() || !self.settings.is_gguf(),
@@ -191,8 +183,9 @@ impl<'a> Net<'a> {
             tensor.format.name()
         );
         let quantization = self.quantization.filter(|_| tensor.format.is_dense());
+        let (site, columns) = (Site::new(name, self.graph.layer, self.traits), tensor.columns());
         let format =
-            quantization.map_or(tensor.format, |quantization| quantization.format(role, tensor.columns()));
+            quantization.map_or(tensor.format, |mix| mix.wanted(site, self.traits, columns).fitting(columns));
         Ok(Matrix::new(tensor, format))
     }
 }

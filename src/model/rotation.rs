@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use super::settings::Settings;
+use super::settings::{CONTEXT, Settings};
 use super::tensors::Tensors;
 use crate::error::{Result, ensure, error};
 use crate::format::FromValue;
@@ -27,7 +27,7 @@ impl<'a> Rope<'a> {
     }
 
     /// transformers has kept these settings in several places over time.
-    fn get<T: FromValue<'a>>(&self, gguf: &str, name: &str) -> Result<Option<T>> {
+    pub fn get<T: FromValue<'a>>(&self, gguf: &str, name: &str) -> Result<Option<T>> {
         let (suffix, places): (_, &[_]) = match self.local {
             true => ("_swa", &["rope_parameters.sliding_attention."]),
             false => ("", &["rope_parameters.full_attention.", "rope_parameters.", "rope_scaling.", ""]),
@@ -42,7 +42,7 @@ impl<'a> Rope<'a> {
         Ok(None)
     }
 
-    fn positive(&self, gguf: &str, name: &str) -> Result<Option<f64>> {
+    pub fn positive(&self, gguf: &str, name: &str) -> Result<Option<f64>> {
         Ok(self.get(gguf, name)?.filter(|&value: &f64| value > 0.0))
     }
 
@@ -52,7 +52,7 @@ impl<'a> Rope<'a> {
         })
     }
 
-    fn scaling(&self) -> Result<Option<&'a str>> {
+    pub fn scaling(&self) -> Result<Option<&'a str>> {
         Ok(self.get("scaling.type", "rope_type")?.or(self.get("", "type")?))
     }
 
@@ -72,10 +72,10 @@ impl<'a> Rope<'a> {
         Ok(())
     }
 
-    fn original_context(&self) -> Result<f64> {
+    pub fn original_context(&self) -> Result<f64> {
         match self.positive("scaling.original_context_length", "original_max_position_embeddings")? {
             Some(length) => Ok(length),
-            None => self.settings.require(["context_length", "max_position_embeddings"]),
+            None => self.settings.require(CONTEXT),
         }
     }
 
@@ -111,7 +111,7 @@ impl<'a> Rope<'a> {
         Ok(self.positive("scaling.yarn_attn_factor", "attention_factor")?.unwrap_or(default))
     }
 
-    pub fn read(&self, tensors: &mut Tensors<'_>) -> Result<Rotation> {
+    pub fn base(&self) -> Result<f64> {
         let old_local_base = self.settings.get(["", "rope_local_base_freq"])?.filter(|_| self.local);
         let base = self.get("freq_base", "rope_theta")?.or(old_local_base).unwrap_or(10_000.0f64);
         ensure!(
@@ -119,6 +119,11 @@ impl<'a> Rope<'a> {
             InvalidModel,
             "the model is corrupt: its RoPE base (`rope_theta`) is {base}. Download or convert it again"
         );
+        Ok(base)
+    }
+
+    pub fn read(&self, tensors: &mut Tensors<'_>) -> Result<Rotation> {
+        let base = self.base()?;
         let part =
             (self.positive("", "partial_rotary_factor")?.unwrap_or(1.0) * self.head_size as f64) as usize;
         let rotated =

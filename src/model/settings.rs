@@ -5,10 +5,12 @@ use std::borrow::Cow;
 use crate::error::{Result, ensure, error};
 use crate::format::{Array, Checkpoint, Dialect, FromValue, Metadata, Value};
 use crate::graph::Activation;
+use crate::quant::Traits;
 
 /// What GGUF calls something, then what transformers does. Empty where one has no such thing.
 pub(super) type Names<'a> = [&'a str; 2];
 
+pub(super) const CONTEXT: Names<'_> = ["context_length", "max_position_embeddings"];
 pub(super) const WINDOW: Names<'_> = ["attention.sliding_window", "sliding_window"];
 
 /// No size is larger, which keeps token ids and positions exact as f32.
@@ -40,7 +42,7 @@ pub(super) fn of_text_model<'a>(checkpoint: &'a Checkpoint, defaults: &[(&str, f
 pub(super) struct Settings<'a> {
     pub metadata: &'a Metadata,
     pub dialect: Dialect,
-    pub architecture: &'a str,
+    pub architecture: &'static str,
 }
 
 impl<'a> Settings<'a> {
@@ -167,6 +169,20 @@ impl<'a> Settings<'a> {
             _ => return Ok(false),
         };
         Ok(self.get(["", key])? == Some(true))
+    }
+
+    /// Whatever is wrong with these settings is left for the family to find.
+    pub fn traits(&self) -> Traits {
+        let first = |names| self.layer_size(names, 0).ok();
+        let layers = first(["block_count", "num_hidden_layers"]).unwrap_or(0);
+        let queries = first(["attention.head_count", "num_attention_heads"]).unwrap_or(1);
+        let grouping =
+            first(["attention.head_count_kv", "num_key_value_heads"]).map_or(1, |keys| queries / keys);
+        let experts =
+            first(["expert_count", "num_experts"]).or(first(["", "num_local_experts"])).unwrap_or(0);
+        let is_70b =
+            layers == 80 && (self.architecture == "qwen2" || self.architecture == "llama" && grouping > 1);
+        Traits { layers, grouping, experts, is_70b, ..Traits::default() }
     }
 
     pub fn heads(&self, width: usize) -> Result<HeadSettings> {

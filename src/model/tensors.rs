@@ -1,6 +1,6 @@
 //! A checkpoint's tensors under either dialect's names. Each is checked as it is used, and none may be left over.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use super::settings::Names;
 use crate::error::{Result, ensure, error};
@@ -25,6 +25,9 @@ pub(super) struct Tensors<'a> {
     /// Before the names that are asked for.
     prefix: String,
     used: HashSet<&'a str>,
+    layer: Option<usize>,
+    /// Those that were found, by what GGUF calls them: the layer, and the rest of the name.
+    pub found: BTreeMap<(Option<usize>, String), &'a Tensor>,
 }
 
 impl<'a> Tensors<'a> {
@@ -34,7 +37,14 @@ impl<'a> Tensors<'a> {
             Dialect::Gguf => "",
             Dialect::HuggingFace => ROOTS.into_iter().find(has_embedding).unwrap_or(ROOTS[0]),
         };
-        Self { checkpoint, root, prefix: root.into(), used: HashSet::new() }
+        Self {
+            checkpoint,
+            root,
+            prefix: root.into(),
+            used: HashSet::new(),
+            layer: None,
+            found: BTreeMap::new(),
+        }
     }
 
     fn is_gguf(&self) -> bool {
@@ -43,12 +53,14 @@ impl<'a> Tensors<'a> {
 
     /// From here on, names are those of this layer's tensors, or with `None` of the model's own.
     pub fn enter(&mut self, layer: Option<usize>) {
+        self.layer = layer;
         let layers = if self.is_gguf() { "blk" } else { "layers" };
         self.prefix = layer.map_or(self.root.into(), |layer| format!("{}{layers}.{layer}.", self.root));
     }
 
     /// From here on, names are those beside the model, where transformers keeps the output head.
     pub fn enter_head(&mut self) {
+        self.layer = None;
         self.prefix = if self.root == ROOTS[2] { "language_model.".into() } else { String::new() };
     }
 
@@ -60,6 +72,9 @@ impl<'a> Tensors<'a> {
     pub fn find(&mut self, names: Names<'_>, suffix: &str) -> Option<&'a Tensor> {
         let tensor = self.checkpoint.tensor(&self.name(names, suffix))?;
         self.used.insert(&tensor.name);
+        if !names[0].is_empty() {
+            self.found.insert((self.layer, format!("{}{suffix}", names[0])), tensor);
+        }
         Some(tensor)
     }
 

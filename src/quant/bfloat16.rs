@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use half::bf16;
 
-use super::block::{Block, Dense, Encoder, Tile};
+use super::block::{Block, Dense, Tile};
+use super::encode::Encoder;
 use crate::simd::Simd;
 
 pub(super) struct Layout;
@@ -13,8 +14,11 @@ impl Block for Layout {
     const VALUES: usize = 1;
     const BYTES: usize = 2;
     const SHORT_FIELD: Range<usize> = 0..2;
-    const ENCODE: Option<Encoder> =
-        Some(|values, block| block.copy_from_slice(&bf16::from_f32(values[0]).to_le_bytes()));
+    const ENCODE: Option<Encoder> = Some(|plain, bytes| {
+        for (stored, &value) in bytes.as_chunks_mut().0.iter_mut().zip(plain.values) {
+            *stored = bf16::from_f32(value).to_le_bytes();
+        }
+    });
 
     fn decode(block: &[u8], values: &mut [f32]) {
         values[0] = f32::from_le_bytes([0, 0, block[0], block[1]]);

@@ -4,12 +4,11 @@ use std::ops::Range;
 
 use half::f16;
 
+use super::encode::Encoder;
 use crate::simd::Simd;
 
 /// Kernels work on groups of this many weights, whatever the size of a block.
 pub(crate) const GROUP: usize = 32;
-
-pub(crate) type Encoder = fn(&[f32], &mut [u8]);
 
 /// The layout of a block: a run of weights within one row.
 pub(crate) trait Block: 'static {
@@ -21,10 +20,16 @@ pub(crate) trait Block: 'static {
     const QUADS: Range<usize> = 0..Self::BYTES;
     /// Constants that the format's WGSL reads through `codebook_words`.
     const CODEBOOK: &[u32] = &[];
-    /// Encodes one block into zeroed bytes.
+    /// `encode::rows`, for a format that implements `Encode`.
     const ENCODE: Option<Encoder> = None;
 
     fn decode(block: &[u8], values: &mut [f32]);
+
+    fn decode_all(bytes: &[u8], values: &mut [f32]) {
+        for (block, values) in bytes.chunks_exact(Self::BYTES).zip(values.chunks_exact_mut(Self::VALUES)) {
+            Self::decode(block, values);
+        }
+    }
 }
 
 /// A format of plain floating-point numbers: a block is one value.
@@ -180,20 +185,6 @@ impl<S: Simd> Tile<'_, S> {
     }
 }
 
-pub(super) fn decode_all<B: Block>(bytes: &[u8], values: &mut [f32]) {
-    for (block, values) in bytes.chunks_exact(B::BYTES).zip(values.chunks_exact_mut(B::VALUES)) {
-        B::decode(block, values);
-    }
-}
-
-pub(super) fn encode_all<B: Block>(values: &[f32], bytes: &mut [u8]) {
-    let Some(encode) = B::ENCODE else { return };
-    bytes.fill(0);
-    for (values, block) in values.chunks_exact(B::VALUES).zip(bytes.chunks_exact_mut(B::BYTES)) {
-        encode(values, block);
-    }
-}
-
 pub(super) fn read_half(block: &[u8], offset: usize) -> f32 {
     f16::from_le_bytes([block[offset], block[offset + 1]]).to_f32()
 }
@@ -205,20 +196,9 @@ pub(super) fn read_bits(bytes: &[u8], first: usize, count: usize) -> usize {
     (window >> (first % 8)) & ((1 << count) - 1)
 }
 
-/// Stores `value` and returns what it was rounded to.
-pub(super) fn write_half(block: &mut [u8], offset: usize, value: f32) -> f32 {
-    let rounded = f16::from_f32(value);
-    block[offset..offset + 2].copy_from_slice(&rounded.to_le_bytes());
-    rounded.to_f32()
-}
-
 /// Value `index` of 32, in the order of [`Tile::nibbles`].
 pub(super) fn read_nibble(bytes: &[u8], index: usize) -> u8 {
     (bytes[index % 16] >> (index / 16 * 4)) & 15
-}
-
-pub(super) fn write_nibble(bytes: &mut [u8], index: usize, nibble: u8) {
-    bytes[index % 16] |= (nibble & 15) << (index / 16 * 4);
 }
 
 /// `table` plus `zero`, for [`Simd::look_up`].

@@ -1,6 +1,7 @@
 //! F32: IEEE single precision.
 
-use super::block::{Block, Dense, Encoder, Tile};
+use super::block::{Block, Dense, Tile};
+use super::encode::Encoder;
 use crate::simd::Simd;
 
 pub(super) struct Layout;
@@ -8,7 +9,8 @@ pub(super) struct Layout;
 impl Block for Layout {
     const VALUES: usize = 1;
     const BYTES: usize = 4;
-    const ENCODE: Option<Encoder> = Some(|values, block| block.copy_from_slice(&values[0].to_le_bytes()));
+    const ENCODE: Option<Encoder> =
+        Some(|plain, bytes| bytes.copy_from_slice(bytemuck::cast_slice(plain.values)));
 
     fn decode(block: &[u8], values: &mut [f32]) {
         values[0] = bytemuck::pod_read_unaligned(block);

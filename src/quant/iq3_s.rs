@@ -2,9 +2,11 @@
 //! of 8 groups.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use super::block::{Block, Group, Quantized, Tile, read_bits, read_half};
 use super::codebook::IQ3_S;
+use super::encode::{self, Encode, Encoder, Packed, Source, lattice::Lattice};
 use crate::simd::Simd;
 
 const LOW: usize = 2;
@@ -20,6 +22,7 @@ impl Block for Layout {
     const SHORT_FIELD: Range<usize> = 0..2;
     const QUADS: Range<usize> = LOW..HIGH;
     const CODEBOOK: &[u32] = &IQ3_S.entries;
+    const ENCODE: Option<Encoder> = Some(encode::rows::<Self>);
 
     fn decode(block: &[u8], values: &mut [f32]) {
         let unit = read_half(block, 0);
@@ -29,6 +32,21 @@ impl Block for Layout {
             let steps = read_bits(&block[STEPS..], run / 8 * 4, 4);
             IQ3_S.decode(entry, flips, unit, steps, values);
         }
+    }
+}
+
+impl Encode for Layout {
+    #[inline(always)]
+    fn encode<S: Simd>(source: Source<'_, S>, block: &mut Packed<S>) {
+        static LATTICE: LazyLock<Lattice<4>> = LazyLock::new(|| Lattice::new(&IQ3_S));
+        let fitted = LATTICE.fit::<S, 8>(source, false, -3..=3);
+        block.put_half(0, fitted.unit);
+        for (run, &entry) in fitted.entries.iter().enumerate() {
+            block.put(LOW + run, 0, 8, entry);
+            block.put_high(HIGH, run, 1, entry, 8);
+        }
+        block.put_all(FLIPS, 1, &fitted.flips);
+        block.put_all(STEPS, 4, &fitted.steps);
     }
 }
 

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::block::{Block, Group, Quantized, Tile, read_bits, read_half};
-use super::iq4_nl::{self, decode_levels, unpack_levels};
+use super::encode::{self, Encode, Encoder, Packed, Source, symmetric};
+use super::iq4_nl::{self, Uneven, decode_levels, unpack_levels};
 use crate::simd::Simd;
 
 const HIGH_STEPS: usize = 2;
@@ -18,6 +19,7 @@ impl Block for Layout {
     const SHORT_FIELD: Range<usize> = 0..LOW_STEPS;
     const QUADS: Range<usize> = NIBBLES..136;
     const CODEBOOK: &[u32] = iq4_nl::Layout::CODEBOOK;
+    const ENCODE: Option<Encoder> = Some(encode::rows::<Self>);
 
     fn decode(block: &[u8], values: &mut [f32]) {
         for (group, values) in values.chunks_exact_mut(32).enumerate() {
@@ -25,6 +27,19 @@ impl Block for Layout {
             let high = read_bits(&block[HIGH_STEPS..], 2 * group, 2);
             let scale = read_half(block, 0) * ((low | high << 4) as f32 - 32.0);
             decode_levels(&block[NIBBLES + 16 * group..], scale, values);
+        }
+    }
+}
+
+impl Encode for Layout {
+    #[inline(always)]
+    fn encode<S: Simd>(source: Source<'_, S>, block: &mut Packed<S>) {
+        let fitted = symmetric::fit_stepped::<Uneven, S, 8>(source, 32.0, -5..=4);
+        block.put_half(0, fitted.unit);
+        for (group, codes) in fitted.codes.chunks_exact(32).enumerate() {
+            block.put(LOW_STEPS, 4 * group, 4, fitted.steps[group] + 32.0);
+            block.put_high(HIGH_STEPS, 2 * group, 2, fitted.steps[group] + 32.0, 4);
+            block.put_nibbles(NIBBLES + 16 * group, codes);
         }
     }
 }

@@ -3,7 +3,7 @@
 mod bfloat16;
 mod block;
 mod codebook;
-mod fit;
+mod encode;
 mod float16;
 mod float32;
 mod iq1_m;
@@ -32,9 +32,10 @@ mod tests;
 
 use std::ops::Range;
 
-pub(crate) use block::{Block, Dense, Encoder, GROUP, Quantized, Tile};
+pub(crate) use block::{Block, Dense, GROUP, Quantized, Tile};
+pub(crate) use encode::{Encoder, Plain};
 pub use mix::Quantization;
-pub(crate) use mix::Role;
+pub(crate) use mix::{Role, Site, Traits};
 
 /// Code that is generic over a format's type; see [`Format::visit`].
 pub(crate) trait Visitor {
@@ -85,11 +86,8 @@ macro_rules! formats {
             short_field: $module::Layout::SHORT_FIELD,
             quads: $module::Layout::QUADS,
             codebook: $module::Layout::CODEBOOK,
-            decode: block::decode_all::<$module::Layout>,
-            encode: match $module::Layout::ENCODE {
-                Some(_) => Some(block::encode_all::<$module::Layout>),
-                None => None,
-            },
+            decode: $module::Layout::decode_all,
+            encode: $module::Layout::ENCODE,
             wgsl: include_str!(concat!("../../shaders/formats/", stringify!($module), ".wgsl")),
         },)+];
     };
@@ -124,6 +122,11 @@ formats! {
 impl Format {
     fn spec(self) -> &'static Spec {
         &SPECS[self as usize]
+    }
+
+    #[cfg(not(target_family = "wasm"))]
+    pub fn writable() -> impl Iterator<Item = Self> {
+        Self::ALL.iter().copied().filter(|format| format.encoder().is_some())
     }
 
     pub fn from_gguf_type(id: u32) -> Option<Self> {
@@ -179,7 +182,30 @@ impl Format {
         (self.spec().decode)(bytes, values);
     }
 
-    /// The function that encodes whole blocks, if this format can be written.
+    /// The greatest magnitude of a weight that it is sure to hold. Most formats have f16 scales and offsets.
+    pub fn largest_weight(self) -> f32 {
+        match self {
+            Self::F32 => f32::MAX,
+            Self::BF16 | Self::MXFP4 => half::bf16::MAX.to_f32(),
+            _ => half::f16::MAX.to_f32(),
+        }
+    }
+
+    /// The format of smaller blocks that stands in for this one in rows of `columns`, if its own do not fit.
+    pub fn fitting(self, columns: usize) -> Self {
+        use Format::*;
+        match self {
+            _ if columns.is_multiple_of(self.block_values()) => self,
+            _ if !columns.is_multiple_of(GROUP) => F16,
+            Q2_K | Q3_K => Q4_0,
+            Q4_K => Q5_0,
+            Q5_K => Q5_1,
+            Q6_K => Q8_0,
+            _ => IQ4_NL,
+        }
+    }
+
+    /// The function that encodes whole rows, if this format can be written.
     pub fn encoder(self) -> Option<Encoder> {
         self.spec().encode
     }

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::block::{Block, Encoder, Group, Quantized, Tile, raised, read_nibble, write_nibble};
-use super::fit::extreme;
+use super::block::{Block, Group, Quantized, Tile, raised, read_nibble};
+use super::encode::{self, Encode, Encoder, Lanes, Packed, Source};
 use crate::simd::Simd;
 
 /// Twice each E2M1 value, which makes them integers.
@@ -21,7 +21,7 @@ impl Block for Layout {
     const BYTES: usize = 17;
     const SHORT_FIELD: Range<usize> = 0..1;
     const QUADS: Range<usize> = 1..17;
-    const ENCODE: Option<Encoder> = Some(encode);
+    const ENCODE: Option<Encoder> = Some(encode::rows::<Self>);
 
     fn decode(block: &[u8], values: &mut [f32]) {
         let scale = half_scale(block[0]);
@@ -31,13 +31,21 @@ impl Block for Layout {
     }
 }
 
-fn encode(values: &[f32], block: &mut [u8]) {
-    block[0] = ((extreme(values).abs().to_bits() >> 23) as u8).saturating_sub(2);
-    let scale = half_scale(block[0]);
-    for (index, value) in values.iter().enumerate() {
-        let passed = |pair: &&[i8]| 2.0 * value.abs() > scale * f32::from(pair[0] + pair[1]);
-        let magnitude = DOUBLED[..8].windows(2).filter(passed).count() as u8;
-        write_nibble(&mut block[1..], index, magnitude | if *value < 0.0 && magnitude > 0 { 8 } else { 0 });
+impl Encode for Layout {
+    #[inline(always)]
+    fn encode<S: Simd>(source: Source<'_, S>, block: &mut Packed<S>) {
+        let extreme = Lanes::extreme(source.values).abs();
+        let exponent = extreme.map(|size| ((size.to_bits() >> 23) as u8).saturating_sub(2).into());
+        block.put(0, 0, 8, exponent);
+        let (scale, zero) = (exponent.map(|exponent| half_scale(exponent as u8)), extreme.splat(0.0));
+        let mut codes = [zero; 32];
+        for (code, &value) in codes.iter_mut().zip(source.values) {
+            for pair in DOUBLED[..8].windows(2) {
+                *code = *code + (scale * (f32::from(pair[0] + pair[1]) / 2.0)).is_less(value.abs());
+            }
+            *code = *code + value.is_less(zero) * zero.is_less(*code) * 8.0;
+        }
+        block.put_nibbles(1, &codes);
     }
 }
 

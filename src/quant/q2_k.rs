@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::block::{Block, Group, Quantized, Tile, read_half};
+use super::encode::{self, Encode, Encoder, Lanes, Packed, Source, affine};
 use crate::simd::Simd;
 
 const QUANTS: usize = 16;
@@ -26,6 +27,7 @@ impl Block for Layout {
     const BYTES: usize = 84;
     const SHORT_FIELD: Range<usize> = UNITS..84;
     const QUADS: Range<usize> = 0..UNITS;
+    const ENCODE: Option<Encoder> = Some(encode::rows::<Self>);
 
     fn decode(block: &[u8], values: &mut [f32]) {
         let (scale_unit, minimum_unit) = (read_half(block, UNITS), read_half(block, UNITS + 2));
@@ -34,6 +36,28 @@ impl Block for Layout {
             let (scale, minimum) = (scale_unit * f32::from(steps & 15), minimum_unit * f32::from(steps >> 4));
             *value = scale * f32::from(read_pair(&block[QUANTS..], index)) - minimum;
         }
+    }
+}
+
+/// The low pairs of bits of a block's codes.
+#[inline(always)]
+pub(super) fn put_pairs<S: Simd>(block: &mut Packed<S>, offset: usize, codes: &[Lanes<S>; 256]) {
+    for (group, codes) in codes.chunks_exact(32).enumerate() {
+        block.put_plane(offset + group / 4 * 32, group % 4 * 2, 2, codes, 0);
+    }
+}
+
+impl Encode for Layout {
+    #[inline(always)]
+    fn encode<S: Simd>(source: Source<'_, S>, block: &mut Packed<S>) {
+        let fitted = affine::fit_stepped::<S, 16>(source, 3.0, 15.0);
+        for which in 0..2 {
+            block.put_half(UNITS + 2 * which, fitted.units[which]);
+            for (part, steps) in fitted.steps.iter().enumerate() {
+                block.put(part, 4 * which, 4, steps[which]);
+            }
+        }
+        put_pairs(block, QUANTS, &fitted.codes);
     }
 }
 

@@ -4,7 +4,11 @@
 use std::ops::Range;
 
 use super::block::{Block, Group, Quantized, Tile, read_half};
-use super::q2_k::{read_pair, unpack_pairs};
+use super::encode::{
+    self, Encode, Encoder, Packed, Source,
+    symmetric::{self, Integers},
+};
+use super::q2_k::{put_pairs, read_pair, unpack_pairs};
 use crate::simd::Simd;
 
 const PAIRS: usize = 32;
@@ -19,6 +23,7 @@ impl Block for Layout {
     const BYTES: usize = 110;
     const SHORT_FIELD: Range<usize> = UNIT..110;
     const QUADS: Range<usize> = 0..LOW_STEPS;
+    const ENCODE: Option<Encoder> = Some(encode::rows::<Self>);
 
     fn decode(block: &[u8], values: &mut [f32]) {
         let unit = read_half(block, UNIT);
@@ -30,6 +35,22 @@ impl Block for Layout {
                 let third = (block[index % 32] >> (index / 32)) & 1;
                 *value = scale * (f32::from(read_pair(&block[PAIRS..], index) | third << 2) - 4.0);
             }
+        }
+    }
+}
+
+impl Encode for Layout {
+    #[inline(always)]
+    fn encode<S: Simd>(source: Source<'_, S>, block: &mut Packed<S>) {
+        let fitted = symmetric::fit_stepped::<Integers<4>, S, 16>(source, 32.0, -11..=4);
+        block.put_half(UNIT, fitted.unit);
+        for (part, &steps) in fitted.steps.iter().enumerate() {
+            block.put(LOW_STEPS + part % 8, part / 8 * 4, 4, steps + 32.0);
+            block.put_high(HIGH_STEPS + part % 4, part / 4 * 2, 2, steps + 32.0, 4);
+        }
+        put_pairs(block, PAIRS, &fitted.codes);
+        for (group, codes) in fitted.codes.chunks_exact(32).enumerate() {
+            block.put_plane(0, group, 1, codes, 2);
         }
     }
 }

@@ -2,10 +2,8 @@
 
 use std::ops::Range;
 
-use super::block::{
-    Block, Encoder, Group, Quantized, Tile, read_half, read_nibble, write_half, write_nibble,
-};
-use super::fit::{extreme, reciprocal};
+use super::block::{Block, Group, Quantized, Tile, read_half, read_nibble};
+use super::encode::{self, Encode, Encoder, Packed, Source, symmetric};
 use crate::simd::Simd;
 
 pub(super) struct Layout;
@@ -15,7 +13,7 @@ impl Block for Layout {
     const BYTES: usize = 18;
     const SHORT_FIELD: Range<usize> = 0..2;
     const QUADS: Range<usize> = 2..18;
-    const ENCODE: Option<Encoder> = Some(encode);
+    const ENCODE: Option<Encoder> = Some(encode::rows::<Self>);
 
     fn decode(block: &[u8], values: &mut [f32]) {
         let scale = read_half(block, 0);
@@ -25,12 +23,12 @@ impl Block for Layout {
     }
 }
 
-fn encode(values: &[f32], block: &mut [u8]) {
-    let scale = extreme(values) / -8.0;
-    write_half(block, 0, scale);
-    let inverse = reciprocal(scale);
-    for (index, value) in values.iter().enumerate() {
-        write_nibble(&mut block[2..], index, ((value * inverse + 8.5) as u8).min(15));
+impl Encode for Layout {
+    #[inline(always)]
+    fn encode<S: Simd>(source: Source<'_, S>, block: &mut Packed<S>) {
+        let (scale, codes) = symmetric::fit_integers::<8, S>(source);
+        block.put_half(0, scale);
+        block.put_nibbles(2, &codes);
     }
 }
 

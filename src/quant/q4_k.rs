@@ -2,11 +2,10 @@
 //!
 //! Groups `2n` and `2n + 1` are the low and the high nibbles of the same 32 bytes.
 
-use std::array::from_fn;
 use std::ops::Range;
 
-use super::block::{Block, Encoder, Group, Quantized, Tile, read_half, write_half};
-use super::fit::{Affine, nearest, reciprocal};
+use super::block::{Block, Group, Quantized, Tile, read_half};
+use super::encode::{self, Encode, Encoder, Packed, Source, affine};
 use crate::simd::Simd;
 
 pub(super) struct Layout;
@@ -15,7 +14,7 @@ impl Block for Layout {
     const VALUES: usize = 256;
     const BYTES: usize = 144;
     const SHORT_FIELD: Range<usize> = 0..4;
-    const ENCODE: Option<Encoder> = Some(encode);
+    const ENCODE: Option<Encoder> = Some(encode::rows::<Self>);
 
     fn decode(block: &[u8], values: &mut [f32]) {
         for (group, values) in values.chunks_exact_mut(32).enumerate() {
@@ -54,31 +53,31 @@ pub(super) fn with_scales<S: Simd>(tile: Tile<'_, S>, group: usize, quants: [S::
     Group { quants, scales: [factors[0]; 2], offsets: [factors[1]; 2] }
 }
 
-fn encode(values: &[f32], block: &mut [u8]) {
-    let groups: [Affine<'_>; 8] = from_fn(|group| Affine::new(&values[32 * group..][..32], 15.0));
-    let fits = groups.each_ref().map(Affine::search);
-    let scale_unit = write_half(block, 0, fits.iter().map(|fit| fit.0).fold(0.0, f32::max) / 63.0);
-    let minimum_unit = write_half(block, 2, fits.iter().map(|fit| fit.1).fold(0.0, f32::max) / 63.0);
-    for (group, (fit, (scale, minimum))) in groups.iter().zip(fits).enumerate() {
-        let around = |steps: f32| [-0.5, 0.5].map(|side| nearest(steps + side, 0.0, 63.0));
-        let minimums = around(minimum * reciprocal(minimum_unit));
-        let (_, steps) = around(scale * reciprocal(scale_unit))
-            .into_iter()
-            .flat_map(|scale| minimums.map(|minimum| [scale, minimum]))
-            .map(|steps| (fit.error(steps[0] * scale_unit, steps[1] * minimum_unit), steps))
-            .fold((f32::INFINITY, [0.0; 2]), |best, next| if next.0 < best.0 { next } else { best });
-        for (which, steps) in steps.map(|steps| steps as u8).into_iter().enumerate() {
-            if group < 4 {
-                block[4 + 4 * which + group] |= steps;
-            } else {
-                block[4 * which + group] |= (steps >> 4) << 6;
-                block[8 + group] |= (steps & 15) << (4 * which);
-            }
+/// The units and steps that [`read_scales`] reads, and the codes' low nibbles at `offset`.
+#[inline(always)]
+pub(super) fn put_scales_and_nibbles<S: Simd>(
+    block: &mut Packed<S>,
+    offset: usize,
+    fitted: &affine::Stepped<S, 8>,
+) {
+    for which in 0..2 {
+        block.put_half(2 * which, fitted.units[which]);
+        for group in 0..4 {
+            let (first, last) = (fitted.steps[group][which], fitted.steps[group + 4][which]);
+            block.put(4 + 4 * which + group, 0, 6, first);
+            block.put_high(4 + 4 * which + group, 6, 2, last, 4);
+            block.put(12 + group, 4 * which, 4, last);
         }
-        let quants = fit.quants(steps[0] * scale_unit, steps[1] * minimum_unit);
-        for (byte, quant) in block[16 + group / 2 * 32..].iter_mut().zip(quants) {
-            *byte |= (quant as u8) << (group % 2 * 4);
-        }
+    }
+    for (group, codes) in fitted.codes.chunks_exact(32).enumerate() {
+        block.put_plane(offset + group / 2 * 32, group % 2 * 4, 4, codes, 0);
+    }
+}
+
+impl Encode for Layout {
+    #[inline(always)]
+    fn encode<S: Simd>(source: Source<'_, S>, block: &mut Packed<S>) {
+        put_scales_and_nibbles(block, 16, &affine::fit_stepped(source, 15.0, 63.0));
     }
 }
 

@@ -2,10 +2,8 @@
 
 use std::ops::Range;
 
-use super::block::{
-    Block, Encoder, Group, Quantized, Tile, read_half, read_nibble, write_half, write_nibble,
-};
-use super::fit::{extreme, reciprocal};
+use super::block::{Block, Group, Quantized, Tile, read_half, read_nibble};
+use super::encode::{self, Encode, Encoder, Lanes, Packed, Source, symmetric};
 use crate::simd::Simd;
 
 pub(super) struct Layout;
@@ -15,7 +13,7 @@ impl Block for Layout {
     const BYTES: usize = 22;
     const SHORT_FIELD: Range<usize> = 0..2;
     const QUADS: Range<usize> = 6..22;
-    const ENCODE: Option<Encoder> = Some(encode);
+    const ENCODE: Option<Encoder> = Some(encode::rows::<Self>);
 
     fn decode(block: &[u8], values: &mut [f32]) {
         let scale = read_half(block, 0);
@@ -36,14 +34,20 @@ pub(super) fn unpack_five_bits<S: Simd>(tile: Tile<'_, S>, offset: usize) -> [S:
     tile.join_bits(tile.nibbles(offset + 4), tile.word(offset), 4)
 }
 
-fn encode(values: &[f32], block: &mut [u8]) {
-    let scale = extreme(values) / -16.0;
-    write_half(block, 0, scale);
-    let inverse = reciprocal(scale);
-    for (index, value) in values.iter().enumerate() {
-        let quant = ((value * inverse + 16.5) as u8).min(31);
-        write_nibble(&mut block[6..], index, quant);
-        block[2 + index / 8] |= (quant >> 4) << (index % 8);
+#[inline(always)]
+pub(super) fn put_five_bits<S: Simd>(block: &mut Packed<S>, offset: usize, codes: &[Lanes<S>; 32]) {
+    block.put_nibbles(offset + 4, codes);
+    for (index, &code) in codes.iter().enumerate() {
+        block.put_high(offset, index, 1, code, 4);
+    }
+}
+
+impl Encode for Layout {
+    #[inline(always)]
+    fn encode<S: Simd>(source: Source<'_, S>, block: &mut Packed<S>) {
+        let (scale, codes) = symmetric::fit_integers::<16, S>(source);
+        block.put_half(0, scale);
+        put_five_bits(block, 2, &codes);
     }
 }
 

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::block::{Block, Group, Quantized, Tile};
-use super::q4_k::{read_scales, with_scales};
+use super::encode::{self, Encode, Encoder, Packed, Source, affine};
+use super::q4_k::{put_scales_and_nibbles, read_scales, with_scales};
 use crate::simd::Simd;
 
 const FIFTH_BITS: usize = 16;
@@ -15,6 +16,7 @@ impl Block for Layout {
     const VALUES: usize = 256;
     const BYTES: usize = 176;
     const SHORT_FIELD: Range<usize> = 0..4;
+    const ENCODE: Option<Encoder> = Some(encode::rows::<Self>);
 
     fn decode(block: &[u8], values: &mut [f32]) {
         for (group, values) in values.chunks_exact_mut(32).enumerate() {
@@ -24,6 +26,17 @@ impl Block for Layout {
                 let fifth = (block[FIFTH_BITS + index] >> group) & 1;
                 *value = scale * f32::from(low | fifth << 4) - minimum;
             }
+        }
+    }
+}
+
+impl Encode for Layout {
+    #[inline(always)]
+    fn encode<S: Simd>(source: Source<'_, S>, block: &mut Packed<S>) {
+        let fitted = affine::fit_stepped(source, 31.0, 63.0);
+        put_scales_and_nibbles(block, NIBBLES, &fitted);
+        for (group, codes) in fitted.codes.chunks_exact(32).enumerate() {
+            block.put_plane(FIFTH_BITS, group, 1, codes, 4);
         }
     }
 }

@@ -1,11 +1,13 @@
 //! Q6_K: 256 low nibbles, 256 high pairs of bits, a signed byte scale for each 16 values, then an f16 unit.
 //! Quants are centered on 32.
 
-use std::array::from_fn;
 use std::ops::Range;
 
-use super::block::{Block, Encoder, Group, Quantized, Tile, read_half, write_half};
-use super::fit::{self, nearest, reciprocal};
+use super::block::{Block, Group, Quantized, Tile, read_half};
+use super::encode::{
+    self, Encode, Encoder, Packed, Source,
+    symmetric::{self, Integers},
+};
 use crate::simd::Simd;
 
 const SCALES: usize = 192;
@@ -24,7 +26,7 @@ impl Block for Layout {
     const BYTES: usize = 210;
     const SHORT_FIELD: Range<usize> = UNIT..210;
     const QUADS: Range<usize> = 0..UNIT;
-    const ENCODE: Option<Encoder> = Some(encode);
+    const ENCODE: Option<Encoder> = Some(encode::rows::<Self>);
 
     fn decode(block: &[u8], values: &mut [f32]) {
         let unit = read_half(block, UNIT);
@@ -36,18 +38,18 @@ impl Block for Layout {
     }
 }
 
-fn encode(values: &[f32], block: &mut [u8]) {
-    let scales: [f32; 16] = from_fn(|part| fit::symmetric(&values[16 * part..][..16], 32.0));
-    let unit = write_half(block, UNIT, fit::extreme(&scales) / -128.0);
-    for (part, scale) in scales.into_iter().enumerate() {
-        let steps = nearest(scale * reciprocal(unit), -128.0, 127.0);
-        block[SCALES + part] = steps as i8 as u8;
-        let inverse = reciprocal(unit * steps);
-        let [low, high] = planes(part / 2);
-        for (index, value) in (part % 2 * 16..).zip(&values[16 * part..][..16]) {
-            let quant = (nearest(value * inverse, -32.0, 31.0) + 32.0) as u8;
-            block[low.0 + index] |= (quant & 15) << low.1;
-            block[high.0 + index] |= (quant >> 4) << high.1;
+impl Encode for Layout {
+    #[inline(always)]
+    fn encode<S: Simd>(source: Source<'_, S>, block: &mut Packed<S>) {
+        let fitted = symmetric::fit_stepped::<Integers<32>, S, 16>(source, 128.0, -7..=12);
+        block.put_half(UNIT, fitted.unit);
+        for (part, &steps) in fitted.steps.iter().enumerate() {
+            block.put(SCALES + part, 0, 8, steps);
+        }
+        for (group, codes) in fitted.codes.chunks_exact(32).enumerate() {
+            let [low, high] = planes(group);
+            block.put_plane(low.0, low.1, 4, codes, 0);
+            block.put_plane(high.0, high.1, 2, codes, 4);
         }
     }
 }

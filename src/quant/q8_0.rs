@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::block::{Block, Encoder, Group, Quantized, Tile, read_half, write_half};
-use super::fit::{extreme, reciprocal};
+use super::block::{Block, Group, Quantized, Tile, read_half};
+use super::encode::{self, Encode, Encoder, Lanes, Packed, Source};
 use crate::simd::Simd;
 
 pub(super) struct Layout;
@@ -13,7 +13,7 @@ impl Block for Layout {
     const BYTES: usize = 34;
     const SHORT_FIELD: Range<usize> = 0..2;
     const QUADS: Range<usize> = 2..34;
-    const ENCODE: Option<Encoder> = Some(encode);
+    const ENCODE: Option<Encoder> = Some(encode::rows::<Self>);
 
     fn decode(block: &[u8], values: &mut [f32]) {
         let scale = read_half(block, 0);
@@ -23,12 +23,19 @@ impl Block for Layout {
     }
 }
 
-fn encode(values: &[f32], block: &mut [u8]) {
-    let scale = extreme(values).abs() / 127.0;
-    write_half(block, 0, scale);
-    let inverse = reciprocal(scale);
-    for (quant, value) in block[2..].iter_mut().zip(values) {
-        *quant = (value * inverse).round() as i8 as u8;
+impl Encode for Layout {
+    #[inline(always)]
+    fn encode<S: Simd>(source: Source<'_, S>, block: &mut Packed<S>) {
+        let scale = Lanes::extreme(source.values).abs() / 127.0;
+        block.put_half(0, scale);
+        let inverse = scale.reciprocal();
+        for (index, &value) in source.values.iter().enumerate() {
+            // Halves round away from zero.
+            let size = value.abs() * inverse;
+            let whole = size.floor(127.0);
+            let size = (size - whole).if_less(size.splat(0.5), whole, whole + 1.0);
+            block.put(2 + index, 0, 8, value.if_less(value.splat(0.0), -size, size));
+        }
     }
 }
 

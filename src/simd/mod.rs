@@ -25,6 +25,8 @@ pub(crate) use simd128::Simd128;
 pub(crate) use x86::{Avx2, Avx512};
 
 pub(crate) const MAX_LANES: usize = 16;
+/// 1.5 * 2^23. Adding it rounds to an integer without a library call, and leaves that in the low bits.
+pub(crate) const ROUNDER: f32 = 12_582_912.0;
 
 /// An instruction set. Holding a value proves that this processor has it.
 pub(crate) trait Simd: Copy + Send + Sync + 'static {
@@ -108,6 +110,21 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
         self.and(self.shift_right(a, shift), self.splat_word(mask))
     }
 
+    /// `if a < b { then } else { otherwise }`, for finite `a` and `b`.
+    #[inline(always)]
+    fn select_less(
+        self,
+        a: Self::Floats,
+        b: Self::Floats,
+        then: Self::Floats,
+        otherwise: Self::Floats,
+    ) -> Self::Floats {
+        use bytemuck::cast;
+        // Adding zero turns -0 into 0.
+        let is_less = self.shift_right(cast(self.add(self.sub(a, b), self.splat(0.0))), 31);
+        cast(self.xor(cast(otherwise), self.mul_words(is_less, self.xor(cast(then), cast(otherwise)))))
+    }
+
     /// Converts the f16 in the low half of each word.
     #[inline(always)]
     fn halves_to_floats(self, a: Self::Words) -> Self::Floats {
@@ -121,13 +138,13 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     /// `e^x` to within 3e-7 of its value. Exactly 0 from -88 down, and finite for any large `x`.
     #[inline(always)]
     fn exp(self, x: Self::Floats) -> Self::Floats {
-        // Adding 1.5 * 2^23 rounds to an integer and leaves it in the low bits, here with f32's bias.
-        const ROUNDER: f32 = 12_582_912.0 + 127.0;
+        // With f32's bias, so that the low bits become an exponent.
+        const BIASED: f32 = ROUNDER + 127.0;
         const LN_2_HIGH: f32 = 355.0 / 512.0;
         const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
         let x = self.min(self.splat(88.0), self.max(self.splat(-88.0), x));
-        let rounded = self.mul_add(x, self.splat(std::f32::consts::LOG2_E), self.splat(ROUNDER));
-        let power = self.sub(rounded, self.splat(ROUNDER));
+        let rounded = self.mul_add(x, self.splat(std::f32::consts::LOG2_E), self.splat(BIASED));
+        let power = self.sub(rounded, self.splat(BIASED));
         let rest = self.mul_add(power, self.splat(-LN_2_HIGH), x);
         let rest = self.mul_add(power, self.splat(-LN_2_LOW), rest);
         let mut series = self.splat(1.0 / 720.0);

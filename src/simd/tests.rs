@@ -35,6 +35,7 @@ fn check<S: Simd>(simd: S) {
         let words: [Lanes; 8] = from_fn(|_| from_fn(|_| random()));
         simd.vectorize(|| {
             check_floats(simd, &words);
+            check_selection(simd, &words);
             check_words(simd, &words);
             check_dot(simd, &words, from_fn(|_| random()));
         });
@@ -69,6 +70,13 @@ fn check_floats<S: Simd>(simd: S, words: &[Lanes; 8]) {
     assert_lanes(simd.mul_add(x, y, z), |lane| a[lane] * b[lane] + c[lane]);
     assert_lanes(simd.max(x, y), |lane| if a[lane] > b[lane] { a[lane] } else { b[lane] });
     assert_lanes(simd.min(x, y), |lane| if a[lane] < b[lane] { a[lane] } else { b[lane] });
+}
+
+fn check_selection<S: Simd>(simd: S, words: &[Lanes; 8]) {
+    let float = |word: u32| [-1.5, -0.0, 0.0, 1e-42, 2.0, f32::MAX][word as usize % 6];
+    let [a, b] = from_fn(|operand| words[operand].map(float));
+    let chosen = simd.select_less(simd.load(&a), simd.load(&b), vector(&words[2]), vector(&words[3]));
+    assert_lanes(chosen, |lane| words[if a[lane] < b[lane] { 2 } else { 3 }][lane]);
 }
 
 fn check_words<S: Simd>(simd: S, words: &[Lanes; 8]) {

@@ -119,6 +119,8 @@ instruction_set! {
     mul_add(a: __m256, b: __m256, c: __m256) -> __m256 = _mm256_fmadd_ps(a, b, c);
     max(a: __m256, b: __m256) -> __m256 = _mm256_max_ps(a, b);
     min(a: __m256, b: __m256) -> __m256 = _mm256_min_ps(a, b);
+    select_less(a: __m256, b: __m256, then: __m256, otherwise: __m256) -> __m256 =
+        _mm256_blendv_ps(otherwise, then, _mm256_cmp_ps::<_CMP_LT_OQ>(a, b));
     splat_word(value: u32) -> __m256i = _mm256_set1_epi32(value as i32);
     and(a: __m256i, b: __m256i) -> __m256i = _mm256_and_si256(a, b);
     or(a: __m256i, b: __m256i) -> __m256i = _mm256_or_si256(a, b);
@@ -146,6 +148,8 @@ instruction_set! {
     mul_add(a: __m512, b: __m512, c: __m512) -> __m512 = _mm512_fmadd_ps(a, b, c);
     max(a: __m512, b: __m512) -> __m512 = _mm512_max_ps(a, b);
     min(a: __m512, b: __m512) -> __m512 = _mm512_min_ps(a, b);
+    select_less(a: __m512, b: __m512, then: __m512, otherwise: __m512) -> __m512 =
+        _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_LT_OQ>(a, b), otherwise, then);
     splat_word(value: u32) -> __m512i = _mm512_set1_epi32(value as i32);
     and(a: __m512i, b: __m512i) -> __m512i = _mm512_and_si512(a, b);
     or(a: __m512i, b: __m512i) -> __m512i = _mm512_or_si512(a, b);

@@ -5,7 +5,7 @@ use super::noise::{Noise, Spread};
 use super::shapes::{Family, Shape};
 use crate::Result;
 use crate::format::{Array, Checkpoint, Dialect, Metadata, Tensor, Value};
-use crate::quant::{Format, Role};
+use crate::quant::{Format, Site, Traits};
 
 /// Larger than what all layers add to it, so that tokens stay distinct at any depth and choose different experts.
 const EMBEDDING_DEVIATION: f32 = 16.0;
@@ -23,7 +23,7 @@ const DELTA_TAPS: usize = 4;
 pub(super) fn checkpoint(model: &Synthetic) -> Result<Checkpoint> {
     let Shape { width, vocabulary, tied, .. } = *model.shape;
     let mut tensors = Tensors { model, noise: Noise::default(), list: vec![], layer: None };
-    let format = tensors.format(if tied { Role::Head } else { Role::Other }, width);
+    let format = tensors.format("token_embd", width);
     tensors.add("token_embd.weight", format, &[vocabulary, width], Spread::centered(EMBEDDING_DEVIATION));
     if tied {
         // Random signs keep a token from predicting itself.
@@ -31,7 +31,7 @@ pub(super) fn checkpoint(model: &Synthetic) -> Result<Checkpoint> {
         tensors.exact("output_norm.weight", &[width], Spread::centered(deviation));
     } else {
         tensors.norms(&["output_norm"], width);
-        tensors.matrix("output", Role::Head, [vocabulary, width]);
+        tensors.matrix("output", [vocabulary, width]);
     }
     for layer in 0..model.layers {
         tensors.layer = Some(layer);
@@ -114,86 +114,85 @@ struct Tensors<'a> {
 impl Tensors<'_> {
     fn block(&mut self, layer: usize) {
         let Shape { family, width, query_heads, head_size, .. } = *self.model.shape;
-        let sensitive = Role::Sensitive { layer, layers: self.model.layers };
         self.norms(&["attn_norm"], width);
         match family {
             Family::Llama => {
-                self.attention(sensitive, head_size);
+                self.attention(head_size);
                 self.norms(&["ffn_norm"], width);
-                self.feed_forward(sensitive);
+                self.feed_forward();
             }
             Family::GptOss => {
-                self.attention(sensitive, head_size);
+                self.attention(head_size);
                 self.exact("attn_sinks.weight", &[query_heads], Spread::NORM);
                 self.norms(&["post_attention_norm"], width);
-                self.experts(sensitive);
+                self.experts();
             }
             Family::Gemma3 => {
-                self.attention(sensitive, head_size);
+                self.attention(head_size);
                 self.norms(&["attn_q_norm", "attn_k_norm"], head_size);
                 self.norms(&["post_attention_norm", "ffn_norm", "post_ffw_norm"], width);
-                self.feed_forward(sensitive);
+                self.feed_forward();
             }
             Family::Qwen35 => {
                 if (layer + 1).is_multiple_of(ATTENTION_PERIOD) {
                     // A gate follows each query head.
-                    self.attention(sensitive, 2 * head_size);
+                    self.attention(2 * head_size);
                     self.norms(&["attn_q_norm", "attn_k_norm"], head_size);
                 } else {
-                    self.delta_net(sensitive);
+                    self.delta_net();
                 }
                 self.norms(&["post_attention_norm"], width);
-                self.feed_forward(sensitive);
+                self.feed_forward();
             }
         }
     }
 
-    fn attention(&mut self, sensitive: Role, rows_a_query: usize) {
+    fn attention(&mut self, rows_a_query: usize) {
         let Shape { family, width, query_heads, key_heads, head_size, .. } = *self.model.shape;
-        for (name, role, shape) in [
-            ("attn_q", Role::Other, [query_heads * rows_a_query, width]),
-            ("attn_k", Role::Other, [key_heads * head_size, width]),
-            ("attn_v", sensitive, [key_heads * head_size, width]),
-            ("attn_output", Role::Other, [width, query_heads * head_size]),
+        for (name, shape) in [
+            ("attn_q", [query_heads * rows_a_query, width]),
+            ("attn_k", [key_heads * head_size, width]),
+            ("attn_v", [key_heads * head_size, width]),
+            ("attn_output", [width, query_heads * head_size]),
         ] {
-            self.matrix(name, role, shape);
+            self.matrix(name, shape);
             if family == Family::GptOss {
                 self.exact(&format!("{name}.bias"), &shape[..1], BIAS);
             }
         }
     }
 
-    fn delta_net(&mut self, sensitive: Role) {
+    fn delta_net(&mut self) {
         let (width, values) = (self.model.shape.width, DELTA_VALUE_HEADS * DELTA_HEAD_SIZE);
         let channels = 2 * DELTA_KEY_HEADS * DELTA_HEAD_SIZE + values;
-        self.matrix("attn_qkv", sensitive, [channels, width]);
-        self.matrix("attn_gate", Role::Other, [values, width]);
-        self.matrix("ssm_alpha", Role::Other, [DELTA_VALUE_HEADS, width]);
-        self.matrix("ssm_beta", Role::Other, [DELTA_VALUE_HEADS, width]);
+        self.matrix("attn_qkv", [channels, width]);
+        self.matrix("attn_gate", [values, width]);
+        self.matrix("ssm_alpha", [DELTA_VALUE_HEADS, width]);
+        self.matrix("ssm_beta", [DELTA_VALUE_HEADS, width]);
         self.exact("ssm_conv1d.weight", &[channels, DELTA_TAPS], Spread::preserving(DELTA_TAPS));
         self.exact("ssm_a", &[DELTA_VALUE_HEADS], Spread { mean: -0.1, deviation: 0.02 });
         self.exact("ssm_dt.bias", &[DELTA_VALUE_HEADS], BIAS);
         self.norms(&["ssm_norm"], DELTA_HEAD_SIZE);
-        self.matrix("ssm_out", Role::Other, [width, values]);
+        self.matrix("ssm_out", [width, values]);
     }
 
-    fn feed_forward(&mut self, sensitive: Role) {
+    fn feed_forward(&mut self) {
         let Shape { width, inner, .. } = *self.model.shape;
-        self.matrix("ffn_gate", Role::Other, [inner, width]);
-        self.matrix("ffn_up", Role::Other, [inner, width]);
-        self.matrix("ffn_down", sensitive, [width, inner]);
+        self.matrix("ffn_gate", [inner, width]);
+        self.matrix("ffn_up", [inner, width]);
+        self.matrix("ffn_down", [width, inner]);
     }
 
-    fn experts(&mut self, sensitive: Role) {
+    fn experts(&mut self) {
         let Shape { width, inner, .. } = *self.model.shape;
-        self.matrix("ffn_gate_inp", Role::Gate, [EXPERTS, width]);
+        self.matrix("ffn_gate_inp", [EXPERTS, width]);
         self.exact("ffn_gate_inp.bias", &[EXPERTS], BIAS);
-        for (name, role, [rows, columns]) in [
-            ("ffn_gate_exps", Role::Other, [inner, width]),
-            ("ffn_up_exps", Role::Other, [inner, width]),
-            ("ffn_down_exps", sensitive, [width, inner]),
+        for (name, [rows, columns]) in [
+            ("ffn_gate_exps", [inner, width]),
+            ("ffn_up_exps", [inner, width]),
+            ("ffn_down_exps", [width, inner]),
         ] {
-            let format = if self.is_mxfp4() { Format::MXFP4 } else { self.format(role, columns) };
+            let format = self.format(name, columns);
             self.add(
                 &format!("{name}.weight"),
                 format,
@@ -204,20 +203,23 @@ impl Tensors<'_> {
         }
     }
 
-    fn is_mxfp4(&self) -> bool {
-        self.model.quantization.main_format() == Format::MXFP4
+    fn format(&self, name: &str, columns: usize) -> Format {
+        let Shape { family, query_heads, key_heads, tied, .. } = *self.model.shape;
+        let traits = Traits {
+            layers: self.model.layers,
+            grouping: query_heads / key_heads,
+            experts: if family == Family::GptOss { EXPERTS } else { 0 },
+            is_tied: tied,
+            ..Traits::default()
+        };
+        let site = Site::new(name, self.layer.unwrap_or(0), traits);
+        self.model.quantization.wanted(site, traits, columns).fitting(columns)
     }
 
-    /// An MXFP4 file keeps all but its experts in Q8_0.
-    fn format(&self, role: Role, columns: usize) -> Format {
-        let beside_experts = self.is_mxfp4() && role != Role::Gate;
-        if beside_experts { Format::Q8_0 } else { self.model.quantization.format(role, columns) }
-    }
-
-    fn matrix(&mut self, name: &str, role: Role, shape: [usize; 2]) {
+    fn matrix(&mut self, name: &str, shape: [usize; 2]) {
         self.add(
             &format!("{name}.weight"),
-            self.format(role, shape[1]),
+            self.format(name, shape[1]),
             &shape,
             Spread::preserving(shape[1]),
         );

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use crate::Result;
 use crate::format::{Storage, Tensor};
-use crate::quant::Format;
+use crate::quant::{Format, Plain};
 use crate::random::{draw, uniform};
 
 /// A multiple of every format's block.
@@ -57,7 +57,8 @@ impl Noise {
             let values: Vec<_> = (0..STOCK_RUNS * RUN_VALUES).map(|at| spread.value(at as u64)).collect();
             let mut bytes = vec![0; format.row_bytes(values.len())];
             format.encoder().expect("a quantization has only formats that can be written")(
-                &values, &mut bytes,
+                Plain { values: &values, columns: RUN_VALUES, importance: None },
+                &mut bytes,
             );
             bytes.into()
         });

@@ -47,6 +47,15 @@ impl AddedTokens {
         Ok(Self { tokens, finder })
     }
 
+    /// How many match by more than their own text.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn irregular(&self) -> usize {
+        self.tokens
+            .iter()
+            .filter(|token| token.eats_space_before || token.eats_space_after || token.stands_alone)
+            .count()
+    }
+
     fn find(&self, text: &str, from: usize) -> Option<(&AddedToken, Range<usize>)> {
         let found = self.finder.find(Input::new(text).range(from..))?;
         Some((&self.tokens[found.pattern()], found.range()))

@@ -123,6 +123,15 @@ impl Bpe {
         }
     }
 
+    /// The left token, the right one and the one that they make, first merge first.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn merges(&self) -> Vec<[u32; 3]> {
+        let Ranking::Merges(merges) = &self.ranking else { return vec![] };
+        let mut all: Vec<_> = merges.by_pair.iter().collect();
+        all.sort_unstable_by_key(|(_, merge)| merge.rank);
+        all.into_iter().map(|(&(left, right), merge)| [left, right, merge.id]).collect()
+    }
+
     /// The byte tokens for a character that the vocabulary lacks.
     fn fall_back(&self, vocabulary: &Vocabulary, text: &str) -> Option<Vec<u32>> {
         let tokens = text.bytes().map(|byte| vocabulary.id(&fallback_token(byte)));

@@ -17,6 +17,8 @@ mod stream;
 mod template;
 #[cfg(test)]
 mod tests;
+#[cfg(not(target_family = "wasm"))]
+mod to_gguf;
 mod tokenizer;
 mod tokenizer_json;
 mod vocabulary;
@@ -26,4 +28,6 @@ pub(crate) use end_tokens::declared_end_tokens;
 pub(crate) use grammar::{Grammar, Mask};
 pub(crate) use reply::{Piece, ReplyFormat, ReplyStream};
 pub(crate) use template::ChatTemplate;
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use to_gguf::describe_tokenizer;
 pub use tokenizer::{EncodeOptions, Tokenizer};

@@ -116,6 +116,12 @@ impl Tokenizer {
         self.bos
     }
 
+    /// The token that every text starts with, if there is one.
+    #[cfg(not(target_family = "wasm"))]
+    pub(crate) fn opening(&self) -> Option<u32> {
+        self.bos.filter(|_| self.wants_bos)
+    }
+
     pub(super) fn with_bos(&self, mut ids: Vec<u32>) -> Vec<u32> {
         if let Some(bos) = self.bos.filter(|bos| self.wants_bos && ids.first() != Some(bos)) {
             ids.insert(0, bos);

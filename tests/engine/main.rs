@@ -3,6 +3,7 @@
 mod batching;
 #[path = "../common/mod.rs"]
 mod common;
+mod conversion;
 mod drafts;
 mod fitting;
 mod long_run;

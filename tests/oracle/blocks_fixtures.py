@@ -24,6 +24,7 @@ from to_gguf import Floats
 OUT = Path(__file__).parent.parent / "fixtures" / "blocks"
 TABLES = Path(__file__).parents[2] / "src" / "quant" / "codebook"
 VALUES = 1024
+COLUMNS = 256
 
 # For each kind of scale: its bits, those that may be random while it stays finite,
 # and its edge cases: zero, subnormal, negative, negative zero, and the largest.
@@ -44,8 +45,6 @@ WRITABLE = {
     "Q4_K": ("f16", [0, 2]),
     "Q6_K": ("f16", [208]),
     "MXFP4": ("e8m0", [0]),
-}
-FORMATS = WRITABLE | {
     "Q4_1": ("f16", [0, 2]),
     "Q5_1": ("f16", [0, 2]),
     "Q2_K": ("f16", [80, 82]),
@@ -55,9 +54,11 @@ FORMATS = WRITABLE | {
     "IQ4_XS": ("f16", [0]),
     "IQ3_XXS": ("f16", [0]),
     "IQ3_S": ("f16", [0]),
+    "IQ2_S": ("f16", [0]),
+}
+FORMATS = WRITABLE | {
     "IQ2_XXS": ("f16", [0]),
     "IQ2_XS": ("f16", [0]),
-    "IQ2_S": ("f16", [0]),
     "IQ1_S": ("f16", [0]),
     "IQ1_M": ("f16", [48]),
 }
@@ -113,16 +114,23 @@ def awkward_weights() -> Floats:
     return groups.ravel()
 
 
-def ggml_round_trip_error(ggml: ctypes.CDLL, name: str, values: Floats) -> float:
-    """Root mean square."""
+def ggml_round_trip_error(
+    ggml: ctypes.CDLL, name: str, values: Floats, importance: Floats | None
+) -> float:
+    """Root mean square, with each column's squares times its importance."""
+    rows = values.reshape(-1, COLUMNS)
     block_values, size = gguf.GGML_QUANT_SIZES[Format[name]]
-    encoded = np.zeros(len(values) // block_values * size, np.uint8)
-    buffers = [ctypes.c_void_p(array.ctypes.data) for array in (values, encoded)]
-    first_value, rows, columns = map(ctypes.c_int64, (0, 1, len(values)))
-    kind, importance = Format[name].value, None
-    ggml.ggml_quantize_chunk(kind, *buffers, first_value, rows, columns, importance)
-    errors = gguf.dequantize(encoded, Format[name]).astype(np.float64) - values
-    return float(np.sqrt(np.mean(errors**2)))
+    encoded = np.zeros((len(rows), COLUMNS // block_values * size), np.uint8)
+    source, target, costs = (
+        None if array is None else ctypes.c_void_p(array.ctypes.data)
+        for array in (rows, encoded, importance)
+    )
+    extent = map(ctypes.c_int64, (0, *rows.shape))
+    ggml.ggml_quantize_chunk(Format[name].value, source, target, *extent, costs)
+    errors = gguf.dequantize(encoded, Format[name]).astype(np.float64) - rows
+    return float(
+        np.sqrt(np.mean(errors**2 * (1 if importance is None else importance)))
+    )
 
 
 def write_blocks(programs: Path) -> None:
@@ -131,7 +139,9 @@ def write_blocks(programs: Path) -> None:
     awkward, typical = awkward_weights(), weights(8 * VALUES)
     awkward.tofile(OUT / "awkward.f32")
     typical.tofile(OUT / "typical.f32")
-    errors = {}
+    importance = np.random.default_rng(0).lognormal(-0.5, 1, COLUMNS).astype(np.float32)
+    importance.tofile(OUT / "importance.f32")
+    errors: dict[str, list[float | None]] = {}
     for name in FORMATS:
         blocks = random_blocks(name)
         decoded = gguf.dequantize(blocks, Format[name])
@@ -139,10 +149,16 @@ def write_blocks(programs: Path) -> None:
         blocks.tofile(OUT / f"{name}.bin")
         decoded.tofile(OUT / f"{name}.f32")
     for name in WRITABLE:
+        plain = None
         try:
             gguf.quantize(awkward, Format[name]).tofile(OUT / f"awkward.{name}.bin")
         except NotImplementedError:
-            errors[name] = ggml_round_trip_error(ggml, name, typical)
+            plain = ggml_round_trip_error(ggml, name, typical, None)
+        if name not in ("F32", "F16", "BF16", "Q8_0", "MXFP4"):
+            errors[name] = [
+                plain,
+                ggml_round_trip_error(ggml, name, typical, importance),
+            ]
     write_json(OUT / "typical_errors.json", errors)
     numbers = {name: Format[name].value for name in FORMATS}
     write_json(OUT / "type_numbers.json", numbers)

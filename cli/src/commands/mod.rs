@@ -3,10 +3,13 @@
 mod bench;
 mod chat;
 mod diagnose;
+mod imatrix;
 mod inspect;
 mod list;
+mod perplexity;
 mod profile;
 mod pull;
+mod quantize;
 mod rm;
 mod run;
 mod serve;
@@ -30,6 +33,12 @@ pub enum Command {
     Inspect(inspect::Args),
     /// Measure prefill and decoding speed
     Bench(bench::Args),
+    /// Convert a model to a GGUF file of some type
+    Quantize(Box<quantize::Args>),
+    /// Collect an importance matrix for quantizing
+    Imatrix(Box<imatrix::Args>),
+    /// Measure how well a model predicts a text, or how far it is from another
+    Perplexity(Box<perplexity::Args>),
     /// Check a model on a device, op by op
     Verify(diagnose::VerifyArgs),
     /// List the devices and test every kernel on each
@@ -45,7 +54,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self) -> anyhow::Result<()> {
+    pub fn run(self, verbose: bool) -> anyhow::Result<()> {
         match self {
             Self::Run(args) => run::run(*args),
             Self::Serve(args) => serve::run(*args),
@@ -54,6 +63,9 @@ impl Command {
             Self::Tokenize(args) => tokenize::run(args),
             Self::Inspect(args) => inspect::run(args),
             Self::Bench(args) => bench::run(args),
+            Self::Quantize(args) => quantize::run(*args, verbose),
+            Self::Imatrix(args) => imatrix::run(*args),
+            Self::Perplexity(args) => perplexity::run(*args),
             Self::Verify(args) => diagnose::verify(args),
             Self::Doctor(args) => diagnose::doctor(args),
             Self::Tune(args) => tune::run(args),

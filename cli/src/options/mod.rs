@@ -1,5 +1,6 @@
 //! Options that several commands share. Where llama.cpp has a value for "as you see fit", it works here too.
 
+mod corpus;
 mod draft;
 mod reply;
 mod sampling;
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use sconce::{CacheType, DeviceChoice, EngineOptions, Model, ModelOptions, Quantization};
 
+pub use self::corpus::CorpusArgs;
 pub use self::draft::DraftArgs;
 pub use self::reply::ReplyArgs;
 pub use self::sampling::SamplingArgs;
@@ -25,7 +27,7 @@ pub struct ModelArgs {
     /// A GGUF file, a Hugging Face folder, or owner/name[:QUANT] on Hugging Face
     #[arg(short, long, default_value = DEFAULT_MODEL)]
     pub model: String,
-    /// Quantize while loading: Q8_0, Q6_K, Q5_0, Q4_K, Q4_0, MXFP4, F16, BF16 or F32
+    /// Quantize while loading, to a type of `sconce quantize` such as Q8_0 or Q4_K_M
     #[arg(long, value_name = "TYPE")]
     quant: Option<Quantization>,
     /// Use this pre-tokenizer in place of the one that a GGUF file names
@@ -117,6 +119,11 @@ fn cache_type(name: &str) -> sconce::Result<CacheType> {
     nearest.parse()
 }
 
+/// 0 or less leaves it to the library.
+pub fn thread_count(given: Option<i64>) -> Option<usize> {
+    given.and_then(|count| usize::try_from(count).ok()).filter(|&count| count > 0)
+}
+
 /// Negative for as many as fit.
 fn layer_count(text: &str) -> Result<i64, String> {
     match text {
@@ -145,8 +152,7 @@ impl EngineArgs {
     pub fn options(&self, model: &Model) -> EngineOptions {
         let mut options = EngineOptions::default();
         options.device = self.device;
-        options.threads =
-            self.threads.and_then(|count| usize::try_from(count).ok()).filter(|&count| count > 0);
+        options.threads = thread_count(self.threads);
         options.context = self.ctx_size.map(|size| if size == 0 { model.context_length() } else { size });
         options.batch_tokens = self.batch_size.min(self.ubatch_size);
         options.gpu_layers = self.gpu_layers.and_then(|count| count.try_into().ok());

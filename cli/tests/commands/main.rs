@@ -3,6 +3,7 @@
 mod chat;
 mod memory;
 mod others;
+mod quantize;
 mod run;
 #[path = "../../../tests/common/skip.rs"]
 mod skip;
@@ -62,10 +63,19 @@ impl Folder {
 
     /// `call` is split at spaces.
     fn command(&self, call: &str) -> Command {
+        self.bare_command(&format!("{call} -m ."))
+    }
+
+    /// Without a model.
+    fn bare_command(&self, call: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_sconce"));
-        command.current_dir(&self.0).args(call.split(' ')).args(["-m", "."]);
+        command.current_dir(&self.0).args(call.split(' '));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
+    }
+
+    fn bare(&self, call: &str) -> Outcome {
+        finish(&mut self.bare_command(call), b"")
     }
 
     fn sconce(&self, call: &str) -> Outcome {

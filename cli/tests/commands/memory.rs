@@ -1,18 +1,6 @@
 //! Synthetic models, fitting and predictions of memory.
 
-use std::process::Command;
-
-use crate::{Folder, Outcome, finish};
-
-impl Folder {
-    /// Without the folder's own model.
-    fn bare(&self, call: &str) -> Outcome {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_sconce"));
-        command.current_dir(&self.0).args(call.split(' '));
-        let pipe = std::process::Stdio::piped;
-        finish(command.stdin(pipe()).stdout(pipe()).stderr(pipe()), b"")
-    }
-}
+use crate::Folder;
 
 #[test]
 fn a_wrong_synthetic_model_is_a_wrong_call() {

@@ -117,7 +117,7 @@ pub(super) fn quantize(values: &[f32; GROUP]) -> ByteGroup {
     let (mut quants, mut sums) = ([0i8; GROUP], [0; 2]);
     for (quant, value) in quants.iter_mut().zip(values) {
         // Adding 1.5 * 2^23 rounds, and leaves the integer in the low bits.
-        *quant = (value * inverse + 12_582_912.0).to_bits() as i8;
+        *quant = (value * inverse + crate::simd::ROUNDER).to_bits() as i8;
     }
     for (sum, half) in sums.iter_mut().zip(quants.as_chunks::<16>().0) {
         for &quant in half {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::format::Tensor;
 use crate::graph::{Matrix, Norm, Pairing, Rotation};
-use crate::quant::{Format, GROUP};
+use crate::quant::{Format, GROUP, Plain};
 use crate::random::{draw, uniform};
 
 pub(crate) struct Random {
@@ -70,7 +70,10 @@ impl Random {
 
 pub(crate) fn matrix(format: Format, columns: usize, values: &[f32]) -> Matrix {
     let mut bytes = vec![0; format.row_bytes(values.len())];
-    format.encoder().expect("a format that can be written")(values, &mut bytes);
+    format.encoder().expect("a format that can be written")(
+        Plain { values, columns, importance: None },
+        &mut bytes,
+    );
     stored_matrix(format, columns, bytes)
 }
 

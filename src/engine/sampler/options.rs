@@ -89,7 +89,7 @@ impl Sampling {
         Ok(Self {
             temperature: number("temp", "temperature", default.temperature)?,
             top_k: get("top_k", "top_k")?.map_or(default.top_k, |count| count as usize),
-            typical_p: number("", "typical_p", default.typical_p)?,
+            typical_p: number("typical_p", "typical_p", default.typical_p)?,
             top_p: number("top_p", "top_p", default.top_p)?,
             min_p: number("min_p", "min_p", default.min_p)?,
             xtc_probability: number("xtc_probability", "", default.xtc_probability)?,

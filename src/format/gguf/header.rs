@@ -1,5 +1,6 @@
 //! Everything in a GGUF file that comes before the weights.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::reader::Reader;
@@ -17,6 +18,8 @@ const LEAST_ENTRY_BYTES: u64 = 8 + 4 + 4 + 8;
 pub(super) struct Header {
     pub file: Arc<dyn Storage>,
     pub metadata: Metadata,
+    /// See [`Checkpoint::number_types`](crate::format::Checkpoint::number_types).
+    pub number_types: BTreeMap<String, u32>,
     pub entries: Vec<TensorEntry>,
     /// Without the padding that follows.
     pub size: u64,
@@ -41,21 +44,23 @@ impl Header {
         let tensor_count = reader.count(LEAST_ENTRY_BYTES, "tensors")?;
         let key_count = reader.count(LEAST_KEY_BYTES, "metadata keys")?;
 
-        let mut metadata = Metadata::default();
+        let (mut metadata, mut number_types) = (Metadata::default(), BTreeMap::new());
         for _ in 0..key_count {
             let key = reader.name()?;
-            let value = read_value(&mut reader).map_err(|error| error.about(format_args!("at `{key}`")))?;
+            let (value, number_type) =
+                read_value(&mut reader).map_err(|error| error.about(format_args!("at `{key}`")))?;
             ensure!(
                 !metadata.0.contains_key(&key),
                 InvalidModel,
                 "the file is corrupt: the key `{key}` appears twice. Download or convert it again"
             );
+            number_types.extend(number_type.map(|id| (key.clone(), id)));
             metadata.0.insert(key, value);
         }
         let entries = repeat(tensor_count, || read_entry(&mut reader))?;
         let size = reader.position();
         file.release(0..size);
-        Ok(Self { file, metadata, entries, size })
+        Ok(Self { file, metadata, number_types, entries, size })
     }
 }
 
@@ -102,22 +107,24 @@ fn read_entry(reader: &mut Reader) -> Result<TensorEntry> {
 #[derive(Clone, Copy)]
 enum ValueType {
     Bool,
-    Int { bytes: u64, read: fn(&mut Reader) -> Result<i64> },
-    Float { bytes: u64, read: fn(&mut Reader) -> Result<f64> },
+    Int { id: u32, bytes: u64, read: fn(&mut Reader) -> Result<i64> },
+    Float { id: u32, bytes: u64, read: fn(&mut Reader) -> Result<f64> },
     String,
     Array,
 }
 
 fn read_type(reader: &mut Reader) -> Result<ValueType> {
+    let id = reader.u32()?;
     macro_rules! number {
         ($kind:ident, $type:ty) => {
             ValueType::$kind {
+                id,
                 bytes: size_of::<$type>() as u64,
                 read: |reader| Ok(<$type>::from_le_bytes(reader.bytes()?).into()),
             }
         };
     }
-    Ok(match reader.u32()? {
+    Ok(match id {
         0 => number!(Int, u8),
         1 => number!(Int, i8),
         2 => number!(Int, u16),
@@ -135,21 +142,28 @@ fn read_type(reader: &mut Reader) -> Result<ValueType> {
     })
 }
 
-fn read_value(reader: &mut Reader) -> Result<Value> {
-    Ok(match read_type(reader)? {
+/// Also gives the type of a number, or of an array's numbers.
+fn read_value(reader: &mut Reader) -> Result<(Value, Option<u32>)> {
+    let mut stored = read_type(reader)?;
+    let value = match stored {
         ValueType::Bool => Value::Bool(read_bool(reader)?),
         ValueType::Int { read, .. } => Value::Int(read(reader)?),
         ValueType::Float { read, .. } => Value::Float(read(reader)?),
         ValueType::String => Value::String(read_text(reader)?),
-        ValueType::Array => Value::Array(read_array(reader, 1)?),
-    })
+        ValueType::Array => {
+            stored = read_type(reader)?;
+            Value::Array(read_array(reader, stored, 1)?)
+        }
+    };
+    let (ValueType::Int { id, .. } | ValueType::Float { id, .. }) = stored else { return Ok((value, None)) };
+    Ok((value, Some(id)))
 }
 
-fn read_array(reader: &mut Reader, depth: usize) -> Result<Array> {
+fn read_array(reader: &mut Reader, element: ValueType, depth: usize) -> Result<Array> {
     if depth > DEEPEST_ARRAY {
         return Err(corrupt("its arrays are nested too deeply"));
     }
-    let element = read_type(reader)?;
+
     let least_bytes = match element {
         ValueType::Bool => 1,
         ValueType::Int { bytes, .. } | ValueType::Float { bytes, .. } => bytes,
@@ -162,7 +176,9 @@ fn read_array(reader: &mut Reader, depth: usize) -> Result<Array> {
         ValueType::Int { read, .. } => Array::Int(repeat(count, || read(reader))?),
         ValueType::Float { read, .. } => Array::Float(repeat(count, || read(reader))?),
         ValueType::String => Array::String(repeat(count, || read_text(reader))?),
-        ValueType::Array => Array::Nested(repeat(count, || read_array(reader, depth + 1))?),
+        ValueType::Array => Array::Nested(repeat(count, || {
+            read_type(reader).and_then(|inner| read_array(reader, inner, depth + 1))
+        })?),
     })
 }
 

@@ -1,5 +1,7 @@
 //! GGUF, versions 2 and 3.
 
+#[cfg(not(target_family = "wasm"))]
+mod encoder;
 mod header;
 mod reader;
 mod split;
@@ -10,7 +12,11 @@ mod writer;
 use std::sync::Arc;
 
 use header::Header;
+#[cfg(not(target_family = "wasm"))]
+pub(super) use reader::Reader;
 pub(super) use split::ShardName;
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use writer::{Shard, Splitting};
 
 use super::{Checkpoint, Dialect, Files, Scope, Storage};
 use crate::error::{Result, ensure};
@@ -25,12 +31,12 @@ pub(super) fn open(
     let label = siblings.label_of(name);
     let about_file = |error: crate::Error| error.about(&label);
     let header = Header::read(file).map_err(about_file)?;
-    let (metadata, tensors) = match (split::Position::of(&header).map_err(about_file)?, scope) {
+    let (header, tensors) = match (split::Position::of(&header).map_err(about_file)?, scope) {
         (Some(position), _) => split::read_set(position, name, siblings, scope)?,
-        (None, Scope::Vocabulary) => (header.metadata, Vec::new()),
+        (None, Scope::Vocabulary) => (header, Vec::new()),
         (None, Scope::Everything) => {
             let tensors = tensors::locate(&header).map_err(about_file)?;
-            (header.metadata, tensors)
+            (header, tensors)
         }
     };
     ensure!(
@@ -38,5 +44,6 @@ pub(super) fn open(
         InvalidModel,
         "{label}: the file holds no tensors, at most a vocabulary. Download the whole model"
     );
-    Checkpoint::new(Dialect::Gguf, metadata, tensors).map_err(about_file)
+    let checkpoint = Checkpoint::new(Dialect::Gguf, header.metadata, tensors).map_err(about_file)?;
+    Ok(Checkpoint { number_types: header.number_types, ..checkpoint })
 }

@@ -11,7 +11,7 @@ const WINDOW_BYTES: u64 = 1 << 18;
 /// exhaust memory.
 const LARGEST_COUNT: u64 = 1 << 26;
 
-pub(super) struct Reader<'a> {
+pub(in crate::format) struct Reader<'a> {
     file: &'a dyn Storage,
     window: Cow<'a, [u8]>,
     window_start: u64,
@@ -31,7 +31,7 @@ impl<'a> Reader<'a> {
         self.file.size() - self.position()
     }
 
-    fn take(&mut self, length: usize) -> Result<&[u8]> {
+    pub fn take(&mut self, length: usize) -> Result<&[u8]> {
         if length > self.window.len() - self.consumed {
             ensure!(
                 length as u64 <= self.remaining(),

@@ -3,7 +3,7 @@
 use super::header::Header;
 use super::tensors;
 use crate::error::{Result, ensure, error};
-use crate::format::{Files, Metadata, Scope, Tensor};
+use crate::format::{Files, Scope, Tensor};
 
 /// Where a shard's file name puts it.
 pub(in crate::format) struct ShardName<'a> {
@@ -19,6 +19,13 @@ impl<'a> ShardName<'a> {
         let (rest, count) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
         let (stem, number) = rest.rsplit_once('-')?;
         Some(Self { stem, number: five_digits(number)?, count: five_digits(count)? })
+    }
+
+    /// The first of `count` shards that take the place of the file `name`.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn of_whole(name: &'a str, count: u32) -> Self {
+        let stem = Self::parse(name).map_or(name.strip_suffix(".gguf").unwrap_or(name), |shard| shard.stem);
+        Self { stem, number: 1, count }
     }
 
     pub fn sibling(&self, number: u32) -> String {
@@ -45,13 +52,13 @@ impl Position {
     }
 }
 
-/// Reads the set that the shard `name`, whose header gave `position`, belongs to.
+/// Reads the set that the shard `name`, whose header gave `position`, belongs to: its first header, and all tensors.
 pub(super) fn read_set(
     position: Position,
     name: &str,
     files: &dyn Files,
     scope: Scope,
-) -> Result<(Metadata, Vec<Tensor>)> {
+) -> Result<(Header, Vec<Tensor>)> {
     let Position { number, count, tensors_in_set } = position;
     let label = files.label_of(name);
     let names = ShardName::parse(name).filter(|name| (name.number, name.count) == (number, count));
@@ -63,7 +70,7 @@ pub(super) fn read_set(
         )
     })?;
 
-    let (mut metadata, mut tensors) = (Metadata::default(), Vec::new());
+    let (mut first, mut tensors) = (None, Vec::new());
     for number in 1..=if scope == Scope::Everything { count } else { 1 } {
         let name = names.sibling(number);
         let about_shard = |error: crate::Error| error.about(files.label_of(&name));
@@ -84,9 +91,7 @@ pub(super) fn read_set(
         if scope == Scope::Everything {
             tensors.extend(tensors::locate(&header).map_err(about_shard)?);
         }
-        if number == 1 {
-            metadata = header.metadata;
-        }
+        first.get_or_insert(header);
     }
     ensure!(
         scope == Scope::Vocabulary || tensors.len() == tensors_in_set,
@@ -95,5 +100,5 @@ pub(super) fn read_set(
          corrupt or from different sets. Download them all again",
         tensors.len()
     );
-    Ok((metadata, tensors))
+    Ok((first.expect("a set has shards"), tensors))
 }

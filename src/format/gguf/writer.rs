@@ -1,165 +1,175 @@
-//! Writes a checkpoint as GGUF version 3, a few rows at a time.
+//! Writes a checkpoint as one GGUF file or several. Threads read a few rows at a time, which for a tensor that is
+//! being converted is the work, and put them in their place.
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::io::{Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, mpsc};
 
-use super::header::MAGIC;
+use rayon::prelude::*;
+
 use super::tensors::alignment;
-use crate::error::{Error, Result, ensure, error, human_bytes};
-use crate::format::{Array, Checkpoint, Tensor, Value};
+use super::{ShardName, encoder};
+use crate::error::{Result, ensure};
+use crate::format::{Checkpoint, Metadata, Tensor, Unfinished, Value};
+use crate::simd::MAX_LANES;
 
-const VERSION: u32 = 3;
-const CHUNK_BYTES: usize = 1 << 20;
+const CHUNK_VALUES: usize = 1 << 19;
+/// The disk is made to write after so many bytes, so that it works while the threads do.
+const FLUSH_BYTES: u64 = 16 << 20;
+const SPLIT_KEYS: [(&str, u32); 3] =
+    [("split.no", encoder::U16), ("split.count", encoder::U16), ("split.tensors.count", encoder::I32)];
 
-/// The value types that are written, by their numbers in the file.
-#[derive(Clone, Copy)]
-enum Type {
-    U32 = 4,
-    I32 = 5,
-    F32 = 6,
-    Bool = 7,
-    String = 8,
-    Array = 9,
-    I64 = 11,
-    F64 = 12,
+/// Where a new shard starts. By default, nowhere.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Splitting {
+    /// Of a shard's tensors. One that is larger gets a shard to itself.
+    pub most_bytes: Option<u64>,
+    pub most_tensors: Option<usize>,
+    /// The tensors that start a shard in any case.
+    pub starts: Vec<usize>,
+}
+
+/// One file to be written.
+pub(crate) struct Shard {
+    header: Vec<u8>,
+    alignment: u64,
+    /// Each with its offset in the file.
+    tensors: Vec<(Tensor, u64)>,
+    pub size: u64,
 }
 
 impl Checkpoint {
-    /// Writes beside `path` and then renames, so that a failure leaves what was there. Names are written as they
-    /// are, so they must be GGUF's.
+    /// Names are written as they are, so they must be GGUF's.
     pub fn save_gguf(&self, path: &Path) -> Result<()> {
-        ensure!(
-            path.file_name().is_some() && !fs::metadata(path).is_ok_and(|found| !found.is_file()),
-            InvalidRequest,
-            "cannot write a model to `{}`, which is not a plain file. Give a name such as model.gguf",
-            path.display()
-        );
-        let unfinished = path.with_added_extension(format!("{}.part", std::process::id()));
-        let size = human_bytes(self.tensors.iter().map(Tensor::size).sum());
-        let failed = |cause: io::Error| {
-            error!(
-                Io,
-                "cannot write {}: {cause}. Choose a folder that exists, is writable and has {size} free",
-                path.display()
-            )
-        };
-        let file = File::create(&unfinished).map_err(failed)?;
-        let written =
-            self.write_gguf(file, &failed).and_then(|()| fs::rename(&unfinished, path).map_err(failed));
-        written.inspect_err(|_| _ = fs::remove_file(&unfinished))
+        Shard::write_all(&self.shards(&Splitting::default())?, path, &|_| Ok(()))
     }
 
-    fn write_gguf(&self, file: File, failed: &dyn Fn(io::Error) -> Error) -> Result<()> {
+    pub fn shards(&self, splitting: &Splitting) -> Result<Vec<Shard>> {
         let alignment = alignment(&self.metadata)?;
-        let mut out = BufWriter::new(file);
-        let pad = |out: &mut BufWriter<File>, size: u64| {
-            out.write_all(&vec![0; (size.next_multiple_of(alignment) - size) as usize]).map_err(failed)
+        let parts = splitting.apply(&self.tensors, alignment);
+        ensure!(
+            parts.len() <= u16::MAX.into(),
+            InvalidRequest,
+            "that makes {} shards, too many for GGUF. Allow larger ones",
+            parts.len()
+        );
+        let mut number_types = self.number_types.clone();
+        number_types.extend(SPLIT_KEYS.map(|(key, id)| (key.to_owned(), id)));
+        let shard = |(number, tensors): (usize, &&[Tensor])| {
+            let is_kept =
+                |key: &str| if number == 0 { !key.starts_with("split.") } else { key == "general.alignment" };
+            let kept = self.metadata.0.iter().filter(|(key, _)| is_kept(key));
+            let mut metadata = Metadata(kept.map(|(key, value)| (key.clone(), value.clone())).collect());
+            if parts.len() > 1 {
+                let values = [number, parts.len(), self.tensors.len()].map(|count| Value::Int(count as i64));
+                metadata.0.extend(SPLIT_KEYS.map(|(key, _)| key.to_owned()).into_iter().zip(values));
+            }
+            let header = encoder::header(&metadata, &number_types, tensors, alignment);
+            let mut shard = Shard { size: header.len() as u64, header, alignment, tensors: vec![] };
+            for tensor in *tensors {
+                shard.tensors.push((tensor.clone(), shard.size));
+                shard.size += tensor.size().next_multiple_of(alignment);
+            }
+            shard
         };
-        let header = Encoder::header(self, alignment);
-        out.write_all(&header).map_err(failed)?;
-        pad(&mut out, header.len() as u64)?;
-        for tensor in &self.tensors {
-            let step = CHUNK_BYTES.div_ceil(tensor.format.row_bytes(tensor.columns()).max(1));
-            for first in (0..tensor.rows()).step_by(step) {
-                let rows = first..tensor.rows().min(first + step);
-                out.write_all(&tensor.read_rows(rows.clone())?).map_err(failed)?;
-                tensor.release_rows(rows);
-            }
-            pad(&mut out, tensor.size())?;
-        }
-        out.flush().and_then(|()| out.get_ref().sync_all()).map_err(failed)
+        Ok(parts.iter().enumerate().map(shard).collect())
     }
 }
 
-struct Encoder(Vec<u8>);
-
-impl Encoder {
-    fn header(checkpoint: &Checkpoint, alignment: u64) -> Vec<u8> {
-        let mut out = Self([MAGIC, &VERSION.to_le_bytes()].concat());
-        out.count(checkpoint.tensors.len());
-        out.count(checkpoint.metadata.0.len());
-        for (key, value) in &checkpoint.metadata.0 {
-            out.text(key);
-            out.value(value);
+impl Splitting {
+    fn apply<'a>(&self, tensors: &'a [Tensor], alignment: u64) -> Vec<&'a [Tensor]> {
+        let (mut parts, mut start, mut bytes) = (vec![], 0, 0);
+        for (index, tensor) in tensors.iter().enumerate() {
+            let size = tensor.size().next_multiple_of(alignment);
+            let is_full = self.most_bytes.is_some_and(|most| bytes + size > most)
+                || self.most_tensors.is_some_and(|most| index - start >= most);
+            if index > start && (is_full || self.starts.contains(&index)) {
+                parts.push(&tensors[start..index]);
+                (start, bytes) = (index, 0);
+            }
+            bytes += size;
         }
-        let mut offset = 0u64;
-        for tensor in &checkpoint.tensors {
-            out.text(&tensor.name);
-            out.0.extend((tensor.shape.len() as u32).to_le_bytes());
-            tensor.shape.iter().rev().for_each(|&size| out.count(size));
-            out.0.extend(tensor.format.gguf_type().to_le_bytes());
-            out.0.extend(offset.to_le_bytes());
-            offset += tensor.size().next_multiple_of(alignment);
-        }
-        out.0
-    }
-
-    /// llama.cpp insists on each key's type: u32 for a count, i32 in a list, and f32. Other types are for the
-    /// numbers that these cannot hold.
-    fn value(&mut self, value: &Value) {
-        match value {
-            Value::Bool(flag) => self.typed(Type::Bool, &[(*flag).into()]),
-            Value::Int(number) => match (u32::try_from(*number), i32::try_from(*number)) {
-                (Ok(count), _) => self.typed(Type::U32, &count.to_le_bytes()),
-                (_, Ok(negative)) => self.typed(Type::I32, &negative.to_le_bytes()),
-                _ => self.typed(Type::I64, &number.to_le_bytes()),
-            },
-            Value::Float(number) if fits_f32(number) => {
-                self.typed(Type::F32, &(*number as f32).to_le_bytes())
-            }
-            Value::Float(number) => self.typed(Type::F64, &number.to_le_bytes()),
-            Value::String(text) => {
-                self.typed(Type::String, &[]);
-                self.text(text);
-            }
-            Value::Array(array) => {
-                self.typed(Type::Array, &[]);
-                self.array(array);
-            }
-        }
-    }
-
-    fn array(&mut self, array: &Array) {
-        match array {
-            Array::Bool(flags) => self.list(Type::Bool, flags, |out, &flag| out.0.push(flag.into())),
-            Array::Int(numbers) if numbers.iter().all(|&number| i32::try_from(number).is_ok()) => {
-                self.list(Type::I32, numbers, |out, &number| out.0.extend((number as i32).to_le_bytes()));
-            }
-            Array::Int(numbers) => {
-                self.list(Type::I64, numbers, |out, number| out.0.extend(number.to_le_bytes()))
-            }
-            Array::Float(numbers) if numbers.iter().all(fits_f32) => {
-                self.list(Type::F32, numbers, |out, &number| out.0.extend((number as f32).to_le_bytes()));
-            }
-            Array::Float(numbers) => {
-                self.list(Type::F64, numbers, |out, number| out.0.extend(number.to_le_bytes()))
-            }
-            Array::String(texts) => self.list(Type::String, texts, |out, text| out.text(text)),
-            Array::Nested(arrays) => self.list(Type::Array, arrays, Self::array),
-        }
-    }
-
-    fn list<T>(&mut self, element: Type, items: &[T], write: impl Fn(&mut Self, &T)) {
-        self.typed(element, &(items.len() as u64).to_le_bytes());
-        items.iter().for_each(|item| write(self, item));
-    }
-
-    fn typed(&mut self, kind: Type, bytes: &[u8]) {
-        self.0.extend((kind as u32).to_le_bytes());
-        self.0.extend(bytes);
-    }
-
-    fn text(&mut self, text: &str) {
-        self.count(text.len());
-        self.0.extend(text.as_bytes());
-    }
-
-    fn count(&mut self, count: usize) {
-        self.0.extend((count as u64).to_le_bytes());
+        parts.push(&tensors[start..]);
+        parts
     }
 }
 
-fn fits_f32(number: &f64) -> bool {
-    f64::from(*number as f32) == *number || number.is_nan()
+impl Shard {
+    /// The most bytes that it can have beside those of its tensors, whatever their formats.
+    pub fn overhead(&self) -> u64 {
+        self.header.len() as u64 + self.tensors.len() as u64 * (self.alignment - 1)
+    }
+
+    /// The files that `count` shards of the model `path` are.
+    pub fn paths(path: &Path, count: usize) -> Vec<PathBuf> {
+        if count == 1 {
+            return vec![path.into()];
+        }
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let names = ShardName::of_whole(&name, count as u32);
+        (1..=count as u32).map(|number| path.with_file_name(names.sibling(number))).collect()
+    }
+
+    /// No file appears until all are complete. `advance` is told how many more values have been written.
+    pub fn write_all(
+        shards: &[Self],
+        path: &Path,
+        advance: &(dyn Fn(u64) -> Result<()> + Sync),
+    ) -> Result<()> {
+        Unfinished::check(path)?;
+        let size = shards.iter().map(|shard| shard.size).sum();
+        let paths = Self::paths(path, shards.len());
+        let files = paths.iter().map(|path| Unfinished::create(path, size)).collect::<Result<Vec<_>>>()?;
+        for (shard, out) in shards.iter().zip(&files) {
+            std::thread::scope(|scope| {
+                let (request, requests) = mpsc::sync_channel(1);
+                let flusher = scope.spawn(move || requests.into_iter().try_for_each(|()| out.flush()));
+                let written = shard.write(out, advance, move || _ = request.try_send(()));
+                written.and(flusher.join().expect("flushing does not panic"))
+            })?;
+        }
+        files.iter().try_for_each(Unfinished::flush)?;
+        advance(0)?;
+        files.into_iter().try_for_each(Unfinished::finish)
+    }
+
+    fn write(
+        &self,
+        out: &Unfinished,
+        advance: &(dyn Fn(u64) -> Result<()> + Sync),
+        flush: impl Fn() + Sync,
+    ) -> Result<()> {
+        let file = Mutex::new(&out.file);
+        let put = |offset: u64, bytes: &[u8]| {
+            let mut file = file.lock().expect("writing does not panic");
+            file.seek(SeekFrom::Start(offset))
+                .and_then(|_| file.write_all(bytes))
+                .map_err(|cause| out.failed(cause))
+        };
+        // Padding is never written, and reads as zeros.
+        out.file.set_len(self.size).map_err(|cause| out.failed(cause))?;
+        put(0, &self.header)?;
+        let chunks = self
+            .tensors
+            .iter()
+            .flat_map(|(tensor, offset)| chunks(tensor).map(move |rows| (tensor, offset, rows)));
+        chunks.par_bridge().try_for_each(|(tensor, offset, rows)| {
+            let start = offset + rows.start as u64 * tensor.format.row_bytes(tensor.columns()) as u64;
+            let bytes = tensor.read_rows(rows.clone())?;
+            put(start, &bytes)?;
+            if start / FLUSH_BYTES != (start + bytes.len() as u64) / FLUSH_BYTES {
+                flush();
+            }
+            tensor.release_rows(rows.clone());
+            advance((rows.len() * tensor.columns()) as u64)
+        })
+    }
+}
+
+/// Runs of rows that fill an encoder's lanes.
+fn chunks(tensor: &Tensor) -> impl Iterator<Item = Range<usize>> {
+    let (rows, step) =
+        (tensor.rows(), CHUNK_VALUES.div_ceil(tensor.columns().max(1)).next_multiple_of(MAX_LANES));
+    (0..rows).step_by(step).map(move |first| first..rows.min(first + step))
 }

@@ -47,6 +47,18 @@ fn what_is_written_reads_back() {
     assert!(read.tensors.iter().map(whole).eq(written.tensors.iter().map(whole)));
 }
 
+/// llama.cpp refuses a key of another type than it expects.
+#[test]
+fn a_copy_keeps_the_types_of_numbers() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, original) =
+        (folder.path().join("copy.gguf"), Checkpoint::open(&super::fixture_path("align-64.gguf")).unwrap());
+    original.save_gguf(&path).unwrap();
+    let copy = Checkpoint::open(&path).unwrap();
+    assert!(original.number_types.values().any(|&id| id < 4));
+    assert_eq!((copy.number_types, copy.metadata), (original.number_types, original.metadata));
+}
+
 #[test]
 fn a_failed_write_leaves_the_folder_as_it_was() {
     let (folder, mut damaged) = (tempfile::tempdir().unwrap(), sample());

@@ -55,12 +55,21 @@ impl<const COUNT: usize> Codebook<COUNT> {
         2 * self.zero
     }
 
+    /// What each digit stands for in a codebook whose flips negate, at a unit of 1 and no steps.
+    pub fn magnitudes(&self) -> Vec<f32> {
+        let used = self.levels[..8].iter().take_while(|&&level| level > self.zero);
+        used.map(|&level| f32::from(level - self.zero) * self.fraction).collect()
+    }
+
+    pub fn digit(&self, entry: usize, index: usize) -> usize {
+        (self.entries[entry] >> digit_shift(index)) as usize & 7
+    }
+
     /// Decodes one entry. `flips` has a bit for each of `values`.
     pub fn decode(&self, entry: usize, flips: usize, unit: f32, steps: usize, values: &mut [f32]) {
         let scale = unit * (2 * steps + 1) as f32 * self.fraction;
         for (index, value) in values.iter_mut().enumerate() {
-            let digit = (self.entries[entry] >> digit_shift(index)) as usize & 7;
-            let level = self.levels[digit + 8 * ((flips >> index) & 1)];
+            let level = self.levels[self.digit(entry, index) + 8 * ((flips >> index) & 1)];
             *value = scale * (f32::from(level) - f32::from(self.zero));
         }
     }

@@ -8,6 +8,9 @@ mod source;
 mod tojson;
 mod variables;
 
+#[cfg(not(target_family = "wasm"))]
+pub(super) use source::find as find_source;
+
 use std::sync::OnceLock;
 
 use minijinja::Environment;

@@ -6,7 +6,7 @@ use crate::error::{Result, error};
 use crate::format::{Checkpoint, Dialect};
 use crate::text::side_files;
 
-pub(super) fn find(checkpoint: &Checkpoint) -> Result<Option<String>> {
+pub(in crate::text) fn find(checkpoint: &Checkpoint) -> Result<Option<String>> {
     let source = match checkpoint.dialect {
         Dialect::Gguf => checkpoint.metadata.get::<&str>("tokenizer.chat_template")?.map(str::to_owned),
         Dialect::HuggingFace => in_folder(checkpoint)?,

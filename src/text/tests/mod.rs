@@ -2,6 +2,7 @@
 
 mod chat;
 mod conversations;
+mod conversion;
 mod encoding;
 mod families;
 mod grammars;

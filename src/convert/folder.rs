@@ -1,0 +1,63 @@
+//! A Hugging Face folder as a whole GGUF model.
+
+use std::path::Path;
+
+use crate::format::{Checkpoint, Dialect};
+use crate::{Model, ModelOptions, Result, model, text};
+
+/// Under `general.sampling` in GGUF, and in generation_config.json.
+const SAMPLING: [(&str, &str); 5] = [
+    ("temp", "temperature"),
+    ("top_p", "top_p"),
+    ("min_p", "min_p"),
+    ("typical_p", "typical_p"),
+    ("penalty_repeat", "repetition_penalty"),
+];
+
+impl Model {
+    /// Opens a model as [`Conversion`](crate::Conversion) would write it, with GGUF's names and layout. An
+    /// importance matrix is collected from a model that was opened so. A GGUF file opens as usual.
+    pub fn open_as_gguf(path: impl AsRef<Path>, options: &ModelOptions) -> Result<Self> {
+        let path = path.as_ref();
+        as_gguf(Checkpoint::open(path)?, path, options.pre_tokenizer.as_deref(), &mut vec![])
+            .and_then(|checkpoint| Self::new(&checkpoint, options))
+            .map_err(|error| error.about(path.display()))
+    }
+}
+
+/// `source`, which was opened from `path`, converted if it is a folder's.
+pub(super) fn as_gguf(
+    source: Checkpoint,
+    path: &Path,
+    pre_tokenizer: Option<&str>,
+    warnings: &mut Vec<String>,
+) -> Result<Checkpoint> {
+    if source.dialect == Dialect::Gguf {
+        return Ok(source);
+    }
+    let mut converted = model::to_gguf(&source, warnings)?;
+    let rows = converted.tensor("token_embd.weight").map_or(0, |embedding| embedding.rows());
+    let metadata = &mut converted.metadata;
+    text::describe_tokenizer(&source, pre_tokenizer, rows, metadata, warnings)?;
+    if let Some(name) = name_of(path) {
+        metadata.set("general.name", &*name);
+    }
+    let recommended = |name| source.metadata.get::<f64>(&format!("generation_config.{name}"));
+    for (key, name) in SAMPLING {
+        if let Some(number) = recommended(name)? {
+            metadata.set(format!("general.sampling.{key}"), number as f32);
+        }
+    }
+    if let Some(count) = recommended("top_k")? {
+        metadata.set("general.sampling.top_k", count as u32);
+    }
+    Ok(converted)
+}
+
+/// In Hugging Face's cache, a model is at `models--OWNER--NAME/snapshots/REVISION`.
+fn name_of(folder: &Path) -> Option<String> {
+    let folder = folder.canonicalize().ok()?;
+    let repository = folder.parent().filter(|parent| parent.ends_with("snapshots")).and_then(Path::parent);
+    let name = repository.unwrap_or(&folder).file_name()?.to_string_lossy();
+    Some(if repository.is_some() { name.splitn(3, "--").last()?.into() } else { name.into() })
+}

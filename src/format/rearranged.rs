@@ -1,0 +1,74 @@
+//! The views that put a folder's tensors into GGUF's layout.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Tensor;
+use super::view::Rows;
+use crate::Result;
+use crate::quant::Format;
+
+impl Tensor {
+    pub fn of_floats(name: &str, shape: Vec<usize>, values: &[f32]) -> Self {
+        let storage = Arc::new(bytemuck::cast_slice::<_, u8>(values).to_vec());
+        Self { name: name.into(), format: Format::F32, shape, storage, offset: 0 }
+    }
+
+    /// Row `n` is the row `order[n]` of this one.
+    pub fn with_rows_in(&self, order: Vec<usize>) -> Self {
+        RowOrder(self.clone(), order).into_tensor(&self.name, self.format, self.shape.clone())
+    }
+
+    /// Column `n` is the column `order[n]` of this one, which is dense.
+    pub fn with_columns_in(&self, order: Vec<usize>) -> Self {
+        ColumnOrder(self.clone(), order).into_tensor(&self.name, self.format, self.shape.clone())
+    }
+
+    /// In F32, with `change` applied to each value.
+    pub fn mapped(&self, change: fn(f32) -> f32) -> Self {
+        Mapped(self.clone(), change).into_tensor(&self.name, Format::F32, self.shape.clone())
+    }
+}
+
+struct RowOrder(Tensor, Vec<usize>);
+
+impl Rows for RowOrder {
+    fn append(&self, row: usize, bytes: &mut Vec<u8>) -> Result<()> {
+        bytes.extend_from_slice(&self.0.read_rows(self.1[row]..self.1[row] + 1)?);
+        Ok(())
+    }
+
+    /// Not quite the same rows, but those that go early are read again from the file.
+    fn release(&self, rows: Range<usize>) {
+        self.0.release_rows(rows);
+    }
+}
+
+struct ColumnOrder(Tensor, Vec<usize>);
+
+impl Rows for ColumnOrder {
+    fn append(&self, row: usize, bytes: &mut Vec<u8>) -> Result<()> {
+        let (stored, size) = (self.0.read_rows(row..row + 1)?, self.0.format.block_bytes());
+        for run in self.1.chunk_by(|column, next| column + 1 == *next) {
+            bytes.extend_from_slice(&stored[run[0] * size..][..run.len() * size]);
+        }
+        Ok(())
+    }
+
+    fn release(&self, rows: Range<usize>) {
+        self.0.release_rows(rows);
+    }
+}
+
+struct Mapped(Tensor, fn(f32) -> f32);
+
+impl Rows for Mapped {
+    fn append(&self, row: usize, bytes: &mut Vec<u8>) -> Result<()> {
+        bytes.extend(self.0.values(row..row + 1)?.into_iter().flat_map(|value| self.1(value).to_le_bytes()));
+        Ok(())
+    }
+
+    fn release(&self, rows: Range<usize>) {
+        self.0.release_rows(rows);
+    }
+}
