@@ -15,8 +15,9 @@ const SIBLINGS: [&[&str]; 4] = [
     &["ffn_gate_exps", "ffn_up_exps", "ffn_gate_up_exps"],
     &["output", "token_embd"],
 ];
-/// Of the mean. A column that the text never reached is still not free to take any value.
-const LEAST: f32 = 1e-4;
+/// Every column gets this share of a typical one's importance on top. Otherwise a search clips large weights freely
+/// where the text happened not to need them.
+const FLOOR: f64 = 0.5;
 
 /// What an error costs in each of a matrix's columns.
 #[derive(Clone)]
@@ -35,8 +36,9 @@ impl Importance {
             Self::Even => vec![0.0; columns],
             Self::Measured(sums) => sums.values(expert..expert + 1)?,
         };
-        let mean = sums.iter().map(|&sum| f64::from(sum)).sum::<f64>() / columns as f64;
-        let relative = |sum: f32| if mean > 0.0 { ((f64::from(sum) / mean) as f32).max(LEAST) } else { 1.0 };
+        // Not the mean, which a few huge inputs would decide.
+        let typical = (sums.iter().map(|&sum| f64::from(sum).sqrt()).sum::<f64>() / columns as f64).powi(2);
+        let relative = |sum: f32| if typical > 0.0 { (f64::from(sum) / typical + FLOOR) as f32 } else { 1.0 };
         Ok(Some(sums.into_iter().map(relative).collect()))
     }
 }

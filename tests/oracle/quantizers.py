@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from pydoc_data.topics import topics
 
+from typing import Any
+
 import numpy as np
 
 MIXES = ["F32", "F16", "BF16", "Q8_0", "Q6_K", "Q5_K_M", "Q5_K_S", "Q5_1", "Q5_0"]
@@ -77,6 +79,14 @@ class Llama:
     def run(self, program: str, *arguments: object) -> str:
         return run(self.programs / f"llama-{program}", "--device", "none", *arguments)
 
+    def read(self, pattern: str, program: object, *arguments: object) -> Any:
+        """The last match in a program's log. It often exits before the end of that is written."""
+        for _ in range(20):
+            printed = self.run(str(program), *arguments)
+            if found := re.findall(pattern, printed):
+                return found[-1]
+        raise RuntimeError(printed[-3000:])
+
     def quantize(self, *arguments: object) -> str:
         return run(self.programs / "llama-quantize", *arguments)
 
@@ -84,11 +94,10 @@ class Llama:
         length = int(np.fromfile(base, np.uint32, 1, offset=8)[0])
         options = ["-c", length, "-b", length, "--no-warmup", "-fit", "off"]
         against = ["--kl-divergence", "--kl-divergence-base", base]
-        printed = self.run("perplexity", "-m", model, *options, *against)
         # The last chunk's line: its number, then the perplexity, its log ratio and the divergence.
-        line = [line for line in printed.splitlines() if line.count("±") > 3][-1]
-        figures = re.findall(r"(\S+) +±", line)
-        return Score(float(figures[0]), float(figures[2]))
+        command = ["perplexity", "-m", model, *options, *against]
+        figures = self.read(r"(\S+) +±.*±.*? (\S+) +±.*±.*±.*\n", *command)
+        return Score(float(figures[0]), float(figures[1]))
 
     def types(self, *arguments: object) -> dict[str, str]:
         lines = re.findall(

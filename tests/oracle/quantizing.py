@@ -82,13 +82,13 @@ def families(desk: Desk) -> Findings:
         share = 0.03 if "mxfp4" in model.name else 0.005
         desk.sconce.quantize(model / "folder", out, "F32")
         yield near(model.name, desk.llama.score(out, chunk).perplexity, expected, share)
-        desk.sconce.quantize(model / "folder", out, "Q8_0")
-        yield near(
-            f"{model.name} in Q8_0",
-            desk.llama.score(out, chunk).perplexity,
-            expected,
-            0.1,
+        desk.llama.quantize("--allow-requantize", out, desk / "theirs.gguf", "Q8_0")
+        desk.sconce.quantize(model / "folder", out, "Q8_0", "--allow-requantize")
+        ours, theirs = (
+            desk.llama.score(file, chunk).perplexity
+            for file in (out, desk / "theirs.gguf")
         )
+        yield near(f"{model.name} in Q8_0", ours, theirs, 0.001)
 
 
 def tokenizers(desk: Desk) -> Findings:
@@ -220,8 +220,7 @@ def perplexity(desk: Desk) -> Findings:
         "--kl-divergence-base",
     ]
     ours = desk.sconce.json("perplexity", *record, desk / "ours")["perplexity"]
-    printed = desk.llama.run("perplexity", *record, desk / "theirs")
-    theirs = printed.partition("Final estimate: PPL = ")[2].split()[0]
+    theirs = desk.llama.read(r"PPL = (\S+) ", "perplexity", *record, desk / "theirs")
     yield near("perplexity", float(str(ours)), float(theirs), 0.002)
     by_sconce = desk.sconce.score(desk / "restored.gguf", desk / "theirs")
     by_llama = desk.llama.score(desk / "restored.gguf", desk / "ours")

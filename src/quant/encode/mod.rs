@@ -25,7 +25,7 @@ const HEADROOM: f32 = 0.85;
 pub(crate) struct Plain<'a> {
     pub values: &'a [f32],
     pub columns: usize,
-    /// What an error costs in each column: positive, and about 1 on average. Without it, the formats that have a
+    /// What an error costs in each column: positive, and typically about 1. Without it, the formats that have a
     /// defined rounding use that, and do not search.
     pub importance: Option<&'a [f32]>,
 }
