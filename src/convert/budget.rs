@@ -146,15 +146,18 @@ fn relative_error(item: &Item, format: Format) -> Result<f64> {
 /// quantizing one kind of SmolLM2's matrices at a time; an untied embedding's is an estimate.
 fn sensitivity(item: &Item, traits: Traits) -> f64 {
     let depth = if item.site.layer >= traits.layers * 9 / 10 { 2.5 } else { 1.0 };
-    match item.site.role {
-        Role::Head if item.kind != "per_layer_token_embd" => 8.0 * traits.layers as f64,
-        Role::Head | Role::Embedding => 0.5 * traits.layers as f64,
-        Role::Query | Role::Key => depth,
-        Role::AttentionOutput => 1.3 * depth,
-        Role::Value => 4.0 * depth,
-        Role::Down => 5.0 * depth,
-        _ => 3.0 * depth,
-    }
+    let layers = traits.layers as f64;
+    // Without importances, and with them. They help some kinds much more than others, and the head has none.
+    let by_importance = match item.site.role {
+        Role::Head if item.kind != "per_layer_token_embd" => [6.0 * layers, 16.0 * layers],
+        Role::Head | Role::Embedding => [0.4 * layers, layers],
+        Role::Query | Role::Key => [depth; 2],
+        Role::AttentionOutput => [0.9 * depth, 1.8 * depth],
+        Role::Value => [3.4 * depth; 2],
+        Role::Down => [4.4 * depth, 6.5 * depth],
+        _ => [2.0 * depth, 4.3 * depth],
+    };
+    by_importance[usize::from(traits.has_importance)]
 }
 
 /// Takes the upgrade that removes most loss for each of its bytes, until none fits in `spare`.

@@ -82,7 +82,10 @@ def families(desk: Desk) -> Findings:
         share = 0.03 if "mxfp4" in model.name else 0.005
         desk.sconce.quantize(model / "folder", out, "F32")
         yield near(model.name, desk.llama.score(out, chunk).perplexity, expected, share)
-        desk.llama.quantize("--allow-requantize", out, desk / "theirs.gguf", "Q8_0")
+        # llama-quantize gives up on widths that are no multiple of 32.
+        odd = desk.sconce.types(out, "Q8_0", "--allow-requantize").items()
+        pins = [word for name, kind in odd if kind == "F16" for word in ("--tensor-type", f"^{name}=f16")]
+        desk.llama.quantize(*pins, "--allow-requantize", out, desk / "theirs.gguf", "Q8_0")
         desk.sconce.quantize(model / "folder", out, "Q8_0", "--allow-requantize")
         ours, theirs = (
             desk.llama.score(file, chunk).perplexity
