@@ -21,6 +21,8 @@
 //! ```
 
 mod backend;
+#[cfg(feature = "cluster")]
+mod cluster;
 #[cfg(not(target_family = "wasm"))]
 mod convert;
 mod engine;
@@ -39,10 +41,12 @@ mod synthetic;
 mod text;
 
 pub use backend::DeviceChoice;
+#[cfg(feature = "cluster")]
+pub use cluster::{CLUSTER_ENVIRONMENT, Worker, WorkerOptions};
 pub use engine::{
-    BenchOptions, BenchReport, Diagnosis, Engine, EngineOptions, EngineStats, Event, FinishReason, Fit,
-    KernelRun, Logprob, Model, ModelOptions, Pooling, Request, RequestId, Sampling, Ticket, Trial, doctor,
-    tune, verify,
+    BenchOptions, BenchReport, ClusterKey, Diagnosis, Engine, EngineOptions, EngineStats, Event,
+    FinishReason, Fit, KernelRun, Logprob, Model, ModelOptions, Pooling, Request, RequestId, Sampling,
+    Ticket, Trial, doctor, tune, verify,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use format::Source;

@@ -37,7 +37,17 @@ impl std::fmt::Display for WrongCall {
 
 impl std::error::Error for WrongCall {}
 
+#[cfg(feature = "cluster")]
+#[allow(unsafe_code)]
+fn prepare_for_workers() {
+    let (variable, value) = sconce::CLUSTER_ENVIRONMENT;
+    // SAFETY: `main` calls this first, while the process has one thread.
+    unsafe { std::env::set_var(variable, value) };
+}
+
 fn main() -> ExitCode {
+    #[cfg(feature = "cluster")]
+    prepare_for_workers();
     let call = llama_flags::translate(Cli::command(), std::env::args_os());
     call.notes.iter().for_each(output::note);
     let cli = Cli::parse_from(call.arguments);

@@ -112,6 +112,49 @@ pub(crate) trait Stage {
 
     /// The kernel variants that a node runs for a batch, for people.
     fn kernels(&self, batch: &Batch, node: usize) -> Vec<String>;
+
+    /// Where it is, if on another machine. Such a stage takes any number of batches before the first has finished,
+    /// and the methods below are for it alone.
+    fn address(&self) -> Option<Address> {
+        None
+    }
+
+    /// Lets it send its outputs straight to the next stage.
+    fn forward_to(&mut self, _next: Address) -> Result<()> {
+        unreachable!("only a remote stage forwards")
+    }
+
+    /// Starts a batch on this stage and those that it forwards to, a leg each. It is the last that finishes.
+    fn submit_route(&mut self, _batch: &Batch, _inputs: Vec<Vec<f32>>, _route: Vec<Leg>) -> Result<()> {
+        unreachable!("only a remote stage forwards")
+    }
+
+    /// Takes in the news of all remote stages, after waiting for some if asked to. Fails if any has been lost.
+    fn hear(&mut self, _wait: bool) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether the news so far has a result for [`Self::finish`].
+    fn has_finished(&self) -> bool {
+        true
+    }
+}
+
+/// What one stage does with a batch: see [`Stage::submit`].
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
+pub(crate) struct Leg {
+    pub nodes: Range<usize>,
+    pub read: Vec<ValueId>,
+}
+
+/// A stage on another machine.
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(not(feature = "cluster"), expect(dead_code, reason = "only workers have one"))]
+pub(crate) struct Address {
+    /// `HOST:PORT`, which may mean another process from another machine.
+    pub name: String,
+    pub worker: u64,
+    pub tenant: u64,
 }
 
 /// One run of a kernel.
@@ -125,6 +168,7 @@ pub(crate) struct Timing {
 
 /// Running totals of a device's work.
 #[derive(Debug, Clone, Copy, Default)]
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Counters {
     /// Kernels run.
     pub dispatches: u64,
@@ -134,6 +178,8 @@ pub(crate) struct Counters {
     pub allocations: u64,
     /// Time spent in CPU kernels or waiting for a GPU.
     pub device_time: Duration,
+    /// Of the steps that a worker received and the results that it sent.
+    pub network_bytes: u64,
 }
 
 impl std::ops::Add for Counters {
@@ -145,6 +191,7 @@ impl std::ops::Add for Counters {
             submissions: self.submissions + other.submissions,
             allocations: self.allocations + other.allocations,
             device_time: self.device_time + other.device_time,
+            network_bytes: self.network_bytes + other.network_bytes,
         }
     }
 }

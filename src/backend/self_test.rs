@@ -31,6 +31,27 @@ pub(crate) async fn proven(
     replacement
 }
 
+/// Like [`proven`], but the CPU is tested too. Nothing can stand in for it, so its failure is an error.
+#[cfg(feature = "cluster")]
+pub(crate) async fn proven_anywhere(
+    device: Box<dyn Device>,
+    graph: &Graph,
+    capacity: Capacity,
+    threads: Option<usize>,
+) -> crate::Result<Box<dyn Device>> {
+    let device = proven(device, graph, capacity, threads).await;
+    if !device.is_gpu() {
+        let outcome = test(&*device, &Miniature::all_of(&graph.clone().fused(), capacity)).await;
+        outcome.map_err(|fault| {
+            crate::error::error!(
+                Device,
+                "a kernel failed its self-test. Leave this worker out, and report this: {fault}"
+            )
+        })?;
+    }
+    Ok(device)
+}
+
 async fn test(device: &dyn Device, miniatures: &[Miniature]) -> Result<(), String> {
     let details = device.details();
     for miniature in miniatures {

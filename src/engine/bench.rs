@@ -49,6 +49,8 @@ pub struct BenchReport {
     pub allocations: f64,
     /// The part of a decode step that is spent neither in kernels nor waiting for them.
     pub host_time: Duration,
+    /// What crosses the network for each generated token.
+    pub network_bytes: f64,
     /// Weights, cache and activations on the devices.
     pub device_bytes: u64,
 }
@@ -105,6 +107,8 @@ impl Engine {
             report.dispatches = (after.dispatches - before.dispatches) as f64 / steps as f64;
             report.submissions = (after.submissions - before.submissions) as f64 / steps as f64;
             report.allocations = (after.allocations - before.allocations) as f64 / steps as f64;
+            report.network_bytes =
+                (after.network_bytes - before.network_bytes) as f64 / (sequences * steps) as f64;
             report.host_time =
                 elapsed.saturating_sub(after.device_time - before.device_time).div_f64(steps as f64);
         }

@@ -11,6 +11,7 @@ mod event;
 mod lookup;
 mod model;
 mod options;
+mod pipeline;
 mod placement;
 mod prediction;
 mod profile;
@@ -22,6 +23,8 @@ mod scheduler;
 mod stages;
 mod task;
 
+use std::collections::VecDeque;
+
 pub use self::bench::{BenchOptions, BenchReport};
 pub use self::diagnosis::{Diagnosis, Trial, doctor, tune, verify};
 use self::drafter::Drafter;
@@ -30,16 +33,18 @@ pub use self::embedding::Pooling;
 pub use self::evaluation::{Baseline, Calibration, Corpus, Divergence, Perplexity};
 pub use self::event::{EngineStats, Event, FinishReason, Logprob, RequestId, Ticket};
 pub use self::model::{Model, ModelOptions};
-pub use self::options::EngineOptions;
+pub use self::options::{ClusterKey, EngineOptions};
 pub use self::placement::Fit;
 use self::prediction::Prediction;
 pub use self::profile::KernelRun;
 pub use self::request::Request;
 use self::runner::Runner;
 pub use self::sampler::Sampling;
-use self::scheduler::{Scheduler, Step};
+use self::scheduler::{Saved, Scheduler, Step};
 use self::task::Task;
 
+use crate::graph::Place;
+use crate::model::Output;
 use crate::{Result, random};
 
 /// A model on a device, serving requests. It stays on the thread that made it, and needs no async runtime.
@@ -52,6 +57,18 @@ pub struct Engine {
     drafted: u64,
     accepted: u64,
     submitted: u64,
+    /// Oldest first. There are several only on several devices.
+    launched: VecDeque<Launched>,
+}
+
+/// A step whose outputs have not come back.
+struct Launched {
+    step: Step,
+    wanted: Vec<Output>,
+    /// For each output.
+    is_drafted: Vec<bool>,
+    /// The sequences that have drafts, with their recurrent states from before.
+    states: Vec<(usize, (Place, Saved))>,
 }
 
 impl Engine {
@@ -73,6 +90,7 @@ impl Engine {
             drafted: 0,
             accepted: 0,
             submitted: 0,
+            launched: VecDeque::new(),
         })
     }
 
@@ -98,6 +116,12 @@ impl Engine {
 
     /// Drops a request and frees its pages. It gets no more events.
     pub fn cancel(&mut self, request: RequestId) {
+        // One that is in flight goes when it lands.
+        self.runner
+            .scheduler
+            .running
+            .iter_mut()
+            .for_each(|sequence| sequence.state.done |= sequence.state.id == request);
         self.runner.scheduler.remove(|task| task.id == request);
     }
 
@@ -124,27 +148,40 @@ impl Engine {
 
     /// Runs one batch. A step within a long prompt gives no events.
     ///
-    /// An error means that the device failed, and ends every request.
+    /// An error means that a device failed, and ends every request. An idle engine reports a lost worker too.
     pub async fn step(&mut self) -> Result<Vec<Event>> {
         self.step_within(self.runner.stages.capacity.tokens).await
     }
 
     async fn step_within(&mut self, tokens: usize) -> Result<Vec<Event>> {
         if self.is_idle() {
-            return Ok(vec![]);
+            return self.runner.stages.hear(false).map(|()| vec![]);
         }
         let events = self.try_step(tokens).await;
         // After a failure, nothing on the device can be trusted.
         if events.is_err() {
             self.runner.reset();
+            self.launched.clear();
             self.drafter.iter_mut().for_each(Drafter::reset);
         }
         events
     }
 
-    async fn try_step(&mut self, tokens: usize) -> Result<Vec<Event>> {
-        self.draft().await?;
-        let step = self.runner.scheduler.schedule(tokens);
+    /// Launches steps until every stage has one. Requests are shared among them, but for drafts, which need the
+    /// whole of each step's result first.
+    async fn launch(&mut self, tokens: usize) -> Result<()> {
+        let groups = if self.draft_tokens > 0 { 1 } else { self.runner.stages.depth };
+        while self.launched.len() < groups {
+            let step = self.runner.scheduler.schedule_one_of(groups, tokens);
+            if step.batch.tokens.is_empty() && !self.launched.is_empty() {
+                break;
+            }
+            self.launch_step(step).await?;
+        }
+        Ok(())
+    }
+
+    async fn launch_step(&mut self, step: Step) -> Result<()> {
         let running = &mut self.runner.scheduler.running;
         let (mut wanted, mut is_drafted, mut drafting) = (vec![], vec![], vec![]);
         for &(index, position) in &step.outputs {
@@ -156,7 +193,24 @@ impl Engine {
         wanted.sort_unstable();
         wanted.dedup();
         let states = self.runner.save_states(drafting.clone()).await?;
-        let outputs = self.runner.run(&step, &wanted).await?;
+        self.runner.scheduler.take_off(&step);
+        self.runner.stages.launch(&step.batch, &wanted);
+        self.launched.push_back(Launched {
+            step,
+            wanted,
+            is_drafted,
+            states: drafting.into_iter().zip(states).collect(),
+        });
+        Ok(())
+    }
+
+    async fn try_step(&mut self, tokens: usize) -> Result<Vec<Event>> {
+        self.draft().await?;
+        self.launch(tokens).await?;
+        let outputs = self.runner.stages.land().await?;
+        let Launched { mut step, wanted, is_drafted, states } =
+            self.launched.pop_front().expect("one was launched");
+        self.runner.scheduler.land(&mut step);
 
         let mut events = vec![];
         for (row, &(index, _)) in step.outputs.iter().enumerate() {
@@ -167,7 +221,7 @@ impl Engine {
         }
         self.runner.scheduler.commit(&step);
         self.runner.scheduler.drop_drafts();
-        for (index, state) in drafting.into_iter().zip(states) {
+        for (index, state) in states {
             if step.is_left_to_run_again(index, &self.runner.scheduler.running[index]) {
                 self.runner.scheduler.memory.restores.push(state);
             }

@@ -38,6 +38,8 @@ struct Opened {
     end_tokens: Vec<u32>,
     sampling: Sampling,
     pooling: Option<Pooling>,
+    #[cfg(feature = "cluster")]
+    description: crate::cluster::Description,
 }
 
 impl Model {
@@ -93,7 +95,16 @@ impl Model {
         };
         let sampling = Sampling::recommended(&checkpoint.metadata)?;
         let pooling = Pooling::declared(&checkpoint.metadata, network.architecture)?;
-        Ok(Self(Arc::new(Opened { network, pooling, tokenizer, template, end_tokens, sampling })))
+        Ok(Self(Arc::new(Opened {
+            network,
+            pooling,
+            tokenizer,
+            template,
+            end_tokens,
+            sampling,
+            #[cfg(feature = "cluster")]
+            description: crate::cluster::Description::of(checkpoint, options.quantization),
+        })))
     }
 
     /// The family, by its GGUF name.
@@ -152,7 +163,12 @@ impl Model {
         self.0.template.as_ref().map(Option::as_ref).map_err(Error::clone)
     }
 
-    pub(super) fn network(&self) -> &Network {
+    #[cfg(feature = "cluster")]
+    pub(crate) fn description(&self) -> &crate::cluster::Description {
+        &self.0.description
+    }
+
+    pub(crate) fn network(&self) -> &Network {
         &self.0.network
     }
 

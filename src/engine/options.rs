@@ -9,12 +9,51 @@ use crate::graph::{CacheType, Capacity, Graph};
 /// Long trained contexts would take gigabytes that most prompts never use.
 const DEFAULT_CONTEXT: usize = 4096;
 
+/// The secret that the machines of a cluster share. It should be long and random: whoever can connect to a worker
+/// can try guesses at it.
+#[derive(Clone)]
+pub struct ClusterKey(
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code, reason = "for workers"))] String,
+);
+
+impl ClusterKey {
+    /// `None` for an empty text, which would protect nothing.
+    pub fn new(secret: &str) -> Option<Self> {
+        Some(secret.trim()).filter(|secret| !secret.is_empty()).map(|secret| Self(secret.into()))
+    }
+
+    #[cfg(feature = "cluster")]
+    pub(crate) fn secret(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+}
+
+impl std::fmt::Debug for ClusterKey {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("ClusterKey").finish_non_exhaustive()
+    }
+}
+
 /// How to run a model.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct EngineOptions {
-    /// Where it runs.
+    /// Where it runs. Beside workers, `Auto` means a real GPU or else nothing.
     pub device: DeviceChoice,
+    /// Further local devices that share the layers with it.
+    pub more_devices: Vec<DeviceChoice>,
+    /// Workers that share the layers, as `HOST:PORT`, or `auto` for all that are found on the local network. They
+    /// take the first layers, in this order. Needs the `cluster` feature.
+    pub workers: Vec<String>,
+    /// The workers' key, if they have one.
+    pub cluster_key: Option<ClusterKey>,
+    /// Goes on without workers that cannot be reached, if the other devices can hold the model.
+    pub skip_missing_workers: bool,
+    /// The share of the layers for each worker, and then for each local device; none for those left out. By default,
+    /// layers are placed by free memory and measured speed.
+    pub tensor_split: Vec<f32>,
+    /// Which in that order goes last instead, and so takes the output head.
+    pub main_device: Option<usize>,
     /// CPU threads. By default, one for each physical core.
     pub threads: Option<usize>,
     /// Tokens in one sequence, prompt and reply together. By default 4,096, or the trained length if less, and
@@ -57,6 +96,12 @@ impl Default for EngineOptions {
     fn default() -> Self {
         Self {
             device: DeviceChoice::Auto,
+            more_devices: vec![],
+            workers: vec![],
+            cluster_key: None,
+            skip_missing_workers: false,
+            tensor_split: vec![],
+            main_device: None,
             threads: None,
             context: None,
             least_context: 1024,
@@ -82,6 +127,11 @@ impl EngineOptions {
     /// The context that an engine for `model` will have if memory allows. See [`Engine::context`](super::Engine::context).
     pub fn context_for(&self, model: &Model) -> usize {
         self.context.unwrap_or(DEFAULT_CONTEXT.max(self.least_context).min(model.context_length()))
+    }
+
+    /// Whether the layers go to several devices by [`Spread`](super::placement::Spread).
+    pub(super) fn is_spread(&self) -> bool {
+        (!self.workers.is_empty() || !self.more_devices.is_empty()) && self.gpu_layers != Some(0)
     }
 
     pub(super) async fn open_device(&self) -> Result<Box<dyn Device>> {
@@ -114,9 +164,9 @@ impl EngineOptions {
     pub(super) fn capacity(&self, model: &Model) -> Result<Capacity> {
         let context = self.context_for(model);
         let limits = [
-            ("the context (-c)", context, 1 << 24),
+            ("the context (-c)", context, Capacity::MOST_CONTEXT),
             ("the batch (-b, -ub)", self.batch_tokens, usize::MAX),
-            ("the number of parallel sequences (-np)", self.sequences, 1024),
+            ("the number of parallel sequences (-np)", self.sequences, Capacity::MOST_SEQUENCES),
             ("the number of threads (-t)", self.threads.unwrap_or(1), 1024),
         ];
         for (name, value, most) in limits {
@@ -129,8 +179,8 @@ impl EngineOptions {
             InvalidRequest,
             "a KV pool of {pool} tokens cannot hold one context of {context}. Enlarge it, or lower the context (-c)"
         );
-        // Larger steps gain nothing, and would outgrow a GPU's count of workgroups.
-        let tokens = self.batch_tokens.min(context.saturating_mul(self.sequences)).min(4096);
+
+        let tokens = self.batch_tokens.min(context.saturating_mul(self.sequences)).min(Capacity::MOST_TOKENS);
         let outputs =
             self.sequences.saturating_add(self.drafted_tokens()).max(self.scored_tokens).min(tokens);
         Ok(Capacity { tokens, outputs, sequences: self.sequences, context, pool })

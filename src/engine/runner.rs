@@ -16,16 +16,21 @@ pub(super) struct Runner<T> {
 
 impl<T> Runner<T> {
     pub async fn load(model: &Model, options: &EngineOptions) -> Result<Self> {
-        let (graph, capacity) = (options.graph(model), options.capacity(model)?);
-        let device = options.open_device().await?;
-        let device = self_test::proven(device, &graph, capacity, options.threads).await;
-        let stages = Stages::load(device, model, options).await?;
+        let stages = if options.is_spread() {
+            Stages::spread(model, options, true).await?
+        } else {
+            let (graph, capacity) = (options.graph(model), options.capacity(model)?);
+            let device =
+                self_test::proven(options.open_device().await?, &graph, capacity, options.threads).await;
+            Stages::load(device, model, options).await?
+        };
         let layout = options.layout(model, stages.capacity);
         Ok(Self { stages, scheduler: Scheduler::new(&layout), layout })
     }
 
     /// Forgets every sequence and every prefix.
     pub fn reset(&mut self) {
+        self.stages.flights.clear();
         self.scheduler = Scheduler::new(&self.layout);
     }
 

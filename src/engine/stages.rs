@@ -1,20 +1,25 @@
 //! The list of stages that a batch passes through.
 
+use std::collections::VecDeque;
 use std::rc::Rc;
 
-use super::placement::{Placement, Placer};
+use super::pipeline::Flight;
+use super::placement::{Placement, Placer, Spread};
 use super::scheduler::Saved;
 use super::{EngineOptions, KernelRun, Model};
 use crate::backend::{Counters, Device, Stage};
 use crate::error::{Result, ensure, human_bytes};
-use crate::graph::{Batch, Capacity, Graph, Memory, Node, Op, Place};
-use crate::model::Output;
+use crate::graph::{Batch, Capacity, Graph, Memory, Place};
 
 pub(super) struct Stages {
     pub capacity: Capacity,
     pub parts: Vec<Part>,
     /// While profiling, every kernel that has run.
     pub runs: Option<Vec<KernelRun>>,
+    /// How many steps it takes to keep the devices busy. 1, unless the layers are spread over several.
+    pub depth: usize,
+    /// Oldest first.
+    pub flights: VecDeque<Flight>,
 }
 
 pub(super) struct Part {
@@ -24,6 +29,9 @@ pub(super) struct Part {
     pub memory: Memory,
     /// Of the weights that every step reads.
     pub bytes_a_step: u64,
+    pub is_remote: bool,
+    /// Whether it sends its outputs to the next stage itself.
+    pub forwards: bool,
 }
 
 impl Stages {
@@ -59,6 +67,26 @@ impl Stages {
         }
     }
 
+    /// Shares the layers among the options' devices and workers.
+    pub async fn spread(model: &Model, options: &EngineOptions, self_test: bool) -> Result<Self> {
+        let mut this =
+            Self::load_placed(Spread::open(model, options, self_test).await?.place().await?).await?;
+        this.depth = this.parts.len();
+        for index in 1..this.parts.len() {
+            let (next, part) = (this.parts[index].stage.address(), &mut this.parts[index - 1]);
+            if let Some(next) = next.filter(|_| part.is_remote) {
+                let name = next.name.clone();
+                let linked = part.stage.forward_to(next);
+                part.forwards = linked
+                    .inspect_err(|error| {
+                        tracing::warn!("activations for worker {name} go through this machine: {error}")
+                    })
+                    .is_ok();
+            }
+        }
+        Ok(this)
+    }
+
     async fn load_placed(Placement { capacity, plans, .. }: Placement) -> Result<Self> {
         plans.iter().try_for_each(|(device, plan)| device.check_limits(plan))?;
         let mut parts = vec![];
@@ -66,14 +94,37 @@ impl Stages {
             let (graph, memory, bytes_a_step) =
                 (plan.graph.clone(), device.estimate(&plan), plan.bytes_a_step());
             tracing::info!("{}: {} ops, {memory}", device.name(), graph.nodes.len());
-            parts.push(Part { stage: device.load(plan).await?, device, memory, bytes_a_step, graph });
+            let stage = device.load(plan).await?;
+            parts.push(Part {
+                is_remote: stage.address().is_some(),
+                stage,
+                device,
+                memory,
+                bytes_a_step,
+                graph,
+                forwards: false,
+            });
         }
-        Ok(Self { capacity, parts, runs: None })
+        Ok(Self { capacity, parts, runs: None, depth: 1, flights: VecDeque::new() })
     }
 
     /// The devices in use, for people to read.
     pub fn name(&self) -> String {
-        self.devices().map(|device| device.name()).collect::<Vec<_>>().join(" + ")
+        let describe = |part: &Part| {
+            let (name, layers) = (part.device.name(), part.graph.layer_range());
+            let has_head = std::ptr::eq(part, &self.parts[self.parts.len() - 1]);
+            match (layers.start, layers.end - usize::from(has_head)) {
+                _ if self.depth == 1 => name,
+                (first, end) if first == end => format!("{name} for the head"),
+                (first, end) => format!("{name} for layers {first} to {}", end - 1),
+            }
+        };
+        self.parts
+            .iter()
+            .filter(|part| self.is_first_on_its_device(part))
+            .map(describe)
+            .collect::<Vec<_>>()
+            .join(" + ")
     }
 
     /// Each device once.
@@ -84,32 +135,6 @@ impl Stages {
     fn is_first_on_its_device(&self, part: &Part) -> bool {
         let first = self.parts.iter().find(|other| Rc::ptr_eq(&other.device, &part.device));
         first.is_some_and(|first| std::ptr::eq(first, part))
-    }
-
-    /// Gives the `wanted` outputs of the model, and runs nothing that comes after the last of them.
-    pub async fn run(&mut self, batch: &Batch, wanted: &[Output]) -> Result<Vec<Vec<f32>>> {
-        let (mut values, last) = (vec![], self.parts.len() - 1);
-        for (index, part) in self.parts.iter_mut().enumerate() {
-            let graph = &part.graph;
-            let read: Vec<_> = match index == last {
-                true => wanted.iter().map(|&output| graph.outputs[output as usize]).collect(),
-                false => graph.outputs.clone(),
-            };
-            // A back end may leave a cache's write to the attention that follows it.
-            let needed = |node: &Node| {
-                node.op.has_effect() || matches!(node.op, Op::Attention(_)) || read.contains(&node.output)
-            };
-            let end = graph.nodes.iter().rposition(needed).map_or(0, |index| index + 1);
-            if self.runs.is_some() {
-                part.stage.start_timing()?;
-            }
-            part.stage.submit(batch, &values, 0..end, &read)?;
-            values = part.stage.finish().await?;
-            if let Some(runs) = &mut self.runs {
-                part.add_runs(batch, runs).await?;
-            }
-        }
-        Ok(values)
     }
 
     pub async fn save(&mut self, place: Place) -> Result<Saved> {
@@ -137,7 +162,7 @@ impl Stages {
 
 impl Part {
     /// Steps lie end to end, without the host's time between them.
-    async fn add_runs(&mut self, batch: &Batch, runs: &mut Vec<KernelRun>) -> Result<()> {
+    pub async fn add_runs(&mut self, batch: &Batch, runs: &mut Vec<KernelRun>) -> Result<()> {
         let origin = runs.last().map(|run| run.start + run.duration).unwrap_or_default();
         for timings in self.stage.timings().await?.chunk_by(|a, b| a.node == b.node) {
             let node = &self.graph.nodes[timings[0].node];

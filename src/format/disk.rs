@@ -42,7 +42,7 @@ fn open(path: &Path, scope: Scope) -> Result<(Checkpoint, Vec<PathBuf>)> {
     Ok((checkpoint, opened.into_inner()))
 }
 
-pub(super) fn map_existing(path: &Path) -> Result<Arc<dyn Storage>> {
+pub(crate) fn map_existing(path: &Path) -> Result<Arc<dyn Storage>> {
     map(path)?.ok_or_else(|| error!(Io, "{}: no such file or folder. Check the path", path.display()))
 }
 

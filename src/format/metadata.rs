@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use crate::error::{Result, error};
 
 #[derive(Debug, Clone, PartialEq)]
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) enum Value {
     Bool(bool),
     Int(i64),
@@ -15,15 +16,19 @@ pub(crate) enum Value {
 
 /// Arrays hold one kind of element, which keeps a large vocabulary compact.
 #[derive(Debug, Clone, PartialEq)]
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) enum Array {
     Bool(Vec<bool>),
     Int(Vec<i64>),
     Float(Vec<f64>),
     String(Vec<String>),
+    /// Never sent to a worker, which would have to bound its depth.
+    #[cfg_attr(feature = "cluster", serde(skip))]
     Nested(Vec<Array>),
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Metadata(pub BTreeMap<String, Value>);
 
 impl Metadata {

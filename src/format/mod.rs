@@ -30,6 +30,8 @@ mod zero_tail;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+#[cfg(feature = "cluster")]
+pub(crate) use disk::map_existing;
 pub(crate) use files::Files;
 pub(crate) use metadata::{Array, FromValue, Metadata, Value};
 pub use source::Source;
@@ -46,6 +48,7 @@ use crate::error::{Result, ensure};
 
 /// Whose names a checkpoint's keys and tensors follow.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) enum Dialect {
     Gguf,
     HuggingFace,

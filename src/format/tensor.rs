@@ -21,7 +21,7 @@ pub(crate) struct Tensor {
 
 impl Tensor {
     /// Vets what a header claims, so that the arithmetic below cannot overflow or leave `storage`.
-    pub(super) fn checked(self) -> Result<Self> {
+    pub fn checked(self) -> Result<Self> {
         let Self { name, format, shape, .. } = &self;
         let columns = self.columns();
         ensure!(

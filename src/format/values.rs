@@ -10,8 +10,9 @@ use crate::simd::MAX_LANES;
 impl Tensor {
     /// The values of `rows`, which are all finite.
     pub fn values(&self, rows: Range<usize>) -> Result<Vec<f32>> {
+        let stored = self.read_rows(rows.clone())?;
         let mut values = vec![0.0; rows.len() * self.columns()];
-        self.format.decode(&self.read_rows(rows)?, &mut values);
+        self.format.decode(&stored, &mut values);
         self.ensure_fit(&values, Format::F32)?;
         Ok(values)
     }

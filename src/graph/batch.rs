@@ -9,6 +9,7 @@ pub(crate) const PAGE: usize = 32;
 
 /// One step's tokens: prompts and single steps of several sequences, laid end to end.
 #[derive(Debug, Clone, Default)]
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Batch {
     pub tokens: Vec<u32>,
     pub spans: Vec<Span>,
@@ -20,6 +21,7 @@ pub(crate) struct Batch {
 
 /// A part of what a stage remembers between batches.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Place {
     pub store: Store,
     /// The page or the seat.
@@ -27,6 +29,7 @@ pub(crate) struct Place {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) enum Store {
     /// The KV pages of a cache group.
     Pages(usize),
@@ -36,6 +39,7 @@ pub(crate) enum Store {
 
 /// One sequence's part of a batch.
 #[derive(Debug, Clone)]
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Span {
     pub rows: Range<usize>,
     /// The position of the first row in its sequence.
@@ -49,6 +53,25 @@ pub(crate) struct Span {
 impl Batch {
     pub fn count(&self, rows: Rows) -> usize {
         rows.count(self.tokens.len(), self.outputs.len())
+    }
+
+    /// Some of its rows as a batch, to be run after those before them.
+    pub fn part(&self, rows: Range<usize>) -> Self {
+        let cut = |span: &Span| {
+            let kept = span.rows.start.max(rows.start)..span.rows.end.min(rows.end);
+            (!kept.is_empty()).then(|| Span {
+                start: span.position(kept.start),
+                rows: kept.start - rows.start..kept.end - rows.start,
+                ..span.clone()
+            })
+        };
+        let outputs = self.outputs.iter().filter(|&&row| rows.contains(&(row as usize)));
+        Self {
+            tokens: self.tokens[rows.clone()].into(),
+            spans: self.spans.iter().filter_map(cut).collect(),
+            outputs: outputs.map(|row| row - rows.start as u32).collect(),
+            invariant: self.invariant,
+        }
     }
 
     /// Each row's span and position.

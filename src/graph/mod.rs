@@ -27,6 +27,7 @@ pub(crate) use plan::{Capacity, Plan};
 pub(crate) use weights::{Matrix, Vector};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct ValueId(pub usize);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

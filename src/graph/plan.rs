@@ -7,6 +7,7 @@ use crate::error::human_bytes;
 
 /// The largest batch that a plan serves.
 #[derive(Debug, Clone, Copy)]
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Capacity {
     pub tokens: usize,
     pub outputs: usize,
@@ -18,6 +19,11 @@ pub(crate) struct Capacity {
 }
 
 impl Capacity {
+    /// Larger steps gain nothing, and would outgrow a GPU's count of workgroups.
+    pub const MOST_TOKENS: usize = 4096;
+    pub const MOST_SEQUENCES: usize = 1024;
+    pub const MOST_CONTEXT: usize = 1 << 24;
+
     pub fn count(&self, rows: Rows) -> usize {
         rows.count(self.tokens, self.outputs)
     }

@@ -1,12 +1,32 @@
 //! Cutting a graph into stages.
 
+use std::ops::Range;
+
 use super::{Graph, Node, Op, Rows, ValueId};
 
 impl Graph {
     /// The layers before `layer` and those from it on. The outputs of the first are the inputs of the second.
-    ///
-    /// The cut moves earlier where a later layer would otherwise be parted from a cache that it shares.
-    pub fn split(self, mut layer: usize) -> (Self, Self) {
+    pub fn split(self, layer: usize) -> (Self, Self) {
+        let layer = self.cut_before(layer);
+        let count = self.nodes.partition_point(|node| node.layer < layer);
+        self.split_after(count)
+    }
+
+    /// A stage of some layers, where the output head counts as the one after the last. Its inputs are the outputs
+    /// of the stage before it.
+    pub fn layers(mut self, layers: Range<usize>) -> Self {
+        if layers.end < self.layer_range().end {
+            self = self.split(layers.end).0;
+        }
+        if layers.start > 0 { self.split(layers.start).1 } else { self }
+    }
+
+    pub fn layer_range(&self) -> Range<usize> {
+        self.nodes.first().map_or(0, |node| node.layer)..self.nodes.last().map_or(0, |node| node.layer + 1)
+    }
+
+    /// Where a cut before `layer` falls: earlier, if a later layer would be parted from a cache that it shares.
+    pub fn cut_before(&self, mut layer: usize) -> usize {
         let mut readers = vec![0; self.caches.len()];
         for node in self.nodes.iter().rev() {
             match &node.op {
@@ -17,8 +37,7 @@ impl Graph {
                 _ => {}
             }
         }
-        let count = self.nodes.partition_point(|node| node.layer < layer);
-        self.split_after(count)
+        layer
     }
 
     /// Stages that take turns, each with whether it is a layer's experts.

@@ -71,6 +71,9 @@ pub(crate) struct Network {
     pub context: usize,
     #[cfg_attr(target_family = "wasm", expect(dead_code, reason = "only files are converted"))]
     pub traits: Traits,
+    /// By their names in the checkpoint.
+    #[cfg(feature = "cluster")]
+    pub tensors: std::collections::HashMap<String, tensors::Usage>,
 }
 
 pub(crate) fn build(checkpoint: &Checkpoint, quantization: Option<Quantization>) -> Result<Network> {
@@ -83,6 +86,8 @@ pub(crate) fn build(checkpoint: &Checkpoint, quantization: Option<Quantization>)
             vocabulary: graph.width(graph.outputs[Output::Logits as usize]),
             context: net.settings.size(CONTEXT)?,
             traits: net.traits,
+            #[cfg(feature = "cluster")]
+            tensors: net.tensors.used.into_iter().map(|(name, usage)| (name.into(), usage)).collect(),
             graph,
         })
     })

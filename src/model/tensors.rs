@@ -1,6 +1,6 @@
 //! A checkpoint's tensors under either dialect's names. Each is checked as it is used, and none may be left over.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use super::settings::Names;
 use crate::error::{Result, ensure, error};
@@ -19,12 +19,21 @@ const TOWERS: [&str; 7] = [
     "embed_audio.",
 ];
 
+/// What a forward pass did with a tensor.
+#[derive(Debug, Clone, Copy, Default)]
+#[cfg_attr(not(feature = "cluster"), expect(dead_code, reason = "it decides what a worker is sent"))]
+pub(crate) struct Usage {
+    pub layer: Option<usize>,
+    /// Whether it was read while the graph was built.
+    pub is_vector: bool,
+}
+
 pub(super) struct Tensors<'a> {
     checkpoint: &'a Checkpoint,
     root: &'static str,
     /// Before the names that are asked for.
     prefix: String,
-    used: HashSet<&'a str>,
+    pub used: HashMap<&'a str, Usage>,
     layer: Option<usize>,
     /// Those that were found, by what GGUF calls them: the layer, and the rest of the name.
     pub found: BTreeMap<(Option<usize>, String), &'a Tensor>,
@@ -41,7 +50,7 @@ impl<'a> Tensors<'a> {
             checkpoint,
             root,
             prefix: root.into(),
-            used: HashSet::new(),
+            used: HashMap::new(),
             layer: None,
             found: BTreeMap::new(),
         }
@@ -71,7 +80,7 @@ impl<'a> Tensors<'a> {
     /// Also counts it as used.
     pub fn find(&mut self, names: Names<'_>, suffix: &str) -> Option<&'a Tensor> {
         let tensor = self.checkpoint.tensor(&self.name(names, suffix))?;
-        self.used.insert(&tensor.name);
+        self.used.entry(&tensor.name).or_insert(Usage { layer: self.layer, is_vector: false });
         if !names[0].is_empty() {
             self.found.insert((self.layer, format!("{}{suffix}", names[0])), tensor);
         }
@@ -99,7 +108,9 @@ impl<'a> Tensors<'a> {
     }
 
     pub fn vector(&mut self, names: Names<'_>, suffix: &str, shape: &[usize]) -> Result<Vector> {
-        Matrix::decode_vector(self.get(names, suffix, shape)?)
+        let tensor = self.get(names, suffix, shape)?;
+        self.used.insert(&tensor.name, Usage { layer: self.layer, is_vector: true });
+        Matrix::decode_vector(tensor)
     }
 
     pub fn optional_vector(
@@ -114,7 +125,8 @@ impl<'a> Tensors<'a> {
     /// Counts every tensor of the current layer as used.
     pub fn skip_layer(&mut self) {
         let names = self.checkpoint.tensors.iter().map(|tensor| tensor.name.as_str());
-        self.used.extend(names.filter(|name| name.starts_with(&self.prefix)));
+        self.used
+            .extend(names.filter(|name| name.starts_with(&self.prefix)).map(|name| (name, Usage::default())));
     }
 
     /// A tensor that nothing used is a part of the model that would be silently left out.
@@ -125,7 +137,7 @@ impl<'a> Tensors<'a> {
         let is_tower =
             |name: &&str| TOWERS.iter().any(|tower| name.trim_start_matches("model.").starts_with(tower));
         let (towers, unused): (Vec<_>, Vec<_>) =
-            names.filter(|name| !self.used.contains(name) && !is_needless(name)).partition(is_tower);
+            names.filter(|name| !self.used.contains_key(name) && !is_needless(name)).partition(is_tower);
         ensure!(
             unused.is_empty(),
             Unsupported,

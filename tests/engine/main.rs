@@ -10,3 +10,4 @@ mod long_run;
 mod outputs;
 mod reuse;
 mod seeds;
+mod spread;

@@ -6,7 +6,6 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 from pydoc_data.topics import topics
-
 from typing import Any
 
 import numpy as np

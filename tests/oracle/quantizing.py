@@ -84,8 +84,15 @@ def families(desk: Desk) -> Findings:
         yield near(model.name, desk.llama.score(out, chunk).perplexity, expected, share)
         # llama-quantize gives up on widths that are no multiple of 32.
         odd = desk.sconce.types(out, "Q8_0", "--allow-requantize").items()
-        pins = [word for name, kind in odd if kind == "F16" for word in ("--tensor-type", f"^{name}=f16")]
-        desk.llama.quantize(*pins, "--allow-requantize", out, desk / "theirs.gguf", "Q8_0")
+        pins = [
+            word
+            for name, kind in odd
+            if kind == "F16"
+            for word in ("--tensor-type", f"^{name}=f16")
+        ]
+        desk.llama.quantize(
+            *pins, "--allow-requantize", out, desk / "theirs.gguf", "Q8_0"
+        )
         desk.sconce.quantize(model / "folder", out, "Q8_0", "--allow-requantize")
         ours, theirs = (
             desk.llama.score(file, chunk).perplexity

@@ -115,6 +115,7 @@ pub fn run(args: Args) -> Result<()> {
             "submissions_per_token": median(|report| report.submissions),
             "allocations_per_token": median(|report| report.allocations),
             "host_us_per_token": host_micros,
+            "network_bytes_per_token": median(|report| report.network_bytes),
             "peak_host_bytes": peak,
             "device_bytes": reports[0].device_bytes,
             "bandwidth_fraction": fraction,

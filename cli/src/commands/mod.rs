@@ -16,6 +16,8 @@ mod serve;
 mod template;
 mod tokenize;
 mod tune;
+#[cfg(feature = "cluster")]
+mod worker;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -25,6 +27,9 @@ pub enum Command {
     Chat(Box<chat::Args>),
     /// Serve a model over HTTP, with a chat page
     Serve(Box<serve::Args>),
+    /// Run some of a model's layers for other machines
+    #[cfg(feature = "cluster")]
+    Worker(worker::Args),
     /// Turn text into token ids, or back
     Tokenize(tokenize::Args),
     /// Print the prompt for a chat-completions request
@@ -58,6 +63,8 @@ impl Command {
         match self {
             Self::Run(args) => run::run(*args),
             Self::Serve(args) => serve::run(*args),
+            #[cfg(feature = "cluster")]
+            Self::Worker(args) => worker::run(args),
             Self::Chat(args) => chat::run(*args),
             Self::Template(args) => template::run(args),
             Self::Tokenize(args) => tokenize::run(args),

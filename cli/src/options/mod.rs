@@ -1,6 +1,7 @@
 //! Options that several commands share. Where llama.cpp has a value for "as you see fit", it works here too.
 
 mod corpus;
+mod devices;
 mod draft;
 mod reply;
 mod sampling;
@@ -9,9 +10,12 @@ mod synthetic;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use sconce::{CacheType, DeviceChoice, EngineOptions, Model, ModelOptions, Quantization};
+use sconce::{CacheType, EngineOptions, Model, ModelOptions, Quantization};
 
 pub use self::corpus::CorpusArgs;
+use self::devices::DeviceArgs;
+#[cfg(feature = "cluster")]
+pub use self::devices::cluster_key;
 pub use self::draft::DraftArgs;
 pub use self::reply::ReplyArgs;
 pub use self::sampling::SamplingArgs;
@@ -70,9 +74,8 @@ impl ModelArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Device")]
 pub struct EngineArgs {
-    /// auto, cpu, gpu, gpu:N or reference
-    #[arg(long, default_value = "auto")]
-    device: DeviceChoice,
+    #[command(flatten)]
+    devices: DeviceArgs,
     /// CPU threads [default: one for each core]
     #[arg(short, long, value_name = "N", allow_negative_numbers = true)]
     threads: Option<i64>,
@@ -135,7 +138,7 @@ fn layer_count(text: &str) -> Result<i64, String> {
     }
 }
 
-fn byte_count(text: &str) -> Result<u64, String> {
+pub fn byte_count(text: &str) -> Result<u64, String> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let shift = match unit.to_ascii_uppercase().as_str() {
         "K" | "KB" | "KIB" => Some(10),
@@ -151,7 +154,7 @@ fn byte_count(text: &str) -> Result<u64, String> {
 impl EngineArgs {
     pub fn options(&self, model: &Model) -> EngineOptions {
         let mut options = EngineOptions::default();
-        options.device = self.device;
+        self.devices.apply(&mut options);
         options.threads = thread_count(self.threads);
         options.context = self.ctx_size.map(|size| if size == 0 { model.context_length() } else { size });
         options.batch_tokens = self.batch_size.min(self.ubatch_size);

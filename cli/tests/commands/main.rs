@@ -31,29 +31,12 @@ struct Outcome {
 impl Folder {
     fn new() -> Self {
         let folder = Self(TempDir::new().unwrap());
-        let model = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/models/llama3/folder");
-        for file in fs::read_dir(model).unwrap().map(Result::unwrap) {
-            folder.write(file.file_name().to_str().unwrap(), fs::read(file.path()).unwrap());
+        for part in ["models/llama3/folder", "ascii"] {
+            let part = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures").join(part);
+            for file in fs::read_dir(part).unwrap().map(Result::unwrap) {
+                folder.write(file.file_name().to_str().unwrap(), fs::read(file.path()).unwrap());
+            }
         }
-        let letters = ('!'..='~').chain(['Ġ', 'Ċ']).map(String::from).chain(["<end>".into()]);
-        let pairs = ('a'..='k').flat_map(|first| ('a'..='f').map(move |second| format!("{first}{second}")));
-        let vocabulary: serde_json::Map<_, _> = letters.chain(pairs).zip((0..).map(Value::from)).collect();
-        let bytes = json!({ "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": true });
-        let end = json!({
-            "id": END, "content": "<end>", "special": true,
-            "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
-        });
-        let tokenizer = json!({
-            "added_tokens": [end], "pre_tokenizer": bytes, "decoder": bytes,
-            "model": { "type": "BPE", "vocab": vocabulary, "merges": [] },
-        });
-        folder.write("tokenizer.json", tokenizer.to_string());
-        let template =
-            "{% for message in messages %}{{ message.role[0] }}{{ message.content }}<end>{% endfor %}>";
-        folder.write(
-            "tokenizer_config.json",
-            json!({ "eos_token": "<end>", "chat_template": template }).to_string(),
-        );
         folder
     }
 

@@ -23,8 +23,17 @@ use crate::metrics::Metrics;
 #[derive(Clone)]
 enum Status {
     Loading,
-    Ready { device: String, context: usize },
-    Broken { cause: String },
+    Ready {
+        device: String,
+        context: usize,
+    },
+    /// For enough workers to load the model again.
+    Waiting {
+        cause: String,
+    },
+    Broken {
+        cause: String,
+    },
     Stopped,
 }
 
@@ -58,6 +67,14 @@ impl Generator {
             Worker::new(model.clone(), options.engine.clone(), inbox, status.clone(), metrics, probe);
         // As much as the main thread has, where the other commands run the engine.
         thread::Builder::new().name("engine".into()).stack_size(8 << 20).spawn(|| worker.run())?;
+        if !options.engine.workers.is_empty() {
+            let commands = commands.downgrade();
+            thread::Builder::new().name("workers".into()).spawn(move || {
+                while commands.upgrade().is_some_and(|commands| commands.send(Command::Wake).is_ok()) {
+                    thread::sleep(worker::WORKER_INTERVAL);
+                }
+            })?;
+        }
         let places = options.engine.sequences.saturating_add(options.max_queue).min(Semaphore::MAX_PERMITS);
         let places = Arc::new(Semaphore::new(places));
         Ok(Self { commands, status, places, max_queue: options.max_queue, jobs: AtomicU64::new(0) })
@@ -69,6 +86,9 @@ impl Generator {
             Status::Ready { device, .. } => Ok(device.clone()),
             Status::Loading => {
                 Err(ApiError::unavailable("the model is loading. Try again once /health gives 200"))
+            }
+            Status::Waiting { cause } => {
+                Err(ApiError::unavailable(format!("the server is waiting for its workers: {cause}")))
             }
             Status::Broken { cause } => Err(ApiError::unavailable(cause)),
             Status::Stopped => Err(stopped()),

@@ -19,6 +19,9 @@ use crate::metrics::Metrics;
 const RELOAD_PAUSES: [Duration; 3] =
     [Duration::from_secs(1), Duration::from_secs(3), Duration::from_secs(10)];
 
+/// How often an idle engine looks after its workers, and one without them tries again.
+pub(super) const WORKER_INTERVAL: Duration = Duration::from_secs(1);
+
 /// Runs before each phase, where it can stall or fail as a device does.
 pub type Probe = Box<dyn FnMut(Phase) -> Result<(), String> + Send>;
 
@@ -33,7 +36,7 @@ pub(super) enum Command {
     Cancel {
         job: u64,
     },
-    /// The status has changed.
+    /// The status has changed, or it is time to look after the workers.
     Wake,
 }
 
@@ -78,8 +81,14 @@ impl Worker {
     pub fn run(mut self) {
         let mut pauses: &[Duration] = &[];
         while !self.should_stop() {
-            let engine = match self.load(pauses) {
+            let engine = match self.load(if self.options.workers.is_empty() { pauses } else { &[] }) {
                 Ok(engine) => engine,
+                // Workers come back, so the server waits for them.
+                Err(cause) if self.options.skip_missing_workers && !pauses.is_empty() => {
+                    self.publish(Status::Waiting { cause });
+                    thread::sleep(WORKER_INTERVAL);
+                    continue;
+                }
                 Err(cause) => return self.publish(Status::Broken { cause }),
             };
             self.metrics.observe(&engine.stats());
@@ -98,6 +107,7 @@ impl Worker {
                 let _ = sequence.updates.send(Update::Failed(error.clone()));
             }
             pauses = &RELOAD_PAUSES;
+            self.options.skip_missing_workers = !self.options.workers.is_empty();
         }
     }
 
@@ -144,10 +154,9 @@ impl Worker {
                 }
             }
             self.metrics.observe(&engine.stats());
-            if engine.is_idle() {
-                continue;
+            if !engine.is_idle() {
+                (self.probe)(Phase::Step)?;
             }
-            (self.probe)(Phase::Step)?;
             let events = pollster::block_on(engine.step()).map_err(|error| error.to_string())?;
             let stats = engine.stats();
             self.metrics.observe(&stats);

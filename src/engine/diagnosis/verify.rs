@@ -17,7 +17,11 @@ const CHECKED_STEPS: [usize; 3] = [17, 3, 1];
 /// Checks every op of `model` as `options` would run it, after `depth` tokens of context, and stops at the first
 /// that is wrong. Kernels are not self-tested or replaced first.
 pub async fn verify(model: &Model, options: &EngineOptions, depth: usize) -> Result<Diagnosis> {
-    verify_on(options.open_device().await?, model, options, depth).await
+    if !options.is_spread() {
+        return verify_on(options.open_device().await?, model, options, depth).await;
+    }
+    trace(Stages::spread(model, &with_room(model, options, depth)?, false).await?, model, options, depth)
+        .await
 }
 
 pub(super) async fn verify_on(
@@ -26,6 +30,10 @@ pub(super) async fn verify_on(
     options: &EngineOptions,
     depth: usize,
 ) -> Result<Diagnosis> {
+    trace(Stages::load(device, model, &with_room(model, options, depth)?).await?, model, options, depth).await
+}
+
+fn with_room(model: &Model, options: &EngineOptions, depth: usize) -> Result<EngineOptions> {
     let length = depth.saturating_add(CHECKED_STEPS.iter().sum());
     let context = options.context.unwrap_or(length.max(options.context_for(model)));
     ensure!(
@@ -33,8 +41,15 @@ pub(super) async fn verify_on(
         InvalidRequest,
         "the check needs {length} tokens of context. Raise -c, or lower --depth"
     );
-    let mut stages =
-        Stages::load(device, model, &EngineOptions { context: Some(context), ..options.clone() }).await?;
+    Ok(EngineOptions { context: Some(context), ..options.clone() })
+}
+
+async fn trace(
+    mut stages: Stages,
+    model: &Model,
+    options: &EngineOptions,
+    depth: usize,
+) -> Result<Diagnosis> {
     let device = stages.devices().map(|device| device.details()).collect::<Vec<_>>().join("\n");
     let mut diagnosis = Diagnosis { device, passed: 0, faults: vec![] };
 

@@ -1,15 +1,18 @@
 //! Decides what runs on which device, so that it fits the device's memory.
 
+mod cuts;
+mod spread;
 #[cfg(all(test, not(target_family = "wasm")))]
 mod tests;
 
 use std::cell::OnceCell;
 use std::rc::Rc;
 
+pub(super) use self::spread::Spread;
 use super::{EngineOptions, Model};
 use crate::backend::{Device, cpu};
 use crate::error::{Result, human_bytes};
-use crate::graph::{Capacity, Memory, PAGE, Plan, Shape};
+use crate::graph::{Capacity, Graph, Memory, PAGE, Plan, Shape};
 
 /// Experts on the host make two stages a layer, and each has activations of its own for a whole batch.
 const TOKENS_WITH_HOST_EXPERTS: usize = 128;
@@ -20,7 +23,7 @@ const TOKENS_WITH_HOST_EXPERTS: usize = 128;
 pub struct Fit {
     /// Tokens in one sequence.
     pub context: usize,
-    /// The layers that run on a GPU.
+    /// The layers that run on a GPU; with several devices, on any of them.
     pub gpu_layers: usize,
     /// Each device's name, and what it holds.
     pub devices: Vec<(String, Memory)>,
@@ -29,8 +32,12 @@ pub struct Fit {
 impl Model {
     /// Opens the device and fits the model to its free memory as an engine would, but loads nothing.
     pub async fn fit(&self, options: &EngineOptions) -> Result<Fit> {
-        let placer = Placer::new(options.open_device().await?.into(), self, options);
-        let Placement { capacity, gpu_layers, plans } = placer.fit(placer.budget())?;
+        let Placement { capacity, gpu_layers, plans } = if options.is_spread() {
+            Spread::open(self, options, false).await?.place().await?
+        } else {
+            let placer = Placer::new(options.open_device().await?.into(), self, options);
+            placer.fit(placer.budget())?
+        };
         let mut devices: Vec<(String, Memory)> = vec![];
         for (device, plan) in plans {
             device.check_limits(&plan)?;
@@ -149,6 +156,13 @@ impl<'a> Placer<'a> {
         } else {
             graphs.push((last, rest.fused()));
         }
+        Ok(Placement::new(graphs, capacity, gpu_layers))
+    }
+}
+
+impl Placement {
+    /// Of fused graphs. A step shrinks until its values fit every device.
+    fn new(graphs: Vec<(Rc<dyn Device>, Graph)>, mut capacity: Capacity, gpu_layers: usize) -> Self {
         for (device, graph) in &graphs {
             let shapes = graph.nodes.iter().map(|node| graph.shape(node.output));
             let token_bytes = |shape: Shape| 4 * shape.rows.count(1, 0) * shape.width.next_multiple_of(4);
@@ -156,7 +170,7 @@ impl<'a> Placer<'a> {
             capacity.tokens = (capacity.tokens as u64).min(fitting).max(1) as usize;
         }
         let plans = graphs.into_iter().map(|(device, graph)| (device, Plan::new(graph, capacity))).collect();
-        Ok(Placement { capacity, gpu_layers, plans })
+        Self { capacity, gpu_layers, plans }
     }
 }
 

@@ -41,8 +41,9 @@ impl<T> Scheduler<T> {
         step
     }
 
+    /// A sequence in flight keeps its pages, which its step is writing.
     pub fn drop_drafts(&mut self) {
-        for sequence in &mut self.running {
+        for sequence in self.running.iter_mut().filter(|sequence| !sequence.is_flying) {
             sequence.draft.clear();
             self.memory.trim(&mut sequence.lease);
         }

@@ -2,6 +2,7 @@
 
 mod archive;
 mod drafts;
+mod flights;
 mod memory;
 mod pool;
 mod prefix;
@@ -39,6 +40,8 @@ pub(super) struct Sequence<T> {
     /// Where its recurrent state is worth keeping, besides the regular places.
     checkpoints: [usize; 2],
     lease: Lease,
+    /// Whether it is in a step that has not come back.
+    is_flying: bool,
 }
 
 pub(super) struct Scheduler<T> {
@@ -145,6 +148,7 @@ impl<T> Scheduler<T> {
             prefixes,
             checkpoints,
             lease,
+            is_flying: false,
         });
     }
 
@@ -208,11 +212,23 @@ impl<T> Scheduler<T> {
 
     /// The next step, of at most `limit` tokens. Replies come first, and prompts share the rest evenly.
     pub fn schedule(&mut self, limit: usize) -> Step {
-        self.preempt();
+        self.schedule_one_of(1, limit)
+    }
+
+    /// A step for one of so many equal `groups` of sequences, among those that are not in flight. It may be empty.
+    pub fn schedule_one_of(&mut self, groups: usize, limit: usize) -> Step {
+        if !self.running.iter().any(|sequence| sequence.is_flying) {
+            self.preempt();
+        } else if !self.fits(None) {
+            // Pausing a sequence must wait until none is in flight.
+            return Step::new(self.invariant);
+        }
         self.admit();
-        let mut order: Vec<usize> = (0..self.running.len()).collect();
+        let mut order: Vec<usize> =
+            (0..self.running.len()).filter(|&index| !self.running[index].is_flying).collect();
         order.sort_by_key(|&index| self.running[index].remaining());
-        let replies = self.running.iter().filter(|sequence| sequence.remaining() == 1).count();
+        order.truncate(self.running.len().div_ceil(groups));
+        let replies = order.iter().filter(|&&index| self.running[index].remaining() == 1).count();
         let stall = if replies > 0 { replies + TOKENS_BESIDE_A_REPLY } else { usize::MAX };
         let limit = limit.min(self.capacity.tokens).min(stall);
 
@@ -256,10 +272,12 @@ impl<T> Scheduler<T> {
         }
     }
 
-    /// Removes the sequences that are `done`, and takes their pages back.
+    /// Removes the sequences that are `done`, and takes their pages back. Those in flight stay until they land.
     pub fn remove(&mut self, done: impl Fn(&T) -> bool) {
         self.waiting.retain(|sequence| !done(&sequence.state));
-        for mut sequence in self.running.extract_if(.., |it| done(&it.state)).collect::<Vec<_>>() {
+        for mut sequence in
+            self.running.extract_if(.., |it| done(&it.state) && !it.is_flying).collect::<Vec<_>>()
+        {
             self.release(&mut sequence);
         }
     }

@@ -1,0 +1,127 @@
+//! A loaded model. Requests are read by the server's code, so that both mean the same by every field.
+
+use std::ffi::CString;
+use std::path::PathBuf;
+
+use sconce::{ClusterKey, EncodeOptions, EngineOptions, Model, ModelOptions, Request};
+use sconce_protocols::fields::{Fields, typed};
+use sconce_protocols::{Plan, Protocol, Served, chat, completions};
+use serde::Deserialize;
+
+use crate::abi::utf8;
+use crate::engine::EngineThread;
+use crate::error::{Result, SconceError, c_text};
+use crate::stream::SconceStream;
+
+/// A model on its device.
+pub struct SconceModel {
+    pub(crate) device: CString,
+    served: Served,
+    engine: EngineThread,
+}
+
+/// The options of `sconce_model_load`.
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields)]
+struct Settings {
+    device: Option<String>,
+    threads: Option<usize>,
+    context: Option<usize>,
+    parallel: Option<usize>,
+    gpu_layers: Option<usize>,
+    deterministic: bool,
+    quantization: Option<String>,
+    chat_template: Option<String>,
+    draft_model: Option<PathBuf>,
+    tensor_split: Vec<f32>,
+    workers: Vec<String>,
+    cluster_key: String,
+    quiet: bool,
+}
+
+impl Settings {
+    fn model(&self) -> Result<ModelOptions> {
+        let mut options = ModelOptions::default();
+        options.quantization = self.quantization.as_deref().map(str::parse).transpose()?;
+        options.chat_template.clone_from(&self.chat_template);
+        Ok(options)
+    }
+
+    fn engine(self) -> Result<EngineOptions> {
+        let mut options = EngineOptions::default();
+        let devices = self.device.as_deref().unwrap_or("auto").split(',').map(str::parse);
+        options.more_devices = devices.collect::<sconce::Result<_>>()?;
+        options.device = options.more_devices.remove(0);
+        (options.threads, options.context, options.gpu_layers) =
+            (self.threads, self.context, self.gpu_layers);
+        (options.sequences, options.deterministic) = (self.parallel.unwrap_or(1), self.deterministic);
+        options.draft_model =
+            self.draft_model.map(|path| Model::open(path, &ModelOptions::default())).transpose()?;
+        (options.tensor_split, options.workers) = (self.tensor_split, self.workers);
+        options.cluster_key = ClusterKey::new(&self.cluster_key);
+        Ok(options)
+    }
+}
+
+impl SconceModel {
+    pub(crate) fn load(path: &str, options: &str) -> Result<Self> {
+        let json = serde_json::from_str(options)
+            .map_err(|cause| SconceError::invalid(format!("`options` is not JSON: {cause}")))?;
+        let settings: Settings = typed("options", &json)?;
+        let (model, quiet) = (Model::open(path, &settings.model()?)?, settings.quiet);
+        let mut options = settings.engine()?;
+        let (engine, loaded) = EngineThread::start(model.clone(), options.clone(), quiet)?;
+        options.context = Some(loaded.context);
+        let mut defaults = Request::default();
+        defaults.sampling = model.sampling();
+        let (alias, template_variables, pooling, device, started) = Default::default();
+        let served =
+            Served { model, alias, engine: options, defaults, template_variables, pooling, device, started };
+        Ok(Self { device: c_text(loaded.device), served, engine })
+    }
+
+    pub(crate) fn tokenize(&self, text: &[u8], add_bos: bool, parse_special: bool) -> Result<Vec<u32>> {
+        let mut options = EncodeOptions::default();
+        (options.add_bos, options.parse_special) = (add_bos, parse_special);
+        Ok(self.served.model.tokenizer()?.encode(utf8(text, "text")?, &options)?)
+    }
+
+    pub(crate) fn detokenize(&self, ids: &[u32]) -> Result<String> {
+        Ok(self.served.model.tokenizer()?.decode(ids)?)
+    }
+
+    pub(crate) fn chat(&self, request: &str) -> Result<SconceStream> {
+        self.start(chat::plan, request)
+    }
+
+    pub(crate) fn complete(&self, request: &str) -> Result<SconceStream> {
+        self.start(completions::plan, request)
+    }
+
+    /// A field that would have no effect is an error, so that a misspelled option cannot go unnoticed.
+    fn start(&self, protocol: Protocol, json: &str) -> Result<SconceStream> {
+        let mut fields = Fields::parse(json.as_bytes())?;
+        fields.refuse(&[
+            ("echo", &["false"], "A stream has the reply's tokens only"),
+            (
+                "logprobs",
+                &["false", "true", "0"],
+                "Each token comes with its own log-probability, and no others",
+            ),
+            ("top_logprobs", &["0"], "Each token comes with its own log-probability, and no others"),
+        ])?;
+        let plan = protocol(&self.served, &mut fields).map_err(|error| fields.names.apply(error))?;
+        if let Some(field) = fields.ignored().next() {
+            return Err(SconceError::invalid(format!(
+                "`{field}` is no option of this request. Check its spelling"
+            )));
+        }
+        let (Plan::Whole(requests, _) | Plan::Stream(requests, _)) = plan else {
+            unreachable!("both protocols generate")
+        };
+        let [request] = requests.try_into().map_err(|_| {
+            SconceError::invalid("a stream has one reply. Start one for each prompt and choice")
+        })?;
+        self.engine.submit(request)
+    }
+}

@@ -1,0 +1,3 @@
+module sconce
+
+go 1.23

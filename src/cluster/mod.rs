@@ -1,0 +1,20 @@
+//! Stages on other machines.
+//!
+//! Zenoh carries everything, and only the payloads are ours. A worker is a peer that listens. An engine connects to
+//! each worker as a client and becomes a *tenant* there, with a thread and a device of its own. Calls are queries.
+//! Steps are publications, which pass from worker to worker, and from the last one to the engine.
+
+mod key;
+mod link;
+mod manifest;
+mod payloads;
+mod remote;
+mod session;
+#[cfg(test)]
+mod tests;
+mod worker;
+
+pub(crate) use self::manifest::Description;
+pub(crate) use self::remote::connect;
+pub use self::session::CLUSTER_ENVIRONMENT;
+pub use self::worker::{Worker, WorkerOptions};

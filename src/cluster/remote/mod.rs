@@ -1,0 +1,222 @@
+//! A worker as an engine sees it: a device, whose stage is on another machine.
+
+mod tenancy;
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::rc::Rc;
+
+use serde_bytes::ByteBuf;
+
+use self::tenancy::{Inbox, Tenancy};
+use super::key::Credentials;
+use super::manifest::chunks;
+use super::payloads::{Call, Load, Step, Traits, VERSION, fingerprint};
+use super::session;
+use crate::backend::{Address, Counters, Device, Leg, Pending, Stage};
+use crate::error::{ErrorKind, Result, ensure, human_bytes};
+use crate::graph::{Batch, CacheType, Memory, Place, Plan, ValueId};
+use crate::{EngineOptions, Model};
+
+/// In the list of workers, all that can be found.
+const DISCOVER: &str = "auto";
+
+/// A device for each of the options' workers, or `None` for one that is missing and may be.
+pub(crate) fn connect(
+    model: &Model,
+    options: &EngineOptions,
+    self_test: bool,
+) -> Result<Vec<Option<Box<dyn Device>>>> {
+    let (credentials, inbox) = (Credentials::of(options.cluster_key.as_ref())?, Rc::new(Inbox::new()));
+    let join = |name: &str| {
+        let tenancy = Tenancy::open(name, credentials.as_ref(), &inbox)?;
+        let traits = RefCell::new(tenancy.call(&Call::Join { version: VERSION.into() })?);
+        Ok(Box::new(Remote { tenancy: Rc::new(tenancy), traits, model: model.clone(), self_test })
+            as Box<dyn Device>)
+    };
+    let mut devices = vec![];
+    for name in &options.workers {
+        if name == DISCOVER {
+            let before = devices.len();
+            for addresses in session::discover()? {
+                let joined = |address: &std::net::SocketAddr| {
+                    join(&address.to_string())
+                        .inspect_err(|error: &crate::Error| tracing::warn!("left out: {error}"))
+                        .ok()
+                };
+                devices.extend(addresses.iter().find_map(joined).map(Some));
+            }
+            ensure!(
+                devices.len() > before || options.skip_missing_workers,
+                Device,
+                "no worker was found on the local network. Start them with --discoverable, or name them with --rpc HOST:PORT"
+            );
+            continue;
+        }
+        devices.push(match join(name) {
+            Err(error) if options.skip_missing_workers && error.kind() != ErrorKind::InvalidRequest => {
+                tracing::warn!("left out: {error}");
+                None
+            }
+            joined => Some(joined?),
+        });
+    }
+    Ok(devices)
+}
+
+struct Remote {
+    tenancy: Rc<Tenancy>,
+    traits: RefCell<Traits>,
+    model: Model,
+    self_test: bool,
+}
+
+impl Remote {
+    /// Sends what the worker has neither in its own copy nor in its cache.
+    fn send_weights(&self, plan: &Plan) -> Result<()> {
+        let description = self.model.description();
+        let missing: Vec<usize> =
+            self.tenancy.call(&Call::Offer(description.manifest(self.model.network(), &plan.graph)?))?;
+        let tensors: Vec<_> =
+            missing.into_iter().filter_map(|index| Some((index, description.tensors.get(index)?))).collect();
+        let bytes = tensors.iter().map(|(_, tensor)| tensor.size()).sum();
+        // Enough for a user to wonder what takes so long.
+        if bytes >= 1 << 30 {
+            tracing::warn!(
+                "sending {} to worker {}, which keeps them for the next time",
+                human_bytes(bytes),
+                self.tenancy.name
+            );
+        } else {
+            tracing::info!("sending {} to worker {}", human_bytes(bytes), self.tenancy.name);
+        }
+        for (index, tensor) in tensors {
+            for rows in chunks(tensor) {
+                let bytes = ByteBuf::from(tensor.read_rows(rows.clone())?);
+                self.tenancy.call::<()>(&Call::Chunk { tensor: index, bytes })?;
+                tensor.release_rows(rows);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Device for Remote {
+    fn name(&self) -> String {
+        format!("{} at {}", self.traits.borrow().name, self.tenancy.name)
+    }
+
+    fn details(&self) -> String {
+        format!("worker {}: {}", self.tenancy.name, self.traits.borrow().details)
+    }
+
+    fn rounds_inputs(&self) -> bool {
+        self.traits.borrow().rounds_inputs
+    }
+
+    fn rounds_to_halves(&self) -> bool {
+        self.traits.borrow().rounds_to_halves
+    }
+
+    fn value_limit(&self) -> u64 {
+        self.traits.borrow().value_limit
+    }
+
+    fn free_memory(&self) -> Option<u64> {
+        self.traits.borrow().free_memory
+    }
+
+    /// With room for what its back end adds, which is not known here.
+    fn estimate(&self, plan: &Plan) -> Memory {
+        let memory = plan.memory();
+        Memory { scratch: 2 * memory.scratch, weights: memory.weights + memory.weights / 50, ..memory }
+    }
+
+    fn load(&self, plan: Plan) -> Pending<'_, Box<dyn Stage>> {
+        Box::pin(async move {
+            self.send_weights(&plan)?;
+            let types = plan.graph.caches.first().map(|cache| cache.types).unwrap_or_default();
+            let load = Load {
+                layers: plan.graph.layer_range(),
+                capacity: plan.capacity,
+                quantized_cache: types.map(|kind| kind == CacheType::Q8_0),
+                self_test: self.self_test,
+                fingerprint: fingerprint(&plan.graph),
+            };
+            let before = self.traits.replace(self.tenancy.call(&Call::Load(load))?).name;
+            let (worker, now) = (&self.tenancy.name, &self.traits.borrow().name);
+            if before != *now {
+                tracing::warn!(
+                    "worker {worker}: a kernel failed its self-test on {before}, so it uses {now}. Its log names the kernel"
+                );
+            }
+            Ok(Box::new(RemoteStage(self.tenancy.clone())) as Box<dyn Stage>)
+        })
+    }
+
+    fn bandwidth(&self) -> Pending<'_, f64> {
+        Box::pin(async { self.tenancy.call(&Call::Bandwidth) })
+    }
+}
+
+struct RemoteStage(Rc<Tenancy>);
+
+impl Stage for RemoteStage {
+    fn submit(
+        &mut self,
+        batch: &Batch,
+        inputs: &[Vec<f32>],
+        nodes: Range<usize>,
+        read: &[ValueId],
+    ) -> Result<()> {
+        let inputs = if nodes.start == 0 { inputs.to_vec() } else { vec![] };
+        self.submit_route(batch, inputs, vec![Leg { nodes, read: read.into() }])
+    }
+
+    fn finish(&mut self) -> Pending<'_, Vec<Vec<f32>>> {
+        Box::pin(async { self.0.next_result() })
+    }
+
+    fn save(&mut self, place: Place) -> Pending<'_, Vec<u8>> {
+        Box::pin(async move { self.0.call(&Call::Save(place)).map(ByteBuf::into_vec) })
+    }
+
+    fn restore<'a>(&'a mut self, place: Place, saved: &'a [u8]) -> Pending<'a, ()> {
+        Box::pin(async move { self.0.call(&Call::Restore(place, ByteBuf::from(saved))) })
+    }
+
+    fn start_timing(&mut self) -> Result<()> {
+        Err(crate::error::error!(
+            Unsupported,
+            "a worker's kernels cannot be timed from here. Run `sconce bench --profile` on its machine"
+        ))
+    }
+
+    fn counters(&self) -> Counters {
+        self.0.call(&Call::Counters).unwrap_or_default()
+    }
+
+    fn kernels(&self, batch: &Batch, node: usize) -> Vec<String> {
+        self.0.call(&Call::Kernels(batch.clone(), node)).unwrap_or_default()
+    }
+
+    fn address(&self) -> Option<Address> {
+        Some(self.0.address())
+    }
+
+    fn forward_to(&mut self, next: Address) -> Result<()> {
+        self.0.call(&Call::Forward(next))
+    }
+
+    fn submit_route(&mut self, batch: &Batch, inputs: Vec<Vec<f32>>, route: Vec<Leg>) -> Result<()> {
+        self.0.send(&Step { batch: batch.clone(), inputs, route })
+    }
+
+    fn hear(&mut self, wait: bool) -> Result<()> {
+        self.0.inbox.receive(wait)
+    }
+
+    fn has_finished(&self) -> bool {
+        self.0.has_result()
+    }
+}

@@ -1,0 +1,210 @@
+//! An engine's place on one worker. All of an engine's tenancies share an inbox, so that waiting for one worker ends
+//! when any other is lost.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, VecDeque};
+use std::rc::Rc;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use zenoh::Wait;
+use zenoh::bytes::ZBytes;
+use zenoh::handlers::CallbackDrop;
+use zenoh::liveliness::LivelinessToken;
+use zenoh::query::{ConsolidationMode, Reply};
+
+use crate::backend::Address;
+use crate::cluster::key::Credentials;
+use crate::cluster::link::{Link, fresh_number};
+use crate::cluster::payloads::{self, Answer, CALL, Call, RESULT, STEP, Step, TENANT, key_of};
+use crate::cluster::session::failed;
+use crate::error::{Error, Result, error};
+
+/// A load may take this long. It is liveliness that tells of a lost worker.
+const LONGEST_CALL: Duration = Duration::from_secs(3600);
+const FAREWELL: Duration = Duration::from_secs(2);
+
+enum Notice {
+    /// To a call of this number; `None` once there can be no more.
+    Reply(u64, Option<ZBytes>),
+    /// For the tenant of this number.
+    Result(u64, ZBytes),
+    Loss(u64),
+}
+
+pub(super) struct Inbox {
+    sender: mpsc::Sender<Notice>,
+    notices: mpsc::Receiver<Notice>,
+    /// By the number of each open tenancy.
+    slots: RefCell<HashMap<u64, Slot>>,
+    /// How many tenancies have failed, open or not.
+    failures: Cell<usize>,
+    calls: Cell<u64>,
+    /// To the latest call.
+    reply: RefCell<Option<Option<ZBytes>>>,
+}
+
+struct Slot {
+    name: String,
+    results: VecDeque<Vec<Vec<f32>>>,
+    /// With its place among all failures. The first is the cause of the others.
+    failure: Option<(usize, Error)>,
+}
+
+impl Inbox {
+    pub fn new() -> Self {
+        let (sender, notices) = mpsc::channel();
+        Self {
+            sender,
+            notices,
+            slots: Default::default(),
+            failures: Cell::new(0),
+            calls: Cell::new(0),
+            reply: RefCell::new(None),
+        }
+    }
+
+    /// Takes in all that has come, after waiting for something if asked to. Fails once a worker has.
+    pub fn receive(&self, wait: bool) -> Result<()> {
+        self.check()?;
+        let first = if wait { self.notices.recv().ok() } else { None };
+        for notice in first.into_iter().chain(self.notices.try_iter()) {
+            let (tenant, outcome) = match notice {
+                Notice::Reply(call, reply) => {
+                    if call == self.calls.get() {
+                        self.reply.borrow_mut().get_or_insert(reply);
+                    }
+                    continue;
+                }
+                Notice::Result(tenant, payload) => (tenant, read(&payload)),
+                Notice::Loss(tenant) => (tenant, Err(lost())),
+            };
+            let mut slots = self.slots.borrow_mut();
+
+            match (slots.get_mut(&tenant), outcome) {
+                (Some(slot), Ok(values)) => slot.results.push_back(values),
+                (Some(slot), Err(error)) => {
+                    slot.failure.get_or_insert((
+                        self.failures.replace(self.failures.get() + 1),
+                        about(&slot.name, error),
+                    ));
+                }
+                (None, _) => {}
+            }
+        }
+        self.check()
+    }
+
+    fn check(&self) -> Result<()> {
+        let slots = self.slots.borrow();
+        let first = slots.values().filter_map(|slot| slot.failure.as_ref()).min_by_key(|(order, _)| *order);
+        first.map_or(Ok(()), |(_, error)| Err(error.clone()))
+    }
+}
+
+fn lost() -> Error {
+    error!(Device, "it has stopped, or no longer answers. Check that machine, and start the worker again")
+}
+
+fn about(name: &str, error: Error) -> Error {
+    error.about(format_args!("worker {name}"))
+}
+
+fn read<T: DeserializeOwned>(payload: &ZBytes) -> Result<T> {
+    payloads::decode::<Answer<T>>(payload)?.map_err(payloads::Failure::into_error)
+}
+
+pub(super) struct Tenancy {
+    /// The worker's address, as the user gave it.
+    pub name: String,
+    number: u64,
+    pub inbox: Rc<Inbox>,
+    /// The worker frees the device when this goes, also if the engine's process is killed.
+    _presence: LivelinessToken,
+    link: Link,
+}
+
+impl Tenancy {
+    pub fn open(name: &str, credentials: Option<&Credentials>, inbox: &Rc<Inbox>) -> Result<Self> {
+        let (number, losses, results) = (fresh_number()?, inbox.sender.clone(), inbox.sender.clone());
+        let link = Link::open(name, credentials, move || _ = losses.send(Notice::Loss(number)))
+            .map_err(|error| about(name, error))?;
+        let subscriber = link.session.declare_subscriber(key_of(RESULT, number));
+        let subscriber = subscriber
+            .callback(move |sample| _ = results.send(Notice::Result(number, sample.payload().clone())));
+        subscriber.background().wait().map_err(failed)?;
+        let presence =
+            link.session.liveliness().declare_token(key_of(TENANT, number)).wait().map_err(failed)?;
+        inbox
+            .slots
+            .borrow_mut()
+            .insert(number, Slot { name: name.into(), results: VecDeque::new(), failure: None });
+        Ok(Self { name: name.into(), number, inbox: inbox.clone(), _presence: presence, link })
+    }
+
+    pub fn address(&self) -> Address {
+        Address { name: self.name.clone(), worker: self.link.worker, tenant: self.number }
+    }
+
+    pub fn call<T: DeserializeOwned>(&self, call: &Call) -> Result<T> {
+        let inbox = &self.inbox;
+        inbox.receive(false)?;
+        let (number, replies, end) = (inbox.calls.get() + 1, inbox.sender.clone(), inbox.sender.clone());
+        inbox.calls.set(number);
+        inbox.reply.take();
+        let handler = CallbackDrop {
+            callback: move |reply: Reply| {
+                _ = replies
+                    .send(Notice::Reply(number, reply.result().ok().map(|sample| sample.payload().clone())))
+            },
+            drop: move || _ = end.send(Notice::Reply(number, None)),
+        };
+        let query = self.link.session.get(key_of(CALL, self.number)).payload(payloads::encode(call));
+        let query = query.consolidation(ConsolidationMode::None).express(true).timeout(LONGEST_CALL);
+        query.with(handler).wait().map_err(|cause| about(&self.name, failed(cause)))?;
+        loop {
+            inbox.receive(true)?;
+            if let Some(reply) = inbox.reply.take() {
+                return reply
+                    .map_or_else(|| Err(lost()), |reply| read(&reply))
+                    .map_err(|error| about(&self.name, error));
+            }
+        }
+    }
+
+    pub fn send(&self, step: &Step) -> Result<()> {
+        self.link
+            .session
+            .publish(key_of(STEP, self.number), payloads::encode(step))
+            .map_err(|error| about(&self.name, error))
+    }
+
+    pub fn has_result(&self) -> bool {
+        !self.inbox.slots.borrow()[&self.number].results.is_empty()
+    }
+
+    pub fn next_result(&self) -> Result<Vec<Vec<f32>>> {
+        loop {
+            if let Some(values) =
+                self.inbox.slots.borrow_mut().get_mut(&self.number).and_then(|slot| slot.results.pop_front())
+            {
+                return Ok(values);
+            }
+            self.inbox.receive(true)?;
+        }
+    }
+}
+
+impl Drop for Tenancy {
+    /// Waits a moment for the memory to be freed, which the next load may want to measure. After a failure, that
+    /// would only delay the news of it.
+    fn drop(&mut self) {
+        self.inbox.slots.borrow_mut().remove(&self.number);
+        if self.inbox.failures.get() == 0 {
+            let query =
+                self.link.session.get(key_of(CALL, self.number)).payload(payloads::encode(&Call::Leave));
+            _ = query.timeout(FAREWELL).wait().map(|replies| replies.recv());
+        }
+    }
+}

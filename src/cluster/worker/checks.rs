@@ -1,0 +1,93 @@
+//! Every number from the network is checked against the plan before a back end sees it.
+
+use crate::backend::Leg;
+use crate::cluster::payloads::Load;
+use crate::error::{Error, Result, error};
+use crate::graph::{Batch, Capacity, PAGE, Place, Plan, Store};
+
+pub(super) fn refusal(what: &str) -> Error {
+    error!(Device, "it refuses a message, because {what}. Install one build on every machine, or report this")
+}
+
+fn require(holds: bool, otherwise: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(refusal(otherwise)) }
+}
+
+pub(super) fn load(load: &Load, layers: usize) -> Result<()> {
+    let Capacity { tokens, outputs, sequences, context, pool } = load.capacity;
+    require(!load.layers.is_empty() && load.layers.end <= layers + 1, "the model has no such layers")?;
+    let bounds = [
+        (tokens, Capacity::MOST_TOKENS),
+        (outputs, Capacity::MOST_TOKENS),
+        (sequences, Capacity::MOST_SEQUENCES),
+        (context, pool.min(Capacity::MOST_CONTEXT)),
+    ];
+    require(bounds.iter().all(|(size, most)| (1..=*most).contains(size)), "a capacity is out of range")
+}
+
+pub(super) fn batch(batch: &Batch, plan: &Plan, vocabulary: usize) -> Result<()> {
+    let (capacity, tokens) = (plan.capacity, batch.tokens.len());
+    require(
+        (1..=capacity.tokens).contains(&tokens) && batch.outputs.len() <= capacity.outputs,
+        "a batch is empty or too large",
+    )?;
+    require(
+        batch.tokens.iter().all(|&token| (token as usize) < vocabulary),
+        "a token is not in the vocabulary",
+    )?;
+    require(batch.outputs.iter().all(|&row| (row as usize) < tokens), "an output is not in its batch")?;
+    let (mut row, mut is_seated) = (0, vec![false; capacity.sequences]);
+    for span in &batch.spans {
+        require(
+            span.rows.start == row && !span.rows.is_empty() && span.rows.end <= tokens,
+            "sequences do not lie end to end",
+        )?;
+        require(
+            span.start < capacity.context && span.end() <= capacity.context,
+            "a sequence is longer than the context",
+        )?;
+        require(
+            is_seated.get_mut(span.seat).is_some_and(|taken| !std::mem::replace(taken, true)),
+            "a seat is missing or taken",
+        )?;
+        let is_sound = |(table, &pages): (&Vec<u32>, &usize)| {
+            table.len() >= span.end().div_ceil(PAGE) && table.iter().all(|&page| (page as usize) < pages)
+        };
+        require(
+            span.pages.len() == plan.pages.len() && span.pages.iter().zip(&plan.pages).all(is_sound),
+            "a page table is wrong",
+        )?;
+        row = span.rows.end;
+    }
+    require(row == tokens, "sequences do not cover their batch")
+}
+
+pub(super) fn leg(leg: &Leg, plan: &Plan) -> Result<()> {
+    let graph = &plan.graph;
+    require(leg.nodes.start <= leg.nodes.end && leg.nodes.end <= graph.nodes.len(), "there are no such ops")?;
+    let is_known =
+        |value| graph.inputs.contains(value) || graph.nodes.iter().rev().any(|node| node.output == *value);
+    let is_readable = |value| is_known(value) && graph.width(*value) > 0;
+    require(
+        leg.read.len() <= graph.outputs.len() + 2 && leg.read.iter().all(is_readable),
+        "there are no such values",
+    )
+}
+
+/// They come with the first op only.
+pub(super) fn inputs(inputs: &[Vec<f32>], batch: &Batch, leg: &Leg, plan: &Plan) -> Result<()> {
+    let shapes =
+        plan.graph.inputs.iter().filter(|_| leg.nodes.start == 0).map(|&value| plan.graph.shape(value));
+    require(
+        inputs.iter().map(Vec::len).eq(shapes.map(|shape| batch.count(shape.rows) * shape.width)),
+        "the activations have the wrong size",
+    )
+}
+
+pub(super) fn place(Place { store, index }: Place, plan: &Plan) -> Result<()> {
+    let count = match store {
+        Store::Pages(group) => plan.pages.get(group).copied().unwrap_or(0),
+        Store::Seats => plan.capacity.sequences,
+    };
+    require((index as usize) < count, "there is no such page or seat")
+}

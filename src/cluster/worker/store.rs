@@ -1,0 +1,100 @@
+//! A worker's cache: a file for each tensor, named by the hash of its bytes. No other name is ever used, and a file is
+//! hashed again whenever it is opened, so it needs no index and no care about crashes.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::cluster::link::fresh_number;
+use crate::cluster::manifest::{self, Hash};
+use crate::error::{Error, Result, ensure, error};
+use crate::format::{Tensor, map_existing};
+
+/// A partial file that is older was left by a worker that was killed.
+const STALE: Duration = Duration::from_secs(3600);
+
+pub(super) struct Store(PathBuf);
+
+/// A tensor that is being received. Dropping it removes what has come.
+pub(super) struct Arrival {
+    file: File,
+    path: PathBuf,
+    pub received: u64,
+}
+
+impl Store {
+    pub fn open(folder: Option<PathBuf>) -> Result<Self> {
+        let folder = folder.or_else(|| Some(dirs::cache_dir()?.join("sconce").join("worker")));
+        let this = Self(
+            folder
+                .ok_or_else(|| error!(Io, "there is no cache folder. Set HOME, or name one with --cache"))?,
+        );
+        for entry in fs::create_dir_all(&this.0)
+            .and_then(|()| fs::read_dir(&this.0))
+            .map_err(|cause| this.failed(cause))?
+            .flatten()
+        {
+            let age =
+                entry.metadata().and_then(|file| file.modified()).ok().and_then(|time| time.elapsed().ok());
+            if entry.path().extension().is_some_and(|ending| ending == "arriving")
+                && age.is_some_and(|age| age > STALE)
+            {
+                _ = fs::remove_file(entry.path());
+            }
+        }
+        Ok(this)
+    }
+
+    fn failed(&self, cause: std::io::Error) -> Error {
+        error!(
+            Io,
+            "its cache {} cannot be written: {cause}. Free space there, or choose another with --cache",
+            self.0.display()
+        )
+    }
+
+    fn path(&self, hash: &Hash) -> PathBuf {
+        self.0.join(blake3::Hash::from(*hash).to_hex().as_str())
+    }
+
+    /// `like`, with the bytes that have `hash`, if they are here and whole.
+    pub fn find(&self, like: &Tensor, hash: &Hash) -> Option<Tensor> {
+        let storage = map_existing(&self.path(hash)).ok().filter(|file| file.size() == like.size())?;
+        Some(Tensor { storage, offset: 0, ..like.clone() })
+            .filter(|tensor| manifest::hash(tensor).is_ok_and(|found| found == *hash))
+    }
+
+    pub fn expect(&self) -> Result<Arrival> {
+        let path = self.0.join(format!("{:016x}.arriving", fresh_number()?));
+        let file = fs::create_dir_all(&self.0)
+            .and_then(|()| File::create(&path))
+            .map_err(|cause| self.failed(cause))?;
+        Ok(Arrival { file, path, received: 0 })
+    }
+
+    pub fn append(&self, arrival: &mut Arrival, bytes: &[u8]) -> Result<()> {
+        arrival.received += bytes.len() as u64;
+        arrival.file.write_all(bytes).map_err(|cause| self.failed(cause))
+    }
+
+    /// Checked before it gets its name, so that nobody can spoil a sound file.
+    pub fn keep(&self, arrival: &Arrival, like: &Tensor, hash: &Hash) -> Result<Tensor> {
+        let tensor = Tensor { storage: map_existing(&arrival.path)?, offset: 0, ..like.clone() };
+        ensure!(
+            manifest::hash(&tensor)? == *hash,
+            Device,
+            "tensor {} arrived damaged. Check that the model's file is not being changed",
+            like.name
+        );
+        // Where a file that is in use cannot be replaced, it is already this one.
+        _ = fs::rename(&arrival.path, self.path(hash));
+        Ok(tensor)
+    }
+}
+
+impl Drop for Arrival {
+    fn drop(&mut self) {
+        _ = fs::remove_file(&self.path);
+    }
+}

@@ -1,0 +1,196 @@
+//! Shares a model's layers among several devices, here and on workers.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::{Placement, cuts};
+use crate::backend::{Device, DeviceChoice, cpu, self_test};
+use crate::engine::{EngineOptions, Model};
+use crate::error::{Result, ensure, error, human_bytes};
+use crate::graph::{Capacity, Graph, Plan};
+
+pub(in crate::engine) struct Spread<'a> {
+    model: &'a Model,
+    options: &'a EngineOptions,
+    /// In the order that they run.
+    devices: Vec<Rc<dyn Device>>,
+    /// One for each, unless layers are placed by speed.
+    shares: Option<Vec<f32>>,
+}
+
+impl<'a> Spread<'a> {
+    /// With `self_test`, each device must prove its kernels.
+    pub async fn open(model: &'a Model, options: &'a EngineOptions, self_test: bool) -> Result<Self> {
+        let split = &options.tensor_split;
+        ensure!(
+            !options.cpu_experts,
+            InvalidRequest,
+            "--cpu-moe works with one GPU only. Leave it out, or list `cpu` as a further device"
+        );
+        ensure!(
+            split.is_empty()
+                || split.iter().all(|share| (0.0..=1e9).contains(share)) && split.iter().sum::<f32>() > 0.0,
+            InvalidRequest,
+            "the shares of -ts must be 0 or more, and not all 0. Write them as 3,1"
+        );
+        let capacity = options.capacity(model)?;
+        let mut devices = workers(model, options, self_test)?;
+        let is_whole = devices.iter().all(Option::is_some);
+        for (index, &choice) in [&options.device].into_iter().chain(&options.more_devices).enumerate() {
+            let mut device = choice.open(options.threads).await?;
+            // Beside workers, a CPU that nobody asked for would only slow them down.
+            let is_unasked = index == 0 && choice == DeviceChoice::Auto && !device.is_gpu();
+            if is_unasked && devices.iter().any(Option::is_some) && split.len() <= devices.len() {
+                continue;
+            }
+            if self_test {
+                device = self_test::proven(device, &options.graph(model), capacity, options.threads).await;
+            }
+            devices.push(Some(device));
+        }
+        let count = devices.len();
+        ensure!(
+            !is_whole || split.len() <= count && options.main_device.is_none_or(|main| main < count),
+            InvalidRequest,
+            "-ts or -mg names more than the {count} devices that there are. Workers count first, then those of --device"
+        );
+        let mut devices: Vec<_> =
+            devices.into_iter().zip(split.iter().copied().chain(std::iter::repeat(0.0))).collect();
+        if let Some(rest) =
+            options.main_device.and_then(|main| devices.get_mut(main..)).filter(|rest| !rest.is_empty())
+        {
+            rest.rotate_left(1);
+        }
+        let (devices, shares) =
+            devices.into_iter().filter_map(|(device, share)| Some((Rc::from(device?), share))).unzip();
+        // Shares were meant for all the devices together.
+        Ok(Self { model, options, devices, shares: Some(shares).filter(|_| is_whole && !split.is_empty()) })
+    }
+
+    /// Gives up context if it must, unless the options name one.
+    pub async fn place(&self) -> Result<Placement> {
+        let (graph, layers) = (self.options.graph(self.model), self.model.network().layers);
+        let first =
+            graph.cut_before(layers - self.options.gpu_layers.map_or(layers, |count| count.min(layers)));
+        let cuts: Vec<_> =
+            (first..=layers).filter(|&layer| graph.cut_before(layer) == layer).chain([layers + 1]).collect();
+        let wanted = self.options.context_for(self.model);
+        let (mut context, least) =
+            (wanted, self.options.context.unwrap_or(self.options.least_context.clamp(1, wanted)));
+        let mut speeds = vec![];
+        for device in self.devices.iter().filter(|_| self.shares.is_none()) {
+            speeds.push(if self.devices.len() > 1 { device.bandwidth().await? } else { 1.0 });
+        }
+        let budgets: Vec<_> = self.devices.iter().map(|device| self.budget(&**device)).collect();
+
+        let (capacity, ends) = loop {
+            let capacity =
+                EngineOptions { context: Some(context), ..self.options.clone() }.capacity(self.model)?;
+            if let Some(shares) = &self.shares {
+                break (capacity, cuts::by_shares(&cuts, shares));
+            }
+            let costs = Costs::new(&graph, capacity, &self.devices);
+            let seconds = |device: usize, layers: Range<usize>| {
+                (costs.memory(device, layers.clone()) <= budgets[device])
+                    .then(|| costs.read(layers) as f64 / speeds[device])
+            };
+            match cuts::by_speed(&cuts, self.devices.len(), seconds) {
+                Some(ends) => break (capacity, ends),
+                None if context > least => context = least.max(context / 4 * 3),
+                None => {
+                    return Err(self.too_little_memory(
+                        &budgets,
+                        costs.memory(0, first..layers + 1),
+                        context,
+                    ));
+                }
+            }
+        };
+        if context < wanted {
+            tracing::warn!(
+                "the devices have room for a context of {context} tokens instead of {wanted} (-c)"
+            );
+        }
+
+        let on_host = (first > 0).then(|| (Rc::from(cpu::open(self.options.threads)), 0..first));
+        let ranges =
+            [first].into_iter().chain(ends.iter().copied()).zip(&ends).map(|(start, &end)| start..end);
+        let stages = on_host
+            .into_iter()
+            .chain(self.devices.iter().cloned().zip(ranges))
+            .filter(|(_, layers)| !layers.is_empty());
+        let graphs = stages.map(|(device, layers)| (device, graph.clone().layers(layers).fused())).collect();
+        Ok(Placement::new(graphs, capacity, layers - first))
+    }
+
+    fn budget(&self, device: &dyn Device) -> u64 {
+        let cap = self.options.gpu_memory.filter(|_| device.is_gpu());
+        cap.into_iter().chain(device.free_memory()).min().unwrap_or(u64::MAX)
+    }
+
+    fn too_little_memory(&self, budgets: &[u64], needed: u64, context: usize) -> crate::Error {
+        let offers: Vec<_> = self
+            .devices
+            .iter()
+            .zip(budgets)
+            .map(|(device, &free)| format!("{} on {}", human_bytes(free), device.name()))
+            .collect();
+        error!(
+            OutOfMemory,
+            "the model needs about {} with a context of {context}, and its layers do not fit into {}. Add a device, lower -c, or \
+             store the cache with -ctk q8_0 -ctv q8_0",
+            human_bytes(needed),
+            offers.join(", ")
+        )
+    }
+}
+
+#[cfg(feature = "cluster")]
+fn workers(model: &Model, options: &EngineOptions, self_test: bool) -> Result<Vec<Option<Box<dyn Device>>>> {
+    crate::cluster::connect(model, options, self_test)
+}
+
+#[cfg(not(feature = "cluster"))]
+fn workers(_: &Model, options: &EngineOptions, _: bool) -> Result<Vec<Option<Box<dyn Device>>>> {
+    ensure!(
+        options.workers.is_empty(),
+        Unsupported,
+        "this build cannot use workers. Build it with the `cluster` feature"
+    );
+    Ok(vec![])
+}
+
+/// What each layer takes, so that a range's needs are a sum.
+struct Costs {
+    /// Weights and cache, by device and then by layer.
+    held: Vec<Vec<u64>>,
+    /// By device. Layers share it, so any range may need the whole model's.
+    scratch: Vec<u64>,
+    read: Vec<u64>,
+}
+
+impl Costs {
+    fn new(graph: &Graph, capacity: Capacity, devices: &[Rc<dyn Device>]) -> Self {
+        let whole = graph.clone().fused();
+        let mut this = Self { held: vec![vec![]; devices.len()], scratch: vec![], read: vec![] };
+        let mut plan = Plan::new(whole.clone(), capacity);
+        this.scratch = devices.iter().map(|device| device.estimate(&plan).scratch).collect();
+        for layer in whole.layer_range() {
+            plan.graph.nodes = whole.nodes.iter().filter(|node| node.layer == layer).cloned().collect();
+            this.read.push(plan.bytes_a_step());
+            for (held, device) in this.held.iter_mut().zip(devices) {
+                let memory = device.estimate(&plan);
+                held.push(memory.weights + memory.cache);
+            }
+        }
+        this
+    }
+
+    fn memory(&self, device: usize, layers: Range<usize>) -> u64 {
+        self.scratch[device] + self.held[device][layers].iter().sum::<u64>()
+    }
+
+    fn read(&self, layers: Range<usize>) -> u64 {
+        self.read[layers].iter().sum()
+    }
+}
