@@ -138,6 +138,10 @@ pub(crate) trait Stage {
     fn has_finished(&self) -> bool {
         true
     }
+
+    /// No work follows at once, so threads that would spin should leave their cores to the next stage.
+    #[cfg(feature = "cluster")]
+    fn rest(&self) {}
 }
 
 /// What one stage does with a batch: see [`Stage::submit`].

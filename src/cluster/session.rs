@@ -24,6 +24,8 @@ const LEASE_MS: u64 = 5000;
 /// Over TLS, the end of a message that outgrew the socket's buffer waits for the next write. These are such writes.
 const KEEP_ALIVE_WITH_TLS_MS: u64 = 20;
 pub(super) const OPENING: Duration = Duration::from_secs(4);
+/// Closing first waits out an attempt to reconnect, which must not hold up the news that a worker is lost.
+const CLOSING: Duration = Duration::from_secs(1);
 /// Not Zenoh's own port, so that other users of it on the network are left alone.
 const DISCOVERY_GROUP: &str = "224.0.0.224:7456";
 const DISCOVERY_TIME: Duration = Duration::from_secs(2);
@@ -74,7 +76,9 @@ impl Deref for Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        _ = outside_any_runtime(|| self.0.close().wait());
+        let (session, (done, closed)) = (self.0.clone(), std::sync::mpsc::channel());
+        std::thread::spawn(move || _ = done.send(session.close().wait()));
+        _ = closed.recv_timeout(CLOSING);
     }
 }
 

@@ -33,6 +33,7 @@ struct Shared {
     state: AtomicU64,
     job: AtomicPtr<()>,
     sleepers: AtomicUsize,
+    resting: AtomicBool,
     closing: AtomicBool,
 }
 
@@ -58,6 +59,12 @@ impl Pool {
         self.workers.len() + 1
     }
 
+    /// Sends the workers to sleep at once, until the next job.
+    #[cfg(feature = "cluster")]
+    pub fn rest(&self) {
+        self.shared.resting.store(true, Relaxed);
+    }
+
     /// Calls `task` once with each index below `count`.
     pub fn run(&self, count: usize, task: &(dyn Fn(usize) + Sync)) {
         if count <= 1 || self.workers.is_empty() {
@@ -65,6 +72,7 @@ impl Pool {
         }
         let job = Job { task, count, next: AtomicUsize::new(0), panicked: AtomicBool::new(false) };
         let shared = &*self.shared;
+        shared.resting.store(false, Relaxed);
         shared.job.store(std::ptr::from_ref(&job).cast_mut().cast(), SeqCst);
         shared.state.fetch_add(NEXT_JOB + OPEN, SeqCst);
         if shared.sleepers.load(SeqCst) > 0 {
@@ -145,7 +153,7 @@ impl Shared {
                     self.state.fetch_sub(1, SeqCst);
                     (done, spins) = (state / NEXT_JOB, 0);
                 }
-            } else if spins < SPINS_BEFORE_SLEEPING {
+            } else if spins < SPINS_BEFORE_SLEEPING && !self.resting.load(Relaxed) {
                 relax(&mut spins);
             } else {
                 self.sleepers.fetch_add(1, SeqCst);

@@ -242,6 +242,11 @@ fn length(plan: &Plan, batch: &Batch, value: ValueId) -> usize {
 }
 
 impl<S: Simd> Stage for CpuStage<S> {
+    #[cfg(feature = "cluster")]
+    fn rest(&self) {
+        self.pool.rest();
+    }
+
     fn submit(
         &mut self,
         batch: &Batch,

@@ -289,6 +289,7 @@ impl<'a> Tenant<'a> {
         };
         (nodes.start..last).try_for_each(|node| run(node..node + 1, &[]).map(drop))?;
         let values = run(last..nodes.end, &leg.read)?;
+        stage.rest();
         pulse.set(false);
         _ = if started.elapsed() < QUICK { quick.insert(kind) } else { quick.remove(&kind) };
 
