@@ -143,19 +143,21 @@ fn relative_error(item: &Item, format: Format) -> Result<f64> {
 }
 
 /// How much KL divergence a unit of relative error causes, compared with that in one layer's query. Measured by
-/// quantizing one kind of SmolLM2's matrices at a time; an untied embedding's is an estimate.
+/// quantizing one kind of SmolLM2's matrices at a time. The head's is fitted to the KL divergence of whole files, and
+/// an untied embedding's is an estimate.
 fn sensitivity(item: &Item, traits: Traits) -> f64 {
-    let depth = if item.site.layer >= traits.layers * 9 / 10 { 2.5 } else { 1.0 };
-    let layers = traits.layers as f64;
-    // Without importances, and with them. They help some kinds much more than others, and the head has none.
+    let (layers, is_late) = (traits.layers as f64, item.site.layer >= traits.layers * 9 / 10);
+    let feed_forward =
+        |[without, with]: [f64; 2]| if is_late { [5.0 * without, 2.7 * with] } else { [without, with] };
+    // Without an importance matrix, and with one. It helps some kinds much more than others.
     let by_importance = match item.site.role {
-        Role::Head if item.kind != "per_layer_token_embd" => [6.0 * layers, 16.0 * layers],
+        Role::Head if item.kind != "per_layer_token_embd" => [7.0 * layers, 26.0 * layers],
         Role::Head | Role::Embedding => [0.4 * layers, layers],
-        Role::Query | Role::Key => [depth; 2],
-        Role::AttentionOutput => [0.9 * depth, 1.8 * depth],
-        Role::Value => [3.4 * depth; 2],
-        Role::Down => [4.4 * depth, 6.5 * depth],
-        _ => [2.0 * depth, 4.3 * depth],
+        Role::Query | Role::Key => [1.1; 2],
+        Role::AttentionOutput => [1.15, 1.9],
+        Role::Value => [5.6, 1.7],
+        Role::Down => feed_forward([4.7, 3.6]),
+        _ => feed_forward([1.9, 3.0]),
     };
     by_importance[usize::from(traits.has_importance)]
 }

@@ -154,7 +154,10 @@ pub(super) fn follow(
             options,
         )?;
         // Then they are llama-quantize's bytes. As stand-ins within another mix, these formats are searched.
-        if item.wanted == main && matches!(item.importance, Importance::Even) {
+        if item.wanted == main
+            && main.has_defined_rounding()
+            && !matches!(item.importance, Importance::Measured(_))
+        {
             item.importance = Importance::None;
         }
     }

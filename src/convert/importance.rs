@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
+use std::sync::Arc;
 
 use super::choice::{Item, parse};
 use crate::error::{Error, Result, ensure, error};
@@ -18,6 +19,8 @@ const SIBLINGS: [&[&str]; 4] = [
 /// Every column gets this share of a typical one's importance on top. Otherwise a search clips large weights freely
 /// where the text happened not to need them.
 const FLOOR: f64 = 0.5;
+/// An estimate is trusted less.
+const INFERRED_FLOOR: f64 = 1.0;
 
 /// What an error costs in each of a matrix's columns.
 #[derive(Clone)]
@@ -27,6 +30,8 @@ pub(super) enum Importance {
     Even,
     /// A row of sums for each expert.
     Measured(Tensor),
+    /// An estimate of the sums, for all experts alike.
+    Inferred(Arc<[f32]>),
 }
 
 impl Importance {
@@ -35,10 +40,13 @@ impl Importance {
             Self::None => return Ok(None),
             Self::Even => vec![0.0; columns],
             Self::Measured(sums) => sums.values(expert..expert + 1)?,
+            Self::Inferred(sums) => sums.to_vec(),
         };
         // Not the mean, which a few huge inputs would decide.
         let typical = (sums.iter().map(|&sum| f64::from(sum).sqrt()).sum::<f64>() / columns as f64).powi(2);
-        let relative = |sum: f32| if typical > 0.0 { (f64::from(sum) / typical + FLOOR) as f32 } else { 1.0 };
+        let floor = if let Self::Inferred(_) = self { INFERRED_FLOOR } else { FLOOR };
+        let is_known = typical > 0.0 && typical.is_finite();
+        let relative = |sum: f32| if is_known { (f64::from(sum) / typical + floor) as f32 } else { 1.0 };
         Ok(Some(sums.into_iter().map(relative).collect()))
     }
 }

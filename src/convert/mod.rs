@@ -5,6 +5,7 @@ mod choice;
 mod converted;
 mod folder;
 mod importance;
+mod inference;
 mod options;
 #[cfg(test)]
 mod tests;
@@ -58,8 +59,8 @@ impl Conversion {
         let about_input = |error: crate::Error| error.about(input.display());
         let mut checkpoint = folder::as_gguf(source, input, options.pre_tokenizer.as_deref(), &mut warnings)
             .map_err(about_input)?;
-        let traits = model::build(&checkpoint, None).map_err(about_input)?.traits;
-        let traits = Traits { has_importance: options.imatrix.is_some(), ..traits };
+        let network = model::build(&checkpoint, None).map_err(about_input)?;
+        let traits = Traits { has_importance: options.imatrix.is_some(), ..network.traits };
 
         let mut items = choice::items(&checkpoint.tensors, traits);
         if let Some(path) = &options.imatrix {
@@ -69,6 +70,7 @@ impl Conversion {
             importance::record(&imatrix, path, &mut checkpoint);
             inputs.push(path.clone());
         }
+        inference::infer(network.graph, &mut items)?;
         choice::pin(&mut items, options, &mut warnings)?;
         let mut label = |mix: Quantization| {
             for (key, number) in [("general.file_type", mix.file_type()), ("general.quantization_version", 2)]

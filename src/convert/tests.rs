@@ -324,3 +324,26 @@ fn a_failure_leaves_the_folder_as_it_was() {
     }
     assert!(desk.files() == before);
 }
+
+#[test]
+fn without_measurements_a_norm_tells_which_columns_matter() {
+    let mut source = model(1);
+    let weights: Vec<f32> = (0..WIDTH).map(|column| if column % 4 == 0 { 8.0 } else { 1.0 }).collect();
+    for tensor in source.tensors.iter_mut().filter(|tensor| tensor.shape == [WIDTH]) {
+        let weights = if tensor.name == "output_norm.weight" { &weights } else { &vec![1.0; WIDTH] };
+        *tensor = Tensor::of_floats(&tensor.name, vec![WIDTH], weights);
+    }
+    let (desk, exact) = (Desk::with(&source), values(&source, "output.weight"));
+    // Of the head's columns 0, 1 and 2 of every four, to that of column 3.
+    let errors = |imatrix| {
+        let restored =
+            values(&desk.convert(&QuantizeOptions { imatrix, ..to("Q4_K_S") }).unwrap(), "output.weight");
+        let error =
+            |first| (first..exact.len()).step_by(4).map(|at| (restored[at] - exact[at]).powi(2)).sum::<f32>();
+        [0, 1, 2].map(|first| error(first) / error(3))
+    };
+    assert_eq!(errors(None).map(|error| error < 0.8), [true, false, false]);
+    // The head has no entry, and inherits the layers' large inputs.
+    let imatrix = desk.imatrix(&source, |_, column| if column % 4 == 1 { 64.0 } else { 1.0 });
+    assert_eq!(errors(imatrix).map(|error| error < 0.8), [true, true, false]);
+}

@@ -207,6 +207,13 @@ impl Format {
         }
     }
 
+    /// Whether ggml defines how weights round to it, so that no search is needed.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn has_defined_rounding(self) -> bool {
+        use Format::*;
+        self.is_dense() || matches!(self, Q8_0 | Q5_1 | Q5_0 | Q4_1 | Q4_0 | MXFP4)
+    }
+
     /// The function that encodes whole rows, if this format can be written.
     pub fn encoder(self) -> Option<Encoder> {
         self.spec().encode
