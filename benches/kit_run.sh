@@ -1,17 +1,18 @@
 #!/usr/bin/env bash
 # Tests and measures Sconce on this machine's GPU. benches/kit.py packs it as run.sh.
 #
-# Usage: run.sh [RESULTS_FOLDER [PART...]]    Parts: doctor bench verify peer tune
+# Usage: run.sh [RESULTS_FOLDER [PART...]]    Parts: doctor bench verify cuda peer tune
+# shellcheck disable=SC2329 # Each part is called by its name.
 set -u
 
 kit=$(cd "$(dirname "$0")" && pwd)
 results=${1:-sconce-results}
 parts=("${@:2}")
-[[ ${#parts[@]} -gt 0 ]] || parts=(doctor bench verify peer tune)
+[[ ${#parts[@]} -gt 0 ]] || parts=(doctor bench verify cuda peer tune)
 deadline=${SCONCE_KIT_SECONDS:-560}
 for part in "${parts[@]}"; do
-    if [[ ! $part =~ ^(doctor|bench|verify|peer|tune)$ ]]; then
-        echo "there is no part \`$part\`. Choose from doctor, bench, verify, peer and tune" >&2
+    if [[ ! $part =~ ^(doctor|bench|verify|cuda|peer|tune)$ ]]; then
+        echo "there is no part \`$part\`. Choose from doctor, bench, verify, cuda, peer and tune" >&2
         exit 2
     fi
 done
@@ -23,6 +24,11 @@ status=0
 # What is tuned and compiled here stays out of the machine's own cache.
 export XDG_CACHE_HOME=$scratch/cache
 export LD_LIBRARY_PATH=$kit/loaders${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+# NVRTC comes from the machine's toolkit, or from Python's package of it.
+for folder in /usr/local/cuda/lib64 /usr/{,local/}lib/python3*/*-packages/nvidia/cuda_nvrtc/lib; do
+    [[ ! -d $folder ]] || LD_LIBRARY_PATH+=:$folder
+done
+device=gpu
 
 say() { printf '%s\n' "$@" | tee -a "$report"; }
 
@@ -60,21 +66,33 @@ use_local_drivers() {
 on_software() { grep -q ', software' "$scratch/last"; }
 
 run_doctor() {
-    step 180 doctor "$kit/sconce" doctor --device gpu
+    step 180 "$device doctor" "$kit/sconce" doctor --device "$device"
 }
 
 run_bench() {
     for model in "${measured[@]}"; do
-        step 90 "bench $model" "$kit/sconce" bench --device gpu -ngl 999 --synthetic "$model" "${cut[@]}" \
-            "${sizes[@]}" --profile --trace "$results/trace-${model%:*}.json"
+        step 90 "$device bench $model" "$kit/sconce" bench --device "$device" -ngl 999 --synthetic "$model" "${cut[@]}" \
+            "${sizes[@]}" --profile --trace "$results/trace-$device-${model%:*}.json"
     done
 }
 
 run_verify() {
     for model in "${verified[@]}"; do
-        step 75 "verify ${model%:*}" "$kit/sconce" verify --device gpu --synthetic "${model%:*}" \
+        step 75 "$device verify ${model%:*}" "$kit/sconce" verify --device "$device" --synthetic "${model%:*}" \
             --layers "${model##*:}" --depth "$depth"
     done
+}
+
+# The same three again. Its targets are 60% of the bandwidth in decoding, and 1.5 times the prefill of `gpu`.
+run_cuda() {
+    local device=cuda refusal
+    if ! refusal=$("$kit/sconce" bench --device cuda --synthetic llama-3.2-1b:Q4_0 --layers 1 -p 0 -n 0 -r 1 2>&1 >/dev/null); then
+        summary+=("CUDA is left out: ${refusal#error: }")
+        return
+    fi
+    run_doctor
+    run_bench
+    run_verify
 }
 
 # Last, so that the other parts measure the defaults.
@@ -116,8 +134,9 @@ else
     # With enough layers for each kind of layer and each format of the mix.
     verified=(llama-3-8b:Q4_K_M:2 gpt-oss-20b:MXFP4:2 qwen-3.5-9b:Q4_0:4 gemma-3-12b:Q8_0:1) depth=160
 fi
-if $found; then
-    for part in "${parts[@]}"; do "run_$part"; done
-fi
+for part in "${parts[@]}"; do
+    # CUDA needs no Vulkan.
+    if $found || [[ $part == cuda ]]; then "run_$part"; fi
+done
 say "" "== Summary, after $SECONDS s" "${summary[@]}" "The results are in $results"
 exit "$status"

@@ -33,7 +33,8 @@ def run(*command: object, **variables: str) -> None:
 
 def sconce() -> Path:
     manifest = ["--manifest-path", ROOT / "Cargo.toml"]
-    run("cargo", "build", "--release", *manifest, "--target-dir", TARGET)
+    features = ["--features", "sconce-cli/cuda"]
+    run("cargo", "build", "--release", *manifest, *features, "--target-dir", TARGET)
     return TARGET / "release" / "sconce"
 
 

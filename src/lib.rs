@@ -28,6 +28,10 @@ mod convert;
 mod engine;
 mod error;
 mod format;
+#[cfg(fuzzing)]
+pub mod fuzzing;
+#[cfg(all(test, not(fuzzing)))]
+mod fuzzing;
 mod graph;
 #[cfg(not(target_family = "wasm"))]
 mod inspect;

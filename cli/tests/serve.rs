@@ -6,7 +6,7 @@ mod client;
 mod tiny;
 
 use std::fs;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader};
 use std::process::{Child, ChildStderr, Command, Stdio};
 
 use client::{Client, joined, wait_until, with};
@@ -149,7 +149,7 @@ fn sigterm_stops_it_cleanly_and_no_prompt_was_logged() {
 
     assert!(Command::new("kill").arg(serving.process.id().to_string()).status().unwrap().success());
     let mut log = String::new();
-    serving.stderr.read_to_string(&mut log).unwrap();
+    std::io::Read::read_to_string(&mut serving.stderr, &mut log).unwrap();
     assert_eq!(serving.process.wait().unwrap().code(), Some(0), "{log}");
     assert!(log.contains("/v1/chat/completions 200") && log.contains("stopping"), "{log}");
     assert!(!log.contains("confidential") && !log.contains("okokok"), "{log}");

@@ -2,7 +2,7 @@
 
 struct Step {
     // Rows of a value: tokens, then outputs.
-    rows: array<u32, 2>,
+    rows: vec2u,
     outputs_at: u32,
     groups_at: u32,
     rotations_at: u32,

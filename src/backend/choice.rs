@@ -5,7 +5,7 @@ use std::str::FromStr;
 use super::{Device, cpu, reference, wgpu};
 use crate::error::{Error, Result, error};
 
-/// Where a model runs. Parses from `auto`, `cpu`, `gpu`, `gpu:N` and `reference`.
+/// Where a model runs. Parses from `auto`, `cpu`, `gpu`, `gpu:N`, `cuda`, `cuda:N` and `reference`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DeviceChoice {
@@ -16,6 +16,8 @@ pub enum DeviceChoice {
     Cpu,
     /// The adapter of this rank, best first. It may be a software adapter.
     Gpu(usize),
+    /// The NVIDIA GPU of this number, through CUDA. Needs the `cuda` feature. [`Self::Auto`] never chooses it.
+    Cuda(usize),
     /// The slow, plain definition of every op, to check the others against.
     Reference,
 }
@@ -29,33 +31,43 @@ impl DeviceChoice {
             },
             Self::Cpu => cpu::open(threads),
             Self::Gpu(rank) => Box::new(wgpu::Gpu::open(rank, wgpu::Restrictions::default()).await?),
+            Self::Cuda(number) => open_cuda(number)?,
             Self::Reference => Box::new(reference::Reference),
         })
     }
+}
+
+#[cfg(feature = "cuda")]
+fn open_cuda(number: usize) -> Result<Box<dyn Device>> {
+    Ok(Box::new(super::cuda::Cuda::open(number)?))
+}
+
+#[cfg(not(feature = "cuda"))]
+fn open_cuda(_: usize) -> Result<Box<dyn Device>> {
+    Err(error!(
+        Unsupported,
+        "this build has no CUDA back end. Build it with `--features cuda`, or use `gpu`, which runs on NVIDIA cards too"
+    ))
 }
 
 impl FromStr for DeviceChoice {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        match name.to_ascii_lowercase().as_str() {
-            "auto" => Ok(Self::Auto),
+        let lowered = name.to_ascii_lowercase();
+        let (kind, number) =
+            lowered.split_once(':').map_or((&*lowered, None), |(kind, number)| (kind, Some(number)));
+        match (kind, number.map_or(Ok(0), str::parse)) {
+            ("gpu", Ok(rank)) => Ok(Self::Gpu(rank)),
+            ("cuda", Ok(number)) => Ok(Self::Cuda(number)),
+            ("auto", _) if number.is_none() => Ok(Self::Auto),
             // llama.cpp calls its CPU back end `none`.
-            "cpu" | "none" => Ok(Self::Cpu),
-            "gpu" => Ok(Self::Gpu(0)),
-            "reference" => Ok(Self::Reference),
-            "cuda" => Err(error!(
-                Unsupported,
-                "this build has no CUDA back end. Use `gpu`, which runs on NVIDIA cards too"
+            ("cpu" | "none", _) if number.is_none() => Ok(Self::Cpu),
+            ("reference", _) if number.is_none() => Ok(Self::Reference),
+            _ => Err(error!(
+                InvalidRequest,
+                "`{name}` is not a device. Choose auto, cpu, gpu, gpu:N, cuda, cuda:N or reference"
             )),
-            other => other.strip_prefix("gpu:").and_then(|rank| rank.parse().ok()).map(Self::Gpu).ok_or_else(
-                || {
-                    error!(
-                        InvalidRequest,
-                        "`{name}` is not a device. Choose auto, cpu, gpu, gpu:N or reference"
-                    )
-                },
-            ),
         }
     }
 }

@@ -2,7 +2,11 @@
 
 mod choice;
 pub(crate) mod cpu;
+#[cfg(feature = "cuda")]
+pub(crate) mod cuda;
 mod host;
+mod planes;
+mod record;
 pub(crate) mod reference;
 pub(crate) mod self_test;
 pub(crate) mod suite;
@@ -15,9 +19,12 @@ use std::time::Duration;
 pub use choice::DeviceChoice;
 
 use crate::error::{Result, error};
-use crate::graph::{Batch, Memory, Place, Plan, ValueId};
+use crate::graph::{Batch, Graph, Memory, Place, Plan, ValueId};
 
 pub(crate) type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + 'a>>;
+
+/// See [`Device::further_token_counts`].
+pub(crate) const CUDA_TOKEN_COUNTS: [usize; 2] = [5, 129];
 
 pub(crate) trait Device {
     /// For people, such as `cpu (AVX2, 8 threads)`.
@@ -28,9 +35,19 @@ pub(crate) trait Device {
         self.name()
     }
 
-    /// The same device with kernels that need no optional feature.
+    /// The same device with simpler kernels: on wgpu, those that need no optional feature.
     fn baseline(&self) -> Pending<'_, Box<dyn Device>> {
         Box::pin(async { Err(error!(Unsupported, "{} has only one set of kernels", self.name())) })
+    }
+
+    /// The first thing in a graph that it has no kernel for. Its baseline has them all.
+    fn lacks(&self, _graph: &Graph) -> Option<String> {
+        None
+    }
+
+    /// Sizes of batch whose products have other kernels than those of 1, 2 and 9 tokens.
+    fn further_token_counts(&self) -> &'static [usize] {
+        &[]
     }
 
     /// Whether it is a GPU, or software that stands in for one.
@@ -76,6 +93,14 @@ pub(crate) trait Device {
 
     /// Measures how many bytes a second it reads from its memory.
     fn bandwidth(&self) -> Pending<'_, f64>;
+}
+
+/// `device`, or with one warning another that has kernels for all of `graph`.
+pub(crate) async fn able(device: Box<dyn Device>, graph: &Graph, threads: Option<usize>) -> Box<dyn Device> {
+    let Some(lack) = device.lacks(graph) else { return device };
+    let replacement = device.baseline().await.unwrap_or_else(|_| cpu::open(threads));
+    tracing::warn!("{} has no kernel for {lack}, so {} runs in its place", device.name(), replacement.name());
+    replacement
 }
 
 /// A plan on a device, with its weights and caches.

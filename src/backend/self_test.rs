@@ -18,13 +18,13 @@ pub(crate) async fn proven(
     if !device.is_gpu() {
         return device;
     }
-    let miniatures = Miniature::all_of(&graph.clone().fused(), capacity);
-    let Err(fault) = test(&*device, &miniatures).await else { return device };
+    let graph = graph.clone().fused();
+    let Err(fault) = test(&*device, &graph, capacity).await else { return device };
     let replacement = match device.baseline().await {
-        Ok(baseline) if test(&*baseline, &miniatures).await.is_ok() => baseline,
+        Ok(baseline) if test(&*baseline, &graph, capacity).await.is_ok() => baseline,
         _ => cpu::open(threads),
     };
-    let kernels = if replacement.is_gpu() { "its baseline kernels" } else { "the CPU" };
+    let kernels = if replacement.is_gpu() { replacement.name() } else { "the CPU".into() };
     tracing::warn!(
         "a kernel failed its self-test, so the model runs on {kernels}. Update the driver, or report this: {fault}"
     );
@@ -41,7 +41,7 @@ pub(crate) async fn proven_anywhere(
 ) -> crate::Result<Box<dyn Device>> {
     let device = proven(device, graph, capacity, threads).await;
     if !device.is_gpu() {
-        let outcome = test(&*device, &Miniature::all_of(&graph.clone().fused(), capacity)).await;
+        let outcome = test(&*device, &graph.clone().fused(), capacity).await;
         outcome.map_err(|fault| {
             crate::error::error!(
                 Device,
@@ -52,9 +52,9 @@ pub(crate) async fn proven_anywhere(
     Ok(device)
 }
 
-async fn test(device: &dyn Device, miniatures: &[Miniature]) -> Result<(), String> {
+async fn test(device: &dyn Device, fused: &Graph, capacity: Capacity) -> Result<(), String> {
     let details = device.details();
-    for miniature in miniatures {
+    for miniature in &Miniature::all_of(fused, capacity, device) {
         let record = record_of(&details, miniature);
         if record.as_ref().is_some_and(|record| record.exists()) {
             continue;

@@ -17,4 +17,6 @@ mod worker;
 pub(crate) use self::manifest::Description;
 pub(crate) use self::remote::connect;
 pub use self::session::CLUSTER_ENVIRONMENT;
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::worker::fuzzing::WORKER_TARGET;
 pub use self::worker::{Worker, WorkerOptions};

@@ -314,7 +314,7 @@ fn sizes_out_of_bounds_are_refused_and_the_worker_stays_up() {
         stage.submit(&it.batch, &it.inputs, it.nodes, &it.read).unwrap();
         block_on(stage.finish()).map(drop)
     };
-    let spoilers: [fn(&mut Attempt); 14] = [
+    let spoilers: [fn(&mut Attempt); 15] = [
         |it| it.batch.tokens.clear(),
         |it| it.batch.tokens[1] = 163,
         |it| it.batch.outputs[0] = 2,
@@ -328,6 +328,7 @@ fn sizes_out_of_bounds_are_refused_and_the_worker_stays_up() {
         |it| it.batch.spans[0].pages.clear(),
         |it| it.inputs[0].push(0.0),
         |it| it.nodes.end += 1,
+        |it| (it.nodes.start, it.inputs) = (1, vec![]),
         |it| it.read[0] = ValueId(usize::MAX),
     ];
     let (mut stage, page) = (load(capacity).unwrap(), |index| Place { store: Store::Pages(0), index });

@@ -134,9 +134,10 @@ impl EngineOptions {
         (!self.workers.is_empty() || !self.more_devices.is_empty()) && self.gpu_layers != Some(0)
     }
 
-    pub(super) async fn open_device(&self) -> Result<Box<dyn Device>> {
+    pub(super) async fn open_device(&self, model: &Model) -> Result<Box<dyn Device>> {
         let no_gpu = self.gpu_layers == Some(0) && self.device != DeviceChoice::Reference;
-        if no_gpu { DeviceChoice::Cpu } else { self.device }.open(self.threads).await
+        let device = if no_gpu { DeviceChoice::Cpu } else { self.device }.open(self.threads).await?;
+        Ok(crate::backend::able(device, &model.network().graph, self.threads).await)
     }
 
     /// The model's graph, with the caches that these options ask for.

@@ -159,7 +159,7 @@ fn leg(parts: &[Part], index: usize, wanted: &[Output]) -> Leg {
 fn ensure_expected(part: &Part, leg: &Leg, batch: &Batch, values: &[Vec<f32>]) -> Result<()> {
     let shapes = leg.read.iter().map(|&value| part.graph.shape(value));
     ensure!(
-        values.iter().map(Vec::len).eq(shapes.map(|shape| batch.count(shape.rows) * shape.width)),
+        values.iter().map(Vec::len).eq(shapes.map(|shape| batch.length(shape))),
         Device,
         "{} gave a result of the wrong size. Install one build on every machine",
         part.device.name()

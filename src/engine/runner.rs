@@ -21,7 +21,7 @@ impl<T> Runner<T> {
         } else {
             let (graph, capacity) = (options.graph(model), options.capacity(model)?);
             let device =
-                self_test::proven(options.open_device().await?, &graph, capacity, options.threads).await;
+                self_test::proven(options.open_device(model).await?, &graph, capacity, options.threads).await;
             Stages::load(device, model, options).await?
         };
         let layout = options.layout(model, stages.capacity);

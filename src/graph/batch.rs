@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use super::{Rotation, Rows};
+use super::{Rotation, Rows, Shape};
 
 /// Positions in a KV page.
 pub(crate) const PAGE: usize = 32;
 
 /// One step's tokens: prompts and single steps of several sequences, laid end to end.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 #[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Batch {
     pub tokens: Vec<u32>,
@@ -38,7 +38,7 @@ pub(crate) enum Store {
 }
 
 /// One sequence's part of a batch.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 #[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Span {
     pub rows: Range<usize>,
@@ -53,6 +53,11 @@ pub(crate) struct Span {
 impl Batch {
     pub fn count(&self, rows: Rows) -> usize {
         rows.count(self.tokens.len(), self.outputs.len())
+    }
+
+    /// The floats in a value of this shape.
+    pub fn length(&self, shape: Shape) -> usize {
+        self.count(shape.rows) * shape.width
     }
 
     /// Some of its rows as a batch, to be run after those before them.

@@ -26,6 +26,8 @@ mod vocabulary;
 pub use chat::{Chat, Constraint, Message, ToolCall, ToolChoice};
 pub(crate) use end_tokens::declared_end_tokens;
 pub(crate) use grammar::{Grammar, Mask};
+#[cfg(any(test, fuzzing))]
+pub(crate) use reply::fuzzing::REPLY_TARGET;
 pub(crate) use reply::{Piece, ReplyFormat, ReplyStream};
 pub(crate) use template::ChatTemplate;
 #[cfg(not(target_family = "wasm"))]

@@ -12,7 +12,7 @@ use sconce::{DeviceChoice, Engine, EngineOptions, Event, FinishReason, Logprob, 
 
 pub const GPU: DeviceChoice = DeviceChoice::Gpu(0);
 
-/// Makes `NAME::reference`, `NAME::cpu` and `NAME::gpu` tests of each `fn NAME(DeviceChoice)`.
+/// Makes `NAME::reference`, `NAME::cpu`, `NAME::gpu` and `NAME::cuda` tests of each `fn NAME(DeviceChoice)`.
 macro_rules! on_every_device {
     ($($name:ident),+ $(,)?) => {$(
         mod $name {
@@ -32,17 +32,30 @@ macro_rules! on_every_device {
                     super::$name($crate::common::GPU);
                 }
             }
+
+            #[cfg(feature = "cuda")]
+            #[test]
+            fn cuda() {
+                let cuda = sconce::DeviceChoice::Cuda(0);
+                if $crate::common::opens_or_skip(cuda, "CUDA is missing") {
+                    super::$name(cuda);
+                }
+            }
         }
     )+};
 }
 pub(crate) use on_every_device;
 
-/// Whether there is an adapter. Any other failure is left for the test to meet.
 pub fn gpu_or_skip() -> bool {
-    let engine = block_on(Engine::new(&Fixture::named("yarn").gguf(), &options(GPU)));
-    let missing = engine.is_err_and(|error| error.to_string().contains(skip::NO_ADAPTER));
+    opens_or_skip(GPU, skip::NO_ADAPTER)
+}
+
+/// Whether the device is there, by the `words` of its error. Any other failure is left for the test to meet.
+pub fn opens_or_skip(device: DeviceChoice, words: &str) -> bool {
+    let engine = block_on(Engine::new(&Fixture::named("yarn").gguf(), &options(device)));
+    let missing = engine.is_err_and(|error| error.to_string().contains(words));
     if missing {
-        skip::skip(skip::NO_ADAPTER);
+        skip::skip(words);
     }
     !missing
 }

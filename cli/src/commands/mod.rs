@@ -6,6 +6,7 @@ mod diagnose;
 mod imatrix;
 mod inspect;
 mod list;
+mod manuals;
 mod perplexity;
 mod profile;
 mod pull;
@@ -56,6 +57,10 @@ pub enum Command {
     List(list::Args),
     /// Remove a model from the cache
     Rm(rm::Args),
+    /// Print a shell's completions
+    Completions(manuals::CompletionsArgs),
+    /// Print the manual page, or write one for each command
+    Man(manuals::ManArgs),
 }
 
 impl Command {
@@ -79,6 +84,8 @@ impl Command {
             Self::Pull(args) => pull::run(args),
             Self::List(args) => list::run(args),
             Self::Rm(args) => rm::run(args),
+            Self::Completions(args) => manuals::completions(args),
+            Self::Man(args) => manuals::man(args),
         }
     }
 }

@@ -22,7 +22,7 @@ pub struct Args {
     /// Let `--rpc auto` find it on the local network
     #[arg(long)]
     discoverable: bool,
-    /// auto, cpu, gpu or gpu:N
+    /// auto, cpu, gpu, gpu:N, cuda or cuda:N
     #[arg(short, long, default_value = "auto")]
     device: DeviceChoice,
     /// CPU threads [default: one for each core]

@@ -181,7 +181,9 @@ impl Snapshot {
             // Usually there is nothing to remove; any other failure shows in the next step.
             let _ = fs::remove_file(path);
             // Without links (FAT, or Windows outside developer mode), the snapshot holds the file itself.
+            // Wine reports success without making one.
             symlink(to_repository.join("blobs").join(hash), path)
+                .and_then(|()| fs::symlink_metadata(path).map(drop))
                 .or_else(|_| fs::rename(self.repository.blobs().join(hash), path))
         })
     }

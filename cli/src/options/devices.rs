@@ -4,7 +4,7 @@ use sconce::{ClusterKey, DeviceChoice, EngineOptions};
 
 #[derive(clap::Args)]
 pub struct DeviceArgs {
-    /// auto, cpu, gpu, gpu:N or reference; or several that share the layers, such as gpu:0,gpu:1
+    /// auto, cpu, gpu, gpu:N, cuda, cuda:N or reference; or several that share the layers, such as gpu:0,gpu:1
     #[arg(long, default_value = "auto", value_delimiter = ',')]
     device: Vec<DeviceChoice>,
     /// Workers that share the layers, or `auto` to find them on the local network. $SCONCE_CLUSTER_KEY is their key
@@ -39,11 +39,16 @@ impl DeviceArgs {
         let (mut devices, shares) =
             (self.device.clone(), self.tensor_split.clone().map_or(vec![], |shares| shares.0));
         // As in llama.cpp, where no devices are listed, shares and -mg count the GPUs.
-        if self.rpc.is_empty() && matches!(devices[..], [DeviceChoice::Auto | DeviceChoice::Gpu(0)]) {
+        let numbered: Option<fn(usize) -> DeviceChoice> = match devices[..] {
+            [DeviceChoice::Auto | DeviceChoice::Gpu(0)] => Some(DeviceChoice::Gpu),
+            [DeviceChoice::Cuda(0)] => Some(DeviceChoice::Cuda),
+            _ => None,
+        };
+        if let Some(numbered) = numbered.filter(|_| self.rpc.is_empty()) {
             if shares.len() > 1 {
-                devices = (0..shares.len()).map(DeviceChoice::Gpu).collect();
+                devices = (0..shares.len()).map(numbered).collect();
             } else if let Some(rank @ 1..) = self.main_gpu {
-                devices = vec![DeviceChoice::Gpu(rank)];
+                devices = vec![numbered(rank)];
             }
         }
         if self.rpc.is_empty() && devices.len() == 1 && shares.len() > 1 {

@@ -1,6 +1,8 @@
 //! The commands that use a model, through the real binary, on a tiny model.
 
 mod chat;
+mod cuda;
+mod manuals;
 mod memory;
 mod others;
 mod quantize;

@@ -120,7 +120,7 @@ impl<S: Simd> CpuStage<S> {
         let (simd, pool, graph) = (*simd, &*self.pool, &plan.graph);
         let node = &graph.nodes[index];
         let width = graph.width(node.output);
-        let value = |value: ValueId| &buffers[plan.buffer(value)][..length(plan, batch, value)];
+        let value = |value: ValueId| &buffers[plan.buffer(value)][..batch.length(plan.graph.shape(value))];
         let row = |of: ValueId, row: usize| &value(of)[row * graph.width(of)..][..graph.width(of)];
         let reader = |heads| HeadReader::new(graph, heads, value, angles);
         let scan = |state| Scan { simd, batch, state: &self.states[state], seats: plan.capacity.sequences };
@@ -236,11 +236,6 @@ impl<S: Simd> CpuStage<S> {
     }
 }
 
-fn length(plan: &Plan, batch: &Batch, value: ValueId) -> usize {
-    let shape = plan.graph.shape(value);
-    batch.count(shape.rows) * shape.width
-}
-
 impl<S: Simd> Stage for CpuStage<S> {
     #[cfg(feature = "cluster")]
     fn rest(&self) {
@@ -269,7 +264,8 @@ impl<S: Simd> Stage for CpuStage<S> {
             }
             let mut output = std::mem::take(&mut self.buffers[self.plan.buffer(value)]);
             let start = self.timed.is_some().then(Instant::now);
-            let result = self.run_node(index, batch, &mut output[..length(&self.plan, batch, value)]);
+            let result =
+                self.run_node(index, batch, &mut output[..batch.length(self.plan.graph.shape(value))]);
             if let (Some(timed), Some(start)) = (&mut self.timed, start) {
                 timed.push((index, start, Instant::now()));
             }
@@ -277,8 +273,9 @@ impl<S: Simd> Stage for CpuStage<S> {
             result?;
             self.counters.dispatches += 1;
         }
-        let copy =
-            |&value| self.buffers[self.plan.buffer(value)][..length(&self.plan, batch, value)].to_vec();
+        let copy = |&value| {
+            self.buffers[self.plan.buffer(value)][..batch.length(self.plan.graph.shape(value))].to_vec()
+        };
         self.outputs = read.iter().map(copy).collect();
         self.counters.device_time += started.elapsed();
         Ok(())

@@ -75,12 +75,30 @@ pub(super) fn cases() -> Vec<Case> {
         Layer { queries: 3, keys: 3, size: 72, sinks: true, window: Some(1), ..SMALL },
         Layer { queries: 2, keys: 2, size: 72, norms: true, types: [Q8_0; 2], ..SMALL },
         Layer { queries: 3, size: 10, pairing: Some(Pairing::Halves), types: [Q8_0, F16], ..SMALL },
+        Layer {
+            queries: 5,
+            size: 64,
+            window: Some(33),
+            norms: true,
+            sinks: true,
+            pairing: Some(Pairing::Halves),
+            ..SMALL
+        },
         Layer { size: 64, window: Some(33), types: [F16, Q8_0], ..SMALL },
     ];
     layers
         .map(ragged)
         .into_iter()
-        .chain([widest_heads(), long_context(), stale_pages(F16), stale_pages(Q8_0), overflowing_key()])
+        .chain([
+            wide_heads(128),
+            wide_heads(256),
+            wide_heads(512),
+            long_context(),
+            stale_pages(F16),
+            stale_pages(Q8_0),
+            overflowing_key(),
+            masked_rows(),
+        ])
         .collect()
 }
 
@@ -105,9 +123,9 @@ fn ragged(layer: Layer) -> Case {
     case
 }
 
-fn widest_heads() -> Case {
-    let mut case = Case::new("heads of 512");
-    Layer { queries: 2, size: 512, norms: true, pairing: Some(Pairing::Halves), ..SMALL }.add_to(&mut case);
+fn wide_heads(size: usize) -> Case {
+    let mut case = Case::new(format!("heads of {size}"));
+    Layer { queries: 2, size, norms: true, pairing: Some(Pairing::Halves), ..SMALL }.add_to(&mut case);
     for count in [19, 1, 17, 15, 15, 1] {
         case.batch(&[count]);
     }
@@ -146,5 +164,19 @@ fn overflowing_key() -> Case {
     let mut case = Case::new("a key beyond f16");
     SMALL.add_to(&mut case);
     case.batch(&[1]).1[0][8] = 1e6;
+    case
+}
+
+/// For most queries, whole tiles of keys are masked. The scores that they do see are below any stand-in for minus
+/// infinity that f16 could hold.
+fn masked_rows() -> Case {
+    let mut case = Case::with_sequences("rows whose tiles are fully masked", 1, 320);
+    Layer { size: 64, window: Some(2), ..SMALL }.add_to(&mut case);
+    for count in [200, 1, 8, 70] {
+        for row in case.batch(&[count]).1[0].chunks_mut(192) {
+            row[..64].fill(64.0);
+            row[64..128].fill(-64.0);
+        }
+    }
     case
 }

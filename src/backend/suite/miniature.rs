@@ -2,6 +2,7 @@
 
 use super::attention::Layer;
 use super::{Case, experts, recurrent, rows};
+use crate::backend::Device;
 use crate::graph::{Activation, Capacity, DeltaShape, Graph, Op, Route};
 use crate::quant::Format;
 
@@ -28,12 +29,12 @@ pub(crate) struct Product {
     glu: Option<Activation>,
     residual: bool,
     experts: bool,
-    most_tokens: usize,
+    token_counts: Vec<usize>,
 }
 
 impl Miniature {
     /// Each once, for a fused graph.
-    pub fn all_of(graph: &Graph, capacity: Capacity) -> Vec<Self> {
+    pub fn all_of(graph: &Graph, capacity: Capacity, device: &dyn Device) -> Vec<Self> {
         let mut all = vec![];
         for node in &graph.nodes {
             let own = match &node.op {
@@ -41,6 +42,10 @@ impl Miniature {
                 Op::MatMul(op) => {
                     let mut formats: Vec<_> = op.weights.iter().map(|weight| weight.format).collect();
                     formats.dedup();
+                    let most = capacity.count(graph.shape(node.output).rows);
+                    let counts = [1, 2, 9].iter().chain(device.further_token_counts());
+                    let mut token_counts: Vec<_> = counts.map(|&count| count.min(most).max(1)).collect();
+                    token_counts.dedup();
                     let product = Product {
                         formats,
                         columns: op.weights[0].columns,
@@ -49,7 +54,7 @@ impl Miniature {
                         glu: op.glu,
                         residual: op.residual.is_some(),
                         experts: op.experts.is_some(),
-                        most_tokens: capacity.count(graph.shape(node.output).rows).min(9),
+                        token_counts,
                     };
                     vec![Self::Product(product)]
                 }
@@ -158,8 +163,7 @@ impl Product {
             output = graph.add(residual, output);
         }
         outputs[0] = output;
-        let mut counts: Vec<usize> =
-            [1, 2, 9].into_iter().filter(|&count| count <= self.most_tokens).collect();
+        let mut counts = self.token_counts.clone();
         // Enough for experts to take their tokens in groups.
         counts.extend(self.experts.then_some(20));
         case.run(&outputs, &counts)

@@ -2,7 +2,7 @@
 
 use super::Case;
 use super::data;
-use crate::graph::Activation;
+use crate::graph::{Activation, Matrix};
 use crate::quant::Format;
 
 /// One for each kernel, one that is odd, and one just over a tile.
@@ -44,6 +44,8 @@ pub(super) fn fused() -> Vec<Case> {
         sums_past_f16(),
         inputs_beyond_f16(1e7),
         inputs_beyond_f16(1e-9),
+        smallest_scales(),
+        smallest_normal_scales(),
     ]
 }
 
@@ -119,5 +121,31 @@ fn inputs_beyond_f16(scale: f32) -> Case {
     let output = case.graph.mat_mul(input, weight, None);
     case = case.run(&[output], &[1, 9]);
     case.batches.iter_mut().flat_map(|(_, inputs)| &mut inputs[0]).for_each(|value| *value *= scale);
+    case
+}
+
+/// Rows of MXFP4 with these exponents, a block for each.
+fn microscaled(case: &mut Case, exponents: &[[u8; 4]]) -> Matrix {
+    let block = |&exponent: &u8| {
+        Vec::from_iter([exponent].into_iter().chain((0..16).map(|_| case.random.below(256) as u8)))
+    };
+    data::stored_matrix(Format::MXFP4, 128, exponents.as_flattened().iter().flat_map(block).collect())
+}
+
+/// The two smallest are subnormal. A GPU may take them as zero, but as nothing else.
+fn smallest_scales() -> Case {
+    let mut case = Case::new("MXFP4's smallest scales beside usual ones");
+    let rows = [[0, 123, 123, 123], [123, 1, 123, 123], [123, 123, 2, 3], [123; 4], [122; 4], [0; 4], [1; 4]];
+    let (input, weight) = (case.graph.input(128), microscaled(&mut case, &rows));
+    let output = case.graph.mat_mul(input, weight, None);
+    case.run(&[output], &[1, 9])
+}
+
+fn smallest_normal_scales() -> Case {
+    let mut case = Case::new("a lookup of MXFP4's smallest normal scales");
+    let table = microscaled(&mut case, &[[2, 3, 4, 2]]);
+    case.graph.outputs = vec![case.graph.gather(table)];
+    case.tolerance = 0.0;
+    case.batch(&[1]);
     case
 }

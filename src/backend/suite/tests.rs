@@ -1,7 +1,7 @@
 //! The op suite on every back end.
 
 #[path = "../../../tests/common/skip.rs"]
-mod skip;
+pub(crate) mod skip;
 
 use pollster::block_on;
 
@@ -15,9 +15,13 @@ const TINY_BINDING: u64 = 160 << 10;
 
 /// What opening a GPU gave. Without one the test is skipped, by name, except in CI.
 pub(crate) fn adapter<T>(opened: crate::Result<T>) -> Option<T> {
+    unless_missing(skip::NO_ADAPTER, opened)
+}
+
+pub(crate) fn unless_missing<T>(words: &str, opened: crate::Result<T>) -> Option<T> {
     match opened {
-        Err(error) if error.to_string().contains(skip::NO_ADAPTER) => {
-            skip::skip(skip::NO_ADAPTER);
+        Err(error) if error.to_string().contains(words) => {
+            skip::skip(words);
             None
         }
         opened => Some(opened.unwrap()),
@@ -30,7 +34,8 @@ fn gpu(restrictions: Restrictions) -> Vec<Box<dyn Device>> {
 
 /// With the kernels whose names have all the `words`. An adapter that lacks their features skips the test.
 pub(crate) fn gpu_with(words: &[&str]) -> Vec<Box<dyn Device>> {
-    let mut devices = gpu(Restrictions { tiles: Some(Tiles::named(words)), ..Restrictions::default() });
+    let mut devices =
+        gpu(Restrictions { tiles: Some(Tiles::named(words)), hostile: true, ..Restrictions::default() });
     if devices.pop_if(|device| !device.details().contains(&Tiles::named(words).to_string())).is_some() {
         skip::skip(&format!("the adapter cannot run {words:?}"));
     }
@@ -39,7 +44,11 @@ pub(crate) fn gpu_with(words: &[&str]) -> Vec<Box<dyn Device>> {
 
 fn check_on(devices: &[Box<dyn Device>], cases: Vec<Case>) {
     let check = |case: &Case| {
-        devices.iter().filter_map(|device| block_on(case.check(&**device)).err()).collect::<Vec<_>>()
+        devices
+            .iter()
+            .filter(|device| device.lacks(&case.graph).is_none())
+            .filter_map(|device| block_on(case.check(&**device)).err())
+            .collect::<Vec<_>>()
     };
     let faults: Vec<String> = cases.iter().flat_map(check).collect();
     assert!(faults.is_empty(), "\n{}", faults.join("\n"));
@@ -116,7 +125,12 @@ on_every_back_end! {
     on_reference: vec![Box::new(reference::Reference)],
     on_cpu: cpu::variants(Some(3)),
     on_gpu: gpu(Restrictions::default()),
-    on_gpu_with_hardware_tiles: gpu(Restrictions { hardware_tiles: true, ..Restrictions::default() }),
+    on_gpu_with_hardware_tiles: gpu(Restrictions { hardware_tiles: true, hostile: true, ..Restrictions::default() }),
     on_gpu_with_integers: gpu_with(&["int8"]),
     on_gpu_baseline_with_tiny_bindings: gpu(Restrictions { hardware_tiles: true, baseline: true, binding_limit: Some(TINY_BINDING), ..Restrictions::default() }),
+}
+
+#[cfg(feature = "cuda")]
+on_every_back_end! {
+    on_cuda: crate::backend::cuda::tests::devices(),
 }

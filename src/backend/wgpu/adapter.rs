@@ -20,6 +20,9 @@ pub(crate) struct Restrictions {
     /// A piece of WGSL, and the fault that replaces it.
     #[cfg(test)]
     pub planted: Option<(&'static str, &'static str)>,
+    /// See [`super::hostile`].
+    #[cfg(test)]
+    pub hostile: bool,
 }
 
 /// Discrete GPUs first, software last.

@@ -12,10 +12,10 @@ use super::constants::{Constants, Region};
 use super::experimental;
 use super::pipeline_cache::PipelineCache;
 use super::pipelines::Pipelines;
-use super::record::Record;
 use super::scopes::Scopes;
 use super::tuning::Tuning;
 use crate::backend::Counters;
+use crate::backend::record::Record;
 use crate::error::{Error, ErrorKind, Result, ensure, error, human_bytes};
 
 /// Byte offsets within a binding must fit a signed 32-bit integer on some drivers.

@@ -8,11 +8,15 @@ mod context;
 mod dispatch;
 mod expand;
 mod experimental;
+#[cfg(test)]
+mod hostile;
 mod lower;
 mod memory;
 mod pipeline_cache;
 mod pipelines;
-mod record;
+
+#[cfg(test)]
+mod portability;
 mod scopes;
 mod shader;
 mod stage;

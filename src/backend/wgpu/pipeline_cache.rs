@@ -6,7 +6,7 @@
 
 use std::cell::Cell;
 
-use super::record::Record;
+use crate::backend::record::Record;
 
 /// Drivers never drop a pipeline, so a cache that has grown beyond this starts again.
 const MOST_BYTES: usize = 32 << 20;

@@ -73,6 +73,9 @@ impl Pipeline {
                 .restrictions
                 .planted
                 .map_or(source.clone(), |(sound, faulty)| source.replace(sound, faulty));
+            #[cfg(test)]
+            let source =
+                if context.restrictions.hostile { super::hostile::rewritten(&source) } else { source };
             let source = wgpu::ShaderSource::Wgsl(source.into());
             let checks = wgpu::ShaderRuntimeChecks {
                 force_loop_bounding: false,

@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 
 use super::expand::{expand, with_suffix};
-use super::weights::BlockLayout;
+use crate::backend::planes::BlockLayout;
 use crate::quant::{Format, GROUP};
 
 /// What follows this line in a kernel is written once for each format, with that format's own code.

@@ -1,26 +1,25 @@
-//! What the op suite's comparisons cannot show: limits, counts and the validity of every shader.
+//! What the op suite's comparisons cannot show: limits, counts and failures.
 
 use pollster::block_on;
 
 use super::dispatch::{WORK_BOUND, schedule};
 use super::pipeline_cache::PipelineCache;
-use super::record::Record;
 use super::stage::GpuStage;
 use super::step::Sizes;
-use super::tuning::Tuning;
 use super::*;
 use crate::ErrorKind;
+use crate::backend::record::Record;
 use crate::backend::suite::data;
 use crate::backend::suite::tests::{adapter, gpu_with};
-use crate::backend::suite::{Case, TABLES, Workload};
+use crate::backend::suite::{Case, Workload};
 use crate::graph::{Activation, Pairing};
 use crate::quant::Format;
 
-fn open(restrictions: Restrictions) -> Option<Gpu> {
+pub(super) fn open(restrictions: Restrictions) -> Option<Gpu> {
     adapter(block_on(Gpu::open(0, restrictions)))
 }
 
-fn load(gpu: &Gpu, case: &Case) -> Result<GpuStage> {
+pub(super) fn load(gpu: &Gpu, case: &Case) -> Result<GpuStage> {
     block_on(GpuStage::load(gpu.0.clone(), case.plan(case.graph.clone().fused())))
 }
 
@@ -32,78 +31,6 @@ fn deep_attention(tokens: usize, depth: usize) -> Case {
     case.graph.outputs = vec![case.graph.attention(query, cache, 1.0, None)];
     case.seek(0, depth).batch(&[tokens]);
     case
-}
-
-/// The op suite's shaders, with the default tiles, for every width of subgroups.
-fn lower_suite(gpu: &mut Gpu) {
-    let cases: Vec<Case> = TABLES.iter().flat_map(|table| table()).collect();
-    for widths in
-        [None, Some((4, 4)), Some((4, 64)), Some((8, 32)), Some((32, 32)), Some((64, 64)), Some((64, 128))]
-    {
-        Rc::get_mut(&mut gpu.0).unwrap().tuning = Tuning::with(false, widths);
-        cases.iter().for_each(|case| drop(load(gpu, case).unwrap()));
-    }
-}
-
-#[test]
-#[ignore = "tests/browser runs it"]
-fn write_shaders_for_a_browser() {
-    let mut gpu = open(Restrictions::default()).unwrap();
-    // These are a software adapter's. A browser cannot tune, so it has no others.
-    TABLES.iter().flat_map(|table| table()).for_each(|case| drop(load(&gpu, &case).unwrap()));
-    lower_suite(&mut gpu);
-    let sources =
-        gpu.0.pipelines.shaders().into_iter().map(|shader| (shader.to_string(), shader.source_for(true)));
-    let sources = serde_json::to_vec(&sources.collect::<std::collections::BTreeSet<_>>()).unwrap();
-    std::fs::write(std::env::var_os("SCONCE_SHADERS").unwrap(), sources).unwrap();
-}
-
-#[test]
-fn shaders_are_valid_within_default_limits_for_every_subgroup_width() {
-    let Some(mut gpu) = open(Restrictions::default()) else { return };
-    lower_suite(&mut gpu);
-    // The most workgroup memory is needed without subgroups.
-    for (work, widths) in
-        Work::ALL.into_iter().flat_map(|work| [(work, None), (work, Some((4, 64))), (work, Some((4, 128)))])
-    {
-        let experts = (work == Work::Experts).then_some(4);
-        let case = Workload { rows: 2, columns: 1024, tokens: 33, experts }.case();
-        let fits = |tile: &Tile| !tile.to_string().contains("cooperative") || widths == Some((4, 64));
-        for tile in work.candidates().into_iter().filter(fits) {
-            let tuning = Tuning::with(false, widths);
-            Rc::get_mut(&mut gpu.0).unwrap().tuning =
-                Tuning { tiles: tuning.tiles.with(work, tile), ..tuning };
-            load(&gpu, &case).unwrap();
-        }
-    }
-    let limits = wgpu::Limits::default();
-    for shader in gpu.0.pipelines.shaders() {
-        let source = shader.source();
-        let module = naga::front::wgsl::parse_str(&source)
-            .unwrap_or_else(|error| panic!("{}", error.emit_to_string(&source)));
-        let mut capabilities = naga::valid::Capabilities::default();
-        let cooperative = shader.cooperative_side().is_some();
-        capabilities
-            .set(naga::valid::Capabilities::SUBGROUP, shader.parts.contains(&"subgroups") || cooperative);
-        capabilities.set(naga::valid::Capabilities::SHADER_FLOAT16, shader.uses_halves());
-        capabilities.set(naga::valid::Capabilities::COOPERATIVE_MATRIX, cooperative);
-        let mut validator = naga::valid::Validator::new(naga::valid::ValidationFlags::all(), capabilities);
-        validator.validate(&module).unwrap_or_else(|error| panic!("{}", error.emit_to_string(&source)));
-
-        let shared = module
-            .global_variables
-            .iter()
-            .filter(|(_, variable)| variable.space == naga::AddressSpace::WorkGroup);
-        let bytes: u32 = shared
-            .map(|(_, variable)| module.types[variable.ty].inner.size(module.to_ctx()).next_multiple_of(16))
-            .sum();
-        assert!(bytes <= limits.max_compute_workgroup_storage_size, "{bytes} bytes in {shader:?}");
-        assert!(
-            module.entry_points[0].workgroup_size.iter().product::<u32>()
-                <= limits.max_compute_invocations_per_workgroup
-        );
-        assert!(shader.bindings.len() as u32 <= limits.max_storage_buffers_per_shader_stage);
-    }
 }
 
 #[test]

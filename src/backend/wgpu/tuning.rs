@@ -4,7 +4,7 @@ use std::fmt;
 
 use wgpu::{CooperativeScalarType, Features};
 
-use super::record::Record;
+use crate::backend::record::Record;
 
 /// The kinds of product that have a kernel of their own.
 #[derive(Debug, Clone, Copy, PartialEq)]

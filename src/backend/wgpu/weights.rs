@@ -6,9 +6,10 @@ use rayon::prelude::*;
 
 use super::context::Context;
 use super::dispatch::MAX_WORKGROUPS;
+use crate::backend::planes::BlockLayout;
 use crate::error::{Result, ensure};
 use crate::graph::Matrix;
-use crate::quant::{Format, GROUP};
+use crate::quant::Format;
 
 const CHUNK_BYTES: usize = 1 << 20;
 /// So that a shard's product with a full batch stays within the bound on a submission's work.
@@ -17,42 +18,6 @@ const MOST_WEIGHTS: usize = (super::dispatch::WORK_BOUND / 512) as usize;
 const MOST_ROWS: usize = 4 * MAX_WORKGROUPS;
 /// Each adds a copy of the kernel to a shader. Q, K and V need three at most.
 const MOST_SECTIONS: usize = 4;
-
-/// How a format's blocks are divided between a section's two planes.
-pub(super) struct BlockLayout {
-    pub values: usize,
-    bytes: usize,
-    /// The bytes that go to the first plane.
-    pub quads: Range<usize>,
-}
-
-impl BlockLayout {
-    pub fn of(format: Format) -> Self {
-        if format.is_dense() {
-            let bytes = format.row_bytes(GROUP);
-            return Self { values: GROUP, bytes, quads: 0..bytes };
-        }
-        Self { values: format.block_values(), bytes: format.block_bytes(), quads: format.quads() }
-    }
-
-    pub fn narrow_bytes(&self) -> usize {
-        self.bytes - self.quads.len()
-    }
-
-    /// Divides one row between the planes. A dense row may end inside its last block.
-    fn repack(&self, row: &[u8], quads: &mut [u8], narrow: &mut [u8]) {
-        if self.narrow_bytes() == 0 {
-            return quads[..row.len()].copy_from_slice(row);
-        }
-        let planes =
-            quads.chunks_exact_mut(self.quads.len()).zip(narrow.chunks_exact_mut(self.narrow_bytes()));
-        for (block, (quads, narrow)) in row.chunks_exact(self.bytes).zip(planes) {
-            quads.copy_from_slice(&block[self.quads.clone()]);
-            let others = block[..self.quads.start].iter().chain(&block[self.quads.end..]);
-            narrow.iter_mut().zip(others).for_each(|(target, &byte)| *target = byte);
-        }
-    }
-}
 
 /// One binding, and so one dispatch.
 #[derive(Clone)]

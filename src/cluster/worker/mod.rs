@@ -1,6 +1,9 @@
 //! A process that runs ranges of layers for engines elsewhere.
 
 mod checks;
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzzing;
+mod loaded;
 mod store;
 mod tenant;
 mod weights;

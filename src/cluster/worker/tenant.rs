@@ -1,6 +1,5 @@
 //! One engine's layers on a worker: a thread, a device and a stage. Nothing is shared with other engines but the cache.
 
-use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
@@ -10,18 +9,16 @@ use serde_bytes::ByteBuf;
 use zenoh::bytes::ZBytes;
 use zenoh::query::Query;
 
+use super::loaded::{self, Loaded};
 use super::weights::Weights;
 use super::{Shared, checks, reply};
-use crate::backend::{Address, Counters, Device, Leg, Stage, self_test};
+use crate::backend::{Address, Counters, Device, able, self_test};
 use crate::cluster::link::{Link, ensure_same_version};
 use crate::cluster::payloads::{self, Answer, Call, Load, RESULT, STEP, Step, Traits, fingerprint, key_of};
 use crate::error::{Result, ensure, error, human_bytes};
-use crate::graph::{CacheType, Place, Plan};
 
 /// More than any engine has in flight.
 const MOST_WAITING: usize = 4096;
-/// A kind of step that took less runs in one piece from then on.
-const QUICK: Duration = Duration::from_millis(500);
 
 pub(super) enum Message {
     Call(Query),
@@ -93,14 +90,6 @@ struct Tenant<'a> {
     network_bytes: u64,
 }
 
-struct Loaded {
-    plan: Plan,
-    stage: Box<dyn Stage>,
-    vocabulary: usize,
-    /// Counts of tokens, rounded up to a power of two.
-    quick: HashSet<usize>,
-}
-
 impl<'a> Tenant<'a> {
     fn join(shared: &'a Arc<Shared>, number: u64, pulse: Pulse, query: Query) -> Result<Self> {
         if let Some(Call::Join { version }) = query.payload().map(payloads::decode).transpose()? {
@@ -154,15 +143,14 @@ impl<'a> Tenant<'a> {
             }
             Call::Load(load) => reply(query, self.load(&load)),
             Call::Forward(next) => reply(query, self.connect(next)),
-            Call::Save(place) => reply(query, self.save(place).map(ByteBuf::from)),
-            Call::Restore(place, saved) => reply(query, self.restore(place, &saved)),
+            Call::Save(place) => {
+                reply(query, self.working().and_then(|loaded| loaded.save(place)).map(ByteBuf::from))
+            }
+            Call::Restore(place, saved) => {
+                reply(query, self.working().and_then(|loaded| loaded.restore(place, &saved)))
+            }
             Call::Kernels(batch, node) => {
-                let kernels = self.loaded().and_then(|loaded| {
-                    checks::batch(&batch, &loaded.plan, loaded.vocabulary)?;
-                    checks::leg(&Leg { nodes: node..node.saturating_add(1), read: vec![] }, &loaded.plan)?;
-                    Ok(loaded.stage.kernels(&batch, node))
-                });
-                reply(query, kernels);
+                reply(query, self.loaded().and_then(|loaded| loaded.kernels(&batch, node)))
             }
             Call::Counters => {
                 let network_bytes = self.network_bytes;
@@ -208,20 +196,17 @@ impl<'a> Tenant<'a> {
 
     fn load(&mut self, load: &Load) -> Result<Traits> {
         self.loaded = None;
-        let mut network = self.weights()?.build()?;
-        let types =
-            load.quantized_cache.map(|quantized| if quantized { CacheType::Q8_0 } else { CacheType::F16 });
-        network.graph.caches.iter_mut().for_each(|cache| cache.types = types);
-        checks::load(load, network.layers)?;
-        let part = network.graph.layers(load.layers.clone());
-        let plan = Plan::new(part.clone().fused(), load.capacity);
+        let network = self.weights()?.build()?;
+        let (part, plan) = loaded::plan(&network, load)?;
         ensure!(
             fingerprint(&plan.graph) == load.fingerprint,
             Device,
             "it builds this model differently. Install one build on every machine"
         );
 
-        let (options, needs) = (&self.shared.options, self.device()?.estimate(&plan).total());
+        let options = &self.shared.options;
+        self.device = self.device.take().map(|device| block_on(able(device, &part, options.threads)));
+        let needs = self.device()?.estimate(&plan).total();
         ensure!(
             options.memory.is_none_or(|most| needs <= most),
             OutOfMemory,
@@ -237,7 +222,7 @@ impl<'a> Tenant<'a> {
         self.device()?.check_limits(&plan)?;
         let stage = block_on(self.device()?.load(plan.clone()))?;
         tracing::info!("an engine has loaded layers {:?}: {}", load.layers, human_bytes(needs));
-        self.loaded = Some(Loaded { plan, stage, vocabulary: network.vocabulary, quick: HashSet::new() });
+        self.loaded = Some(Loaded::new(plan, stage, network.vocabulary));
         self.traits()
     }
 
@@ -254,45 +239,17 @@ impl<'a> Tenant<'a> {
         Ok(())
     }
 
-    fn save(&mut self, place: Place) -> Result<Vec<u8>> {
+    fn working(&mut self) -> Result<&mut Loaded> {
         self.pulse.set(true);
-        let loaded = self.loaded()?;
-        checks::place(place, &loaded.plan)?;
-        block_on(loaded.stage.save(place))
-    }
-
-    fn restore(&mut self, place: Place, saved: &[u8]) -> Result<()> {
-        // Only the stage knows the size of a place.
-        if self.save(place)?.len() != saved.len() {
-            return Err(checks::refusal("a saved page or state has the wrong size"));
-        }
-        block_on(self.loaded()?.stage.restore(place, saved))
+        self.loaded()
     }
 
     fn step(&mut self, payload: &ZBytes) -> Result<()> {
-        let (Step { batch, inputs, mut route }, pulse) = (payloads::decode(payload)?, self.pulse.clone());
-        let Loaded { plan, stage, vocabulary, quick } = self.loaded()?;
-        let Some(leg) = route.first() else { return Err(checks::refusal("a step has no route")) };
-        checks::batch(&batch, plan, *vocabulary)?;
-        checks::leg(leg, plan)?;
-        checks::inputs(&inputs, &batch, leg, plan)?;
-
-        // Op by op, unless it is known to be quick, so that a slow device can be told from a hung one.
-        let (started, kind, nodes) =
-            (Instant::now(), batch.tokens.len().next_power_of_two(), leg.nodes.clone());
-        let last =
-            if quick.contains(&kind) { nodes.start } else { nodes.end.saturating_sub(1).max(nodes.start) };
-        let mut run = |nodes, read| {
-            pulse.set(true);
-            stage.submit(&batch, &inputs, nodes, read)?;
-            block_on(stage.finish())
-        };
-        (nodes.start..last).try_for_each(|node| run(node..node + 1, &[]).map(drop))?;
-        let values = run(last..nodes.end, &leg.read)?;
-        stage.rest();
+        let (step, pulse) = (payloads::decode(payload)?, self.pulse.clone());
+        let values = self.loaded()?.run(&step, || pulse.set(true))?;
         pulse.set(false);
-        _ = if started.elapsed() < QUICK { quick.insert(kind) } else { quick.remove(&kind) };
 
+        let Step { batch, mut route, .. } = step;
         self.network_bytes += payload.len() as u64;
         route.remove(0);
         if route.is_empty() {

@@ -39,15 +39,18 @@ impl Storage for Absent {
     }
 }
 
+pub(super) fn absent(Listed { name, gguf_type, shape, .. }: Listed) -> Result<Tensor> {
+    let format = Format::from_gguf_type(gguf_type).ok_or_else(|| refusal("a tensor's type is unknown"))?;
+    Tensor { name, format, shape, storage: Arc::new(Absent), offset: 0 }.checked()
+}
+
 impl<'a> Weights<'a> {
     pub fn find(shared: &'a Shared, manifest: Manifest) -> Result<Self> {
-        let locate = |Listed { name, gguf_type, shape, hash }| {
-            let format =
-                Format::from_gguf_type(gguf_type).ok_or_else(|| refusal("a tensor's type is unknown"))?;
-            let absent = Tensor { name, format, shape, storage: Arc::new(Absent), offset: 0 }.checked()?;
+        let locate = |listed: Listed| {
+            let (hash, absent) = (listed.hash, absent(listed)?);
             let Some(hash) = hash.filter(|_| absent.size() > 0) else { return Ok((absent, None)) };
             let is_same = |own: &&Tensor| {
-                (own.format, &own.shape) == (format, &absent.shape)
+                (own.format, &own.shape) == (absent.format, &absent.shape)
                     && manifest::hash(own).is_ok_and(|own| own == hash)
             };
             let own =

@@ -14,7 +14,7 @@ pub async fn doctor(choice: DeviceChoice, mut report: impl FnMut(Diagnosis)) -> 
         DeviceChoice::Auto => (cpu::variants(None), 0..Gpu::count().await),
         DeviceChoice::Cpu => (cpu::variants(None), 0..0),
         DeviceChoice::Gpu(rank) => (vec![], rank..rank.saturating_add(1)),
-        DeviceChoice::Reference => (vec![choice.open(None).await?], 0..0),
+        DeviceChoice::Reference | DeviceChoice::Cuda(_) => (vec![choice.open(None).await?], 0..0),
     };
     if choice == DeviceChoice::Auto && ranks.is_empty() {
         tracing::warn!("no GPU adapter was found, so only the CPU is tested");
@@ -35,6 +35,18 @@ pub async fn doctor(choice: DeviceChoice, mut report: impl FnMut(Diagnosis)) -> 
             Err(error) => return Err(error),
         }
     }
+    if choice == DeviceChoice::Auto && cfg!(feature = "cuda") {
+        for number in 0.. {
+            match DeviceChoice::Cuda(number).open(None).await {
+                Ok(device) => devices.push(device),
+                Err(_) if number > 0 => break,
+                Err(error) => {
+                    tracing::warn!("CUDA is not tested: {error}");
+                    break;
+                }
+            }
+        }
+    }
     for device in devices {
         report(examine(&*device, &cases).await);
     }
@@ -42,8 +54,9 @@ pub async fn doctor(choice: DeviceChoice, mut report: impl FnMut(Diagnosis)) -> 
 }
 
 pub(super) async fn examine(device: &dyn Device, cases: &[Case]) -> Diagnosis {
-    let mut faults = vec![];
-    for case in cases {
+    let (mut faults, cases) =
+        (vec![], Vec::from_iter(cases.iter().filter(|case| device.lacks(&case.graph).is_none())));
+    for case in &cases {
         faults.extend(case.check(device).await.err());
     }
     Diagnosis { device: device.details(), passed: cases.len() - faults.len(), faults }

@@ -50,7 +50,12 @@ pub async fn tune(choice: DeviceChoice, budget: Duration, mut report: impl FnMut
     let rank = match choice {
         DeviceChoice::Auto => 0,
         DeviceChoice::Gpu(rank) => rank,
-        _ => return Err(error!(InvalidRequest, "only a GPU has kernels to tune. Use --device gpu or gpu:N")),
+        _ => {
+            return Err(error!(
+                InvalidRequest,
+                "only a GPU under wgpu has kernels to tune. Use --device gpu or gpu:N"
+            ));
+        }
     };
     let (gpu, started) = (Gpu::open(rank, Restrictions::default()).await?, Instant::now());
     let mut tiles = Tiles::defaults(gpu.is_software());

@@ -18,7 +18,7 @@ const CHECKED_STEPS: [usize; 3] = [17, 3, 1];
 /// that is wrong. Kernels are not self-tested or replaced first.
 pub async fn verify(model: &Model, options: &EngineOptions, depth: usize) -> Result<Diagnosis> {
     if !options.is_spread() {
-        return verify_on(options.open_device().await?, model, options, depth).await;
+        return verify_on(options.open_device(model).await?, model, options, depth).await;
     }
     trace(Stages::spread(model, &with_room(model, options, depth)?, false).await?, model, options, depth)
         .await
@@ -33,8 +33,16 @@ pub(super) async fn verify_on(
     trace(Stages::load(device, model, &with_room(model, options, depth)?).await?, model, options, depth).await
 }
 
+fn checked_steps(options: &EngineOptions) -> impl Iterator<Item = usize> {
+    let on_cuda = [&options.device]
+        .into_iter()
+        .chain(&options.more_devices)
+        .any(|device| matches!(device, crate::DeviceChoice::Cuda(_)));
+    CHECKED_STEPS.into_iter().chain(crate::backend::CUDA_TOKEN_COUNTS.into_iter().filter(move |_| on_cuda))
+}
+
 fn with_room(model: &Model, options: &EngineOptions, depth: usize) -> Result<EngineOptions> {
-    let length = depth.saturating_add(CHECKED_STEPS.iter().sum());
+    let length = depth.saturating_add(checked_steps(options).sum());
     let context = options.context.unwrap_or(length.max(options.context_for(model)));
     ensure!(
         length <= context,
@@ -58,7 +66,7 @@ async fn trace(
     scheduler.add(vec![], 0, false, ());
     scheduler.admit();
     let mut tokens = (0..).map(|index| (random::draw(0, index) % model.network().vocabulary as u64) as u32);
-    for (step, mut left) in [depth].into_iter().chain(CHECKED_STEPS).enumerate() {
+    for (step, mut left) in [depth].into_iter().chain(checked_steps(options)).enumerate() {
         let sequence = &mut scheduler.running[0];
         sequence.tokens.extend(tokens.by_ref().take(left));
         sequence.wanted = sequence.tokens.len().saturating_sub(1);

@@ -35,7 +35,7 @@ impl Model {
         let Placement { capacity, gpu_layers, plans } = if options.is_spread() {
             Spread::open(self, options, false).await?.place().await?
         } else {
-            let placer = Placer::new(options.open_device().await?.into(), self, options);
+            let placer = Placer::new(options.open_device(self).await?.into(), self, options);
             placer.fit(placer.budget())?
         };
         let mut devices: Vec<(String, Memory)> = vec![];

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::{Placement, cuts};
-use crate::backend::{Device, DeviceChoice, cpu, self_test};
+use crate::backend::{Device, DeviceChoice, able, cpu, self_test};
 use crate::engine::{EngineOptions, Model};
 use crate::error::{Result, ensure, error, human_bytes};
 use crate::graph::{Capacity, Graph, Plan};
@@ -37,7 +37,8 @@ impl<'a> Spread<'a> {
         let mut devices = workers(model, options, self_test)?;
         let is_whole = devices.iter().all(Option::is_some);
         for (index, &choice) in [&options.device].into_iter().chain(&options.more_devices).enumerate() {
-            let mut device = choice.open(options.threads).await?;
+            let device = choice.open(options.threads).await?;
+            let mut device = able(device, &model.network().graph, options.threads).await;
             // Beside workers, a CPU that nobody asked for would only slow them down.
             let is_unasked = index == 0 && choice == DeviceChoice::Auto && !device.is_gpu();
             if is_unasked && devices.iter().any(Option::is_some) && split.len() <= devices.len() {

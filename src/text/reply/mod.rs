@@ -2,6 +2,8 @@
 
 mod calls;
 mod format;
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzzing;
 mod gemma;
 mod harmony;
 mod parser;

@@ -13,8 +13,14 @@ pub(super) struct Record {
 impl Record {
     pub fn of(kind: &str, version: u32, info: &wgpu::AdapterInfo) -> Option<Self> {
         let wgpu::AdapterInfo { name, vendor, device, backend, driver, driver_info, .. } = info;
-        let identity = format!("{kind} {version} {name} {vendor} {device} {backend} {driver} {driver_info}");
-        Some(Self::within(&dirs::cache_dir()?.join("sconce").join(kind), &identity))
+        Self::named(
+            kind,
+            &format!("{kind} {version} {name} {vendor} {device} {backend} {driver} {driver_info}"),
+        )
+    }
+
+    pub fn named(kind: &str, identity: &str) -> Option<Self> {
+        Some(Self::within(&dirs::cache_dir()?.join("sconce").join(kind), identity))
     }
 
     pub fn within(folder: &Path, identity: &str) -> Self {

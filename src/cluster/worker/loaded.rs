@@ -1,0 +1,92 @@
+//! A stage that takes its orders from the network, and checks each first.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use pollster::block_on;
+
+use super::checks;
+use crate::Result;
+use crate::backend::{Leg, Stage};
+use crate::cluster::payloads::{Load, Step};
+use crate::graph::{Batch, CacheType, Graph, Place, Plan};
+use crate::model::Network;
+
+/// A kind of step that took less runs in one piece from then on.
+const QUICK: Duration = Duration::from_millis(500);
+
+pub(super) struct Loaded {
+    plan: Plan,
+    pub stage: Box<dyn Stage>,
+    vocabulary: usize,
+    /// Counts of tokens, rounded up to a power of two.
+    quick: HashSet<usize>,
+    /// The latest batch, and the op that it has reached.
+    latest: (Batch, usize),
+}
+
+/// The layers that `load` asks for, as they are and as a plan.
+pub(super) fn plan(network: &Network, load: &Load) -> Result<(Graph, Plan)> {
+    checks::load(load, network.layers)?;
+    let types =
+        load.quantized_cache.map(|quantized| if quantized { CacheType::Q8_0 } else { CacheType::F16 });
+    let mut graph = network.graph.clone();
+    graph.caches.iter_mut().for_each(|cache| cache.types = types);
+    let part = graph.layers(load.layers.clone());
+    Ok((part.clone(), Plan::new(part.fused(), load.capacity)))
+}
+
+impl Loaded {
+    pub fn new(plan: Plan, stage: Box<dyn Stage>, vocabulary: usize) -> Self {
+        Self { plan, stage, vocabulary, quick: HashSet::new(), latest: Default::default() }
+    }
+
+    pub fn kernels(&self, batch: &Batch, node: usize) -> Result<Vec<String>> {
+        checks::batch(batch, &self.plan, self.vocabulary)?;
+        checks::leg(&Leg { nodes: node..node.saturating_add(1), read: vec![] }, &self.plan)?;
+        Ok(self.stage.kernels(batch, node))
+    }
+
+    pub fn save(&mut self, place: Place) -> Result<Vec<u8>> {
+        checks::place(place, &self.plan)?;
+        block_on(self.stage.save(place))
+    }
+
+    pub fn restore(&mut self, place: Place, saved: &[u8]) -> Result<()> {
+        // Only the stage knows the size of a place.
+        if self.save(place)?.len() != saved.len() {
+            return Err(checks::refusal("a saved page or state has the wrong size"));
+        }
+        block_on(self.stage.restore(place, saved))
+    }
+
+    /// Runs the step's first leg, and calls `pulse` before each part of it.
+    pub fn run(&mut self, Step { batch, inputs, route }: &Step, pulse: impl Fn()) -> Result<Vec<Vec<f32>>> {
+        let Self { plan, stage, vocabulary, quick, latest } = self;
+        let Some(leg) = route.first() else { return Err(checks::refusal("a step has no route")) };
+        checks::batch(batch, plan, *vocabulary)?;
+        checks::leg(leg, plan)?;
+        checks::inputs(inputs, batch, leg, plan)?;
+        // Otherwise ops would read what others left in their buffers, and take it for the numbers of experts.
+        if leg.nodes.start > 0 && (batch, leg.nodes.start) != (&latest.0, latest.1) {
+            return Err(checks::refusal("a step does not go on from the one before"));
+        }
+        *latest = (batch.clone(), leg.nodes.end);
+
+        // Op by op, unless it is known to be quick, so that a slow device can be told from a hung one.
+        let (started, kind, nodes) =
+            (Instant::now(), batch.tokens.len().next_power_of_two(), leg.nodes.clone());
+        let last =
+            if quick.contains(&kind) { nodes.start } else { nodes.end.saturating_sub(1).max(nodes.start) };
+        let mut run = |nodes, read| {
+            pulse();
+            stage.submit(batch, inputs, nodes, read)?;
+            block_on(stage.finish())
+        };
+        (nodes.start..last).try_for_each(|node| run(node..node + 1, &[]).map(drop))?;
+        let values = run(last..nodes.end, &leg.read)?;
+        stage.rest();
+        _ = if started.elapsed() < QUICK { quick.insert(kind) } else { quick.remove(&kind) };
+        Ok(values)
+    }
+}
