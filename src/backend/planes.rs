@@ -2,7 +2,15 @@
 
 use std::ops::Range;
 
+use rayon::prelude::*;
+
+use crate::graph::Matrix;
 use crate::quant::{Format, GROUP};
+
+/// Each run can share one pair of planes.
+pub(super) fn runs_of_a_format(matrices: &[Matrix]) -> impl Iterator<Item = &[Matrix]> {
+    matrices.chunk_by(|a, b| a.format == b.format)
+}
 
 /// How a format's blocks are divided between the planes.
 pub(super) struct BlockLayout {
@@ -25,8 +33,26 @@ impl BlockLayout {
         self.bytes - self.quads.len()
     }
 
-    /// Divides one row between the planes. A dense row may end inside its last block.
-    pub fn repack(&self, row: &[u8], quads: &mut [u8], narrow: &mut [u8]) {
+    /// The bytes that a row takes in each plane.
+    pub fn row_bytes(&self, columns: usize) -> [usize; 2] {
+        [self.quads.len(), self.narrow_bytes()].map(|bytes| columns.div_ceil(self.values) * bytes)
+    }
+
+    /// Divides rows between the planes.
+    pub fn repack(&self, rows: &[&[u8]], columns: usize) -> [Vec<u8>; 2] {
+        let [quad_bytes, narrow_bytes] = self.row_bytes(columns);
+        // A chunk cannot be empty.
+        let room = narrow_bytes.max(1);
+        let (mut quads, mut narrow) = (vec![0; rows.len() * quad_bytes], vec![0; rows.len() * room]);
+        (rows, quads.par_chunks_mut(quad_bytes), narrow.par_chunks_mut(room))
+            .into_par_iter()
+            .for_each(|(row, quads, narrow)| self.repack_row(row, quads, narrow));
+        narrow.truncate(rows.len() * narrow_bytes);
+        [quads, narrow]
+    }
+
+    /// A dense row may end inside its last block.
+    fn repack_row(&self, row: &[u8], quads: &mut [u8], narrow: &mut [u8]) {
         if self.narrow_bytes() == 0 {
             return quads[..row.len()].copy_from_slice(row);
         }

@@ -2,13 +2,11 @@
 
 use std::collections::HashMap;
 
-use rayon::prelude::*;
-
 use super::context::Context;
 use super::driver::{Buffer, Pointer};
 use super::{launches, step};
 use crate::Result;
-use crate::backend::planes::BlockLayout;
+use crate::backend::planes::{BlockLayout, runs_of_a_format};
 use crate::graph::{CacheId, Matrix, Memory, Op, PAGE, Place, Plan, StateId, Store, Vector};
 
 const CHUNK_BYTES: usize = 4 << 20;
@@ -35,37 +33,22 @@ pub(super) struct Planes {
     narrow_start: usize,
 }
 
-pub(super) fn runs_of_a_format(matrices: &[Matrix]) -> impl Iterator<Item = &[Matrix]> {
-    matrices.chunk_by(|a, b| a.format == b.format)
-}
-
 impl Planes {
     fn upload(context: &Context, matrices: &[Matrix]) -> Result<Self> {
-        let layout = BlockLayout::of(matrices[0].format);
-        let (rows, blocks) = (
-            matrices.iter().map(|matrix| matrix.rows).sum::<usize>(),
-            matrices[0].columns.div_ceil(layout.values),
-        );
-        let (quad_bytes, narrow_bytes) = (blocks * layout.quads.len(), blocks * layout.narrow_bytes());
-        let this =
-            Self { buffer: context.allocate(rows * blocks * layout.bytes)?, narrow_start: rows * quad_bytes };
+        let (layout, columns) = (BlockLayout::of(matrices[0].format), matrices[0].columns);
+        let [quad_bytes, narrow_bytes] = layout.row_bytes(columns);
+        let rows: usize = matrices.iter().map(|matrix| matrix.rows).sum();
+        let buffer = context.allocate(rows * (quad_bytes + narrow_bytes))?;
+        let this = Self { buffer, narrow_start: rows * quad_bytes };
         let (chunk_rows, mut done) = (CHUNK_BYTES.div_ceil(quad_bytes), 0);
         for matrix in matrices {
             for first in (0..matrix.rows).step_by(chunk_rows) {
                 let count = chunk_rows.min(matrix.rows - first);
-                let (mut quads, mut narrow) =
-                    (vec![0; count * quad_bytes], vec![0; count * narrow_bytes.max(1)]);
                 let stored = matrix.read(first..first + count)?;
-                (
-                    stored.par_chunks(matrix.row_bytes()),
-                    quads.par_chunks_mut(quad_bytes),
-                    narrow.par_chunks_mut(narrow_bytes.max(1)),
-                )
-                    .into_par_iter()
-                    .for_each(|(row, quads, narrow)| layout.repack(row, quads, narrow));
+                let [quads, narrow] =
+                    layout.repack(&Vec::from_iter(stored.chunks(matrix.row_bytes())), columns);
                 this.buffer.write(done * quad_bytes, &quads)?;
-                this.buffer
-                    .write(this.narrow_start + done * narrow_bytes, &narrow[..count * narrow_bytes])?;
+                this.buffer.write(this.narrow_start + done * narrow_bytes, &narrow)?;
                 matrix.release(0..first + count);
                 done += count;
             }

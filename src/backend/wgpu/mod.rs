@@ -14,7 +14,6 @@ mod lower;
 mod memory;
 mod pipeline_cache;
 mod pipelines;
-
 #[cfg(test)]
 mod portability;
 mod scopes;

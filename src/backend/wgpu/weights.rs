@@ -2,11 +2,9 @@
 
 use std::ops::Range;
 
-use rayon::prelude::*;
-
 use super::context::Context;
 use super::dispatch::MAX_WORKGROUPS;
-use crate::backend::planes::BlockLayout;
+use crate::backend::planes::{BlockLayout, runs_of_a_format};
 use crate::error::{Result, ensure};
 use crate::graph::Matrix;
 use crate::quant::Format;
@@ -81,7 +79,7 @@ impl Stack<'_> {
     /// The sections of each shard.
     fn divide(&self, context: &Context) -> Result<Vec<Vec<Section>>> {
         let (mut shards, mut start) = (Vec::<Vec<Section>>::new(), 0);
-        for run in self.matrices.chunk_by(|a, b| a.format == b.format) {
+        for run in runs_of_a_format(self.matrices) {
             let (format, columns) = (run[0].format, run[0].columns);
             let layout = BlockLayout::of(format);
             let row_bytes = columns.div_ceil(layout.values) * layout.bytes;
@@ -125,19 +123,15 @@ impl Stack<'_> {
         section: &Section,
     ) -> Result<()> {
         let &Section { format, ref rows, quads_start, narrow_start, .. } = section;
-        let layout = BlockLayout::of(format);
-        let blocks = self.matrices[0].columns.div_ceil(layout.values);
-        let (quad_bytes, narrow_bytes) = (blocks * layout.quads.len(), blocks * layout.narrow_bytes());
+        let (layout, columns) = (BlockLayout::of(format), self.matrices[0].columns);
+        let [quad_bytes, narrow_bytes] = layout.row_bytes(columns);
         // Backwards, so that kernels find each word from the start of the second plane alone.
         let codebook: Vec<u8> = format.codebook().iter().rev().flat_map(|word| word.to_le_bytes()).collect();
         context.upload(buffer, (narrow_start - codebook.len()) as u64, &codebook).await?;
         // A multiple of 4, so that each chunk's narrow bytes start on a word.
         let chunk_rows = CHUNK_BYTES.div_ceil(quad_bytes).next_multiple_of(4);
         for first in rows.clone().step_by(chunk_rows) {
-            let chunk = first..rows.end.min(first + chunk_rows);
-            let mut quads = vec![0; chunk.len() * quad_bytes];
-            let mut narrow = vec![0; (chunk.len() * narrow_bytes.max(1)).next_multiple_of(4)];
-            let pieces = self.pieces(chunk.clone());
+            let pieces = self.pieces(first..rows.end.min(first + chunk_rows));
             let read =
                 pieces.iter().map(|(matrix, rows)| matrix.read(rows.clone())).collect::<Result<Vec<_>>>()?;
             let mut sources =
@@ -146,14 +140,13 @@ impl Stack<'_> {
                 (true, Some(gates)) => gates.zip(sources.flatten()).flat_map(<[_; 2]>::from).collect(),
                 (_, first) => first.into_iter().chain(sources).flatten().collect(),
             };
-            (sources, quads.par_chunks_mut(quad_bytes), narrow.par_chunks_mut(narrow_bytes.max(1)))
-                .into_par_iter()
-                .for_each(|(row, quads, narrow)| layout.repack(row, quads, narrow));
+            let [quads, mut narrow] = layout.repack(&sources, columns);
             pieces.into_iter().for_each(|(matrix, rows)| matrix.release(rows));
 
             let before = first - rows.start;
             context.upload(buffer, (quads_start + before * quad_bytes) as u64, &quads).await?;
             if narrow_bytes > 0 {
+                narrow.resize(narrow.len().next_multiple_of(4), 0);
                 context.upload(buffer, (narrow_start + before * narrow_bytes) as u64, &narrow).await?;
             }
         }

@@ -3,8 +3,9 @@
 use super::Launches;
 use crate::backend::cuda::driver::Pointer;
 use crate::backend::cuda::kernel::{Launch, Source, fields};
-use crate::backend::cuda::resident::{Planes, runs_of_a_format};
+use crate::backend::cuda::resident::Planes;
 use crate::backend::cuda::step::FEW_TOKENS;
+use crate::backend::planes::runs_of_a_format;
 use crate::graph::{Activation, MatMul, Plan, ValueId};
 use crate::quant::{Format, GROUP};
 
