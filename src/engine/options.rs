@@ -134,6 +134,11 @@ impl EngineOptions {
         (!self.workers.is_empty() || !self.more_devices.is_empty()) && self.gpu_layers != Some(0)
     }
 
+    /// Those on this machine, in order.
+    pub(super) fn devices(&self) -> impl Iterator<Item = DeviceChoice> {
+        [self.device].into_iter().chain(self.more_devices.iter().copied())
+    }
+
     pub(super) async fn open_device(&self, model: &Model) -> Result<Box<dyn Device>> {
         let no_gpu = self.gpu_layers == Some(0) && self.device != DeviceChoice::Reference;
         let device = if no_gpu { DeviceChoice::Cpu } else { self.device }.open(self.threads).await?;

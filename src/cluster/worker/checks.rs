@@ -79,7 +79,7 @@ pub(super) fn inputs(inputs: &[Vec<f32>], batch: &Batch, leg: &Leg, plan: &Plan)
     let shapes =
         plan.graph.inputs.iter().filter(|_| leg.nodes.start == 0).map(|&value| plan.graph.shape(value));
     require(
-        inputs.iter().map(Vec::len).eq(shapes.map(|shape| batch.count(shape.rows) * shape.width)),
+        inputs.iter().map(Vec::len).eq(shapes.map(|shape| batch.length(shape))),
         "the activations have the wrong size",
     )
 }

@@ -34,10 +34,7 @@ pub(super) async fn verify_on(
 }
 
 fn checked_steps(options: &EngineOptions) -> impl Iterator<Item = usize> {
-    let on_cuda = [&options.device]
-        .into_iter()
-        .chain(&options.more_devices)
-        .any(|device| matches!(device, crate::DeviceChoice::Cuda(_)));
+    let on_cuda = options.devices().any(|device| matches!(device, crate::DeviceChoice::Cuda(_)));
     CHECKED_STEPS.into_iter().chain(crate::backend::CUDA_TOKEN_COUNTS.into_iter().filter(move |_| on_cuda))
 }
 

@@ -36,7 +36,7 @@ impl<'a> Spread<'a> {
         let capacity = options.capacity(model)?;
         let mut devices = workers(model, options, self_test)?;
         let is_whole = devices.iter().all(Option::is_some);
-        for (index, &choice) in [&options.device].into_iter().chain(&options.more_devices).enumerate() {
+        for (index, choice) in options.devices().enumerate() {
             let device = choice.open(options.threads).await?;
             let mut device = able(device, &model.network().graph, options.threads).await;
             // Beside workers, a CPU that nobody asked for would only slow them down.
