@@ -7,13 +7,12 @@ use futures_channel::oneshot;
 use web_time::Instant;
 use wgpu::{Buffer, BufferUsages, Features};
 
-use super::adapter::{self, Restrictions};
 use super::constants::{Constants, Region};
-use super::experimental;
 use super::pipeline_cache::PipelineCache;
 use super::pipelines::Pipelines;
 use super::scopes::Scopes;
 use super::tuning::Tuning;
+use super::{Restrictions, adapter, experimental};
 use crate::backend::Counters;
 use crate::backend::record::Record;
 use crate::error::{Error, ErrorKind, Result, ensure, error, human_bytes};

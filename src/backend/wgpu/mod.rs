@@ -16,6 +16,7 @@ mod pipeline_cache;
 mod pipelines;
 #[cfg(test)]
 mod portability;
+mod restrictions;
 mod scopes;
 mod shader;
 mod stage;
@@ -29,8 +30,8 @@ mod weights;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-pub(crate) use self::adapter::Restrictions;
 use self::context::Context;
+pub(crate) use self::restrictions::Restrictions;
 use self::tuning::Arithmetic;
 pub(crate) use self::tuning::{Tile, Tiles, Work};
 use super::{Device, Pending, Stage, host};
