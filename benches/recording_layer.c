@@ -1,0 +1,237 @@
+// A Vulkan layer that passes every call on, and writes down compute pipelines, dispatches and barriers.
+// They go to $SCONCE_RECORDING: `events` has a line for each, with tabs between its fields, and the file P.N is the
+// Nth form that the driver's compiler gave the Pth pipeline. The last form is machine code.
+// It follows only the newest instance and device, which is all that these programs compute on.
+#define _GNU_SOURCE
+#define VK_NO_PROTOTYPES
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <vulkan/vk_layer.h>
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define ID(handle) ((uint64_t)(uintptr_t)(handle))
+#define BELOW(function, device) ((PFN_##function)device_below(device, #function))
+
+static PFN_vkGetInstanceProcAddr instance_below;
+static PFN_vkGetDeviceProcAddr device_below;
+static VkInstance newest_instance;
+static VkDevice newest_device;
+static FILE *events;
+
+static void require(bool holds, const char *what) {
+    if (!holds) {
+        fprintf(stderr, "the recording layer failed: %s\n", what);
+        abort();
+    }
+}
+
+static FILE *open_in_recording(const char *name, const char *mode) {
+    const char *folder = getenv("SCONCE_RECORDING");
+    char *path;
+    require(folder && asprintf(&path, "%s/%s", folder, name) > 0, "SCONCE_RECORDING must name a folder");
+    FILE *file = fopen(path, mode);
+    require(file, path);
+    free(path);
+    return file;
+}
+
+// One call writes a whole line, so that threads cannot mix theirs.
+__attribute__((format(printf, 1, 2))) static void note(const char *format, ...) {
+    va_list fields;
+    va_start(fields, format);
+    vfprintf(events, format, fields);
+    va_end(fields);
+    fflush(events);
+}
+
+static void *find_in_chain(const void *chain, VkStructureType type) {
+    const VkBaseInStructure *entry = chain;
+    while (entry && entry->sType != type) entry = entry->pNext;
+    return (void *)entry;
+}
+
+static VkResult create_instance(const VkInstanceCreateInfo *info, const VkAllocationCallbacks *allocator,
+                                VkInstance *instance) {
+    VkLayerInstanceCreateInfo *loader = (void *)info;
+    do loader = find_in_chain(loader->pNext, VK_STRUCTURE_TYPE_LOADER_INSTANCE_CREATE_INFO);
+    while (loader->function != VK_LAYER_LINK_INFO);
+    const VkLayerInstanceLink *below = loader->u.pLayerInfo;
+    loader->u.pLayerInfo = below->pNext;
+    instance_below = below->pfnNextGetInstanceProcAddr;
+
+    // The loader may unload this library between two instances.
+    if (!events) events = open_in_recording("events", "a");
+    VkResult result = ((PFN_vkCreateInstance)instance_below(NULL, "vkCreateInstance"))(info, allocator, instance);
+    if (result == VK_SUCCESS) newest_instance = *instance;
+    return result;
+}
+
+// Adds the extension through which drivers tell what they compiled, unless the program has asked for it.
+static VkResult create_device(VkPhysicalDevice adapter, const VkDeviceCreateInfo *info,
+                              const VkAllocationCallbacks *allocator, VkDevice *device) {
+    VkLayerDeviceCreateInfo *loader = (void *)info;
+    do loader = find_in_chain(loader->pNext, VK_STRUCTURE_TYPE_LOADER_DEVICE_CREATE_INFO);
+    while (loader->function != VK_LAYER_LINK_INFO);
+    const VkLayerDeviceLink *below = loader->u.pLayerInfo;
+    loader->u.pLayerInfo = below->pNext;
+    device_below = below->pfnNextGetDeviceProcAddr;
+
+    VkDeviceCreateInfo extended = *info;
+    VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR telling = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR,
+        .pNext = (void *)info->pNext,
+        .pipelineExecutableInfo = VK_TRUE,
+    };
+    const char *extensions[256] = {VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME};
+    if (!find_in_chain(info->pNext, telling.sType)) {
+        require(info->enabledExtensionCount < COUNT(extensions), "too many extensions");
+        for (uint32_t i = 0; i < info->enabledExtensionCount; i++) extensions[i + 1] = info->ppEnabledExtensionNames[i];
+        extended.enabledExtensionCount++;
+        extended.ppEnabledExtensionNames = extensions;
+        extended.pNext = &telling;
+    }
+    PFN_vkCreateDevice create = (PFN_vkCreateDevice)instance_below(newest_instance, "vkCreateDevice");
+    VkResult result = create(adapter, &extended, allocator, device);
+    if (result == VK_SUCCESS) newest_device = *device;
+    return result;
+}
+
+static void note_statistics(VkDevice device, const VkPipelineExecutableInfoKHR *executable) {
+    VkPipelineExecutableStatisticKHR statistics[64] = {0};
+    uint32_t count = COUNT(statistics);
+    for (uint32_t i = 0; i < count; i++) statistics[i].sType = VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_STATISTIC_KHR;
+    VkResult result = BELOW(vkGetPipelineExecutableStatisticsKHR, device)(device, executable, &count, statistics);
+    require(result == VK_SUCCESS, "no statistics");
+    for (uint32_t i = 0; i < count; i++)
+        if (statistics[i].format == VK_PIPELINE_EXECUTABLE_STATISTIC_FORMAT_UINT64_KHR)
+            note("statistic\t%" PRIx64 "\t%s\t%" PRIu64 "\n", ID(executable->pipeline), statistics[i].name,
+                 statistics[i].value.u64);
+}
+
+static void save_forms(VkDevice device, const VkPipelineExecutableInfoKHR *executable, unsigned serial) {
+    PFN_vkGetPipelineExecutableInternalRepresentationsKHR get =
+        BELOW(vkGetPipelineExecutableInternalRepresentationsKHR, device);
+    VkPipelineExecutableInternalRepresentationKHR forms[8] = {0};
+    uint32_t count = COUNT(forms);
+    for (uint32_t i = 0; i < count; i++)
+        forms[i].sType = VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_INTERNAL_REPRESENTATION_KHR;
+    // The first call gives sizes, and the second fills them.
+    get(device, executable, &count, forms);
+    for (uint32_t i = 0; i < count; i++) require((forms[i].pData = calloc(1, forms[i].dataSize + 1)), "no memory");
+    get(device, executable, &count, forms);
+    for (uint32_t i = 0; i < count; i++) {
+        char name[32];
+        snprintf(name, sizeof name, "%u.%u", serial, i);
+        FILE *file = open_in_recording(name, "w");
+        fputs(forms[i].pData, file);
+        require(fclose(file) == 0, name);
+        free(forms[i].pData);
+    }
+}
+
+static void note_pipeline(VkDevice device, VkPipeline pipeline, const VkSpecializationInfo *constants) {
+    // Handles come back once a pipeline is destroyed, so files are named by a count.
+    static _Atomic unsigned made;
+    unsigned serial = made++;
+    VkPipelineInfoKHR about = {.sType = VK_STRUCTURE_TYPE_PIPELINE_INFO_KHR, .pipeline = pipeline};
+    VkPipelineExecutablePropertiesKHR properties = {.sType = VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_PROPERTIES_KHR};
+    uint32_t one = 1;
+    BELOW(vkGetPipelineExecutablePropertiesKHR, device)(device, &about, &one, &properties);
+    note("pipeline\t%" PRIx64 "\t%u\t%u\n", ID(pipeline), serial, properties.subgroupSize);
+    for (uint32_t i = 0; constants && i < constants->mapEntryCount; i++) {
+        const VkSpecializationMapEntry *entry = &constants->pMapEntries[i];
+        uint32_t value = 0;
+        memcpy(&value, (const char *)constants->pData + entry->offset, entry->size < 4 ? entry->size : 4);
+        note("constant\t%" PRIx64 "\t%u\t%u\n", ID(pipeline), entry->constantID, value);
+    }
+    VkPipelineExecutableInfoKHR executable = {.sType = VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_INFO_KHR,
+                                              .pipeline = pipeline};
+    note_statistics(device, &executable);
+    save_forms(device, &executable, serial);
+}
+
+// A pipeline from a cache would come without its code.
+static VkResult create_pipelines(VkDevice device, VkPipelineCache ignored, uint32_t count,
+                                 const VkComputePipelineCreateInfo *infos, const VkAllocationCallbacks *allocator,
+                                 VkPipeline *pipelines) {
+    VkResult result = VK_SUCCESS;
+    for (uint32_t i = 0; i < count && result == VK_SUCCESS; i++) {
+        VkComputePipelineCreateInfo kept = infos[i];
+        kept.flags |= VK_PIPELINE_CREATE_CAPTURE_INTERNAL_REPRESENTATIONS_BIT_KHR;
+        kept.flags |= VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR;
+        result = BELOW(vkCreateComputePipelines, device)(device, VK_NULL_HANDLE, 1, &kept, allocator, &pipelines[i]);
+        if (result == VK_SUCCESS) note_pipeline(device, pipelines[i], kept.stage.pSpecializationInfo);
+    }
+    return result;
+}
+
+static VkResult name_object(VkDevice device, const VkDebugUtilsObjectNameInfoEXT *info) {
+    if (info->objectType == VK_OBJECT_TYPE_PIPELINE && info->pObjectName)
+        note("name\t%" PRIx64 "\t%s\n", info->objectHandle, info->pObjectName);
+    return VK_SUCCESS;
+}
+
+static void bind_pipeline(VkCommandBuffer commands, VkPipelineBindPoint kind, VkPipeline pipeline) {
+    note("bind\t%" PRIx64 "\n", ID(pipeline));
+    BELOW(vkCmdBindPipeline, newest_device)(commands, kind, pipeline);
+}
+
+static void dispatch(VkCommandBuffer commands, uint32_t x, uint32_t y, uint32_t z) {
+    note("dispatch\t%" PRIu64 "\n", (uint64_t)x * y * z);
+    BELOW(vkCmdDispatch, newest_device)(commands, x, y, z);
+}
+
+static void barrier(VkCommandBuffer commands, VkPipelineStageFlags before, VkPipelineStageFlags after,
+                    VkDependencyFlags flags, uint32_t global_count, const VkMemoryBarrier *globals,
+                    uint32_t buffer_count, const VkBufferMemoryBarrier *buffers, uint32_t image_count,
+                    const VkImageMemoryBarrier *images) {
+    note("barrier\n");
+    BELOW(vkCmdPipelineBarrier, newest_device)(commands, before, after, flags, global_count, globals, buffer_count,
+                                               buffers, image_count, images);
+}
+
+static PFN_vkVoidFunction device_function(VkDevice device, const char *name);
+static PFN_vkVoidFunction instance_function(VkInstance instance, const char *name);
+
+static const struct {
+    const char *name;
+    PFN_vkVoidFunction function;
+} OWN[] = {
+    {"vkGetInstanceProcAddr", (PFN_vkVoidFunction)instance_function},
+    {"vkGetDeviceProcAddr", (PFN_vkVoidFunction)device_function},
+    {"vkCreateInstance", (PFN_vkVoidFunction)create_instance},
+    {"vkCreateDevice", (PFN_vkVoidFunction)create_device},
+    {"vkCreateComputePipelines", (PFN_vkVoidFunction)create_pipelines},
+    {"vkSetDebugUtilsObjectNameEXT", (PFN_vkVoidFunction)name_object},
+    {"vkCmdBindPipeline", (PFN_vkVoidFunction)bind_pipeline},
+    {"vkCmdDispatch", (PFN_vkVoidFunction)dispatch},
+    {"vkCmdPipelineBarrier", (PFN_vkVoidFunction)barrier},
+};
+
+static PFN_vkVoidFunction own_function(const char *name) {
+    for (size_t i = 0; i < COUNT(OWN); i++)
+        if (strcmp(name, OWN[i].name) == 0) return OWN[i].function;
+    return NULL;
+}
+
+static PFN_vkVoidFunction device_function(VkDevice device, const char *name) {
+    PFN_vkVoidFunction own = own_function(name);
+    return own ? own : device_below(device, name);
+}
+
+static PFN_vkVoidFunction instance_function(VkInstance instance, const char *name) {
+    PFN_vkVoidFunction own = own_function(name);
+    return own || !instance_below ? own : instance_below(instance, name);
+}
+
+VkResult vkNegotiateLoaderLayerInterfaceVersion(VkNegotiateLayerInterface *layer) {
+    layer->loaderLayerInterfaceVersion = 2;
+    layer->pfnGetInstanceProcAddr = instance_function;
+    layer->pfnGetDeviceProcAddr = device_function;
+    layer->pfnGetPhysicalDeviceProcAddr = NULL;
+    return VK_SUCCESS;
+}
