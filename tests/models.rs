@@ -43,7 +43,8 @@ fixtures!(
     gemma4_shared,
     gemma4_moe,
     gpt_oss,
-    gpt_oss_mxfp4
+    gpt_oss_mxfp4,
+    k_and_iq
 );
 
 fn q_k_and_v_in_one_matrix(device: DeviceChoice) {

@@ -11,6 +11,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
+import ggml_encoder
 import gguf
 import llama_programs
 import numpy as np
@@ -119,14 +120,7 @@ def ggml_round_trip_error(
 ) -> float:
     """Root mean square, with each column's squares times its importance."""
     rows = values.reshape(-1, COLUMNS)
-    block_values, size = gguf.GGML_QUANT_SIZES[Format[name]]
-    encoded = np.zeros((len(rows), COLUMNS // block_values * size), np.uint8)
-    source, target, costs = (
-        None if array is None else ctypes.c_void_p(array.ctypes.data)
-        for array in (rows, encoded, importance)
-    )
-    extent = map(ctypes.c_int64, (0, *rows.shape))
-    ggml.ggml_quantize_chunk(Format[name].value, source, target, *extent, costs)
+    encoded = ggml_encoder.encode(ggml, rows, Format[name], importance)
     errors = gguf.dequantize(encoded, Format[name]).astype(np.float64) - rows
     return float(
         np.sqrt(np.mean(errors**2 * (1 if importance is None else importance)))

@@ -2,9 +2,18 @@
 
 from pathlib import Path
 
+import ggml_encoder
 import llama_cpp as llama
 import numpy as np
 from answers import Case, Ranking
+from checkpoint import Bytes, Floats
+from gguf import GGMLQuantizationType as Format
+
+
+def encode(rows: Floats, kind: Format) -> Bytes:
+    # The lookup also reaches the libraries that this one needs.
+    ggml = llama.llama_cpp._lib
+    return ggml_encoder.encode(ggml, rows, kind, np.ones(rows.shape[1], np.float32))
 
 
 def follow(path: Path, case: Case) -> list[Ranking]:

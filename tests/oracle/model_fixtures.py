@@ -15,13 +15,15 @@ from pathlib import Path
 import torch
 
 # isort: split
+import gguf
 import llama_library
 import numpy as np
 import to_gguf
 import transformers
 import transformers_answers as oracle
 from answers import MODELS, Case, Ranking, best, largest_error, lead, write_json
-from checkpoint import Config, Floats
+from checkpoint import Bytes, Config, Floats
+from gguf import GGMLQuantizationType as Format
 from model_table import TINY_MODELS
 from safetensors.torch import save_file
 from tiny_model import Hook, Switch, TinyModel, Weights
@@ -35,6 +37,8 @@ ROUTING_LEAD = 0.005
 LENGTHS = [(1, 8), (7, 30), (45, 10), (75, 6)]
 RANKED = 5
 DTYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
+
+Blocks = dict[str, tuple[Format, Bytes]]
 
 
 def build(config: Config, weights: Weights | None = None) -> oracle.Model:
@@ -72,6 +76,13 @@ def random_weights(tiny: TinyModel, random: np.random.Generator) -> Weights:
     for change in tiny.tuning:
         weights |= change(weights)
     return weights
+
+
+def quantize(tiny: TinyModel, weights: Weights) -> Blocks:
+    return {
+        name: (Format[kind], llama_library.encode(weights[name], Format[kind]))
+        for name, kind in tiny.quantized.items()
+    }
 
 
 def is_decisive(model: oracle.Model, case: Case) -> bool:
@@ -134,7 +145,7 @@ def check_with_llama_cpp(path: Path, cases: list[Case]) -> None:
     assert error < SENSITIVITY, "llama.cpp reads the file differently"
 
 
-def write_files(tiny: TinyModel, weights: Weights, out: Path) -> None:
+def write_files(tiny: TinyModel, weights: Weights, blocks: Blocks, out: Path) -> None:
     shutil.rmtree(out, ignore_errors=True)
     folder = out / "folder"
     config, dtype = tiny.config, getattr(torch, DTYPES[tiny.format])
@@ -153,7 +164,8 @@ def write_files(tiny: TinyModel, weights: Weights, out: Path) -> None:
         model.save_pretrained(folder, max_shard_size="60KB" if tiny.sharded else "1GB")
         (folder / "generation_config.json").unlink()
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
-    to_gguf.convert(folder, out / "model.gguf", tiny.format, 12 if tiny.sharded else 0)
+    shards = 12 if tiny.sharded else 0
+    to_gguf.convert(folder, out / "model.gguf", tiny.format, shards, blocks=blocks)
     if tiny.joined:
         to_gguf.convert(folder, out / "qkv.gguf", tiny.format, joined=True)
 
@@ -162,7 +174,10 @@ def write_model(name: str, tiny: TinyModel) -> None:
     print(name)
     random, out = np.random.default_rng(list(name.encode())), MODELS / name
     weights = random_weights(tiny, random)
-    write_files(tiny, weights, out)
+    blocks = quantize(tiny, weights)
+    for tensor, (kind, encoded) in blocks.items():
+        weights[tensor] = gguf.dequantize(encoded, kind)
+    write_files(tiny, weights, blocks, out)
 
     # transformers loads the other layouts only with a whole vision tower, or a GPU.
     model = build(tiny.config, weights) if tiny.layout else oracle.load(out / "folder")

@@ -1,7 +1,7 @@
 """A tiny model's description, and the ways to switch one of its features off."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,8 @@ class TinyModel:
     layout: Layout | None = None
     # Also written as qkv.gguf, with Q, K and V in one matrix.
     joined: bool = False
+    # The formats of some matrices in the GGUF file. The folder has what those decode to.
+    quantized: Mapping[str, str] = field(default_factory=dict)
 
 
 def changing(

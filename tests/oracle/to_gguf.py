@@ -6,6 +6,7 @@ Needs gguf, safetensors and huggingface_hub, but not torch.
 
 import json
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import gguf
@@ -15,7 +16,7 @@ import gguf_llama
 import gguf_qwen
 import huggingface_hub
 import numpy as np
-from checkpoint import Config, Floats, Tensors, read_config, read_tensors
+from checkpoint import Bytes, Config, Floats, Tensors, read_config, read_tensors
 from gguf import GGMLQuantizationType as Format
 from gguf_family import Family, block
 
@@ -142,7 +143,9 @@ def convert(
     matrices: str = "F16",
     tensors_per_shard: int = 0,
     joined: bool = False,
+    blocks: Mapping[str, tuple[Format, Bytes]] | None = None,
 ) -> None:
+    """`blocks` are stored in place of the folder's tensors of those names, and must decode to them."""
     config = read_config(folder)
     family = FAMILIES[config["model_type"]]
     architecture = gguf.MODEL_ARCH_NAMES[family.architecture]
@@ -153,11 +156,16 @@ def convert(
     names = gguf.get_tensor_name_map(family.architecture, config["num_hidden_layers"])
     tensors = family.rearrange(config, read_tensors(folder))
     for name, values in join_qkv(tensors) if joined else tensors:
+        given = (blocks or {}).get(name)
         if not name.startswith(("blk.", "rope_freqs.")):
             module, _, part = name.rpartition(".")
             name = f"{names[module]}.{part}"
-        stored = stored_format(config, name, values, matrices)
-        encoded = gguf.quantize(np.ascontiguousarray(values), stored)
+        if given:
+            stored, encoded = given
+            assert np.array_equal(gguf.dequantize(encoded, stored), values), name
+        else:
+            stored = stored_format(config, name, values, matrices)
+            encoded = gguf.quantize(np.ascontiguousarray(values), stored)
         writer.add_tensor(name, encoded, raw_dtype=stored)
 
     writer.write_header_to_file()
