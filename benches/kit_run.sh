@@ -1,18 +1,18 @@
 #!/usr/bin/env bash
 # Tests and measures Sconce on this machine's GPU. benches/kit.py packs it as run.sh.
 #
-# Usage: run.sh [RESULTS_FOLDER [PART...]]    Parts: doctor bench verify cuda peer tune
+# Usage: run.sh [RESULTS_FOLDER [PART...]]    Parts: doctor bench kernels peer verify cuda tune
 # shellcheck disable=SC2329 # Each part is called by its name.
 set -u
 
 kit=$(cd "$(dirname "$0")" && pwd)
 results=${1:-sconce-results}
 parts=("${@:2}")
-[[ ${#parts[@]} -gt 0 ]] || parts=(doctor bench verify cuda peer tune)
+[[ ${#parts[@]} -gt 0 ]] || parts=(doctor bench kernels peer verify cuda tune)
 deadline=${SCONCE_KIT_SECONDS:-560}
 for part in "${parts[@]}"; do
-    if [[ ! $part =~ ^(doctor|bench|verify|cuda|peer|tune)$ ]]; then
-        echo "there is no part \`$part\`. Choose from doctor, bench, verify, cuda, peer and tune" >&2
+    if [[ ! $part =~ ^(doctor|bench|kernels|peer|verify|cuda|tune)$ ]]; then
+        echo "there is no part \`$part\`. Choose from doctor, bench, kernels, peer, verify, cuda and tune" >&2
         exit 2
     fi
 done
@@ -20,9 +20,11 @@ mkdir -p "$results" && scratch=$(mktemp -d) || exit 1
 trap 'rm -rf "$scratch"' EXIT
 report=$results/report.txt
 summary=()
+rates=()
 status=0
 # What is tuned and compiled here stays out of the machine's own cache.
 export XDG_CACHE_HOME=$scratch/cache
+unset SCONCE_KERNELS
 export LD_LIBRARY_PATH=$kit/loaders${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 # NVRTC comes from the machine's toolkit, or from Python's package of it.
 for folder in /usr/local/cuda/lib64 /usr/{,local/}lib/python3*/*-packages/nvidia/cuda_nvrtc/lib; do
@@ -38,7 +40,7 @@ step() {
     ((limit < deadline - SECONDS)) || limit=$((deadline - SECONDS))
     if ((limit > 0)); then
         say "" "== $name"
-        timeout --foreground --kill-after=5 "$limit" "${@:3}" 2>&1 </dev/null | tee -a "$report" "$scratch/last"
+        timeout --foreground --kill-after=5 "$limit" "${@:3}" 2>&1 </dev/null | tee "$scratch/last" | tee -a "$report"
         code=${PIPESTATUS[0]}
         case $code in
             0) outcome=passed ;;
@@ -49,6 +51,39 @@ step() {
     summary+=("$(printf '%-12s %4d s  %s' "$outcome" $((SECONDS - started)) "$name")")
     ((code == 0)) || status=1
     return "$code"
+}
+
+# keep_rates MODEL RUN: from the last step. Of llama-bench's rows for a phase, the fastest counts.
+keep_rates() {
+    rates+=("$1 $2 $(awk '
+        $1 == "prefill" && $3 == "tok/s" { best["pp"] = $2 }
+        $1 == "decode" && $3 == "tok/s" { best["tg"] = $2 }
+        NF > 5 && $(NF - 5) ~ /^(pp|tg)[0-9]+$/ {
+            phase = substr($(NF - 5), 1, 2)
+            if ($(NF - 3) > best[phase] + 0) best[phase] = $(NF - 3)
+        }
+        END { print best["pp"] + 0, best["tg"] + 0 }' "$scratch/last")")
+}
+
+rates_side_by_side() {
+    printf '%s\n' "${rates[@]}" | sort --stable --key=1,1 | awk '
+        function beside(own, peer) { return peer > 0 ? sprintf("%.2f", own / peer) : "-" }
+        { rows[NR] = $0 }
+        $2 == "llama.cpp" { prefill[$1] = $3; decode[$1] = $4 }
+        END {
+            format = "%-20s %-10s %9s %11s %9s %11s\n"
+            printf format, "model", "run", "prefill", "x llama.cpp", "decode", "x llama.cpp"
+            for (at = 1; at <= NR; at++) {
+                split(rows[at], row)
+                printf format, row[1], row[2], row[3], beside(row[3], prefill[row[1]]), row[4], beside(row[4], decode[row[1]])
+            }
+        }'
+}
+
+# measure MODEL RUN OPTION...
+measure() {
+    step 90 "$2 bench $1" "$kit/sconce" bench --device "$device" -ngl 999 --synthetic "$1" "${cut[@]}" "${sizes[@]}" \
+        "${@:3}" && keep_rates "$1" "$2"
 }
 
 find_adapter() {
@@ -71,8 +106,14 @@ run_doctor() {
 
 run_bench() {
     for model in "${measured[@]}"; do
-        step 90 "$device bench $model" "$kit/sconce" bench --device "$device" -ngl 999 --synthetic "$model" "${cut[@]}" \
-            "${sizes[@]}" --profile --trace "$results/trace-$device-${model%:*}.json"
+        measure "$model" "$device" --profile --trace "$results/trace-$device-${model%:*}.json"
+    done
+}
+
+# What the defaults gain over the kernels of an adapter with fewer units.
+run_kernels() {
+    for kernels in integer float; do
+        SCONCE_KERNELS=$kernels measure "${measured[0]}" "$kernels"
     done
 }
 
@@ -98,8 +139,7 @@ run_cuda() {
 # Last, so that the other parts measure the defaults.
 run_tune() {
     step 90 tune "$kit/sconce" tune --device gpu --seconds 45 || return
-    step 90 "tuned bench ${measured[0]}" "$kit/sconce" bench --device gpu -ngl 999 --synthetic "${measured[0]}" \
-        "${cut[@]}" "${sizes[@]}"
+    measure "${measured[0]}" tuned
 }
 
 run_peer() {
@@ -110,7 +150,8 @@ run_peer() {
     }
     for model in "${measured[@]}"; do
         step 90 "save $model" "$kit/sconce" bench --synthetic "$model" "${cut[@]}" --save "$file" &&
-            step 90 "llama-bench $model" "$peer" -m "$file" -ngl 999 -fa 0,1 "${sizes[@]}"
+            step 90 "llama-bench $model" "$peer" -m "$file" -ngl 999 -fa 0,1 "${sizes[@]}" &&
+            keep_rates "$model" llama.cpp
         rm -f "$file"
     done
 }
@@ -119,7 +160,6 @@ say "Sconce's kit on $(uname -srm), $(nproc) processors, $(date -u '+%F %T') UTC
 found=true
 find_adapter || found=false
 if { ! $found || on_software; } && use_local_drivers; then
-    rm -f "$scratch/last"
     summary=() status=0 found=true
     find_adapter || found=false
 fi
@@ -138,5 +178,7 @@ for part in "${parts[@]}"; do
     # CUDA needs no Vulkan.
     if $found || [[ $part == cuda ]]; then "run_$part"; fi
 done
-say "" "== Summary, after $SECONDS s" "${summary[@]}" "The results are in $results"
+say "" "== Summary, after $SECONDS s" "${summary[@]}"
+((${#rates[@]} == 0)) || say "" "Tokens a second:" "$(rates_side_by_side)"
+say "" "The results are in $results"
 exit "$status"
