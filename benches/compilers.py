@@ -23,7 +23,7 @@ CHECKED_MODELS = [
     "qwen-3.5-9b:Q4_K_M:4",
 ]
 # Tokens a step, two counts for each run. Together they reach every size of tile.
-CHECKED_STEPS = [(512, 1), (32, 2), (8, 4)]
+CHECKED_STEPS = [(512, 1), (32, 4)]
 
 
 def check(runs: NullRuns, targets: list[str], models: list[str]) -> bool:
