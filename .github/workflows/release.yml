@@ -22,14 +22,18 @@ jobs:
           # The oldest system on offer, so that the binary runs on the most.
           - { os: ubuntu-22.04, name: linux-x86_64, features: cuda }
           - { os: macos-14, name: macos-arm64, features: "" }
-          - { os: windows-2022, name: windows-x86_64, features: cuda }
+          - { os: windows-2022, name: windows-x86_64, features: "cuda,static-dxc" }
     runs-on: ${{ matrix.os }}
     env:
       NAME: sconce-${{ matrix.name }}
+      # A new Windows has no C runtime of Visual Studio's.
+      CARGO_TARGET_X86_64_PC_WINDOWS_MSVC_RUSTFLAGS: -C target-feature=+crt-static
     steps:
       - uses: actions/checkout@v4
       - run: rustup toolchain install stable --profile minimal && rustup default stable
       - run: cargo build --locked --release -p sconce-cli --features "${{ matrix.features }}"
+        # DXC's build script calls `tar`, and the one in Git's bash takes a drive's letter for a host.
+        shell: pwsh
       - run: target/release/sconce doctor --device cpu
       - name: Pack
         run: |
@@ -41,6 +45,12 @@ jobs:
             target/release/sconce completions "$shell" >"$NAME/completions/sconce.$shell"
           done
           tar czf "$NAME.tar.gz" "$NAME"
+      - name: Run on DX12's software adapter, with the compiler in the program
+        if: runner.os == 'Windows'
+        env: { WGPU_BACKEND: dx12, WGPU_DX12_COMPILER: staticdxc }
+        run: |
+          "$NAME/sconce" run -m tests/fixtures/models/yarn/model.gguf --tokens 1,2 -n 2 --device gpu --json |
+            jq --exit-status '.device | startswith("gpu")'
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ env.NAME }}
