@@ -7,6 +7,7 @@ The figures are static counts, not speeds. Whatever no option points at is set u
 import argparse
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import compiler_tables as tables
@@ -15,6 +16,8 @@ from null_gpu import TARGETS, NullGpus
 from null_runs import SIDES, NullRuns
 
 LAYERS = 2
+# A null GPU has 4 GiB, which the whole model exceeds.
+TIMED_LAYERS, ALL_LAYERS = 16, 32
 MODELS = list(dict.fromkeys(tables.MODELS.values()))
 # Gemma adds heads of 256, and Qwen the recurrent kernels.
 CHECKED_MODELS = [
@@ -43,25 +46,36 @@ def check(runs: NullRuns, targets: list[str], models: list[str]) -> bool:
     return passed
 
 
-def compare(runs: NullRuns, arguments: argparse.Namespace) -> None:
-    def file(model: str, layers: int) -> Path:
-        name, mix = model.split(":")
-        return provision.synthetic(runs.sconce, name, mix, layers)
+def model_file(runs: NullRuns, model: str, layers: int) -> Path:
+    name, mix = model.split(":")
+    return provision.synthetic(runs.sconce, name, mix, layers)
 
+
+def host_rows(runs: NullRuns) -> Iterator[tables.Row]:
+    files = [model_file(runs, tables.DENSE, it) for it in (LAYERS, TIMED_LAYERS)]
+    measured: list[tables.Figure] = []
+    whole: list[tables.Figure] = []
+    for side in SIDES:
+        few, many = (runs.host_microseconds(side, "navi31", file) for file in files)
+        a_layer = (many - few) / (TIMED_LAYERS - LAYERS)
+        measured.append(round(many))
+        whole.append(round(many + a_layer * (ALL_LAYERS - TIMED_LAYERS)))
+    what = "Host µs a decode step"
+    yield tables.comparison(f"{what}, {TIMED_LAYERS} layers", measured)
+    yield tables.comparison(f"{what}, extended to {ALL_LAYERS} layers", whole)
+
+
+def compare(runs: NullRuns, arguments: argparse.Namespace) -> None:
     recorded: tables.Recorded = {}
     for target in arguments.targets:
         for model in arguments.models or MODELS:
-            path = file(model, LAYERS)
+            path = model_file(runs, model, LAYERS)
             sides = [runs.steps(side, target, path, LAYERS) for side in SIDES]
             tables.print_kernels(target, model, sides)
             recorded[target, model] = sides
     rows = list(tables.summary_rows(recorded))
-    if layers := arguments.host_layers:
-        path = file(tables.DENSE, layers)
-        times: list[tables.Figure] = [
-            round(runs.host_microseconds(side, "navi31", path)) for side in SIDES
-        ]
-        rows.append(tables.comparison(f"Host µs a decode step, {layers} layers", times))
+    if not arguments.no_timing:
+        rows += host_rows(runs)
     tables.print_summary(rows)
 
 
@@ -73,8 +87,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--targets", nargs="+", choices=TARGETS, default=list(TARGETS), help=cards)
     advice = f"of {', '.join(MODELS)}; with --check, any NAME:QUANT:LAYERS"
     add("--models", nargs="+", metavar="MODEL", help=advice)
-    advice = "layers of the model whose decode step is timed; 0 skips that (32)"
-    add("--host-layers", type=int, default=32, metavar="N", help=advice)
+    add("--no-timing", action="store_true", help="leave out the host's time")
     add("--sconce", type=Path, help="the binary; a release build for the host's time")
     add("--llama-bin", type=Path, help="llama.cpp's programs, built with Vulkan")
     mesa = os.environ.get("SCONCE_MESA", provision.HOME / "mesa")
