@@ -113,14 +113,14 @@ class NullGpus:
         variables = gpu.chip | {
             "VK_DRIVER_FILES": str(driver),
             "VK_LAYER_PATH": str(self.layers),
-            "VK_INSTANCE_LAYERS": LAYER if record else "",
-            "SCONCE_RECORDING": str(folder),
+            "VK_INSTANCE_LAYERS": LAYER,
             # Nothing that an earlier run compiled or chose may count.
             "XDG_CACHE_HOME": str(folder / "cache"),
             "MESA_SHADER_CACHE_DISABLE": "true",
             "NO_COLOR": "1",
         }
         if record:
+            variables["SCONCE_RECORDING"] = str(folder)
             # llama.cpp names its pipelines only with this.
             variables["GGML_VK_DEBUG_MARKERS"] = "1"
         shim = self.libraries / f"lib{gpu.kernel_module}_noop_drm_shim.so"

@@ -1,6 +1,7 @@
 // A Vulkan layer that passes every call on, and writes down compute pipelines, dispatches and barriers.
 // They go to $SCONCE_RECORDING: `events` has a line for each, with tabs between its fields, and the file P.N is the
 // Nth form that the driver's compiler gave the Pth pipeline. The last form is machine code.
+// Without that variable it records nothing, and only mends the null driver's semaphores.
 // It follows only the newest instance and device, which is all that these programs compute on.
 #define _GNU_SOURCE
 #define VK_NO_PROTOTYPES
@@ -30,9 +31,8 @@ static void require(bool holds, const char *what) {
 }
 
 static FILE *open_in_recording(const char *name, const char *mode) {
-    const char *folder = getenv("SCONCE_RECORDING");
     char *path;
-    require(folder && asprintf(&path, "%s/%s", folder, name) > 0, "SCONCE_RECORDING must name a folder");
+    require(asprintf(&path, "%s/%s", getenv("SCONCE_RECORDING"), name) > 0, "no memory");
     FILE *file = fopen(path, mode);
     require(file, path);
     free(path);
@@ -64,7 +64,7 @@ static VkResult create_instance(const VkInstanceCreateInfo *info, const VkAlloca
     instance_below = below->pfnNextGetInstanceProcAddr;
 
     // The loader may unload this library between two instances.
-    if (!events) events = open_in_recording("events", "a");
+    if (!events && getenv("SCONCE_RECORDING")) events = open_in_recording("events", "a");
     VkResult result = ((PFN_vkCreateInstance)instance_below(NULL, "vkCreateInstance"))(info, allocator, instance);
     if (result == VK_SUCCESS) newest_instance = *instance;
     return result;
@@ -87,7 +87,7 @@ static VkResult create_device(VkPhysicalDevice adapter, const VkDeviceCreateInfo
         .pipelineExecutableInfo = VK_TRUE,
     };
     const char *extensions[256] = {VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME};
-    if (!find_in_chain(info->pNext, telling.sType)) {
+    if (events && !find_in_chain(info->pNext, telling.sType)) {
         require(info->enabledExtensionCount < COUNT(extensions), "too many extensions");
         for (uint32_t i = 0; i < info->enabledExtensionCount; i++) extensions[i + 1] = info->ppEnabledExtensionNames[i];
         extended.enabledExtensionCount++;
@@ -194,27 +194,36 @@ static void barrier(VkCommandBuffer commands, VkPipelineStageFlags before, VkPip
                                                buffers, image_count, images);
 }
 
+// The null driver leaves the value unwritten. All its work is done at once, so every value has been reached.
+static VkResult semaphore_value(VkDevice device, VkSemaphore semaphore, uint64_t *value) {
+    *value = INT64_MAX;
+    return VK_SUCCESS;
+}
+
 static PFN_vkVoidFunction device_function(VkDevice device, const char *name);
 static PFN_vkVoidFunction instance_function(VkInstance instance, const char *name);
 
 static const struct {
     const char *name;
     PFN_vkVoidFunction function;
+    bool only_records;
 } OWN[] = {
     {"vkGetInstanceProcAddr", (PFN_vkVoidFunction)instance_function},
     {"vkGetDeviceProcAddr", (PFN_vkVoidFunction)device_function},
     {"vkCreateInstance", (PFN_vkVoidFunction)create_instance},
     {"vkCreateDevice", (PFN_vkVoidFunction)create_device},
-    {"vkCreateComputePipelines", (PFN_vkVoidFunction)create_pipelines},
-    {"vkSetDebugUtilsObjectNameEXT", (PFN_vkVoidFunction)name_object},
-    {"vkCmdBindPipeline", (PFN_vkVoidFunction)bind_pipeline},
-    {"vkCmdDispatch", (PFN_vkVoidFunction)dispatch},
-    {"vkCmdPipelineBarrier", (PFN_vkVoidFunction)barrier},
+    {"vkGetSemaphoreCounterValue", (PFN_vkVoidFunction)semaphore_value},
+    {"vkGetSemaphoreCounterValueKHR", (PFN_vkVoidFunction)semaphore_value},
+    {"vkCreateComputePipelines", (PFN_vkVoidFunction)create_pipelines, true},
+    {"vkSetDebugUtilsObjectNameEXT", (PFN_vkVoidFunction)name_object, true},
+    {"vkCmdBindPipeline", (PFN_vkVoidFunction)bind_pipeline, true},
+    {"vkCmdDispatch", (PFN_vkVoidFunction)dispatch, true},
+    {"vkCmdPipelineBarrier", (PFN_vkVoidFunction)barrier, true},
 };
 
 static PFN_vkVoidFunction own_function(const char *name) {
     for (size_t i = 0; i < COUNT(OWN); i++)
-        if (strcmp(name, OWN[i].name) == 0) return OWN[i].function;
+        if (strcmp(name, OWN[i].name) == 0 && (events || !OWN[i].only_records)) return OWN[i].function;
     return NULL;
 }
 
