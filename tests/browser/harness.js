@@ -1,11 +1,12 @@
 // Chromium with WebGPU, on the site that `npm run build` made. SCONCE names the native binary.
+// SCONCE_BROWSER_TESTS may be `slow`, for the tests that keep SwiftShader's compiler busy, or `quick`, for the others.
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { mkdtempSync, readdirSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { after, before, test } from "node:test";
+import { after, test } from "node:test";
 
 import { launch } from "../page/harness.js";
 import { Host } from "./host.js";
@@ -39,13 +40,14 @@ export const OWN_HUB = `
   self.fetch = (url, init) => realFetch(String(url).replace("https://huggingface.co", location.origin), init);`;
 
 let browser;
-before(async () => (browser = await launch()));
-after(() => browser?.close());
+after(async () => (await browser)?.close());
 
 /** Each test has an origin of its own. It also checks that no script fails, and that nothing is fetched from elsewhere. */
-export function inBrowser(name, body, { prelude = "", path = "/blank" } = {}) {
+export function inBrowser(name, body, { prelude = "", path = "/blank", slow = prelude.includes(AS_HARDWARE) } = {}) {
+  if (process.env.SCONCE_BROWSER_TESTS === (slow ? "quick" : "slow")) return;
   test(name, { timeout: 2_400_000 }, async (context) => {
-    const [host, session, faults] = [await new Host().start(), await browser.newContext(), []];
+    browser ??= launch();
+    const [session, host, faults] = [await (await browser).newContext(), await new Host().start(), []];
     context.after(() => session.close().then(() => host.stop()));
     host.prelude = prelude + OWN_HUB;
     const page = await session.newPage();

@@ -12,24 +12,25 @@ const DEVICES = { gpu: /^gpu (?!.*baseline)/, cpu: /^cpu \(simd128/ };
 const unexpected = (warnings) => warnings.filter((warning) => !warning.startsWith("Sconce runs text only"));
 
 for (const name of readdirSync(MODELS).filter((name) => !name.includes("."))) {
-  inBrowser(`${name}, as GGUF by URL on the GPU and as local files on the CPU`, async ({ page, host }) => {
-    const file = readdirSync(join(MODELS, name)).find((file) => file.endsWith(".gguf"));
-    host.folders.gguf = join(MODELS, name);
-    await page.setInputFiles("input", filesIn(join(MODELS, name, "folder")));
-    const [{ prompt, tokens }] = answers(name).toSorted((a, b) => b.prompt.length - a.prompt.length);
-    const expected = nativeGreedy(join(MODELS, name, file), prompt, tokens.length);
-    assert.deepEqual(expected, tokens);
-    for (const [device, source] of [["gpu", `/files/gguf/${file}`], ["cpu"]]) {
+  for (const [device, way] of [["gpu", "GGUF by URL on the GPU"], ["cpu", "local files on the CPU"]]) {
+    inBrowser(`${name}, as ${way}`, async ({ page, host }) => {
+      const file = readdirSync(join(MODELS, name)).find((file) => file.endsWith(".gguf"));
+      host.folders.gguf = join(MODELS, name);
+      await page.setInputFiles("input", filesIn(join(MODELS, name, "folder")));
+      const [{ prompt, tokens }] = answers(name).toSorted((a, b) => b.prompt.length - a.prompt.length);
+      const expected = nativeGreedy(join(MODELS, name, file), prompt, tokens.length);
+      assert.deepEqual(expected, tokens);
+      const source = device === "gpu" ? `/files/gguf/${file}` : undefined;
       const run = await page.evaluate(([source, ...rest]) => greedy(source ?? chosen(), ...rest), [source, { device }, [prompt], tokens.length]);
       assert.match(run.device, DEVICES[device]);
-      assert.deepEqual([unexpected(run.warnings), run.tokens], [[], [expected]], device);
-    }
-  }, { prelude: DEFAULT_LIMITS });
+      assert.deepEqual([unexpected(run.warnings), run.tokens], [[], [expected]]);
+    }, { prelude: DEFAULT_LIMITS, slow: device === "gpu" && name !== "llama3" });
+  }
 }
 
-inBrowser("SmolLM2 by its hub name", async ({ page, host }) => {
-  host.folders[SMOLLM2.split("/")[1]] = smollm2Folder();
-  for (const [device, quantization] of [["gpu"], ["cpu"], ["cpu", "Q8_0"]]) {
+for (const [device, quantization] of [["gpu"], ["cpu"], ["cpu", "Q8_0"]]) {
+  inBrowser(`SmolLM2 by its hub name, ${quantization ?? "as it is"} on ${device}`, async ({ page, host }) => {
+    host.folders[SMOLLM2.split("/")[1]] = smollm2Folder();
     const flags = quantization ? ["--quant", quantization] : [];
     const native = JSON.parse(sconce("run", "-m", SMOLLM2, "Name a planet.", "-sys", "Be brief.", "-n", 8, "--temp", 0, "--device", "cpu", "--json", ...flags));
     const [reply, used] = await page.evaluate(async ([name, options]) => {
@@ -38,10 +39,10 @@ inBrowser("SmolLM2 by its hub name", async ({ page, host }) => {
       return [await model.chat.completions.create({ messages, max_tokens: 8, temperature: 0, logprobs: true }).finally(model.close), model.device];
     }, [SMOLLM2, { device, quantization }]);
     assert.match(used, DEVICES[device]);
-    assert.deepEqual(reply.choices[0].logprobs.content.map(({ id }) => id), native.tokens, device);
+    assert.deepEqual(reply.choices[0].logprobs.content.map(({ id }) => id), native.tokens);
     assert.deepEqual([reply.choices[0].message.content, reply.usage.prompt_tokens], [native.text, native.prompt_tokens.length]);
-  }
-}, { prelude: DEFAULT_LIMITS });
+  }, { prelude: DEFAULT_LIMITS, slow: device === "gpu" });
+}
 
 const GAP = 2 ** 32 + 2 ** 20;
 
@@ -91,7 +92,7 @@ inBrowser("weights that lie beyond 4 GiB", async ({ page, context }) => {
     assert.match(run.device, DEVICES.gpu);
     assert.deepEqual([unexpected(run.warnings), run.tokens], [[], [tokens]]);
   }
-});
+}, { slow: true });
 
 inBrowser("the weights of a model on the GPU stay out of WebAssembly's memory", async ({ page, context }) => {
   const file = join(scratch(context), "model.gguf");
@@ -104,7 +105,7 @@ inBrowser("the weights of a model on the GPU stay out of WebAssembly's memory", 
   assert.match(device, DEVICES.gpu);
   context.diagnostic(`${bytes} bytes for a file of ${size}`);
   assert.ok(bytes < size / 4);
-}, { prelude: DEFAULT_LIMITS });
+}, { prelude: DEFAULT_LIMITS, slow: true });
 
 inBrowser("each family's tokenizer restores runs of a million characters", async ({ page }) => {
   for (const family of ["gemma3", "gemma4", "llama2", "llama3", "mistral", "qwen2", "smollm"]) {

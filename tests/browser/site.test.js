@@ -87,4 +87,4 @@ inBrowser("a lost device and a bad file each get a message, and the conversation
   await button(page, "Regenerate").first().click();
   await idle(page);
   assert.deepEqual(await replies(page), [first]);
-}, { path: "/", prelude: LOSABLE });
+}, { path: "/", prelude: LOSABLE, slow: true });
