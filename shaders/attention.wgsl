@@ -1,211 +1,249 @@
-// Flash attention over paged keys and values.
+// Flash attention over paged keys and values, in f32. Four queries are the lanes of a vec4, and make a quad.
 //
-// A workgroup takes `4 * QUADS` queries that share a KV head, held as the lanes of vec4s, and one split of
-// their context. For each block of keys, every invocation first scores one key. Then teams of `TEAM`
-// invocations each take their own keys of the block, a chunk of the values each, with an online softmax of
-// their own. The teams merge at the end, together with the pass before, where a context needs several.
+// For each page, the invocations take three roles in turn:
+// 1. a key, a quad and a part of the columns, for a part of the scores;
+// 2. a key and a query, for the online softmax;
+// 3. a slice of four columns, a quad and a team, which has some of the keys, for the sum of values.
+// The loads for the first and the last are issued together. The teams' sums meet at the end.
+{% include "parts/queries.wgsl" %}
+{% set PARTS = WORKGROUP // (32 * QUADS) %}
+{% set OWN_CHUNKS = rounds(rounds(HEAD_SIZE, 8), PARTS) %}
+{% set OWN_SCORES = rounds(4, PARTS) %}
+{% set OWN_KEYS = 32 * SLICES * QUADS // WORKGROUP %}
+{# So many loads are in flight at a time. More would cost registers, and so waves; in software, only time to compile. #}
+{% set KEY_BATCH = [OWN_CHUNKS, 1 if SOFTWARE else 4] | min %}
+{% set VALUE_BATCH = [OWN_KEYS, 1 if SOFTWARE else 8] | min %}
 
-const WORKGROUP = 64u;
-const TEAMS = WORKGROUP / TEAM;
+@group(0) @binding({{ slot.keys }}) var<storage, read> keys: array<vec4u>;
+@group(0) @binding({{ slot.values }}) var<storage, read> values: array<vec2u>;
+
+const WORKGROUP = {{ WORKGROUP }}u;
+const QUADS = {{ QUADS }}u;
+const QUERIES = 4u * QUADS;
 const COLUMNS = 8u * CHUNKS;
+const SCORES = PAGE * QUERIES;
+const PARTS = {{ PARTS }}u;
+const SLICES = {{ SLICES }}u;
+const OWN_KEYS = {{ OWN_KEYS }}u;
+const TEAMS = PAGE / OWN_KEYS;
+const KEY_BATCH = {{ KEY_BATCH }}u;
+const VALUE_BATCH = {{ VALUE_BATCH }}u;
 
-// The queries by quad and column; at the end, every invocation's sums.
-var<workgroup> staged: array<vec4f, max(QUADS * COLUMNS, 8u * WORKGROUP)>;
-var<workgroup> scores: array<vec4f, QUADS * WORKGROUP>;
-var<workgroup> shares: array<vec4f, QUADS * WORKGROUP>;
-var<workgroup> slots: array<u32, WORKGROUP>;
-// For each query, the scale of its scores.
-var<workgroup> factors: array<f32, 4u * QUADS>;
+// The queries by quad and column; at the end, two columns of every invocation's sums.
+var<workgroup> staged: array<vec4f, max(QUADS * COLUMNS, 2u * WORKGROUP)>;
+// By part, key and query. The first part then takes the scores, and after the last page the sums of weights.
+var<workgroup> scores: array<f32, PARTS * SCORES>;
+// By key and query, then for each query how much its earlier sums fade.
+var<workgroup> shares: array<f32, SCORES + QUERIES>;
+var<workgroup> softmaxes: array<vec2f, QUERIES>;
 
-fn operand_value(operand: u32, index: u32) -> f32 {
-    return input[index];
+// A chunk as it is stored, with its scale if it is of bytes.
+struct StoredKey {
+    words: vec4u,
+    scale: u32,
 }
 
-fn first_visible(position: u32) -> u32 {
-    return position + 1u - min(position + 1u, p.window);
+fn load_key(slot: u32, chunk: u32) -> StoredKey {
+    let at = scale_word(slot, chunk);
+    return StoredKey(keys[key_unit(slot, chunk)], {{ "keys[at / 4u][at % 4u]" if KEY_BYTES else "0u" }});
+}
+
+fn unpack_key(stored: StoredKey, chunk: u32) -> array<vec4f, 2> {
+    {% if KEY_BYTES %}
+    let words = select(stored.words.xy, stored.words.zw, chunk % 2u == 1u);
+    return array(unpack_bytes(words.x, stored.scale), unpack_bytes(words.y, stored.scale));
+    {% else %}
+    return array(unpack_halves(stored.words.xy), unpack_halves(stored.words.zw));
+    {% endif %}
+}
+
+// Four halves, or four bytes and their scale.
+fn load_value(slot: u32, slice: u32) -> vec2u {
+    let unit = value_unit(slot, slice / 2u);
+    {% if VALUE_BYTES %}
+    let at = scale_word(slot, slice / 2u);
+    return vec2u(values[2u * unit + slice / 2u % 2u][slice % 2u], values[at / 2u][at % 2u]);
+    {% else %}
+    return values[2u * unit + slice % 2u];
+    {% endif %}
+}
+
+fn unpack_halves(words: vec2u) -> vec4f {
+    return vec4f(unpack2x16float(words.x), unpack2x16float(words.y));
+}
+
+fn unpack_bytes(word: u32, scale: u32) -> vec4f {
+    return 127.0 * bitcast<f32>(scale) * unpack4x8snorm(word);
+}
+
+fn load_values(share: Share, block: u32, first: u32, slice: u32) -> array<vec2u, VALUE_BATCH> {
+    let page = page_of(share.table, min(block, share.end - 1u));
+    return array({% for key in range(VALUE_BATCH) %}load_value(slot_of(share, page, block + first + {{ key }}u), slice), {% endfor %});
+}
+
+fn four_shares(at: u32) -> vec4f {
+    return vec4f(shares[4u * at], shares[4u * at + 1u], shares[4u * at + 2u], shares[4u * at + 3u]);
+}
+
+fn stage_queries(share: Share, own: u32) {
+    for (var index = own; index < QUADS * COLUMNS; index += WORKGROUP) {
+        let first = index / COLUMNS * 4u;
+        staged[index] = vec4f({% for lane in range(4) %}query_value(query_in(share, first + {{ lane }}u), index % COLUMNS), {% endfor %});
+    }
+}
+
+// The sum over the keys of a query's entries in the first part of `scores`.
+fn sum_over_keys(slot: u32, count: u32) -> f32 {
+    var sum = 0.0;
+    for (var key = 0u; key < count; key++) {
+        sum += scores[key * QUERIES + slot];
+    }
+    return sum;
+}
+
+fn score_part(slot: u32, own: u32) {
+    let quad = own / PAGE % QUADS;
+    let part = own / PAGE / QUADS;
+    var score = vec4f();
+    for (var first = 0u; first < CHUNKS; first += KEY_BATCH * PARTS) {
+        var stored: array<StoredKey, KEY_BATCH>;
+        {% filter unroll("index", KEY_BATCH) %}
+            stored[index] = load_key(slot, min(first + index * PARTS + part, CHUNKS - 1u));
+        {% endfilter %}
+        {% filter unroll("index", KEY_BATCH) %}
+            let chunk = first + index * PARTS + part;
+            if CHUNKS % (KEY_BATCH * PARTS) == 0u || chunk < CHUNKS {
+                let fours = unpack_key(stored[index], chunk);
+                {% filter unroll("column", 8) %}
+                    score += staged[quad * COLUMNS + 8u * chunk + column] * fours[column / 4u][column % 4u];
+                {% endfilter %}
+            }
+        {% endfilter %}
+    }
+    {% filter unroll("lane", 4) %}
+        scores[part * SCORES + own % PAGE * QUERIES + 4u * quad + lane] = score[lane];
+    {% endfilter %}
+}
+
+// Turns the parts of the scores into shares, and gives the new largest score and sum of this invocation's weights.
+fn update_softmax(query: Query, block: u32, factor: f32, softmax: vec2f, own: u32) -> vec2f {
+    workgroupBarrier();
+    if own < SCORES {
+        {% filter unroll("round", OWN_SCORES) %}
+            let index = round * WORKGROUP + own;
+            var score = 0.0;
+            {% filter unroll("part", PARTS) %}
+                score += scores[part * SCORES + index];
+            {% endfilter %}
+            scores[index] = select(LOWEST, score * factor, sees(query, block + index / QUERIES));
+        {% endfilter %}
+    }
+    workgroupBarrier();
+    var updated = softmax;
+    if own < SCORES {
+        for (var key = 0u; key < PAGE; key++) {
+            updated.x = max(updated.x, scores[key * QUERIES + own % QUERIES]);
+        }
+        let fading = exp(softmax.x - updated.x);
+        updated.y *= fading;
+        {% filter unroll("round", OWN_SCORES) %}
+            let index = round * WORKGROUP + own;
+            let weight = select(0.0, exp(scores[index] - updated.x), sees(query, block + index / QUERIES));
+            shares[index] = weight;
+            updated.y += weight;
+        {% endfilter %}
+        if own < QUERIES {
+            shares[SCORES + own] = fading;
+        }
+    }
+    workgroupBarrier();
+    return updated;
 }
 
 @compute @workgroup_size(WORKGROUP)
 fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index) own: u32) {
-    // A span's queries are numbered by token, then head.
-    let span = span_number(workgroup.y);
-    let first_query = workgroup.x * 4u * QUADS;
-    let last_query = span.rows * HEADS_A_KEY - 1u;
-    if first_query > last_query {
+    let share = locate(workgroup);
+    if is_idle(share) {
         return;
     }
-    let divided = division(p.group);
-    let cache_head = workgroup.z % p.cache_heads;
-    let split = workgroup.z / p.cache_heads;
-    let table = page_table(span, p.group);
-    let first_key = first_visible(span.start + first_query / HEADS_A_KEY);
-    let origin = first_key - select(0u, first_key % divided.keys_a_split, divided.aligned);
-    let start = origin + (p.repeat * divided.splits + split) * divided.keys_a_split;
-    let last_position = span.start + min(first_query + 4u * QUADS - 1u, last_query) / HEADS_A_KEY;
-    let end = min(start + divided.keys_a_split, last_position + 1u);
+    const SCORERS = min(WORKGROUP, SCORES) / QUERIES;
+    let query = query_in(share, own % QUERIES);
+    stage_queries(share, own);
+    var factor = p.scale;
+    if p.query.norm != NO_NORM {
+        if own < SCORES {
+            scores[own] = head_squares(p.query, query.row, p.first_query_head + query.head, own / QUERIES, SCORERS);
+        }
+        workgroupBarrier();
+        factor *= head_factor(p.query, sum_over_keys(own % QUERIES, SCORERS));
+    }
 
-    if WRITES { // static
-        // The batch's own keys and values that this workgroup will read. No fence reaches another workgroup,
-        // so each that needs a position stores it, and all store the same bits.
-        let first_new = max(start, span.start);
-        for (var index = own; index < (max(end, first_new) - first_new) * CHUNKS; index += WORKGROUP) {
-            let row = span.first_row + first_new - span.start + index / CHUNKS;
-            store_chunk(vec2u(cache_head * CHUNKS + index % CHUNKS, row));
+    let slice = min(own % SLICES, 2u * CHUNKS - 1u);
+    let quad = own / SLICES % QUADS;
+    let team_start = own / SLICES / QUADS * OWN_KEYS;
+    var softmax = earlier_softmax(share, query);
+    softmax.y = select(0.0, softmax.y, own < QUERIES);
+    var sums: array<vec4f, 4>;
+    if p.repeat > 0u {
+        {# One load in a loop, as this is rare and sixteen are slow to compile. #}
+        for (var index = 0u; index < select(0u, 16u, team_start == 0u); index++) {
+            let earlier = earlier_sum(query_in(share, 4u * quad + index % 4u), 4u * slice + index / 4u);
+            {% filter unroll("column", 4) %}
+                sums[column] = select(sums[column], vec4f(earlier), 4u * column + vec4u(0u, 1u, 2u, 3u) == vec4u(index));
+            {% endfilter %}
         }
+        // Everyone has read those before anyone replaces them.
         storageBarrier();
-    }
-    for (var index = own; index < QUADS * COLUMNS; index += WORKGROUP) {
-        var four = vec4f();
-        if index % COLUMNS < HEAD_SIZE {
-            for (var lane = 0u; lane < 4u; lane++) {
-                let query = min(first_query + index / COLUMNS * 4u + lane, last_query);
-                let head = p.first_query_head + cache_head * HEADS_A_KEY + query % HEADS_A_KEY;
-                four[lane] = head_value(p.query, span.first_row + query / HEADS_A_KEY, head, index % COLUMNS);
-            }
-        }
-        staged[index] = four;
-    }
-    if own < 4u * QUADS {
-        let query = min(first_query + own, last_query);
-        let head = p.first_query_head + cache_head * HEADS_A_KEY + query % HEADS_A_KEY;
-        factors[own] = p.scale * head_factor(p.query, span.first_row + query / HEADS_A_KEY, head);
     }
     workgroupBarrier();
 
-    let chunk = min(own % TEAM, CHUNKS - 1u);
-    let team_start = own / TEAM * TEAM;
-    var largest: array<vec4f, QUADS>;
-    var totals: array<vec4f, QUADS>;
-    var sums: array<vec4f, 8u * QUADS>;
-    for (var quad = 0u; quad < QUADS; quad++) { // unroll
-        largest[quad] = vec4f(LOWEST);
-    }
-    for (var block = max(start, first_key - (first_key - origin) % WORKGROUP); block < end; block += WORKGROUP) {
-        // Outside the keys that any query sees, the nearest is read again: a page may hold anything there.
-        let position = clamp(block + own, first_key, end - 1u);
-        let slot = cache_slot(page_of(table, position), cache_head, position);
-        var score: array<vec4f, QUADS>;
-        // Chromium on SwiftShader zeroes an array only in a loop's first round.
-        for (var quad = 0u; quad < QUADS; quad++) { // unroll
-            score[quad] = vec4f();
-        }
-        for (var part = 0u; part < CHUNKS; part++) {
-            let pairs = read_key(slot, part);
-            for (var quad = 0u; quad < QUADS; quad++) { // unroll
-                for (var column = 0u; column < 8u; column++) { // unroll
-                    score[quad] += staged[quad * COLUMNS + 8u * part + column] * pairs[column / 2u][column % 2u];
-                }
-            }
-        }
-        var seen: array<vec4<bool>, QUADS>;
-        for (var quad = 0u; quad < QUADS; quad++) { // unroll
-            score[quad] *= vec4f(factors[4u * quad], factors[4u * quad + 1u], factors[4u * quad + 2u], factors[4u * quad + 3u]);
-            let at = span.start + (first_query + 4u * quad + vec4u(0u, 1u, 2u, 3u)) / HEADS_A_KEY;
-            // A key after its query wraps around to a distance beyond any window.
-            seen[quad] = (at - position < vec4u(p.window)) & vec4(block + own == position);
-            scores[quad * WORKGROUP + own] = select(vec4f(LOWEST), score[quad], seen[quad]);
-        }
-        workgroupBarrier();
-
-        for (var quad = 0u; quad < QUADS; quad++) { // unroll
-            let before = largest[quad];
-            for (var key = team_start; key < team_start + TEAM; key++) {
-                largest[quad] = max(largest[quad], scores[quad * WORKGROUP + key]);
-            }
-            shares[quad * WORKGROUP + own] = select(vec4f(), exp(score[quad] - largest[quad]), seen[quad]);
-            let fading = exp(before - largest[quad]);
-            totals[quad] *= fading;
-            for (var column = 0u; column < 8u; column++) { // unroll
-                sums[8u * quad + column] *= fading;
-            }
-        }
-        slots[own] = slot;
-        workgroupBarrier();
-
-        for (var key = team_start; key < min(team_start + TEAM, end - block); key++) {
-            let pairs = read_value(slots[key], chunk);
-            for (var quad = 0u; quad < QUADS; quad++) { // unroll
-                let share = shares[quad * WORKGROUP + key];
-                totals[quad] += share;
-                for (var column = 0u; column < 8u; column++) { // unroll
-                    sums[8u * quad + column] += share * pairs[column / 2u][column % 2u];
-                }
-            }
+    // Values are loaded a round ahead. Compilers would otherwise move their loads down to their use.
+    var stored = load_values(share, first_page(share), team_start, slice);
+    for (var block = first_page(share); block < share.end; block += PAGE) {
+        score_part(slot_of(share, page_of(share.table, block), block + own % PAGE), own);
+        softmax = update_softmax(query, block, factor, softmax, own);
+        {% filter unroll("column", 4) %}
+            sums[column] *= four_shares(PAGE * QUADS + quad);
+        {% endfilter %}
+        for (var first = 0u; first < OWN_KEYS; first += VALUE_BATCH) {
+            {% filter unroll("key", VALUE_BATCH) %}
+                let four = {{ "unpack_bytes(stored[key].x, stored[key].y)" if VALUE_BYTES else "unpack_halves(stored[key])" }};
+                let weights = four_shares((team_start + first + key) * QUADS + quad);
+                {% filter unroll("column", 4) %}
+                    sums[column] += weights * four[column];
+                {% endfilter %}
+            {% endfilter %}
+            let next = first + VALUE_BATCH;
+            stored = load_values(share, block + next / OWN_KEYS * PAGE, team_start + next % OWN_KEYS, slice);
         }
     }
 
-    // `QUADS` is 1 or 2.
-    for (var quad = 0u; quad < QUADS; quad++) {
+    if own < SCORES {
+        scores[own] = softmax.y;
+    }
+    workgroupBarrier();
+    if own < QUERIES {
+        softmaxes[own] = vec2f(softmax.x, sum_over_keys(own, SCORERS));
+    }
+    for (var pair = 0u; pair < 2u; pair++) {
+        staged[2u * own] = select(sums[0], sums[2], pair == 1u);
+        staged[2u * own + 1u] = select(sums[1], sums[3], pair == 1u);
         workgroupBarrier();
-        scores[own] = select(largest[0], largest[QUADS - 1u], quad > 0u);
-        shares[own] = select(totals[0], totals[QUADS - 1u], quad > 0u);
-        for (var column = 0u; column < 8u; column++) { // unroll
-            staged[8u * own + column] = select(sums[column], sums[8u * QUADS - 8u + column], quad > 0u);
-        }
+        store_pair(share, pair, own);
         workgroupBarrier();
-        conclude(span, first_query + 4u * quad, cache_head, split, own);
     }
 }
 
-// Merges the teams' results for four queries, and stores them as partials or, when complete, as the output.
-fn conclude(span: Span, first_query: u32, cache_head: u32, split: u32, own: u32) {
-    let queries = first_query + vec4u(0u, 1u, 2u, 3u);
-    let present = queries < vec4u(span.rows * HEADS_A_KEY);
-    let rows = span.first_row + queries / HEADS_A_KEY;
-    let heads = cache_head * HEADS_A_KEY + queries % HEADS_A_KEY;
-    // A sink is a first key, with weight but no value.
-    let has_sinks = SINKS && split == 0u;
-    var sinks = vec4f(LOWEST);
-    var at: vec4u;
-    for (var lane = 0u; lane < 4u; lane++) { // unroll
-        at[lane] = partial_index(split, rows[lane], heads[lane]);
-        if has_sinks {
-            sinks[lane] = vectors[p.first_query_head + heads[lane]];
-        }
-    }
-    let before = earlier(at, present, sinks);
-    var largest = before;
-    for (var team = 0u; team < TEAMS; team++) {
-        largest = max(largest, scores[team * TEAM]);
-    }
-    let fading = exp(before - largest);
-    let earlier_total = earlier(at + 1u, present, vec4f(f32(has_sinks))) * fading;
-    // Everyone has read those before one invocation replaces them.
-    storageBarrier();
-
-    let divided = division(p.group);
-    let complete = divided.splits == 1u && p.repeat + 1u == divided.passes;
-    for (var column = own; column < HEAD_SIZE; column += WORKGROUP) {
-        var total = earlier_total;
-        var sum = earlier(at + 2u + column, present, vec4f()) * fading;
+// Adds up the teams' sums for two columns of every slice.
+fn store_pair(share: Share, pair: u32, own: u32) {
+    const CELLS = 2u * SLICES;
+    for (var index = own; index < QUERIES * CELLS; index += WORKGROUP) {
+        let slot = index / CELLS;
+        let cell = index % CELLS;
+        var sum = 0.0;
         for (var team = 0u; team < TEAMS; team++) {
-            let factor = exp(scores[team * TEAM] - largest);
-            total += shares[team * TEAM] * factor;
-            sum += staged[8u * team * TEAM + column] * factor;
+            sum += staged[(team * QUADS + slot / 4u) * CELLS + cell][slot % 4u];
         }
-        for (var lane = 0u; lane < 4u; lane++) { // unroll
-            if present[lane] && complete {
-                output[output_index(rows[lane], heads[lane]) + column] = sum[lane] / total[lane];
-            } else if present[lane] {
-                partials[at[lane] + 2u + column] = sum[lane];
-                if column == 0u {
-                    partials[at[lane]] = largest[lane];
-                    partials[at[lane] + 1u] = total[lane];
-                }
-            }
-        }
+        store_column(share, query_in(share, slot), cell / 2u * 4u + 2u * pair + cell % 2u, sum, softmaxes[slot]);
     }
-}
-
-// What the pass before left for four queries.
-fn earlier(at: vec4u, present: vec4<bool>, otherwise: vec4f) -> vec4f {
-    var four = otherwise;
-    if p.repeat > 0u {
-        for (var lane = 0u; lane < 4u; lane++) { // unroll
-            if present[lane] {
-                four[lane] = partials[at[lane]];
-            }
-        }
-    }
-    return four;
 }

@@ -1,4 +1,17 @@
 // Copies a range of columns: of every row, or with `OUTPUTS` of the batch's output rows.
+{% include "parts/step.wgsl" %}
+
+struct Parameters {
+    input_width: u32,
+    start: u32,
+    width: u32,
+}
+
+@group(0) @binding(0) var<uniform> p: Parameters;
+@group(0) @binding({{ slot.input }}) var<storage, read> input: array<f32>;
+@group(0) @binding({{ slot.output }}) var<storage, read_write> output: array<f32>;
+
+const OUTPUTS = {{ OUTPUTS | lower }};
 
 @compute @workgroup_size(64)
 fn main(@builtin(global_invocation_id) id: vec3u) {

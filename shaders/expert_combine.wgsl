@@ -1,4 +1,15 @@
 // Sums the rows of a token's experts by their weights.
+{% include "parts/step.wgsl" %}
+
+struct Parameters {
+    choices: u32,
+    width: u32,
+}
+
+@group(0) @binding(0) var<uniform> p: Parameters;
+@group(0) @binding({{ slot.input }}) var<storage, read> input: array<f32>;
+@group(0) @binding({{ slot.route }}) var<storage, read> route: array<f32>;
+@group(0) @binding({{ slot.output }}) var<storage, read_write> output: array<f32>;
 
 @compute @workgroup_size(64)
 fn main(@builtin(global_invocation_id) id: vec3u) {

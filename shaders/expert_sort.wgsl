@@ -2,7 +2,18 @@
 //
 // The output is the number of tiles, and then for each its expert, its number of choices and `TILE_TOKENS`
 // slots for them. Choices keep their order, so that every run gives the same tiles.
+{% include "parts/step.wgsl" %}
 
+struct Parameters {
+    choices: u32,
+}
+
+@group(0) @binding(0) var<uniform> p: Parameters;
+@group(0) @binding({{ slot.route }}) var<storage, read> route: array<f32>;
+@group(0) @binding({{ slot.output }}) var<storage, read_write> output: array<f32>;
+
+const EXPERT_COUNT = {{ EXPERT_COUNT }}u;
+const TILE_TOKENS = {{ TILE_TOKENS }}u;
 const WORKGROUP = 128u;
 
 var<workgroup> counts: array<atomic<u32>, EXPERT_COUNT>;
@@ -10,7 +21,7 @@ var<workgroup> counts: array<atomic<u32>, EXPERT_COUNT>;
 var<workgroup> found: array<u32, WORKGROUP>;
 
 fn expert_of(choice: u32) -> u32 {
-    return u32(route[choice / p.choices * stride_of(2u * p.choices) + choice % p.choices]);
+    return min(u32(route[choice / p.choices * stride_of(2u * p.choices) + choice % p.choices]), EXPERT_COUNT - 1u);
 }
 
 fn tiles_of(expert: u32) -> u32 {

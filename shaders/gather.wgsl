@@ -1,17 +1,27 @@
-// Decodes the rows of the tokens that fall in this shard of an embedding table.
+// Decodes the rows of the tokens that fall in this shard of an embedding table, 16 values an invocation.
+{% include "parts/step.wgsl" %}
+{% include "parts/weights.wgsl" %}
+
+struct Parameters {
+    sections: array<StoredSection, SECTIONS>,
+    columns: u32,
+}
+
+@group(0) @binding(0) var<uniform> p: Parameters;
+@group(0) @binding({{ slot.output }}) var<storage, read_write> output: array<vec4f>;
 
 @compute @workgroup_size(64)
 fn main(@builtin(global_invocation_id) id: vec3u) {
-    let groups = (p.width + 31u) / 32u;
-    let row = token_id(id.y) - p.first_row;
-    if id.x >= groups || row >= p.rows {
+    let section = section_of(p.sections[0]);
+    let row = token_id(id.y) - section.first_row;
+    if id.x >= 2u * groups_a_row() || row >= section.rows {
         return;
     }
-    let packed = load_group(row * groups + id.x);
-    let quads = stride_of(p.width) / 4u;
-    for (var quad = 0u; quad < 8u; quad++) { // unroll
-        if 8u * id.x + quad < quads {
-            output[id.y * quads + 8u * id.x + quad] = weights_of(packed, quad);
+    let values = sixteen_{{ sections[0].name }}(section, row, id.x / 2u, id.x % 2u);
+    let quads = stride_of(p.columns) / 4u;
+    {% filter unroll("quad", 4) %}
+        if 4u * id.x + quad < quads {
+            output[id.y * quads + 4u * id.x + quad] = values[quad];
         }
-    }
+    {% endfilter %}
 }

@@ -1,87 +1,34 @@
-// Stores one chunk of a key and of a value in this shard of the cache.
+// A workgroup stores one head of one token's key or value in this shard of the cache, a word an invocation.
+{% include "parts/step.wgsl" %}
+{% include "parts/heads.wgsl" %}
+{% include "parts/cache.wgsl" %}
+{% include "parts/peaks.wgsl" %}
 
-// A value too large for f16 becomes infinite, so that it ends in an error. Left alone, some drivers clamp it.
-fn pack_pair(pair: vec2f) -> u32 {
-    let fits = abs(pair) <= vec2f(65504.0);
-    let infinities = select(vec2u(0x7c00u, 0x7c000000u), vec2u(), fits);
-    return pack2x16float(select(vec2f(), pair, fits)) | infinities.x | infinities.y;
+struct Parameters {
+    key: Heads,
+    value: Heads,
+    group: u32,
+    first_head: u32,
+    cache_heads: u32,
 }
 
-fn column_value(heads: Heads, row: u32, head: u32, column: u32) -> f32 {
-    if column < HEAD_SIZE {
-        return head_value(heads, row, head, column);
-    }
-    return 0.0;
-}
+@group(0) @binding(0) var<uniform> p: Parameters;
+@group(0) @binding({{ slot.key_input }}) var<storage, read> key_input: array<f32>;
+@group(0) @binding({{ slot.value_input }}) var<storage, read> value_input: array<f32>;
+@group(0) @binding({{ slot.keys }}) var<storage, read_write> keys: array<u32>;
+@group(0) @binding({{ slot.values }}) var<storage, read_write> values: array<u32>;
 
-fn pack_halves(heads: Heads, row: u32, head: u32, chunk: u32) -> vec4u {
-    let factor = head_factor(heads, row, head);
-    var words: vec4u;
-    for (var word = 0u; word < 4u; word++) {
-        let column = 8u * chunk + 2u * word;
-        let pair = vec2f(column_value(heads, row, head, column), column_value(heads, row, head, column + 1u));
-        words[word] = pack_pair(pair * factor);
-    }
-    return words;
-}
+const WORKGROUP = clamp(32u * GROUPS, 64u, 256u);
 
-// Two words of bytes, then the scale of their group.
-fn pack_bytes(heads: Heads, row: u32, head: u32, chunk: u32) -> vec3u {
-    // Compared as integers, NaN is the largest, so it reaches the scale and then the result.
-    var largest = 0u;
-    for (var column = 0u; column < 32u; column++) {
-        largest = max(largest, bitcast<u32>(column_value(heads, row, head, chunk / 4u * 32u + column)) & 0x7fffffffu);
-    }
-    let scale = bitcast<f32>(largest) / 127.0;
-    var words = vec3u(0u, 0u, bitcast<u32>(scale * head_factor(heads, row, head)));
-    for (var column = 0u; column < 8u; column++) {
-        let quant = round(column_value(heads, row, head, 8u * chunk + column) / max(scale, 1e-30));
-        words[column / 4u] |= (u32(i32(quant)) & 0xffu) << (column % 4u * 8u);
-    }
-    return words;
-}
+var<workgroup> staged: array<f32, 32u * GROUPS>;
+var<workgroup> squares: array<f32, WORKGROUP>;
 
-// `id` is a chunk among those of all the heads, and a row. attention.wgsl calls this too.
-fn store_chunk(id: vec2u) {
-    let chunk = id.x % CHUNKS;
-    if id.x / CHUNKS >= p.cache_heads {
-        return;
+fn operand(is_key: bool) -> Heads {
+    if is_key {
+        return p.key;
     }
-    let span = span_of_row(id.y);
-    let position = span.start + id.y - span.first_row;
-    let slot = cache_slot(page_of(page_table(span, p.group), position), id.x / CHUNKS, position);
-    let head = p.first_head + id.x / CHUNKS;
-    if KEY_BYTES {
-        let words = pack_bytes(p.key, id.y, head, chunk);
-        keys[key_unit(slot, chunk)][chunk % 2u * 2u] = words.x;
-        keys[key_unit(slot, chunk)][chunk % 2u * 2u + 1u] = words.y;
-        if chunk % 4u == 0u {
-            let at = scale_word(slot, chunk);
-            keys[at / 4u][at % 4u] = words.z;
-        }
-    } else {
-        let words = pack_halves(p.key, id.y, head, chunk);
-        for (var word = 0u; word < 4u; word++) { // unroll
-            keys[key_unit(slot, chunk)][word] = words[word];
-        }
-    }
-    if VALUE_BYTES {
-        let words = pack_bytes(p.value, id.y, head, chunk);
-        values[value_unit(slot, chunk)][chunk % 2u * 2u] = words.x;
-        values[value_unit(slot, chunk)][chunk % 2u * 2u + 1u] = words.y;
-        if chunk % 4u == 0u {
-            let at = scale_word(slot, chunk);
-            values[at / 4u][at % 4u] = words.z;
-        }
-    } else {
-        let words = pack_halves(p.value, id.y, head, chunk);
-        for (var word = 0u; word < 4u; word++) { // unroll
-            values[value_unit(slot, chunk)][word] = words[word];
-        }
-    }
+    return p.value;
 }
-
-// as a kernel of its own
 
 fn operand_value(operand: u32, index: u32) -> f32 {
     if operand == 0u {
@@ -90,7 +37,72 @@ fn operand_value(operand: u32, index: u32) -> f32 {
     return value_input[index];
 }
 
-@compute @workgroup_size(64)
-fn main(@builtin(global_invocation_id) id: vec3u) {
-    store_chunk(id.xy);
+fn store_word(is_key: bool, at: u32, word: u32) {
+    if is_key {
+        keys[at] = word;
+    } else {
+        values[at] = word;
+    }
+}
+
+fn unit_of(is_key: bool, slot: u32, chunk: u32) -> u32 {
+    return select(value_unit(slot, chunk), key_unit(slot, chunk), is_key);
+}
+
+// A value too large for f16 becomes infinite, so that it ends in an error. Left alone, some drivers clamp it.
+fn pack_pair(pair: vec2f) -> u32 {
+    let fits = abs(pair) <= vec2f(65504.0);
+    let infinities = select(vec2u(0x7c00u, 0x7c000000u), vec2u(), fits);
+    return pack2x16float(select(vec2f(), pair, fits)) | infinities.x | infinities.y;
+}
+
+fn staged_four(quad: u32) -> vec4f {
+    return vec4f(staged[4u * quad], staged[4u * quad + 1u], staged[4u * quad + 2u], staged[4u * quad + 3u]);
+}
+
+fn store_bytes(is_key: bool, slot: u32, word: u32, factor: f32) {
+    var peak = 0u;
+    for (var quad = 0u; quad < 8u; quad++) {
+        peak = higher_peak(peak, staged_four(word / 8u * 8u + quad));
+    }
+    let scale = bitcast<f32>(peak) / 127.0;
+    let quants = vec4i(round(staged_four(word) / max(scale, 1e-30)));
+    store_word(is_key, 4u * unit_of(is_key, slot, word / 2u) + word % 4u, pack4xI8(quants));
+    if word % 8u == 0u {
+        store_word(is_key, scale_word(slot, word / 2u), bitcast<u32>(scale * factor));
+    }
+}
+
+@compute @workgroup_size(WORKGROUP)
+fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index) own: u32) {
+    let row = workgroup.y;
+    let is_key = workgroup.z == 0u;
+    let heads = operand(is_key);
+    let head = p.first_head + workgroup.x;
+    for (var column = own; column < 32u * GROUPS; column += WORKGROUP) {
+        staged[column] = head_value(heads, row, head, column);
+    }
+    squares[own] = head_squares(heads, row, head, own, WORKGROUP);
+    workgroupBarrier();
+    var total = 0.0;
+    if heads.norm != NO_NORM {
+        for (var other = 0u; other < min(WORKGROUP, HEAD_SIZE); other++) {
+            total += squares[other];
+        }
+    }
+    let factor = head_factor(heads, total);
+
+    let span = span_of_row(row);
+    let position = span.start + row - span.first_row;
+    let slot = cache_slot(page_of(page_table(span, p.group), position), workgroup.x, position);
+    if select(VALUE_BYTES, KEY_BYTES, is_key) {
+        for (var word = own; word < 8u * GROUPS; word += WORKGROUP) {
+            store_bytes(is_key, slot, word, factor);
+        }
+    } else {
+        for (var word = own; word < 4u * CHUNKS; word += WORKGROUP) {
+            let pair = vec2f(staged[2u * word], staged[2u * word + 1u]) * factor;
+            store_word(is_key, 4u * unit_of(is_key, slot, word / 4u) + word % 4u, pack_pair(pair));
+        }
+    }
 }

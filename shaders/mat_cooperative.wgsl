@@ -1,153 +1,144 @@
+{% include "parts/matrices.wgsl" %}
 // A matrix product for prompts on cooperative matrices: f16 factors, f32 sums.
 //
-// A workgroup takes 64 rows by 64 tokens, 32 columns at a time. Four subgroups each multiply a quarter of that,
-// as `PIECES` by `PIECES` matrices of `SIDE` by `SIDE`; any further subgroups only help to load. Each token is
-// scaled to the top of f16's range by its largest input, which a first pass finds.
+// A workgroup takes `TILE_ROWS` rows by `TILE_TOKENS` tokens, 32 columns at a time, and every invocation decodes its share
+// of the weights. While they are multiplied, the next 32 columns are on their way into registers.
+//
+// Subgroups work in pairs, each on half of the rows, and the pairs take turns along the tokens. How many pairs there
+// are only the driver's compiler knows, which then drops the sums that a narrower subgroup does not need.
+{% set HALF = true %}
+{% include "parts/product.wgsl" %}
+{% include "parts/prepared.wgsl" %}
+{% set ACROSS = TILE_ROWS // 2 // SIDE %}
+{% set MOST_DOWN = TILE_TOKENS // SIDE // (WORKGROUP // WIDEST // 2) %}
+{% set WEIGHT_ROUNDS = 2 * TILE_ROWS // WORKGROUP %}
+{% set INPUT_ROUNDS = 4 * TILE_TOKENS // WORKGROUP %}
 
-const TILE_ROWS = 64u;
-const TILE_TOKENS = 64u;
+@group(0) @binding({{ slot.prepared }}) var<storage, read> prepared: array<vec4u>;
+
+const WORKGROUP = {{ WORKGROUP }}u;
+const TILE_ROWS = {{ TILE_ROWS }}u;
+const TILE_TOKENS = {{ TILE_TOKENS }}u;
+const ACROSS = {{ ACROSS }}u;
+const AREA = SIDE * SIDE;
 // Wider than 32 columns, so that a matrix's rows fall into different banks.
 const STRIDE = 40u;
-const SCALED_PEAK = 16384.0;
-const PARTS_A_TOKEN = 4u;
-const AREA = SIDE * SIDE;
+const INPUTS = TILE_ROWS * STRIDE;
+const_assert 2u * TILE_ROWS % WORKGROUP == 0u && 4u * TILE_TOKENS % WORKGROUP == 0u;
 
-var<workgroup> weight_tile: array<f16, TILE_ROWS * STRIDE>;
-var<workgroup> input_tile: array<f16, TILE_TOKENS * STRIDE>;
-// First a peak and a sum of squares for each part of each token; at the end, a matrix for each subgroup.
-var<workgroup> staged: array<f32, max(2u * PARTS_A_TOKEN * TILE_TOKENS, 4u * AREA)>;
-// For each token: its row of the input, its scale, that scale's inverse, and its sum of squares.
-var<workgroup> token_rows: array<u32, TILE_TOKENS>;
-var<workgroup> token_factors: array<vec3f, TILE_TOKENS>;
+// The weights, then the inputs.
+var<workgroup> halves: array<f16, INPUTS + TILE_TOKENS * STRIDE>;
+// A matrix of results for each subgroup.
+var<workgroup> floats: array<f32, {{ WORKGROUP // NARROWEST }}u * AREA>;
 
-var<private> own_subgroup: u32;
-var<private> sums: array<Sums, PIECES * PIECES>;
+var<private> sums: array<array<Sums, ACROSS>, {{ MOST_DOWN }}>;
+var<private> next_weights: array<array<vec4h, 4>, {{ WEIGHT_ROUNDS }}>;
+var<private> next_inputs: array<vec4u, {{ INPUT_ROUNDS }}>;
+var<private> own_tokens: array<u32, {{ INPUT_ROUNDS }}>;
+
+// How many matrices a subgroup has along the tokens.
+fn matrices_down() -> u32 {
+    return TILE_TOKENS / SIDE / (WORKGROUP / place.size / 2u);
+}
+
+// The first token and the first row of one of a subgroup's matrices.
+fn corner_of(down: u32, across: u32) -> vec2u {
+    return SIDE * vec2u(place.subgroup / 2u * matrices_down() + down, place.subgroup % 2u * ACROSS + across);
+}
+
+// The row and the half of a group that an invocation decodes. It takes both halves if it can, as they share most work.
+fn weight_share(round: u32) -> vec2u {
+    {% if WEIGHT_ROUNDS == 1 %}
+    return vec2u(place.own / 2u, place.own % 2u);
+    {% else %}
+    return vec2u(round / 2u * WORKGROUP + place.own, round % 2u);
+    {% endif %}
+}
 
 @compute @workgroup_size(WORKGROUP)
-fn main(
-    @builtin(workgroup_id) workgroup: vec3u,
-    @builtin(local_invocation_index) own: u32,
-    @builtin(subgroup_id) subgroup: u32,
-) {
-    own_subgroup = subgroup;
-    multiply(workgroup.y, workgroup.x, own);
-}
-
-fn measure_tokens(tokens: Tokens, own: u32) {
-    for (var part = own; part < PARTS_A_TOKEN * TILE_TOKENS; part += WORKGROUP) {
-        let row = input_row(tokens, part / PARTS_A_TOKEN);
-        var bits = vec4u(SMALLEST_PEAK);
-        var squares = 0.0;
-        for (var quad = part % PARTS_A_TOKEN; quad < 8u * groups_a_row(); quad += PARTS_A_TOKEN) {
-            bits = higher_peaks(bits, load_input(row, quad, &squares));
-        }
-        staged[2u * part] = peak_of(bits);
-        staged[2u * part + 1u] = squares;
-    }
-    workgroupBarrier();
-    for (var token = own; token < TILE_TOKENS; token += WORKGROUP) {
-        var peaks: vec4f;
-        var squares = 0.0;
-        for (var part = 0u; part < 4u; part++) { // unroll
-            peaks[part] = staged[2u * (PARTS_A_TOKEN * token + part)];
-            squares += staged[2u * (PARTS_A_TOKEN * token + part) + 1u];
-        }
-        let peak = peak_of(bitcast<vec4u>(peaks));
-        token_rows[token] = input_row(tokens, token);
-        token_factors[token] = vec3f(peak / SCALED_PEAK, SCALED_PEAK / peak, squares);
-    }
-    workgroupBarrier();
-}
-
-fn load_inputs(group: u32, own: u32) {
-    var unused = 0.0;
-    for (var piece = own; piece < 8u * TILE_TOKENS; piece += WORKGROUP) {
-        let token = piece / 8u;
-        let four = vec4h(load_input(token_rows[token], 8u * group + piece % 8u, &unused) * token_factors[token].y);
-        for (var lane = 0u; lane < 4u; lane++) { // unroll
-            input_tile[token * STRIDE + 4u * (piece % 8u) + lane] = four[lane];
-        }
-    }
-}
-
-// The first token and the first row of a subgroup's quarter.
-fn corner_of(subgroup: u32) -> vec2u {
-    return 32u * vec2u(subgroup / 2u, subgroup % 2u);
-}
-
-fn multiply_tiles() {
-    let corner = corner_of(own_subgroup);
-    for (var step = 0u; step < PIECES; step++) {
-        for (var down = 0u; down < PIECES; down++) { // unroll
-            let inputs = coopLoadT<Inputs>(&input_tile[(corner.x + down * SIDE) * STRIDE + step * SIDE], STRIDE);
-            for (var across = 0u; across < PIECES; across++) { // unroll
-                let rows = coopLoad<Weights>(&weight_tile[(corner.y + across * SIDE) * STRIDE + step * SIDE], STRIDE);
-                sums[down * PIECES + across] = coopMultiplyAdd(inputs, rows, sums[down * PIECES + across]);
-            }
-        }
-    }
-}
-
-fn stage(piece: u32) {
-    // Indexing by a variable would move `sums` out of registers.
-    for (var down = 0u; down < PIECES; down++) { // unroll
-        for (var across = 0u; across < PIECES; across++) { // unroll
-            if piece == down * PIECES + across {
-                stage_matrix(sums[down * PIECES + across]);
-            }
-        }
-    }
-}
-
-// A function of its own, because naga takes any branch around a cooperative operation for a divergent one.
-fn stage_matrix(matrix: Sums) {
-    coopStoreT(matrix, &staged[own_subgroup * AREA], SIDE);
-}
-
-// Stores what the four subgroups staged, each the matrix at `offset` in its quarter.
-fn store_staged(section: Section, tokens: Tokens, first_row: u32, offset: vec2u, own: u32) {
-    workgroupBarrier();
-    for (var at = own * ROWS_A_RESULT; at < 4u * AREA; at += WORKGROUP * ROWS_A_RESULT) {
-        let place = corner_of(at / AREA) + offset + vec2u(at % AREA / SIDE, at % SIDE);
-        let factors = token_factors[place.x];
-        let pair = vec2f(staged[at], staged[at + ROWS_A_RESULT - 1u]) * factors.x;
-        store_result(section, tokens, place.x, first_row + place.y, pair, factors.z);
-    }
-    workgroupBarrier();
-}
-
-// for each section
-
-fn multiply(row_tile: u32, token_tile: u32, own: u32) {
-    let section = p.sections[SECTION];
-    let tokens = tokens_of(token_tile);
-    if is_idle(section, tokens, row_tile) {
+fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(num_workgroups) grid: vec3u, own_place: Place) {
+    place = own_place;
+    let tile = locate(workgroup, grid);
+    if tile.tokens == 0u {
         return;
     }
-    measure_tokens(tokens, own);
-    let first_row = row_tile * TILE_ROWS;
-    let groups = groups_a_row();
-    for (var group = 0u; group < groups; group++) {
-        for (var row = own; row < TILE_ROWS; row += WORKGROUP) {
-            let packed = load_group(min(origin_of(section, tokens) + first_row + row, section.rows - 1u) * groups + group);
-            for (var quad = 0u; quad < 8u; quad++) { // unroll
-                let four = vec4h(weights_of(packed, quad));
-                for (var lane = 0u; lane < 4u; lane++) { // unroll
-                    weight_tile[row * STRIDE + 4u * quad + lane] = four[lane];
-                }
-            }
+    {% filter unroll("round", INPUT_ROUNDS) %}
+        own_tokens[round] = input_row(tile, (round * WORKGROUP + place.own) / 4u);
+    {% endfilter %}
+    {% for format in sections %}
+    if tile.section_number == {{ loop.index0 }}u {
+        fetch_{{ format.name }}(tile, 0u);
+        for (var group = 1u; group <= groups_a_row(); group++) {
+            publish();
+            workgroupBarrier();
+            fetch_{{ format.name }}(tile, min(group, groups_a_row() - 1u));
+            multiply();
+            workgroupBarrier();
         }
-        load_inputs(group, own);
-        workgroupBarrier();
-        if own_subgroup < 4u {
-            multiply_tiles();
-        }
-        workgroupBarrier();
     }
-    for (var piece = 0u; piece < PIECES * PIECES; piece++) {
-        if own_subgroup < 4u {
-            stage(piece);
+    {% endfor %}
+    conclude(tile);
+}
+
+{% for format in formats %}
+fn fetch_{{ format.name }}(tile: Tile, group: u32) {
+    {% filter unroll("round", INPUT_ROUNDS) %}
+        next_inputs[round] = prepared[prepared_index(input_rows(), own_tokens[round], group, place.own % 4u)];
+    {% endfilter %}
+    {% filter unroll("round", WEIGHT_ROUNDS) %}
+        let share = weight_share(round);
+        let values = sixteen_{{ format.name }}(tile.section, weight_row(tile, share.x), group, share.y);
+        next_weights[round] = array({% for quad in range(4) %}vec4h(values[{{ quad }}]), {% endfor %});
+    {% endfilter %}
+}
+{% endfor %}
+
+fn publish() {
+    {% filter unroll("round", INPUT_ROUNDS) %}
+        let index = round * WORKGROUP + place.own;
+        store_eight(INPUTS + index / 4u * STRIDE + index % 4u * 8u, next_inputs[round]);
+    {% endfilter %}
+    {% filter unroll("round", WEIGHT_ROUNDS) %}
+        let share = weight_share(round);
+        {% filter unroll("quad", 4) %}
+            store_four(share.x * STRIDE + 16u * share.y + 4u * quad, next_weights[round][quad]);
+        {% endfilter %}
+    {% endfilter %}
+}
+
+fn multiply() {
+    {% filter unroll("step", 32 // SIDE) %}
+        {% for across in range(ACROSS) %}
+        let rows_{{ across }} = load_right(corner_of(0u, {{ across }}u).y * STRIDE + step * SIDE, STRIDE);
+        {% endfor %}
+        {% filter unroll("down", MOST_DOWN) %}
+            if down < matrices_down() {
+                let inputs = load_left(INPUTS + corner_of(down, 0u).x * STRIDE + step * SIDE, STRIDE);
+                {% for across in range(ACROSS) %}
+                sums[down][{{ across }}] = multiply_add(inputs, rows_{{ across }}, sums[down][{{ across }}]);
+                {% endfor %}
+            }
+        {% endfilter %}
+    {% endfilter %}
+}
+
+fn conclude(tile: Tile) {
+    let start = place.subgroup * AREA;
+    for (var matrix = 0u; matrix < matrices_down() * ACROSS; matrix++) {
+        // Indexing by a variable would move the sums out of registers.
+        {% filter unroll("down", MOST_DOWN) %}
+            {% filter unroll("across", ACROSS) %}
+                if down < matrices_down() && matrix == down * ACROSS + across {
+                    store_sums(sums[down][across], start, SIDE);
+                }
+            {% endfilter %}
+        {% endfilter %}
+        workgroupBarrier();
+        for (var at = place.member * ROWS_A_RESULT; at < AREA; at += place.size * ROWS_A_RESULT) {
+            let cell = corner_of(matrix / ACROSS, matrix % ACROSS) + vec2u(at / SIDE, at % SIDE);
+            let scale = bitcast<f32>(prepared[input_row(tile, cell.x)].x);
+            store_result(tile, cell.x, cell.y, vec2f(floats[start + at], floats[start + at + ROWS_A_RESULT - 1u]) * scale);
         }
-        store_staged(section, tokens, first_row, SIDE * vec2u(piece / PIECES, piece % PIECES), own);
+        workgroupBarrier();
     }
 }

@@ -1,17 +1,36 @@
-// A matrix product for prompts, bound by arithmetic.
+// A matrix product for prompts, bound by arithmetic: in f32, or with `INTEGER` by packed dot products.
 //
-// A workgroup takes `TILE_ROWS` rows by `TILE_TOKENS` tokens. It decodes 32 columns of each into workgroup
-// memory once, and every invocation multiplies `ROWS` by `TOKENS` of them in registers.
+// A workgroup takes `TILE_ROWS` rows by `TILE_TOKENS` tokens, 32 columns at a time, and every invocation multiplies
+// `ROWS` by `TOKENS` of them. While it does, the next 32 columns are on their way into its registers.
+{% include "parts/product.wgsl" %}
+{% include "parts/prepared.wgsl" %}
+{% if INTEGER %}
+{% include "parts/bytes.wgsl" %}
+{% endif %}
+{% set WORKGROUP = TILE_ROWS // ROWS * (TILE_TOKENS // TOKENS) %}
+{# An invocation decodes a group of bytes, or half a group of floats. #}
+{% set WEIGHT_ROUNDS = rounds(TILE_ROWS * (1 if INTEGER else 2), WORKGROUP) %}
+{% set WEIGHT_PIECES = 3 if INTEGER else 4 %}
+{% set INPUT_ROUNDS = rounds(TILE_TOKENS * (3 if INTEGER else 8), WORKGROUP) %}
 
+@group(0) @binding({{ slot.prepared }}) var<storage, read> prepared: array<vec4u>;
+
+const TILE_ROWS = {{ TILE_ROWS }}u;
+const TILE_TOKENS = {{ TILE_TOKENS }}u;
+const ROWS = {{ ROWS }}u;
+const TOKENS = {{ TOKENS }}u;
 const ACROSS = TILE_ROWS / ROWS;
 const DOWN = TILE_TOKENS / TOKENS;
-// At least `TILE_ROWS` and `TILE_TOKENS`, so that one invocation loads each.
 const WORKGROUP = ACROSS * DOWN;
-// The vec4s that hold 32 columns: floats; with `INTEGER` two of bytes and one of factors; with `HALF` only a scale.
-const PIECES = select(select(1u, 3u, INTEGER), 8u, FLOAT);
+const_assert WORKGROUP % TILE_ROWS == 0u && WORKGROUP % TILE_TOKENS == 0u;
 
 var<workgroup> weight_tile: array<vec4u, PIECES * TILE_ROWS>;
 var<workgroup> input_tile: array<vec4u, PIECES * TILE_TOKENS>;
+
+var<private> sums: array<array<f32, ROWS>, TOKENS>;
+var<private> next_weights: array<array<vec4u, {{ WEIGHT_PIECES }}>, {{ WEIGHT_ROUNDS }}>;
+var<private> is_signed: bool;
+var<private> next_inputs: array<vec4u, {{ INPUT_ROUNDS }}>;
 
 // Neighbouring invocations get neighbouring results, and a gate stays with its up.
 fn tile_row(across: u32, row: u32) -> u32 {
@@ -19,156 +38,111 @@ fn tile_row(across: u32, row: u32) -> u32 {
 }
 
 @compute @workgroup_size(WORKGROUP)
-fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index) own: u32) {
-    // Tokens vary fastest, so that workgroups which run together read the same weights.
-    multiply(workgroup.y, workgroup.x, own);
-}
-
-// for each section
-
-fn multiply(row_tile: u32, token_tile: u32, own: u32) {
-    let section = p.sections[SECTION];
-    let tokens = tokens_of(token_tile);
-    if is_idle(section, tokens, row_tile) {
+fn main(
+    @builtin(workgroup_id) workgroup: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) own: u32,
+) {
+    let tile = locate(workgroup, grid);
+    if tile.tokens == 0u {
         return;
     }
-    let first_row = row_tile * TILE_ROWS;
-    let across = own % ACROSS;
-    let down = own / ACROSS;
-    let groups = groups_a_row();
-    let loaded_row = min(origin_of(section, tokens) + first_row + tile_row(across, down), section.rows - 1u);
-    // The last invocations load tokens while the first load rows.
-    let token_slot = own - (WORKGROUP - TILE_TOKENS);
-    let loaded_token = input_row(tokens, token_slot);
-
-    var sums: array<f32, TOKENS * ROWS>;
-    var squares = 0.0;
-    for (var group = 0u; group < groups; group++) {
-        if INTEGER { // static
-            if own < TILE_ROWS {
-                let packed = load_group(loaded_row * groups + group);
-                weight_tile[own] = packed.quants[0];
-                weight_tile[TILE_ROWS + own] = packed.quants[1];
-                weight_tile[2u * TILE_ROWS + own] = bitcast<vec4u>(vec4f(packed.scales, packed.offsets));
-            }
-            if token_slot < TILE_TOKENS {
-                let rounded = load_rounded(loaded_token, group, &squares);
-                input_tile[token_slot] = rounded.quants[0];
-                input_tile[TILE_TOKENS + token_slot] = rounded.quants[1];
-                input_tile[2u * TILE_TOKENS + token_slot] = bitcast<vec4u>(rounded.factors.xyzz);
-            }
+    let row = weight_row(tile, tile_row(own % ACROSS, own % TILE_ROWS / ACROSS));
+    let token = input_row(tile, own % TILE_TOKENS);
+    {% for format in sections %}
+    if tile.section_number == {{ loop.index0 }}u {
+        fetch_{{ format.name }}(tile.section, row, token, 0u, own);
+        for (var group = 1u; group <= groups_a_row(); group++) {
+            publish(own);
             workgroupBarrier();
-            var inputs: array<Rounded, TOKENS>;
-            for (var token = 0u; token < TOKENS; token++) { // unroll
-                let at = token * DOWN + down;
-                let factors = bitcast<vec4f>(input_tile[2u * TILE_TOKENS + at]);
-                inputs[token] = Rounded(array(input_tile[at], input_tile[TILE_TOKENS + at]), factors.xyz);
-            }
-            for (var row = 0u; row < ROWS; row++) { // unroll
-                let at = row * ACROSS + across;
-                let quants = array(weight_tile[at], weight_tile[TILE_ROWS + at]);
-                let factors = bitcast<vec4f>(weight_tile[2u * TILE_ROWS + at]);
-                for (var token = 0u; token < TOKENS; token++) { // unroll
-                    sums[token * ROWS + row] = rounded_dot_add(quants, factors, inputs[token], sums[token * ROWS + row]);
-                }
-            }
-        }
-        if HALF { // static
-            var values: array<vec4f, 8>;
-            if own < TILE_ROWS {
-                let packed = load_group(loaded_row * groups + group);
-                for (var quad = 0u; quad < 8u; quad++) { // unroll
-                    values[quad] = weights_of(packed, quad);
-                }
-                let halves = to_halves(values);
-                weight_tile[own].x = bitcast<u32>(halves.scale);
-                for (var eight = 0u; eight < 4u; eight++) { // unroll
-                    weight_halves[eight * TILE_ROWS + own] = array(halves.quads[2u * eight], halves.quads[2u * eight + 1u]);
-                }
-            }
-            if token_slot < TILE_TOKENS {
-                for (var quad = 0u; quad < 8u; quad++) { // unroll
-                    values[quad] = load_input(loaded_token, 8u * group + quad, &squares);
-                }
-                let halves = to_halves(values);
-                input_tile[token_slot].x = bitcast<u32>(halves.scale);
-                for (var eight = 0u; eight < 4u; eight++) { // unroll
-                    input_halves[eight * TILE_TOKENS + token_slot] = array(halves.quads[2u * eight], halves.quads[2u * eight + 1u]);
-                }
-            }
+            fetch_{{ format.name }}(tile.section, row, token, min(group, groups_a_row() - 1u), own);
+            multiply{{ "_" ~ format.name if INTEGER else "" }}(own % ACROSS, own / ACROSS);
             workgroupBarrier();
-            var pairs: array<vec2h, TOKENS * ROWS>;
-            for (var index = 0u; index < PRODUCTS; index++) { // unroll
-                pairs[index] = vec2h();
-            }
-            for (var eight = 0u; eight < 4u; eight++) {
-                var eights: array<array<vec4h, 2>, ROWS>;
-                for (var row = 0u; row < ROWS; row++) { // unroll
-                    eights[row] = weight_halves[eight * TILE_ROWS + row * ACROSS + across];
-                }
-                for (var token = 0u; token < TOKENS; token++) { // unroll
-                    let inputs = input_halves[eight * TILE_TOKENS + token * DOWN + down];
-                    for (var row = 0u; row < ROWS; row++) { // unroll
-                        pairs[token * ROWS + row] = halves_dot_add(eights[row], inputs, pairs[token * ROWS + row]);
-                    }
-                }
-            }
-            for (var token = 0u; token < TOKENS; token++) { // unroll
-                let scale = bitcast<f32>(input_tile[token * DOWN + down].x);
-                for (var row = 0u; row < ROWS; row++) { // unroll
-                    let pair = pairs[token * ROWS + row];
-                    let scaled = f32(pair.x + pair.y) * bitcast<f32>(weight_tile[row * ACROSS + across].x);
-                    sums[token * ROWS + row] = fma(scaled, scale, sums[token * ROWS + row]);
-                }
-            }
         }
-        if FLOAT { // static
-            if own < TILE_ROWS {
-                let packed = load_group(loaded_row * groups + group);
-                for (var quad = 0u; quad < 8u; quad++) { // unroll
-                    weight_tile[quad * TILE_ROWS + own] = bitcast<vec4u>(weights_of(packed, quad));
-                }
-            }
-            if token_slot < TILE_TOKENS {
-                for (var quad = 0u; quad < 8u; quad++) { // unroll
-                    let inputs = load_input(loaded_token, 8u * group + quad, &squares);
-                    input_tile[quad * TILE_TOKENS + token_slot] = bitcast<vec4u>(inputs);
-                }
-            }
-            workgroupBarrier();
-            for (var quad = 0u; quad < 8u; quad++) {
-                var fours: array<vec4f, ROWS>;
-                for (var row = 0u; row < ROWS; row++) { // unroll
-                    fours[row] = bitcast<vec4f>(weight_tile[quad * TILE_ROWS + row * ACROSS + across]);
-                }
-                for (var token = 0u; token < TOKENS; token++) { // unroll
-                    let inputs = bitcast<vec4f>(input_tile[quad * TILE_TOKENS + token * DOWN + down]);
-                    for (var row = 0u; row < ROWS; row++) { // unroll
-                        sums[token * ROWS + row] = dot_add(fours[row], inputs, sums[token * ROWS + row]);
-                    }
-                }
-            }
-        }
-        workgroupBarrier();
     }
+    {% endfor %}
+    conclude(tile, own % ACROSS, own / ACROSS);
+}
 
-    if NORM {
-        if token_slot < TILE_TOKENS {
-            input_tile[token_slot].x = bitcast<u32>(squares);
+{% for format in formats %}
+fn fetch_{{ format.name }}(section: Section, row: u32, token: u32, group: u32, own: u32) {
+    {% filter unroll("round", INPUT_ROUNDS) %}
+        let piece = min((round * WORKGROUP + own) / TILE_TOKENS, PIECES - 1u);
+        next_inputs[round] = prepared[prepared_index(input_rows(), token, group, piece)];
+    {% endfilter %}
+    {% filter unroll("round", WEIGHT_ROUNDS) %}
+        {% if INTEGER %}
+        let packed = without_offsets(group_{{ format.name }}(section, row, group, group));
+        is_signed = packed.is_signed;
+        next_weights[round] = array(packed.quants[0], packed.quants[1], bitcast<vec4u>(vec4f(packed.scales, packed.offsets)));
+        {% else %}
+        let values = sixteen_{{ format.name }}(section, row, group, (round * WORKGROUP + own) / TILE_ROWS % 2u);
+        next_weights[round] = array({% for quad in range(4) %}bitcast<vec4u>(values[{{ quad }}]), {% endfor %});
+        {% endif %}
+    {% endfilter %}
+}
+{% endfor %}
+
+fn publish(own: u32) {
+    {% filter unroll("round", INPUT_ROUNDS) %}
+        if round * WORKGROUP + own < PIECES * TILE_TOKENS {
+            input_tile[round * WORKGROUP + own] = next_inputs[round];
         }
-        workgroupBarrier();
+    {% endfilter %}
+    {% filter unroll("round", WEIGHT_ROUNDS) %}
+        let first_piece = (round * WORKGROUP + own) / TILE_ROWS * {{ WEIGHT_PIECES }}u;
+        if first_piece < PIECES {
+            {% filter unroll("piece", WEIGHT_PIECES) %}
+                weight_tile[(first_piece + piece) * TILE_ROWS + own % TILE_ROWS] = next_weights[round][piece];
+            {% endfilter %}
+        }
+    {% endfilter %}
+}
+
+{% if INTEGER %}
+{% for format in formats %}
+fn multiply_{{ format.name }}(across: u32, down: u32) {
+    var inputs: array<Bytes, TOKENS>;
+    {% filter unroll("token", TOKENS) %}
+        let at = token * DOWN + down;
+        inputs[token] = Bytes(array(input_tile[at], input_tile[TILE_TOKENS + at]), bitcast<vec4f>(input_tile[2u * TILE_TOKENS + at]));
+    {% endfilter %}
+    {% filter unroll("row", ROWS) %}
+        let at = row * ACROSS + across;
+        let quants = array(weight_tile[at], weight_tile[TILE_ROWS + at]);
+        let factors = bitcast<vec4f>(weight_tile[2u * TILE_ROWS + at]);
+        {% filter unroll("token", TOKENS) %}
+            sums[token][row] = bytes_dot_add_{{ format.name }}(quants, factors, is_signed, inputs[token], sums[token][row]);
+        {% endfilter %}
+    {% endfilter %}
+}
+{% endfor %}
+{% else %}
+fn multiply(across: u32, down: u32) {
+    for (var quad = 0u; quad < 8u; quad++) {
+        var fours: array<vec4f, ROWS>;
+        {% filter unroll("row", ROWS) %}
+            fours[row] = bitcast<vec4f>(weight_tile[quad * TILE_ROWS + row * ACROSS + across]);
+        {% endfilter %}
+        {% filter unroll("token", TOKENS) %}
+            let inputs = bitcast<vec4f>(input_tile[quad * TILE_TOKENS + token * DOWN + down]);
+            {% filter unroll("row", ROWS) %}
+                sums[token][row] = dot_add(fours[row], inputs, sums[token][row]);
+            {% endfilter %}
+        {% endfilter %}
     }
-    for (var token = 0u; token < TOKENS; token++) { // unroll
-        if NORM {
-            squares = bitcast<f32>(input_tile[token * DOWN + down].x);
-        }
-        for (var result = 0u; result < RESULTS; result++) { // unroll
-            let pair = vec2f(
-                sums[token * ROWS + result * ROWS_A_RESULT],
-                sums[token * ROWS + (result + 1u) * ROWS_A_RESULT - 1u],
-            );
-            let row = first_row + tile_row(across, result * ROWS_A_RESULT);
-            store_result(section, tokens, token * DOWN + down, row, pair, squares);
-        }
+}
+{% endif %}
+
+fn conclude(tile: Tile, across: u32, down: u32) {
+    // A loop that moves the sums up, because one copy of the fused steps for each result is slow to compile.
+    for (var slot = down; slot < tile.tokens; slot += DOWN) {
+        {% filter unroll("result", ROWS // 2 if ACTIVATION else ROWS) %}
+            const row = result * ROWS_A_RESULT;
+            store_result(tile, slot, tile_row(across, row), vec2f(sums[0][row], sums[0][row + ROWS_A_RESULT - 1u]));
+        {% endfilter %}
+        {% filter unroll("token", TOKENS - 1) %}
+            sums[token] = sums[token + 1u];
+        {% endfilter %}
     }
 }

@@ -1,5 +1,19 @@
 // A workgroup normalizes one run of `p.size` values.
+{% include "parts/step.wgsl" %}
 
+struct Parameters {
+    size: u32,
+    epsilon: f32,
+    width: u32,
+}
+
+@group(0) @binding(0) var<uniform> p: Parameters;
+@group(0) @binding({{ slot.input }}) var<storage, read> input: array<f32>;
+@group(0) @binding({{ slot.residual }}) var<storage, read> residual: array<f32>;
+@group(0) @binding({{ slot.vectors }}) var<storage, read> vectors: array<f32>;
+@group(0) @binding({{ slot.output }}) var<storage, read_write> output: array<f32>;
+
+const RESIDUAL = {{ RESIDUAL | lower }};
 const WORKGROUP = 64u;
 
 var<workgroup> squares: array<f32, WORKGROUP>;

@@ -1,5 +1,19 @@
 // A workgroup chooses one token's experts. Ranks come from the logits' bits, so they are valid even for NaN.
+{% include "parts/step.wgsl" %}
+{% include "parts/keys.wgsl" %}
 
+struct Parameters {
+    experts: u32,
+    width: u32,
+}
+
+@group(0) @binding(0) var<uniform> p: Parameters;
+@group(0) @binding({{ slot.input }}) var<storage, read> input: array<u32>;
+@group(0) @binding({{ slot.vectors }}) var<storage, read> vectors: array<f32>;
+@group(0) @binding({{ slot.output }}) var<storage, read_write> output: array<u32>;
+
+const CHOICES = {{ CHOICES }}u;
+const AMONG_CHOSEN = {{ AMONG_CHOSEN | lower }};
 const WORKGROUP = 64u;
 
 var<workgroup> chosen: array<u32, CHOICES>;

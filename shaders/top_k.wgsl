@@ -2,7 +2,21 @@
 //
 // It runs twice. First each workgroup takes `ITEMS * WORKGROUP` values and writes a summary: its largest
 // key, its sum of exponentials, then `K` entries. Then, as `FINAL`, one workgroup takes all the summaries.
+{% include "parts/step.wgsl" %}
+{% include "parts/keys.wgsl" %}
 
+struct Parameters {
+    width: u32,
+    summaries: u32,
+}
+
+@group(0) @binding(0) var<uniform> p: Parameters;
+@group(0) @binding({{ slot.input }}) var<storage, read> input: array<u32>;
+@group(0) @binding({{ slot.output }}) var<storage, read_write> output: array<u32>;
+
+const FINAL = {{ FINAL | lower }};
+const K = {{ K }}u;
+const ITEMS = {{ ITEMS }}u;
 const WORKGROUP = 256u;
 const SUMMARY = 2u + 2u * K;
 

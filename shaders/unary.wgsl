@@ -1,4 +1,17 @@
 // Multiplies by `p.factor`, or with `SOFT_CAP` limits smoothly to it.
+{% include "parts/step.wgsl" %}
+{% include "parts/scalars.wgsl" %}
+
+struct Parameters {
+    factor: f32,
+    width: u32,
+}
+
+@group(0) @binding(0) var<uniform> p: Parameters;
+@group(0) @binding({{ slot.input }}) var<storage, read> input: array<f32>;
+@group(0) @binding({{ slot.output }}) var<storage, read_write> output: array<f32>;
+
+const SOFT_CAP = {{ SOFT_CAP | lower }};
 
 // A Padé form for y / 8, doubled three times. Drivers' `tanh` loses precision near 0, or gives NaN far from it.
 fn precise_tanh(y: f32) -> f32 {

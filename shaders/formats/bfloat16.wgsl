@@ -1,4 +1,6 @@
-fn weights_of(group: Group, quad: u32) -> vec4f {
-    let words = shorts_of(group, quad);
-    return bitcast<vec4f>(vec4u(words.x << 16u, words.x & 0xffff0000u, words.y << 16u, words.y & 0xffff0000u));
+fn unpack_bfloat16(at: u32) -> array<vec4f, 2> {
+    let words = weights[at];
+    let even = bitcast<vec4f>(words << vec4u(16u));
+    let odd = bitcast<vec4f>(words & vec4u(0xffff0000u));
+    return array(vec4f(even.x, odd.x, even.y, odd.y), vec4f(even.z, odd.z, even.w, odd.w));
 }

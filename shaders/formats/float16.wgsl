@@ -1,4 +1,5 @@
-fn weights_of(group: Group, quad: u32) -> vec4f {
-    let words = shorts_of(group, quad);
-    return vec4f(unpack2x16float(words.x), unpack2x16float(words.y));
+fn unpack_float16(at: u32) -> array<vec4f, 2> {
+    let words = weights[at];
+    let first = vec4f(unpack2x16float(words.x), unpack2x16float(words.y));
+    return array(first, vec4f(unpack2x16float(words.z), unpack2x16float(words.w)));
 }

@@ -1,3 +1,3 @@
-fn weights_of(group: Group, quad: u32) -> vec4f {
-    return bitcast<vec4f>(group.quads[quad]);
+fn unpack_float32(at: u32) -> array<vec4f, 2> {
+    return array(bitcast<vec4f>(weights[at]), bitcast<vec4f>(weights[at + 1u]));
 }

@@ -1,3 +1,3 @@
-fn unpack(block: u32, group: u32) -> Group {
-    return iq4_group(quad_of(block, 0u), half_of(block, 0u));
+fn unpack_iq4_nl(block: Block, group: u32) -> Group {
+    return iq4_group(block, quad_of(block, 0u), half_of(block, 0u));
 }

@@ -1,16 +1,21 @@
-// Twice the value of the E2M1 float in each byte, as a signed byte: magnitudes 0 1 2 3 4 6 8 12.
-fn doubled(codes: vec4u) -> vec4u {
-    let large = bits_of(codes, 2u, 1u);
-    let largest = large & codes & (codes >> vec4u(1u));
-    let magnitude = bits_of(codes, 0u, 3u) + (codes & (large * 3u)) + largest * 2u;
-    let negative = magnitude & (bits_of(codes, 3u, 1u) * 255u);
-    // Working from 128 keeps a borrow within its byte.
-    return (vec4u(0x80808080u) + magnitude - negative * 2u) ^ vec4u(0x80808080u);
+// Twice the values of eight E2M1 floats as signed bytes: those of the low nibbles, then those of the high ones.
+// Twice a magnitude is 0, 1, 2, 3, 4, 6, 8 or 12, which fits a nibble, so all eight are worked out at once.
+fn doubled_e2m1(codes: u32) -> vec2u {
+    let plain = codes & 0x77777777u;
+    let large = codes & (((codes >> 2u) & 0x11111111u) * 3u);
+    let magnitudes = plain + large + (large & (large << 1u));
+    // Minus zero counts as positive, or it would borrow from its neighbour.
+    let signs = ((codes & (plain + 0x77777777u)) >> 3u) & 0x11111111u;
+    let upper = (signs << 4u) - signs;
+    let lower = (magnitudes - signs) ^ upper;
+    return (vec2u(lower, lower >> 4u) & vec2u(0x0f0f0f0fu)) | (vec2u(upper << 4u, upper) & vec2u(0xf0f0f0f0u));
 }
 
-fn unpack(block: u32, group: u32) -> Group {
-    let codes = nibbles(quad_of(block, 0u));
+fn unpack_mxfp4(block: Block, group: u32) -> Group {
+    let codes = quad_of(block, 0u);
+    let first = vec4u(doubled_e2m1(codes.x), doubled_e2m1(codes.y));
+    let last = vec4u(doubled_e2m1(codes.z), doubled_e2m1(codes.w));
     // Exponent 0 gives 0 here, for weights under 4e-38.
     let scale = bitcast<f32>((narrow_of(block, 0u) & 255u) << 23u) * 0.5;
-    return Group(array(doubled(codes[0]), doubled(codes[1])), vec2f(scale), vec2f());
+    return symmetric(array(vec4u(first.xz, last.xz), vec4u(first.yw, last.yw)), vec2f(scale));
 }

@@ -1,4 +1,4 @@
-fn unpack(block: u32, group: u32) -> Group {
+fn unpack_q5_1(block: Block, group: u32) -> Group {
     let factors = unpack2x16float(narrow_of(block, 0u));
-    return Group(five_bits(quad_of(block, 0u), narrow_of(block, 4u)), factors.xx, factors.yy);
+    return affine(five_bits(quad_of(block, 0u), narrow_of(block, 4u)), factors.xx, factors.yy);
 }

@@ -1,5 +1,6 @@
 // Gated activations. `ACTIVATION` picks one, and 0 is none.
 
+const ACTIVATION = {{ ACTIVATION }}u;
 const GELU = 2u;
 const SIGMOID = 3u;
 const CLAMPED_SILU = 4u;

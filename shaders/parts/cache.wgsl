@@ -3,6 +3,8 @@
 //
 // A unit holds 8 f16 values or 16 bytes. After a sheet's bytes come its scales, by group and then position.
 
+const KEY_BYTES = {{ KEY_BYTES | lower }};
+const VALUE_BYTES = {{ VALUE_BYTES | lower }};
 const CHUNKS = (HEAD_SIZE + 7u) / 8u;
 const GROUPS = (HEAD_SIZE + 31u) / 32u;
 

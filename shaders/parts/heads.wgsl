@@ -13,47 +13,59 @@ struct Heads {
     epsilon: f32,
 }
 
+@group(0) @binding({{ slot.vectors }}) var<storage, read> vectors: array<f32>;
+
+const HEAD_SIZE = {{ HEAD_SIZE }}u;
 const NO_NORM = 0xffffffffu;
 
 fn head_start(heads: Heads, row: u32, head: u32) -> u32 {
     return row * stride_of(heads.width) + heads.start + head * HEAD_SIZE;
 }
 
+// Of the columns from `first`, every `step`.
+fn head_squares(heads: Heads, row: u32, head: u32, first: u32, step: u32) -> f32 {
+    var squares = 0.0;
+    if heads.norm != NO_NORM {
+        for (var column = first; column < HEAD_SIZE; column += step) {
+            let value = operand_value(heads.operand, head_start(heads, row, head) + column);
+            squares += value * value;
+        }
+    }
+    return squares;
+}
+
 // The part of the norm that a whole head shares. Every `head_value` is still to be multiplied by it.
-fn head_factor(heads: Heads, row: u32, head: u32) -> f32 {
+fn head_factor(heads: Heads, squares: f32) -> f32 {
     if heads.norm == NO_NORM {
         return 1.0;
-    }
-    var squares = 0.0;
-    for (var column = 0u; column < HEAD_SIZE; column++) {
-        let value = operand_value(heads.operand, head_start(heads, row, head) + column);
-        squares += value * value;
     }
     return inverseSqrt(squares / f32(HEAD_SIZE) + heads.epsilon);
 }
 
-fn weighted_value(heads: Heads, start: u32, column: u32) -> f32 {
-    var value = operand_value(heads.operand, start + column);
+fn weighted_values(heads: Heads, start: u32, columns: vec2u) -> vec2f {
+    let pair = vec2f(operand_value(heads.operand, start + columns.x), operand_value(heads.operand, start + columns.y));
+    var weights = vec2f(1.0);
     if heads.norm != NO_NORM {
-        value *= vectors[heads.norm + column];
+        weights = vec2f(vectors[heads.norm + columns.x], vectors[heads.norm + columns.y]);
     }
-    return value;
+    return pair * weights;
 }
 
-fn head_value(heads: Heads, row: u32, head: u32, column: u32) -> f32 {
+// 0 beyond the head's end. No branch depends on the column, so that all the loads are in flight together.
+fn head_value(heads: Heads, row: u32, head: u32, wanted: u32) -> f32 {
     let start = head_start(heads, row, head);
-    let value = weighted_value(heads, start, column);
-    if column >= 2u * heads.pairs {
-        return value;
+    let column = min(wanted, HEAD_SIZE - 1u);
+    let is_adjacent = heads.adjacent != 0u;
+    let is_rotated = column < 2u * heads.pairs;
+    let is_second = select(column >= heads.pairs, (column & 1u) != 0u, is_adjacent);
+    let in_other_half = select(column + heads.pairs, column - heads.pairs, is_second);
+    let partner = select(column, select(in_other_half, column ^ 1u, is_adjacent), is_rotated);
+    var turn = vec2f();
+    if heads.pairs > 0u {
+        let pair = select(min(column, partner), column / 2u, is_adjacent);
+        turn = angle(heads.rotation, row * heads.pairs + min(pair, heads.pairs - 1u));
     }
-    var second = column >= heads.pairs;
-    var pair = select(column, column - heads.pairs, second);
-    var partner = select(column + heads.pairs, pair, second);
-    if heads.adjacent != 0u {
-        second = (column & 1u) != 0u;
-        pair = column / 2u;
-        partner = column ^ 1u;
-    }
-    let turn = angle(heads.rotation, row * heads.pairs + pair);
-    return value * turn.x + weighted_value(heads, start, partner) * select(-turn.y, turn.y, second);
+    let pair = weighted_values(heads, start, vec2u(column, partner));
+    let rotated = pair.x * turn.x + pair.y * select(-turn.y, turn.y, is_second);
+    return select(0.0, select(pair.x, rotated, is_rotated), wanted < HEAD_SIZE);
 }

@@ -1,5 +1,8 @@
 // Partial softmaxes: the largest score, the sum of weights, then the weighted sum of values.
 
+@group(0) @binding({{ slot.partials }}) var<storage, read_write> partials: array<f32>;
+@group(0) @binding({{ slot.output }}) var<storage, read_write> output: array<f32>;
+
 // Stands for no score at all. Infinities are avoided, as drivers may assume that there are none.
 const LOWEST = -1e30;
 

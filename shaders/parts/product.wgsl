@@ -1,101 +1,122 @@
-// The fused steps around a matrix product, for all of its kernels.
+// What all kernels of a matrix product share: which results a workgroup computes, and the fused steps after them.
 //
-// A norm's weight multiplies the input as it is loaded, and its root mean square divides the result. With an
-// activation, a shard's rows alternate between gate and up. `vectors` holds the norm's weight, then the bias.
+// The kernel defines `TILE_ROWS` and `TILE_TOKENS`. With an activation, a shard's rows alternate between gate and up.
+{% include "parts/step.wgsl" %}
+{% include "parts/scalars.wgsl" %}
+{% include "parts/activation.wgsl" %}
+{% include "parts/weights.wgsl" %}
+
+struct Parameters {
+    sections: array<StoredSection, SECTIONS>,
+    alpha: f32,
+    limit: f32,
+    columns: u32,
+    // Which of the batch's counts of rows the product has, and how many results for each.
+    symbol: u32,
+    choices: u32,
+    choices_an_input: u32,
+    width: u32,
+    expert_rows: u32,
+    epsilon: f32,
+    bias_start: u32,
+    repeat: u32,
+}
+
+@group(0) @binding(0) var<uniform> p: Parameters;
+@group(0) @binding({{ slot.output }}) var<storage, read_write> output: array<f32>;
+{% if NORM or BIAS %}
+// The norm's weight, then the bias.
+@group(0) @binding({{ slot.vectors }}) var<storage, read> vectors: array<vec4f>;
+{% endif %}
+{% if RESIDUAL %}
+@group(0) @binding({{ slot.residual }}) var<storage, read> residual: array<f32>;
+{% endif %}
+{% if EXPERTS %}
+// With `GROUPED`, the tiles of expert_sort.wgsl.
+@group(0) @binding({{ slot.route }}) var<storage, read> route: array<f32>;
+{% endif %}
 
 const ROWS_A_RESULT = select(1u, 2u, ACTIVATION != 0u);
 
-// A workgroup's tokens. With experts, each of a token's choices counts as a token here.
-struct Tokens {
-    // With `GROUPED`, where `route` lists them: it then holds the tiles of expert_sort.wgsl.
-    first: u32,
-    count: u32,
-    expert: u32,
+// A workgroup's share. With experts, each of a token's choices counts as a token here.
+struct Tile {
+    section: Section,
+    section_number: u32,
+    // Where in the section the expert's rows start. For one that starts in an earlier shard, it wraps around.
+    origin: u32,
+    // From the origin.
+    first_row: u32,
+    // With `GROUPED`, where `route` lists the tokens.
+    first_token: u32,
+    // 0 if the workgroup has nothing to do.
+    tokens: u32,
 }
 
-fn tokens_of(tile: u32) -> Tokens {
-    if GROUPED {
-        let at = 1u + tile * (2u + TILE_TOKENS);
-        return Tokens(at + 2u, select(0u, u32(route[at + 1u]), tile < u32(route[0])), u32(route[at]));
+// Tokens vary fastest, so that workgroups which run together read the same weights.
+fn locate(workgroup: vec3u, grid: vec3u) -> Tile {
+    var tile = Tile(section_of(p.sections[0]), 0u, 0u, (p.repeat * grid.y + workgroup.y) * TILE_ROWS, 0u, 0u);
+    {% for number in range(1, sections | length) %}
+    if tile.first_row >= tile.section.rows {
+        tile.first_row -= (tile.section.rows + TILE_ROWS - 1u) / TILE_ROWS * TILE_ROWS;
+        tile.section = section_of(p.sections[{{ number }}]);
+        tile.section_number = {{ number }}u;
     }
-    let first = tile * TILE_TOKENS;
-    var expert = 0u;
-    if EXPERTS {
-        expert = u32(route[first / p.choices * stride_of(2u * p.choices) + first % p.choices]);
-    }
-    return Tokens(first, min(TILE_TOKENS, batch.rows[p.symbol] * p.choices - first), expert);
+    {% endfor %}
+    {% if GROUPED %}
+    let at = 1u + workgroup.x * (2u + TILE_TOKENS);
+    let expert = u32(route[at]);
+    tile.first_token = at + 2u;
+    tile.tokens = select(0u, u32(route[at + 1u]), workgroup.x < u32(route[0]));
+    {% else %}
+    tile.first_token = workgroup.x * TILE_TOKENS;
+    tile.tokens = min(TILE_TOKENS, batch.rows[p.symbol] * p.choices - tile.first_token);
+    {% if EXPERTS %}
+    let expert = u32(route[tile.first_token / p.choices * stride_of(2u * p.choices) + tile.first_token % p.choices]);
+    {% endif %}
+    {% endif %}
+    {% if EXPERTS %}
+    tile.origin = expert * p.expert_rows - tile.section.first_row;
+    {% endif %}
+    let last_row = tile.origin + tile.first_row + TILE_ROWS - 1u;
+    tile.tokens = select(0u, tile.tokens, last_row < tile.section.rows + TILE_ROWS - 1u);
+    return tile;
+}
+
+// A row of the tile, in its section. Those outside the section repeat its last.
+fn weight_row(tile: Tile, row: u32) -> u32 {
+    return min(tile.origin + tile.first_row + row, tile.section.rows - 1u);
 }
 
 // Slots beyond the last token repeat it.
-fn token_in(tokens: Tokens, slot: u32) -> u32 {
-    let at = tokens.first + min(slot, tokens.count - 1u);
-    if GROUPED {
-        return u32(route[at]);
-    }
-    return at;
+fn token_in(tile: Tile, slot: u32) -> u32 {
+    let at = tile.first_token + min(slot, tile.tokens - 1u);
+    return {{ "u32(route[at])" if GROUPED else "at" }};
 }
 
-fn input_row(tokens: Tokens, slot: u32) -> u32 {
-    return token_in(tokens, slot) / select(1u, p.choices_an_input, EXPERTS);
+fn input_row(tile: Tile, slot: u32) -> u32 {
+    return token_in(tile, slot){{ " / p.choices_an_input" if EXPERTS else "" }};
 }
 
-// Where in the section the tokens' rows start. For an expert that starts in an earlier shard, it wraps around.
-fn origin_of(section: Section, tokens: Tokens) -> u32 {
-    return select(0u, tokens.expert * p.expert_rows - section.first_row, EXPERTS);
+fn input_rows() -> u32 {
+    return batch.rows[p.symbol] * (p.choices / p.choices_an_input);
 }
 
-// Whether a workgroup has no tokens, or its expert's rows lie in another shard.
-fn is_idle(section: Section, tokens: Tokens, row_tile: u32) -> bool {
-    let last_row = origin_of(section, tokens) + (row_tile + 1u) * TILE_ROWS - 1u;
-    return EXPERTS && (tokens.count == 0u || last_row >= section.rows + TILE_ROWS - 1u);
-}
-
-fn groups_a_row() -> u32 {
-    return (p.columns + 31u) / 32u;
-}
-
-// Four of a token's inputs. Adds their squares to `squares`.
-fn load_input(token: u32, quad: u32, squares: ptr<function, f32>) -> vec4f {
-    let quads = stride_of(p.columns) / 4u;
-    var values: vec4f;
-    if RAGGED {
-        values = input[token * quads + min(quad, quads - 1u)];
-        values = select(vec4f(), values, 4u * quad + vec4u(0u, 1u, 2u, 3u) < vec4u(p.columns));
-    } else {
-        values = input[token * quads + quad];
-    }
-    if NORM {
-        *squares += dot(values, values);
-        values *= vectors[quad];
-    }
-    return values;
-}
-
-fn dot_add(a: vec4f, b: vec4f, sum: f32) -> f32 {
-    return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
-}
-
-// Finishes the sum for a row, counted from the origin, and with an activation the one for the next row.
-fn store_result(section: Section, tokens: Tokens, slot: u32, own_row: u32, sums: vec2f, squares: f32) {
-    let row = origin_of(section, tokens) + own_row;
-    if slot >= tokens.count || own_row >= p.expert_rows || row >= section.rows {
+// Finishes the sum for a row of the tile, and with an activation the one for the next row.
+fn store_result(tile: Tile, slot: u32, own_row: u32, sums: vec2f) {
+    let row = tile.origin + tile.first_row + own_row;
+    let column = tile.first_row + own_row{{ "" if EXPERTS else " + tile.section.first_row" }};
+    if slot >= tile.tokens || column >= p.expert_rows || row >= tile.section.rows {
         return;
     }
     var results = sums;
-    if NORM {
-        results *= inverseSqrt(squares / f32(p.columns) + p.epsilon);
-    }
-    if BIAS {
-        let at = p.bias_start + section.first_row + row;
-        results += vec2f(vectors[at / 4u][at % 4u], vectors[at / 4u][(at % 4u) | 1u]);
-    }
-    var result = results.x;
-    if ACTIVATION != 0u {
-        result = glu(results.x, results.y);
-    }
-    let index = token_in(tokens, slot) * stride_of(p.width) + (section.first_row + row) % p.expert_rows / ROWS_A_RESULT;
-    if RESIDUAL {
-        result += residual[index];
-    }
+    {% if BIAS %}
+    let at = p.bias_start + tile.section.first_row + row;
+    results += vec2f(vectors[at / 4u][at % 4u], vectors[at / 4u][(at % 4u) | 1u]);
+    {% endif %}
+    var result = {{ "glu(results.x, results.y)" if ACTIVATION else "results.x" }};
+    let index = token_in(tile, slot) * stride_of(p.width) + column / ROWS_A_RESULT;
+    {% if RESIDUAL %}
+    result += residual[index];
+    {% endif %}
     output[index] = result;
 }

@@ -1,4 +1,4 @@
-// Functions of one number that are safe for any input.
+// Small functions that are safe for any input.
 
 // The exponent is never positive, so nothing overflows.
 fn sigmoid(x: f32) -> f32 {
@@ -13,4 +13,8 @@ fn at_most(x: f32, limit: f32) -> f32 {
 
 fn within(x: f32, limit: f32) -> f32 {
     return -at_most(-at_most(x, limit), limit);
+}
+
+fn dot_add(a: vec4f, b: vec4f, sum: f32) -> f32 {
+    return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
 }

@@ -28,6 +28,8 @@ struct Division {
     aligned: bool,
 }
 
+@group(0) @binding({{ slot.batch }}) var<storage, read> batch: Step;
+
 const PAGE = 32u;
 
 fn token_id(row: u32) -> u32 {

@@ -25,14 +25,14 @@ pub enum DeviceChoice {
 impl DeviceChoice {
     pub(crate) async fn open(self, threads: Option<usize>) -> Result<Box<dyn Device>> {
         Ok(match self {
-            Self::Auto => match wgpu::Gpu::open_hardware().await {
+            Self::Auto => match wgpu::Gpu::open_hardware().await? {
                 Some(gpu) => Box::new(gpu),
                 None => cpu::open(threads),
             },
             Self::Cpu => cpu::open(threads),
             Self::Gpu(rank) => Box::new(wgpu::Gpu::open(rank, wgpu::Restrictions::default()).await?),
             Self::Cuda(number) => open_cuda(number)?,
-            Self::Reference => Box::new(reference::Reference),
+            Self::Reference => Box::new(reference::Reference::default()),
         })
     }
 }

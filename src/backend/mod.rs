@@ -35,7 +35,25 @@ pub(crate) trait Device {
         self.name()
     }
 
-    /// The same device with simpler kernels: on wgpu, those that need no optional feature.
+    /// Changes whenever its kernels' source does. By default, that is with every build.
+    fn kernels_version(&self) -> Option<u64> {
+        None
+    }
+
+    /// The same device with the kernels that won a short race, if it has not had one before.
+    fn raced(&self) -> Pending<'_, Option<Box<dyn Device>>> {
+        Box::pin(async { Ok(None) })
+    }
+
+    /// The same device with simpler variants of some of [`Stage::kernels`], if they have any.
+    fn without<'a>(&'a self, _kernels: &'a [String]) -> Pending<'a, Option<Box<dyn Device>>> {
+        Box::pin(async { Ok(None) })
+    }
+
+    /// Takes its word from now on that a step has run.
+    fn trust(&self) {}
+
+    /// The same device with its simplest kernels: on wgpu, those that need no optional feature.
     fn baseline(&self) -> Pending<'_, Box<dyn Device>> {
         Box::pin(async { Err(error!(Unsupported, "{} has only one set of kernels", self.name())) })
     }
@@ -60,7 +78,7 @@ pub(crate) trait Device {
         false
     }
 
-    /// Whether products with quantized weights may round both factors to f16.
+    /// Whether products of several tokens may round both factors to f16, unless the weights are F32.
     fn rounds_to_halves(&self) -> bool {
         false
     }

@@ -4,11 +4,12 @@ use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 
-use super::suite::Miniature;
+use super::suite::{Fault, Miniature};
 use super::{Device, cpu};
 use crate::graph::{Capacity, Graph};
 
-/// `device` if it passes. Otherwise its baseline if that does, and else the CPU, with one warning.
+/// `device` if it passes. Otherwise, with one warning, the first of these that does: the same with simpler variants
+/// of just the kernels that failed, its baseline, and the CPU.
 pub(crate) async fn proven(
     device: Box<dyn Device>,
     graph: &Graph,
@@ -19,7 +20,19 @@ pub(crate) async fn proven(
         return device;
     }
     let graph = graph.clone().fused();
+    let mut device = device.raced().await.ok().flatten().unwrap_or(device);
     let Err(fault) = test(&*device, &graph, capacity).await else { return device };
+    let mut faulty = fault.kernels.clone();
+    while let Ok(Some(simpler)) = device.without(&faulty).await {
+        device = simpler;
+        let Err(next) = test(&*device, &graph, capacity).await else {
+            tracing::warn!(
+                "a kernel failed its self-test, so a simpler one takes its place. Update the driver, or report this: {fault}"
+            );
+            return device;
+        };
+        faulty = next.kernels;
+    }
     let replacement = match device.baseline().await {
         Ok(baseline) if test(&*baseline, &graph, capacity).await.is_ok() => baseline,
         _ => cpu::open(threads),
@@ -52,10 +65,10 @@ pub(crate) async fn proven_anywhere(
     Ok(device)
 }
 
-async fn test(device: &dyn Device, fused: &Graph, capacity: Capacity) -> Result<(), String> {
-    let details = device.details();
+async fn test(device: &dyn Device, fused: &Graph, capacity: Capacity) -> Result<(), Fault> {
+    let (details, version) = (device.details(), device.kernels_version().or_else(build));
     for miniature in &Miniature::all_of(fused, capacity, device) {
-        let record = record_of(&details, miniature);
+        let record = version.and_then(|version| record_of(version, &details, miniature));
         if record.as_ref().is_some_and(|record| record.exists()) {
             continue;
         }
@@ -70,11 +83,19 @@ async fn test(device: &dyn Device, fused: &Graph, capacity: Capacity) -> Result<
     Ok(())
 }
 
-/// The empty file that says that this build passed this case on this adapter and driver.
-fn record_of(details: &str, miniature: &Miniature) -> Option<PathBuf> {
-    let program = std::env::current_exe().and_then(fs::metadata).ok()?;
+fn hash_of(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
-    (env!("CARGO_PKG_VERSION"), program.len(), program.modified().ok()?, details, format!("{miniature:?}"))
-        .hash(&mut hasher);
-    Some(dirs::cache_dir()?.join("sconce").join("self-test").join(format!("{:016x}", hasher.finish())))
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+fn build() -> Option<u64> {
+    let program = std::env::current_exe().and_then(fs::metadata).ok()?;
+    Some(hash_of((program.len(), program.modified().ok()?)))
+}
+
+/// The empty file that says that this version of the kernels passed this case on this adapter and driver.
+fn record_of(version: u64, details: &str, miniature: &Miniature) -> Option<PathBuf> {
+    let name = hash_of((env!("CARGO_PKG_VERSION"), version, details, format!("{miniature:?}")));
+    Some(dirs::cache_dir()?.join("sconce").join("self-test").join(format!("{name:016x}")))
 }

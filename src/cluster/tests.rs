@@ -153,7 +153,7 @@ fn has_gpu() -> bool {
 fn a_wrong_softmax_on_one_worker_is_replaced_or_named() {
     const ROLE: &str = "SCONCE_TEST_FAULTY_WORKER";
     if std::env::var_os(ROLE).is_some() {
-        let planted = Some(("exp(score[quad] - largest[quad])", "exp2(score[quad] - largest[quad])"));
+        let planted = Some(("exp(scores[index] - updated.x)", "exp2(scores[index] - updated.x)"));
         let open: Opener = Box::new(move |_| {
             Ok(Box::new(block_on(Gpu::open(0, Restrictions { planted, ..Restrictions::default() }))?))
         });

@@ -90,6 +90,10 @@ pub struct EngineOptions {
     pub draft_model: Option<Model>,
     /// The most drafted tokens that a step checks, for all sequences together.
     pub draft_tokens: usize,
+    /// Leaves out a single GPU's self-test and the proof that its steps ran. Only for timing the host on a driver that
+    /// computes nothing.
+    #[doc(hidden)]
+    pub unchecked: bool,
 }
 
 impl Default for EngineOptions {
@@ -119,6 +123,7 @@ impl Default for EngineOptions {
             prompt_lookup: false,
             draft_model: None,
             draft_tokens: 15,
+            unchecked: false,
         }
     }
 }

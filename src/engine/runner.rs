@@ -20,8 +20,12 @@ impl<T> Runner<T> {
             Stages::spread(model, options, true).await?
         } else {
             let (graph, capacity) = (options.graph(model), options.capacity(model)?);
-            let device =
-                self_test::proven(options.open_device(model).await?, &graph, capacity, options.threads).await;
+            let mut device = options.open_device(model).await?;
+            if options.unchecked {
+                device.trust();
+            } else {
+                device = self_test::proven(device, &graph, capacity, options.threads).await;
+            }
             Stages::load(device, model, options).await?
         };
         let layout = options.layout(model, stages.capacity);

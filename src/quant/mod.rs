@@ -58,6 +58,7 @@ struct Spec {
     codebook: &'static [u32],
     decode: fn(&[u8], &mut [f32]),
     encode: Option<Encoder>,
+    module: &'static str,
     wgsl: &'static str,
 }
 
@@ -90,6 +91,7 @@ macro_rules! formats {
             codebook: $module::Layout::CODEBOOK,
             decode: $module::Layout::decode_all,
             encode: $module::Layout::ENCODE,
+            module: stringify!($module),
             wgsl: include_str!(concat!("../../shaders/formats/", stringify!($module), ".wgsl")),
         },)+];
     };
@@ -173,6 +175,30 @@ impl Format {
     /// See [`Block::CODEBOOK`].
     pub fn codebook(self) -> &'static [u32] {
         self.spec().codebook
+    }
+
+    /// See [`Quantized::HALVES`].
+    pub fn has_halves(self) -> bool {
+        struct Halves;
+
+        impl Visitor for Halves {
+            type Output = bool;
+
+            fn dense<B: Dense>(self) -> bool {
+                false
+            }
+
+            fn quantized<B: Quantized>(self) -> bool {
+                B::HALVES
+            }
+        }
+
+        self.visit(Halves)
+    }
+
+    /// The name of its module, and of its file in `shaders/formats`.
+    pub fn module(self) -> &'static str {
+        self.spec().module
     }
 
     pub fn wgsl(self) -> &'static str {

@@ -53,7 +53,6 @@ for (const [name, change, device] of [
   ["a shader that does not compile falls back to the CPU", `code + "}"`, /^cpu/],
 ]) {
   inBrowser(name, async ({ page, host }) => {
-    // Its rows have 64 columns. One invocation takes a row of 32 alone, with no subgroup sum.
     host.folders.tiny = `${MODELS}/llama3`;
     const { prompt, tokens } = JSON.parse(readFileSync(`${MODELS}/llama3/answers.json`)).cases[0];
     const run = await page.evaluate(([prompt, count]) => greedy("/files/tiny/model-00001-of-00002.gguf", { device: "gpu" }, [prompt], count), [prompt, tokens.length]);

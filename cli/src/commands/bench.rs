@@ -39,6 +39,9 @@ pub struct Args {
     /// Write the synthetic model as a GGUF file, and measure nothing
     #[arg(long, value_name = "FILE", requires = "synthetic", conflicts_with_all = ["model", "quant", "profile", "json"])]
     save: Option<PathBuf>,
+    /// Skip the self-test and the proof that steps ran, to time the host on a driver that computes nothing
+    #[arg(long)]
+    unchecked: bool,
     /// Print the figures as JSON
     #[arg(long)]
     json: bool,
@@ -68,6 +71,7 @@ pub fn run(args: Args) -> Result<()> {
     };
     let mut options = args.engine.options(&model);
     (options.context, options.sequences) = (options.context.or(Some(bench.context())), args.parallel);
+    options.unchecked = args.unchecked;
     let mut engine = block_on(Engine::new(&model, &options))?;
     let load_seconds = started.elapsed().as_secs_f64();
     if !args.json {
@@ -76,9 +80,10 @@ pub fn run(args: Args) -> Result<()> {
         output::status(format_args!("{subject} on {}", engine.device()));
     }
 
-    // Compiles the kernels that will be timed, and wakes the caches. Attention is split beyond 128 tokens.
+    // Compiles the kernels that will be timed, and wakes the caches. Prompts get other tiles beyond 64 tokens, and
+    // attention is split beyond 128.
     let mut warm_up = bench.clone();
-    (warm_up.prompt_tokens, warm_up.generated_tokens) = (args.n_prompt.min(32), args.n_gen.min(2));
+    (warm_up.prompt_tokens, warm_up.generated_tokens) = (args.n_prompt.min(65), args.n_gen.min(2));
     warm_up.depth = args.depth.min(128);
     block_on(engine.bench(&warm_up))?;
     let reports =

@@ -57,7 +57,7 @@ fn bench_gives_every_figure() {
 }
 
 #[test]
-fn a_decoded_token_is_six_dispatches_a_layer_and_no_allocation() {
+fn a_decoded_token_is_seven_dispatches_a_layer_and_no_allocation() {
     let folder = Folder::new();
     if !folder.has_gpu() {
         return;
@@ -67,7 +67,8 @@ fn a_decoded_token_is_six_dispatches_a_layer_and_no_allocation() {
     let figures = ["submissions", "allocations", "dispatches"]
         .map(|name| report[format!("{name}_per_token")].as_f64().unwrap());
     let submissions = if report["device"].as_str().unwrap().contains("software") { 1.0 } else { 2.0 };
-    assert_eq!(figures, [submissions, 0.0, 2.0 * 6.0 + 5.0]);
+    // Each submission ends in its receipt.
+    assert_eq!(figures, [submissions, 0.0, 2.0 * 7.0 + 5.0 + submissions]);
 }
 
 #[test]

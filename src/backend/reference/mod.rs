@@ -2,18 +2,21 @@
 
 mod ops;
 mod recurrent;
+mod rounding;
 
 use std::collections::HashMap;
 use std::ops::Range;
 
 pub(crate) use self::ops::Operands;
+pub(crate) use self::rounding::Rounding;
 use web_time::Instant;
 
 use super::{Counters, Device, Pending, Stage, cpu};
 use crate::Result;
 use crate::graph::{Batch, CacheId, Graph, PAGE, Place, Plan, StateId, Store, ValueId};
 
-pub(crate) struct Reference;
+#[derive(Default)]
+pub(crate) struct Reference(pub Rounding);
 
 /// What lasts from one batch to the next.
 #[derive(Default)]
@@ -26,6 +29,7 @@ pub(crate) struct Past {
 
 struct ReferenceStage {
     graph: Graph,
+    rounding: Rounding,
     past: Past,
     /// Each has its own memory here, so that a fault in the buffer plan cannot hide.
     values: Vec<Vec<f32>>,
@@ -42,6 +46,7 @@ impl Device for Reference {
         let stage = ReferenceStage {
             values: vec![vec![]; plan.graph.shapes.len()],
             graph: plan.graph,
+            rounding: self.0,
             past: Past::default(),
             outputs: vec![],
             counters: Counters::default(),
@@ -68,7 +73,8 @@ impl Stage for ReferenceStage {
             values[value.0].clone_from(input);
         }
         for node in &graph.nodes[nodes.clone()] {
-            values[node.output.0] = Operands { graph, batch, values }.evaluate(node, &mut self.past)?;
+            values[node.output.0] =
+                Operands { graph, batch, values, rounding: self.rounding }.evaluate(node, &mut self.past)?;
         }
         self.outputs = read.iter().map(|value| values[value.0].clone()).collect();
         self.counters.dispatches += nodes.len() as u64;
@@ -119,7 +125,7 @@ impl Stage for ReferenceStage {
     }
 
     fn kernels(&self, _: &Batch, _: usize) -> Vec<String> {
-        vec![Reference.name()]
+        vec![Reference::default().name()]
     }
 
     fn counters(&self) -> Counters {

@@ -6,7 +6,7 @@ use half::f16;
 
 use rayon::prelude::*;
 
-use super::Past;
+use super::{Past, Rounding};
 use crate::Result;
 use crate::graph::{
     Activation, Attention, Batch, Cache, CacheType, Graph, Heads, MatMul, Node, Norm, Op, Route, Rows, Span,
@@ -18,6 +18,7 @@ pub(crate) struct Operands<'a> {
     pub graph: &'a Graph,
     pub batch: &'a Batch,
     pub values: &'a [Vec<f32>],
+    pub rounding: Rounding,
 }
 
 impl Operands<'_> {
@@ -108,14 +109,15 @@ impl Operands<'_> {
             let served: Vec<usize> = (0..count).filter(|&row| expert_of(row) == expert).collect();
             let mut bias_start = 0;
             for matrix in product.weights.iter().filter(|_| !served.is_empty()) {
+                let input_of = |row: &usize| &inputs[row / (count / inputs.len())];
+                let inputs: Vec<_> =
+                    served.iter().map(|row| self.rounding.inputs(input_of(row), matrix.format)).collect();
                 let column = |index: usize| {
                     let mut weights = vec![0.0; matrix.columns];
                     matrix.decode_row(index, &mut weights)?;
+                    self.rounding.weights(&mut weights, matrix.format);
                     let bias = product.bias.as_ref().map_or(0.0, |bias| bias[bias_start + index]);
-                    Ok(served
-                        .iter()
-                        .map(|row| dot(&inputs[row / (count / inputs.len())], &weights) as f32 + bias)
-                        .collect())
+                    Ok(inputs.iter().map(|input| dot(input, &weights) as f32 + bias).collect())
                 };
                 let own = matrix.rows / product.expert_count();
                 let columns: Vec<Vec<f32>> =

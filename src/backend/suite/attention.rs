@@ -98,8 +98,20 @@ pub(super) fn cases() -> Vec<Case> {
             stale_pages(Q8_0),
             overflowing_key(),
             masked_rows(),
+            rising_scores(),
         ])
         .collect()
+}
+
+/// Llama's heads, in steps that reach every kernel.
+#[cfg(test)]
+pub(super) fn in_usual_steps() -> Case {
+    let mut case = Case::with_sequences("the usual steps of attention", 2, 160);
+    Layer { queries: 4, size: 128, pairing: Some(Pairing::Adjacent), ..SMALL }.add_to(&mut case);
+    for counts in [[1, 0], [120, 3], [11, 0], [1, 1]] {
+        case.batch(&counts);
+    }
+    case
 }
 
 fn ragged(layer: Layer) -> Case {
@@ -177,6 +189,18 @@ fn masked_rows() -> Case {
             row[..64].fill(64.0);
             row[64..128].fill(-64.0);
         }
+    }
+    case
+}
+
+/// Scores climb by about 3 from page to page, so sums that a kernel keeps relative to an old largest one must be
+/// scaled again and again, while they still matter.
+pub(super) fn rising_scores() -> Case {
+    let mut case = Case::with_sequences("scores that keep rising", 1, 160);
+    Layer { queries: 4, size: 128, ..SMALL }.add_to(&mut case);
+    for (position, row) in case.batch(&[150]).1[0].chunks_mut(6 * 128).enumerate() {
+        row[..4 * 128].fill(1.0);
+        row[4 * 128..5 * 128].fill(position as f32 / 724.0);
     }
     case
 }

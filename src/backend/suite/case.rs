@@ -1,13 +1,17 @@
 //! One graph with its batches, and the comparison of a device with the reference on them.
 
 use std::cell::OnceCell;
+use std::fmt;
 
 use super::data::Random;
-use crate::backend::{Device, reference};
-use crate::graph::{Batch, Capacity, Graph, Op, PAGE, Plan, Span, ValueId};
+use crate::backend::Device;
+use crate::backend::reference::{Reference, Rounding};
+use crate::graph::{Batch, Capacity, Graph, PAGE, Plan, Span, ValueId};
 
 /// Of a value, or of the typical one if that is larger: f32 rounding, and nothing more.
 const TOLERANCE: f32 = 1e-4;
+/// Against a reference that rounds as the device does. A value at a tie may still go the other way.
+const ROUNDED_TOLERANCE: f32 = 0.01;
 
 pub(crate) struct Case {
     pub name: String,
@@ -22,11 +26,26 @@ pub(crate) struct Case {
     lengths: Vec<usize>,
     sequences: usize,
     context: usize,
-    expected: OnceCell<Results>,
+    /// For each kind of [`Rounding`].
+    expected: [OnceCell<Results>; 3],
 }
 
 /// Each batch's outputs.
 type Results = Vec<Vec<Vec<f32>>>;
+
+/// How a device failed a case.
+#[derive(Debug)]
+pub(crate) struct Fault {
+    message: String,
+    /// Those of the batch that went wrong.
+    pub kernels: Vec<String>,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
 
 impl Case {
     pub fn new(name: impl Into<String>) -> Self {
@@ -47,7 +66,7 @@ impl Case {
             lengths,
             sequences,
             context,
-            expected: OnceCell::new(),
+            expected: Default::default(),
         }
     }
 
@@ -110,75 +129,93 @@ impl Case {
         plan
     }
 
-    async fn results(&self, device: &dyn Device, graph: Graph) -> crate::Result<Results> {
-        let nodes = 0..graph.nodes.len();
-        let (mut stage, mut results) = (device.load(self.plan(graph)).await?, vec![]);
+    async fn expected(&self, rounding: Rounding) -> crate::Result<&Results> {
+        let known = &self.expected[rounding as usize];
+        if let Some(results) = known.get() {
+            return Ok(results);
+        }
+        let (mut stage, mut results) =
+            (Reference(rounding).load(self.plan(self.graph.clone())).await?, vec![]);
         for (batch, inputs) in &self.batches {
-            stage.submit(batch, inputs, nodes.clone(), &self.graph.outputs)?;
+            stage.submit(batch, inputs, 0..self.graph.nodes.len(), &self.graph.outputs)?;
             results.push(stage.finish().await?);
         }
-        Ok(results)
+        Ok(known.get_or_init(|| results))
     }
 
-    fn tolerance_on(&self, device: &dyn Device) -> f32 {
-        if self.inexact_in_8_bits && device.rounds_inputs() {
-            // Rounding to 8 bits errs by about 0.4% of the root mean square, and by more at the extremes.
-            0.05
-        } else if device.rounds_to_halves() && self.graph.multiplied().any(|matrix| !matrix.format.is_dense())
-        {
-            // Sixteen roundings to 11 bits in each sum: about 0.1%, likewise.
-            // An activation multiplies that by the other factor, also where the result is small.
-            let is_gated = self.graph.nodes.iter().any(|node| matches!(node.op, Op::Glu { .. }));
-            if is_gated { 0.05 } else { 0.0125 }
-        } else {
-            self.tolerance
+    /// The ways in which a device may round a batch's products, each with its tolerance.
+    fn roundings(&self, device: &dyn Device, batch: &Batch) -> Vec<(Rounding, f32)> {
+        let has_products = self.graph.multiplied().next().is_some();
+        let rounded = [
+            (self.inexact_in_8_bits && device.rounds_inputs()).then_some(Rounding::Bytes),
+            (has_products && batch.tokens.len() > 1 && device.rounds_to_halves()).then_some(Rounding::Halves),
+        ];
+        let rounded = rounded.into_iter().flatten().map(|rounding| (rounding, ROUNDED_TOLERANCE));
+        [(Rounding::None, self.tolerance)].into_iter().chain(rounded).collect()
+    }
+
+    /// Each value must be the reference's under one of those roundings, as shards can differ in theirs.
+    async fn compare(&self, device: &dyn Device, index: usize, actual: &[Vec<f32>]) -> Result<(), String> {
+        for (output, actual) in actual.iter().enumerate() {
+            let width = self.graph.width(self.graph.outputs[output]);
+            let exact =
+                &self.expected(Rounding::None).await.map_err(|error| error.to_string())?[index][output];
+            if exact.len() != actual.len() {
+                return Err(format!("output {output}: {} values instead of {}", actual.len(), exact.len()));
+            }
+            let mut wrong: Vec<usize> = (0..actual.len()).collect();
+            for (rounding, tolerance) in self.roundings(device, &self.batches[index].0) {
+                if !wrong.is_empty() {
+                    let expected = self.expected(rounding).await.map_err(|error| error.to_string())?;
+                    keep_wrong(&mut wrong, &expected[index][output], actual, width, tolerance);
+                }
+            }
+            if let Some(&at) = wrong.first() {
+                let (row, column) = (at / width, at % width);
+                return Err(format!(
+                    "output {output}: row {row}, column {column} is {} instead of {}",
+                    actual[at], exact[at]
+                ));
+            }
         }
+        Ok(())
     }
 
-    pub async fn check(&self, device: &dyn Device) -> Result<(), String> {
+    pub async fn check(&self, device: &dyn Device) -> Result<(), Fault> {
         let label = format!("{} on {}", self.name, device.name());
-        let labelled = |error| format!("{label}: {error}");
-        let expected = match self.expected.get() {
-            Some(expected) => expected,
-            None => {
-                let expected =
-                    self.results(&reference::Reference, self.graph.clone()).await.map_err(labelled)?;
-                self.expected.get_or_init(|| expected)
-            }
-        };
-        let actual = self.results(device, self.graph.clone().fused()).await.map_err(labelled)?;
-        let tolerance = self.tolerance_on(device);
-        for (index, (expected, actual)) in expected.iter().zip(&actual).enumerate() {
-            for (output, (expected, actual)) in expected.iter().zip(actual).enumerate() {
-                let width = self.graph.width(self.graph.outputs[output]);
-                compare(expected, actual, width, tolerance)
-                    .map_err(|fault| format!("{label}: batch {index}, output {output}: {fault}"))?;
-            }
+        let graph = self.graph.clone().fused();
+        let nodes = 0..graph.nodes.len();
+        let loaded = device.load(self.plan(graph)).await;
+        let mut stage =
+            loaded.map_err(|error| Fault { message: format!("{label}: {error}"), kernels: vec![] })?;
+        for (index, (batch, inputs)) in self.batches.iter().enumerate() {
+            let run = async {
+                stage.submit(batch, inputs, nodes.clone(), &self.graph.outputs)?;
+                stage.finish().await
+            };
+            let outcome = match run.await {
+                Ok(actual) => self.compare(device, index, &actual).await,
+                Err(error) => Err(error.to_string()),
+            };
+            outcome.map_err(|finding| Fault {
+                message: format!("{label}: batch {index}, {finding}"),
+                kernels: nodes.clone().flat_map(|node| stage.kernels(batch, node)).collect(),
+            })?;
         }
         Ok(())
     }
 }
 
-/// Where a row is expected to start with NaN, that is all that is asked of it.
-fn compare(expected: &[f32], actual: &[f32], width: usize, tolerance: f32) -> Result<(), String> {
-    if expected.len() != actual.len() {
-        return Err(format!("{} values instead of {}", actual.len(), expected.len()));
-    }
+/// Keeps the `places` where the values differ. Where a row is expected to start with NaN, that is all that is asked of it.
+fn keep_wrong(places: &mut Vec<usize>, expected: &[f32], actual: &[f32], width: usize, tolerance: f32) {
     let mut sizes: Vec<f32> =
         expected.iter().filter(|value| value.is_finite()).map(|value| value.abs()).collect();
     sizes.sort_by(f32::total_cmp);
     // The median, which a few huge values cannot inflate.
     let typical = sizes.get(sizes.len() / 2).copied().unwrap_or(0.0);
-    for (row, (expected, actual)) in expected.chunks(width).zip(actual.chunks(width)).enumerate() {
-        for (column, (&expected, &actual)) in expected.iter().zip(actual).enumerate() {
-            if column == 0 && expected.is_nan() && !actual.is_finite() {
-                break;
-            }
-            let close = (expected - actual).abs() <= tolerance * typical.max(expected.abs());
-            if !close {
-                return Err(format!("row {row}, column {column} is {actual} instead of {expected}"));
-            }
-        }
-    }
-    Ok(())
+    places.retain(|&at| {
+        let start = at - at % width;
+        let is_close = (expected[at] - actual[at]).abs() <= tolerance * typical.max(expected[at].abs());
+        !(is_close || expected[start].is_nan() && !actual[start].is_finite())
+    });
 }

@@ -47,7 +47,7 @@ fn block([gate, up]: [Format; 2], width: usize, inner: usize, activation: Activa
 }
 
 /// The first expert fills several tiles, most have a few tokens, and the last has none.
-fn uneven_groups() -> Case {
+pub(super) fn uneven_groups() -> Case {
     const EXPERTS: usize = 7;
     let mut case = Case::new("experts with uneven groups of tokens");
     let Case { graph, random, .. } = &mut case;

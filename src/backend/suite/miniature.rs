@@ -108,7 +108,7 @@ impl Miniature {
             Self::Attention(layer) => {
                 let mut case = Case::with_sequences(format!("{layer:?}"), 1, 192);
                 layer.add_to(&mut case);
-                for count in [1, 9, 140, 1] {
+                for count in [1, 2, 3, 5, 8, 140, 1] {
                     case.batch(&[count]);
                 }
                 case

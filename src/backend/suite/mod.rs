@@ -14,7 +14,7 @@ mod rows;
 pub(crate) mod tests;
 mod workload;
 
-pub(crate) use self::case::Case;
+pub(crate) use self::case::{Case, Fault};
 pub(crate) use self::miniature::Miniature;
 pub(crate) use self::workload::Workload;
 

@@ -5,7 +5,7 @@ use super::data;
 use crate::graph::{Activation, Matrix};
 use crate::quant::Format;
 
-/// One for each kernel, one that is odd, and one just over a tile.
+/// One for each kernel.
 const TOKEN_COUNTS: [usize; 4] = [1, 5, 9, 65];
 
 pub(super) fn formats() -> Vec<Case> {
@@ -37,6 +37,8 @@ pub(super) fn fused() -> Vec<Case> {
         feed_forward([Format::F16; 2], 37, 1301),
         feed_forward([Format::Q4_0, Format::Q4_0], 96, 33),
         feed_forward([Format::F32, Format::F16], 1, 1),
+        wide_gate(Format::Q4_K, 256),
+        several_chunks(),
         stacked(&[(Format::Q8_0, 17, true), (Format::Q8_0, 1, false), (Format::BF16, 35, true)]),
         stacked(&[(Format::Q4_K, 65, false), (Format::IQ4_NL, 3, false), (Format::Q6_K, 130, false)]),
         tied(),
@@ -44,6 +46,8 @@ pub(super) fn fused() -> Vec<Case> {
         sums_past_f16(),
         inputs_beyond_f16(1e7),
         inputs_beyond_f16(1e-9),
+        weights_beyond_f16(1e7),
+        weights_beyond_f16(1e-9),
         smallest_scales(),
         smallest_normal_scales(),
     ]
@@ -62,6 +66,31 @@ fn feed_forward([gate, up]: [Format; 2], width: usize, inner: usize) -> Case {
     let output = graph.add(input, down);
     case.inexact_in_8_bits = !gate.is_dense();
     case.run(&[output], &[1, 2, 8, 17])
+}
+
+/// With every fused step before its result, over more than one of the largest tiles each way.
+pub(super) fn wide_gate(format: Format, columns: usize) -> Case {
+    let mut case = Case::with_sequences(format!("a gate of {columns} columns in {format:?}"), 1, 160);
+    let Case { graph, random, .. } = &mut case;
+    let input = graph.input(columns);
+    let normed = graph.rms_norm(input, random.norm(columns));
+    let [gates, ups] = [(); 2].map(|()| {
+        graph.mat_mul(normed, random.matrix(format, 67, columns), Some(random.floats(67, 1.0).into()))
+    });
+    let output = graph.glu(gates, ups, Activation::Silu);
+    case.inexact_in_8_bits = !format.is_dense();
+    case.run(&[output], &[1, 7, 33, 130])
+}
+
+/// More columns than a workgroup stages at once, with a last chunk that is not full.
+fn several_chunks() -> Case {
+    const COLUMNS: usize = 2 * 4096 + 96;
+    let mut case = Case::new("rows of several chunks");
+    let Case { graph, random, .. } = &mut case;
+    let input = graph.input(COLUMNS);
+    let normed = graph.rms_norm(input, random.exact_norm(COLUMNS));
+    let output = graph.mat_mul(normed, random.matrix(Format::Q8_0, 19, COLUMNS), None);
+    case.run(&[output], &[1, 3])
 }
 
 /// Each part is a format, its rows and whether it has a bias.
@@ -122,6 +151,13 @@ fn inputs_beyond_f16(scale: f32) -> Case {
     case = case.run(&[output], &[1, 9]);
     case.batches.iter_mut().flat_map(|(_, inputs)| &mut inputs[0]).for_each(|value| *value *= scale);
     case
+}
+
+fn weights_beyond_f16(scale: f32) -> Case {
+    let mut case = Case::new(format!("weights of about {scale:e}"));
+    let (input, weights) = (case.graph.input(64), case.random.floats(5 * 64, scale));
+    let output = case.graph.mat_mul(input, data::matrix(Format::BF16, 64, &weights), None);
+    case.run(&[output], &[1, 9])
 }
 
 /// Rows of MXFP4 with these exponents, a block for each.

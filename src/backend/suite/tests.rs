@@ -6,7 +6,7 @@ pub(crate) mod skip;
 use pollster::block_on;
 
 use super::*;
-use crate::backend::wgpu::{Gpu, Restrictions, Tiles, Work};
+use crate::backend::wgpu::{Gpu, Kernels, Restrictions};
 use crate::backend::{Device, cpu, reference};
 use crate::quant::Format;
 
@@ -28,18 +28,35 @@ pub(crate) fn unless_missing<T>(words: &str, opened: crate::Result<T>) -> Option
     }
 }
 
-fn gpu(restrictions: Restrictions) -> Vec<Box<dyn Device>> {
-    adapter(block_on(Gpu::open(0, restrictions))).map(|gpu| Box::new(gpu) as _).into_iter().collect()
+fn boxed(gpu: Option<Gpu>) -> Vec<Box<dyn Device>> {
+    gpu.map(|gpu| Box::new(gpu) as _).into_iter().collect()
 }
 
-/// With the kernels whose names have all the `words`. An adapter that lacks their features skips the test.
-pub(crate) fn gpu_with(words: &[&str]) -> Vec<Box<dyn Device>> {
-    let mut devices =
-        gpu(Restrictions { tiles: Some(Tiles::named(words)), hostile: true, ..Restrictions::default() });
-    if devices.pop_if(|device| !device.details().contains(&Tiles::named(words).to_string())).is_some() {
-        skip::skip(&format!("the adapter cannot run {words:?}"));
+fn gpu(restrictions: Restrictions) -> Vec<Box<dyn Device>> {
+    boxed(adapter(block_on(Gpu::open(0, restrictions))))
+}
+
+/// Without clamps on indices, even for the baseline, so that none hides a fault.
+fn hostile(kernels: Kernels) -> Restrictions {
+    Restrictions { hostile: true, checked: Some(false), ..Restrictions::to(kernels) }
+}
+
+/// With the adapter's own cooperative matrices, or emulated ones of that side. One that lacks them skips the test.
+pub(crate) fn gpu_with_matrices(emulated_side: Option<usize>) -> Vec<Box<dyn Device>> {
+    let mut devices = gpu(Restrictions { emulated_side, ..hostile(Kernels::Matrix) });
+    if devices.pop_if(|device| !device.rounds_to_halves()).is_some() {
+        skip::skip("the adapter has no cooperative matrices");
     }
     devices
+}
+
+pub(crate) fn gpu_with_integers() -> Vec<Box<dyn Device>> {
+    gpu(hostile(Kernels::Integer))
+}
+
+/// As an adapter without integer units has them.
+fn gpu_with_staged_floats() -> Vec<Box<dyn Device>> {
+    boxed(adapter(block_on(Gpu::open(0, hostile(Kernels::Integer)))).map(|gpu| gpu.without_integer_units()))
 }
 
 fn check_on(devices: &[Box<dyn Device>], cases: Vec<Case>) {
@@ -50,36 +67,74 @@ fn check_on(devices: &[Box<dyn Device>], cases: Vec<Case>) {
             .filter_map(|device| block_on(case.check(&**device)).err())
             .collect::<Vec<_>>()
     };
-    let faults: Vec<String> = cases.iter().flat_map(check).collect();
+    let faults: Vec<String> = cases.iter().flat_map(check).map(|fault| fault.to_string()).collect();
     assert!(faults.is_empty(), "\n{}", faults.join("\n"));
 }
 
-/// These kernels serve only quantized products. Three formats stand for all, whose decoding they share.
-fn check_halves(words: &[&str]) {
-    let formats = [Format::Q8_0, Format::Q4_K, Format::MXFP4].map(products::in_format);
-    let cases = formats.into_iter().chain(products::fused()).chain(experts::cases());
-    let is_quantized = |case: &Case| case.graph.multiplied().any(|matrix| !matrix.format.is_dense());
-    check_on(&gpu_with(words), cases.filter(is_quantized).collect());
+/// Every default variant of a real GPU, on a few cases. CI also runs these with subgroups of 32 and 64.
+mod at_any_width {
+    use super::*;
+
+    /// One format stands for all, whose decoding does not depend on subgroups. Its rows give 32 lanes work.
+    fn product_cases() -> Vec<Case> {
+        vec![products::wide_gate(Format::Q4_K, 1024), experts::uneven_groups()]
+    }
+
+    pub(super) fn all_cases() -> Vec<Case> {
+        product_cases().into_iter().chain([attention::in_usual_steps(), attention::rising_scores()]).collect()
+    }
+
+    #[test]
+    fn matrices_of_16() {
+        check_on(&gpu_with_matrices(Some(16)), all_cases());
+    }
+
+    #[test]
+    fn matrices_of_8() {
+        check_on(&gpu_with_matrices(Some(8)), all_cases());
+    }
+
+    #[test]
+    fn integers() {
+        check_on(&gpu_with_integers(), all_cases());
+    }
+
+    #[test]
+    fn floats() {
+        check_on(&gpu_with_staged_floats(), product_cases());
+        check_on(&gpu(hostile(Kernels::Float)), vec![products::wide_gate(Format::BF16, 256)]);
+    }
 }
 
 #[test]
-fn f16_tiles() {
-    check_halves(&["mat_tiled", "f16"]);
+fn with_every_index_checked() {
+    for kernels in [Kernels::Matrix, Kernels::Integer] {
+        check_on(&gpu(Restrictions { checked: Some(true), ..hostile(kernels) }), at_any_width::all_cases());
+    }
+}
+
+/// A real GPU has a kernel for each of the batches, and they are slow to compile in software. Most formats keep one
+/// for decoding and one for prompts: the others differ only in sizes, which no format depends on.
+fn formats_for_a_real_gpu() -> Vec<Case> {
+    let mut cases = products::formats();
+    for (case, format) in cases.iter_mut().zip(Format::ALL) {
+        if ![Format::F16, Format::Q8_0, Format::Q6_K].contains(format) {
+            case.batches.retain(|(batch, _)| [1, 9].contains(&batch.tokens.len()));
+        }
+    }
+    cases
 }
 
 #[test]
-fn cooperative_matrices() {
-    let Some(gpu) = adapter(block_on(Gpu::open(0, Restrictions::default()))) else { return };
-    let offered = gpu
-        .candidates(Work::Prompt)
-        .into_iter()
-        .map(|tile| tile.to_string())
-        .find(|name| name.contains("cooperative"));
-    check_halves(&[offered.as_deref().unwrap_or("cooperative")]);
+fn every_format_with_staged_floats() {
+    let mut cases: Vec<_> = formats_for_a_real_gpu().into_iter().chain(products::fused()).collect();
+    // Prompts have the baseline's kernels.
+    cases.iter_mut().for_each(|case| case.batches.retain(|(batch, _)| batch.tokens.len() < 9));
+    check_on(&gpu_with_staged_floats(), cases);
 }
 
 macro_rules! on_every_back_end {
-    ($($back_end:ident: $devices:expr,)+) => {$(
+    ($($back_end:ident: $devices:expr, $formats:expr;)+) => {$(
         mod $back_end {
             use super::*;
 
@@ -90,7 +145,7 @@ macro_rules! on_every_back_end {
 
             #[test]
             fn formats() {
-                check(products::formats());
+                check($formats);
             }
 
             #[test]
@@ -122,15 +177,15 @@ macro_rules! on_every_back_end {
 }
 
 on_every_back_end! {
-    on_reference: vec![Box::new(reference::Reference)],
-    on_cpu: cpu::variants(Some(3)),
-    on_gpu: gpu(Restrictions::default()),
-    on_gpu_with_hardware_tiles: gpu(Restrictions { hardware_tiles: true, hostile: true, ..Restrictions::default() }),
-    on_gpu_with_integers: gpu_with(&["int8"]),
-    on_gpu_baseline_with_tiny_bindings: gpu(Restrictions { hardware_tiles: true, baseline: true, binding_limit: Some(TINY_BINDING), ..Restrictions::default() }),
+    on_reference: vec![Box::new(reference::Reference::default())], products::formats();
+    on_cpu: cpu::variants(Some(3)), products::formats();
+    on_gpu: gpu(Restrictions::default()), products::formats();
+    on_gpu_with_matrices: gpu_with_matrices(None), formats_for_a_real_gpu();
+    on_gpu_with_integers: gpu_with_integers(), formats_for_a_real_gpu();
+    on_gpu_baseline_with_tiny_bindings: gpu(Restrictions { binding_limit: Some(TINY_BINDING), ..hostile(Kernels::Baseline) }), formats_for_a_real_gpu();
 }
 
 #[cfg(feature = "cuda")]
 on_every_back_end! {
-    on_cuda: crate::backend::cuda::tests::devices(),
+    on_cuda: crate::backend::cuda::tests::devices(), products::formats();
 }

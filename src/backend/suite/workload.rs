@@ -1,6 +1,12 @@
 //! The products that kernels are timed on.
 
+use std::time::Duration;
+
+use web_time::Instant;
+
 use super::Case;
+use crate::Result;
+use crate::backend::Device;
 use crate::graph::{Activation, Graph, Route};
 use crate::quant::Format;
 
@@ -46,5 +52,37 @@ impl Workload {
         // As in the self-test.
         case.tolerance = 1e-3;
         case.run(&outputs, &[self.tokens])
+    }
+}
+
+impl Case {
+    /// The least time that one run of a [`Workload`] takes, from a few samples of about the given length.
+    pub async fn time(&self, device: &dyn Device, sample: Duration) -> Result<Duration> {
+        const SAMPLES: usize = 3;
+        let graph = self.graph.clone().fused();
+        let (nodes, (batch, inputs)) = (graph.nodes.len(), &self.batches[0]);
+        let mut stage = device.load(self.plan(graph)).await?;
+        let mut measure = async |first_node: usize, runs: u32| -> Result<Duration> {
+            let started = Instant::now();
+            for left in (0..runs).rev() {
+                stage.submit(
+                    batch,
+                    inputs,
+                    first_node..nodes,
+                    &self.graph.outputs[..usize::from(left == 0)],
+                )?;
+            }
+            stage.finish().await?;
+            Ok(started.elapsed() / runs)
+        };
+        // This one uploads and compiles.
+        measure(0, 1).await?;
+        let mut least = measure(1, 1).await?;
+        // A run far longer than a sample is exact enough.
+        for _ in 0..if least < 8 * sample { SAMPLES } else { 0 } {
+            let runs = sample.div_duration_f64(least).clamp(1.0, 256.0) as u32;
+            least = least.min(measure(1, runs).await?);
+        }
+        Ok(least)
     }
 }

@@ -19,16 +19,15 @@ pub(super) async fn measure(context: &Context) -> Result<f64> {
     let noise: Vec<u32> =
         (0..1u32 << 20).map(|index| index.wrapping_mul(0x9e37_79b9).rotate_left(index)).collect();
     let noise: &[u8] = bytemuck::cast_slice(&noise);
-    let (step, output) = (context.storage(256), context.storage(4));
+    let output = context.storage(4);
     let mut dispatches = vec![];
     for _ in 0..4 {
         let part = context.storage(part_bytes);
         for offset in (0..part_bytes).step_by(noise.len()) {
             context.upload(&part, offset, &noise[..noise.len().min((part_bytes - offset) as usize)]).await?;
         }
-        let call = (Call::new("bandwidth", &[], &step).constant("ITEMS", ITEMS))
-            .reads("input", "array<vec4u>", &part)
-            .writes("output", "array<u32>", &output);
+        let call =
+            (Call::new("bandwidth").constant("ITEMS", ITEMS)).reads("input", &part).writes("output", &output);
         dispatches.push(
             call.build(context, move |_| Launch::once([(part_bytes / WORKGROUP_BYTES) as usize, 1, 1])),
         );

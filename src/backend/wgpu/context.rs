@@ -1,18 +1,19 @@
 //! An open device. Every buffer, upload and submission goes through here, where it is counted.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::sync::{Arc, OnceLock};
 
 use futures_channel::oneshot;
 use web_time::Instant;
 use wgpu::{Buffer, BufferUsages, Features};
 
+use super::abilities::Abilities;
 use super::constants::{Constants, Region};
 use super::pipeline_cache::PipelineCache;
 use super::pipelines::Pipelines;
+use super::receipt::Receipt;
 use super::scopes::Scopes;
-use super::tuning::Tuning;
-use super::{Restrictions, adapter, experimental};
+use super::{Restrictions, adapter, dispatch, experimental};
 use crate::backend::Counters;
 use crate::backend::record::Record;
 use crate::error::{Error, ErrorKind, Result, ensure, error, human_bytes};
@@ -29,7 +30,7 @@ pub(super) struct Context {
     pub adapter: wgpu::Adapter,
     pub restrictions: Restrictions,
     pub binding_limit: u64,
-    pub tuning: Tuning,
+    pub abilities: Abilities,
     pub pipelines: Pipelines,
     constants: Constants,
     pub pipeline_cache: Option<PipelineCache>,
@@ -37,6 +38,14 @@ pub(super) struct Context {
     failure: Arc<OnceLock<Error>>,
     scopes: Scopes,
     counters: Cell<Counters>,
+    receipt: OnceCell<Receipt>,
+    /// Whether the host has written to a buffer since the receipt was last signed.
+    pub has_unsigned_writes: Cell<bool>,
+    /// Whether a wrong receipt is overlooked.
+    pub is_trusted: Cell<bool>,
+    /// The number of a submission to drop, as Metal may.
+    #[cfg(test)]
+    pub lost_submission: Cell<Option<u64>>,
     staged: Cell<u64>,
     /// The most that was ever staged at once.
     pub peak_staged: Cell<u64>,
@@ -47,15 +56,14 @@ impl Context {
         let (info, offered) = (adapter::info(adapter), adapter.limits());
         let binding_limit = (offered.max_storage_buffer_binding_size.min(offered.max_buffer_size))
             .min(restrictions.binding_limit.unwrap_or(LARGEST_BINDING));
-        let features =
-            if restrictions.baseline { Features::empty() } else { adapter.features() & Features::SUBGROUP };
-        let tuning = Tuning::new(adapter, &restrictions);
-        let features = features
-            | tuning.tiles.features()
+        let abilities = Abilities::of(adapter, &restrictions);
+        let features = abilities.features()
             | adapter.features() & (Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE);
         // Asking for WebGPU's defaults makes wgpu hold every kernel to them, on any adapter.
         let required_limits = wgpu::Limits {
             max_storage_buffer_binding_size: binding_limit,
+            max_compute_workgroup_storage_size: (offered.max_compute_workgroup_storage_size)
+                .min(abilities.workgroup_bytes as u32),
             max_buffer_size: offered.max_buffer_size,
             ..wgpu::Limits::default().or_worse_values_from(&offered)
         };
@@ -86,9 +94,8 @@ impl Context {
         });
 
         // The baseline is the way out when something is wrong, so it trusts nothing that was kept.
-        let record = Record::of("pipelines", 1, &info).filter(|_| !restrictions.baseline);
+        let record = Record::of("pipelines", 1, &info).filter(|_| !restrictions.is_baseline());
         let pipeline_cache = record.and_then(|record| PipelineCache::open(&device, record));
-        let (pipelines, counters, staged, peak_staged) = Default::default();
         Ok(Self {
             scopes: Scopes::new(&device),
             device,
@@ -97,14 +104,19 @@ impl Context {
             adapter: adapter.clone(),
             restrictions,
             binding_limit,
-            tuning,
+            abilities,
             constants: Constants::default(),
-            pipelines,
+            pipelines: Pipelines::default(),
             pipeline_cache,
             failure,
-            counters,
-            staged,
-            peak_staged,
+            counters: Cell::default(),
+            receipt: OnceCell::new(),
+            has_unsigned_writes: Cell::new(false),
+            is_trusted: Cell::new(false),
+            #[cfg(test)]
+            lost_submission: Cell::new(None),
+            staged: Cell::new(0),
+            peak_staged: Cell::new(0),
         })
     }
 
@@ -119,6 +131,20 @@ impl Context {
     /// The error for a call that failed, unless the device has already given a better one.
     pub fn failed(&self, cause: impl std::fmt::Display) -> Error {
         self.failure.get_or_init(|| device_failed(&self.info.name, cause)).clone()
+    }
+
+    pub fn receipt(&self) -> &Receipt {
+        self.receipt.get_or_init(|| Receipt::new(self))
+    }
+
+    /// After a wrong one the caches may hold anything, so the device stays failed.
+    pub fn check_receipt(&self, expected: &[u8], found: &[u8]) -> Result<()> {
+        if expected == found || self.is_trusted.get() {
+            return Ok(());
+        }
+        Err(self.failed(
+            "it reported work as done that it did not run, as after a timeout or with too little memory",
+        ))
     }
 
     pub fn counters(&self) -> Counters {
@@ -173,6 +199,7 @@ impl Context {
             self.staged.set(self.staged.get() + bytes.len() as u64);
             self.peak_staged.set(self.peak_staged.get().max(self.staged.get()));
             self.queue.write_buffer(buffer, offset, bytes);
+            self.has_unsigned_writes.set(true);
         }
     }
 
@@ -187,12 +214,18 @@ impl Context {
 
     pub fn submit(&self, encoder: wgpu::CommandEncoder) {
         self.count(|counters| counters.submissions += 1);
+        #[cfg(test)]
+        if self.lost_submission.get() == Some(self.counters().submissions) {
+            return;
+        }
         self.queue.submit([encoder.finish()]);
     }
 
     /// Waits for all uploads and submissions.
     pub async fn flush(&self) -> Result<()> {
-        self.submit(self.encoder());
+        let mut encoder = self.encoder();
+        dispatch::record(self, &mut encoder, &[], None);
+        self.submit(encoder);
         let (sender, done) = oneshot::channel();
         self.queue.on_submitted_work_done(move || _ = sender.send(Ok(())));
         self.staged.set(0);

@@ -2,14 +2,13 @@
 
 use std::rc::Rc;
 
-use wgpu::Buffer;
-
 use super::constants::{ALIGNMENT, Region};
 use super::context::Context;
 use super::pipelines::Pipeline;
 use super::shader::{Binding, Constant, Shader};
 use super::step::Sizes;
 use super::timer::Timer;
+use super::variant::Variant;
 use super::weights::Shard;
 
 /// Multiply-adds in one submission: a fraction of a second on a slow GPU, well short of any watchdog.
@@ -41,7 +40,7 @@ impl Launch {
     }
 }
 
-/// Describes a dispatch. The names given here are declared in its shader's prelude.
+/// Describes a dispatch, by the names that its shader declares.
 #[derive(Clone)]
 pub(super) struct Call {
     shader: Shader,
@@ -51,22 +50,17 @@ pub(super) struct Call {
 }
 
 impl Call {
-    pub fn new(kernel: &'static str, parts: &[&'static str], step: &Buffer) -> Self {
-        let (formats, constants, parameters, bindings) = Default::default();
-        let shader = Shader {
-            kernel,
-            parts: parts.to_vec(),
-            formats,
-            constants,
-            parameters,
-            bindings,
-            repeats: false,
-        };
-        Self { shader, words: vec![], buffers: vec![], most_repeats: 1 }.bind("batch", "Step", false, step)
+    pub fn new(kernel: &'static str) -> Self {
+        Self {
+            shader: Shader { kernel, ..Shader::default() },
+            words: vec![],
+            buffers: vec![],
+            most_repeats: 1,
+        }
     }
 
-    pub fn parts(mut self, parts: &[&'static str]) -> Self {
-        self.shader.parts.extend(parts);
+    pub fn variant(mut self, variant: Variant) -> Self {
+        self.shader.variant = Some(variant);
         self
     }
 
@@ -81,17 +75,17 @@ impl Call {
     }
 
     pub fn count(self, name: &'static str, count: usize) -> Self {
-        self.parameter(name, "u32", &[count as u32])
+        self.parameter(name, &[count as u32])
     }
 
     pub fn float(self, name: &'static str, value: f32) -> Self {
-        self.parameter(name, "f32", &[value.to_bits()])
+        self.parameter(name, &[value.to_bits()])
     }
 
-    /// Structures come before other parameters, and fill whole multiples of 16 bytes.
-    pub fn parameter(mut self, name: &'static str, type_name: &'static str, words: &[u32]) -> Self {
+    /// Parameters come in the shader's order. Structures are first, and fill whole multiples of 16 bytes.
+    pub fn parameter(mut self, name: &'static str, words: &[u32]) -> Self {
         assert!(words.len() == 1 || self.words.len().is_multiple_of(4) && words.len().is_multiple_of(4));
-        self.shader.parameters.push((name, type_name));
+        self.shader.parameters.push(name);
         self.words.extend(words);
         self
     }
@@ -102,18 +96,17 @@ impl Call {
             [section.rows.start, section.rows.len(), section.quads_start / 16, section.narrow_start / 4]
         });
         let words: Vec<u32> = words.map(|word| word as u32).collect();
-        (self.parts(&["section"]).constant("SECTIONS", shard.sections.len()))
-            .parameter("sections", "array<Section, SECTIONS>", &words)
-            .reads("weights", "array<vec4u>", &shard.buffer)
-            .reads("weight_words", "array<u32>", &shard.buffer)
+        let call = self.parameter("sections", &words).reads("weights", &shard.buffer);
+        let is_dense = shard.sections.iter().all(|section| section.format.is_dense());
+        if is_dense { call } else { call.reads("weight_words", &shard.buffer) }
     }
 
-    pub fn reads(self, name: &'static str, type_name: &'static str, buffer: impl Into<Region>) -> Self {
-        self.bind(name, type_name, false, buffer)
+    pub fn reads(self, name: &'static str, buffer: impl Into<Region>) -> Self {
+        self.bind(name, false, buffer)
     }
 
-    pub fn writes(self, name: &'static str, type_name: &'static str, buffer: impl Into<Region>) -> Self {
-        self.bind(name, type_name, true, buffer)
+    pub fn writes(self, name: &'static str, buffer: impl Into<Region>) -> Self {
+        self.bind(name, true, buffer)
     }
 
     pub fn repeated_up_to(mut self, most_repeats: usize) -> Self {
@@ -121,14 +114,8 @@ impl Call {
         Self { most_repeats, ..self }
     }
 
-    pub fn bind(
-        mut self,
-        name: &'static str,
-        type_name: &'static str,
-        writable: bool,
-        buffer: impl Into<Region>,
-    ) -> Self {
-        self.shader.bindings.push(Binding { name, type_name, writable });
+    fn bind(mut self, name: &'static str, writable: bool, buffer: impl Into<Region>) -> Self {
+        self.shader.bindings.push(Binding { name, writable });
         self.buffers.push(buffer.into());
         self
     }
@@ -167,6 +154,23 @@ pub(super) struct Dispatch {
     pub node: usize,
 }
 
+impl Dispatch {
+    pub fn record(
+        &self,
+        context: &Context,
+        pass: &mut wgpu::ComputePass<'_>,
+        workgroups: [usize; 3],
+        repeat: usize,
+    ) {
+        pass.set_pipeline(self.pipeline.compiled(context));
+        let offset = self.pipeline.shader.repeats.then_some((repeat * ALIGNMENT) as u32);
+        pass.set_bind_group(0, &self.bind_group, offset.as_slice());
+        let [x, y, z] = workgroups.map(|count| count as u32);
+        pass.dispatch_workgroups(x, y, z);
+        context.count(|counters| counters.dispatches += 1);
+    }
+}
+
 /// One run of a dispatch.
 pub(super) struct Command<'a> {
     dispatch: &'a Dispatch,
@@ -177,6 +181,10 @@ pub(super) struct Command<'a> {
 impl Command<'_> {
     pub fn shader(&self) -> &Shader {
         &self.dispatch.pipeline.shader
+    }
+
+    fn record(&self, context: &Context, pass: &mut wgpu::ComputePass<'_>) {
+        self.dispatch.record(context, pass, self.launch.workgroups, self.repeat);
     }
 }
 
@@ -204,32 +212,21 @@ pub(super) fn schedule<'a>(
     submissions
 }
 
+/// Records the commands, and then the proof that they ran.
 pub(super) fn record(
     context: &Context,
     encoder: &mut wgpu::CommandEncoder,
-    commands: &[Command<'_>],
+    mut commands: &[Command<'_>],
     timer: Option<&mut Timer>,
 ) {
-    let Some(timer) = timer else { return record_pass(context, encoder, commands, None) };
-    for command in commands {
-        let writes = timer.around(context, command.dispatch.node, command.shader().to_string());
-        record_pass(context, encoder, std::slice::from_ref(command), Some(writes));
+    if let Some(timer) = timer {
+        for command in std::mem::take(&mut commands) {
+            let writes = timer.around(context, command.dispatch.node, command.shader().to_string());
+            let descriptor = wgpu::ComputePassDescriptor { label: None, timestamp_writes: Some(writes) };
+            command.record(context, &mut encoder.begin_compute_pass(&descriptor));
+        }
     }
-}
-
-fn record_pass(
-    context: &Context,
-    encoder: &mut wgpu::CommandEncoder,
-    commands: &[Command<'_>],
-    timestamp_writes: Option<wgpu::ComputePassTimestampWrites<'_>>,
-) {
-    let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
-    for Command { dispatch, launch, repeat } in commands {
-        pass.set_pipeline(dispatch.pipeline.compiled(context));
-        let offset = dispatch.pipeline.shader.repeats.then_some((repeat * ALIGNMENT) as u32);
-        pass.set_bind_group(0, &dispatch.bind_group, offset.as_slice());
-        let [x, y, z] = launch.workgroups.map(|count| count as u32);
-        pass.dispatch_workgroups(x, y, z);
-    }
-    context.count(|counters| counters.dispatches += commands.len() as u64);
+    let mut pass = encoder.begin_compute_pass(&Default::default());
+    commands.iter().for_each(|command| command.record(context, &mut pass));
+    context.receipt().sign(context, &mut pass);
 }

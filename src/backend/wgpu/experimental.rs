@@ -1,8 +1,8 @@
 //! Consent to wgpu's experimental features.
 //!
 //! Safety: wgpu does not promise that these are free of undefined behaviour. The only one in use is cooperative
-//! matrices, by one shader of our own, whose loads and stores stay within its workgroup arrays for any input.
-//! A device gets it only after `sconce tune` has checked that shader on the same adapter and driver, or to do so.
+//! matrices, through shaders/parts/matrices.wgsl. Its loads and stores are made by whole subgroups, at offsets in
+//! workgroup arrays that follow from constants and the subgroup's number alone, and so from no input.
 #![allow(unsafe_code)]
 
 use wgpu::{ExperimentalFeatures, Features};

@@ -1,9 +1,9 @@
 //! What a plan will take of a GPU's memory.
 
-use super::{lower, step};
+use super::{Tuning, lower, step};
 use crate::graph::{Memory, Op, Plan, ValueId};
 
-pub(super) fn estimate(plan: &Plan, binding_limit: u64) -> Memory {
+pub(super) fn estimate(plan: &Plan, tuning: Tuning, binding_limit: u64) -> Memory {
     let graph = &plan.graph;
     let mut memory = plan.memory();
     memory.weights += lower::own_tables(graph, binding_limit).map(|table| table.size()).sum::<u64>();
@@ -19,6 +19,6 @@ pub(super) fn estimate(plan: &Plan, binding_limit: u64) -> Memory {
     };
     // What goes to or from the host has a second buffer, and so has the step's description.
     memory.scratch += copied.map(bytes).sum::<u64>() + 2 * 4 * step::most_words(plan) as u64;
-    memory.scratch += lower::partials(plan, binding_limit).1;
+    memory.scratch += lower::partials(plan, binding_limit).1 + lower::prepared_bytes(plan, tuning);
     memory
 }

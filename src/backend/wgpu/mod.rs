@@ -1,12 +1,12 @@
 //! The GPU back end: WGSL kernels through wgpu.
 
+mod abilities;
 mod adapter;
 mod bandwidth;
 mod budget;
 mod constants;
 mod context;
 mod dispatch;
-mod expand;
 mod experimental;
 #[cfg(test)]
 mod hostile;
@@ -16,43 +16,76 @@ mod pipeline_cache;
 mod pipelines;
 #[cfg(test)]
 mod portability;
+mod race;
+mod receipt;
 mod restrictions;
 mod scopes;
 mod shader;
 mod stage;
 mod step;
+mod templates;
 #[cfg(test)]
 mod tests;
 mod timer;
 mod tuning;
+mod variant;
 mod weights;
 
 use std::path::PathBuf;
 use std::rc::Rc;
 
 use self::context::Context;
-pub(crate) use self::restrictions::Restrictions;
-use self::tuning::Arithmetic;
-pub(crate) use self::tuning::{Tile, Tiles, Work};
+pub(crate) use self::restrictions::{Kernels, Restrictions};
+pub(crate) use self::tuning::Tuning;
+pub(crate) use self::variant::{Variant, Work};
 use super::{Device, Pending, Stage, host};
 use crate::error::{Result, error, human_bytes};
 use crate::graph::{Memory, Plan};
 
+/// The fewest tokens that get the largest tiles.
+pub(crate) const LONG_PROMPT: usize = step::SHORT_PROMPT + 1;
 /// Left free for pipelines, staging, the allocator's partly used blocks and the desktop.
 const RESERVED_BYTES: u64 = 256 << 20;
 
-#[cfg_attr(test, derive(Clone))]
-pub(crate) struct Gpu(Rc<Context>);
+#[derive(Clone)]
+pub(crate) struct Gpu {
+    context: Rc<Context>,
+    tuning: Tuning,
+    /// Whether the tuning is still only the defaults that a race may change.
+    awaits_race: bool,
+}
 
 impl Gpu {
     /// Opens the adapter of `rank`, best first.
     pub async fn open(rank: usize, restrictions: Restrictions) -> Result<Self> {
-        Ok(Self(Rc::new(Context::open(&adapter::ranked(rank).await?, restrictions).await?)))
+        let kernels = restrictions.kernels.or(Kernels::from_environment()?);
+        Self::on(&adapter::ranked(rank).await?, Restrictions { kernels, ..restrictions }).await
+    }
+
+    async fn on(adapter: &wgpu::Adapter, mut restrictions: Restrictions) -> Result<Self> {
+        if adapter::uses_fxc(adapter) {
+            restrictions.kernels = Some(Kernels::Baseline);
+        }
+        let context = Rc::new(Context::open(adapter, restrictions).await?);
+        // Unit tests name the kernels that they mean.
+        let record = Tuning::record(&context.info).filter(|_| restrictions.kernels.is_none() && !cfg!(test));
+        let measured = record.as_ref().and_then(|record| Tuning::parse(&record.read()?, context.abilities));
+        let tuning = measured.unwrap_or_else(|| Tuning::defaults(context.abilities, restrictions.kernels));
+        tracing::info!("{} kernels: {tuning}", if measured.is_some() { "measured" } else { "default" });
+        // Where no outcome can be kept, as in a browser, a race could give every load other kernels.
+        let awaits_race = record.is_some() && measured.is_none() && !context.abilities.is_software;
+        Ok(Self { context, tuning, awaits_race })
     }
 
     #[cfg(test)]
     pub fn allocated_bytes(&self) -> Option<u64> {
-        self.0.device.generate_allocator_report().map(|report| report.total_allocated_bytes)
+        self.context.device.generate_allocator_report().map(|report| report.total_allocated_bytes)
+    }
+
+    #[cfg(test)]
+    pub fn without_integer_units(self) -> Self {
+        let abilities = abilities::Abilities { has_integer_units: false, ..self.context.abilities };
+        Self { tuning: Tuning::defaults(abilities, None), ..self }
     }
 
     pub async fn count() -> usize {
@@ -60,46 +93,56 @@ impl Gpu {
     }
 
     /// The best adapter, unless it is software or does not open.
-    pub async fn open_hardware() -> Option<Self> {
-        let adapter = adapter::ranked(0).await.inspect_err(|error| tracing::info!("{error}")).ok()?;
+    pub async fn open_hardware() -> Result<Option<Self>> {
+        let restrictions = Restrictions { kernels: Kernels::from_environment()?, ..Restrictions::default() };
+        let Ok(adapter) = adapter::ranked(0).await.inspect_err(|error| tracing::info!("{error}")) else {
+            return Ok(None);
+        };
         if adapter.get_info().device_type == wgpu::DeviceType::Cpu {
             tracing::info!(
                 "{} is a software adapter, so the CPU back end is faster",
                 adapter.get_info().name
             );
-            return None;
+            return Ok(None);
         }
-        let context = Context::open(&adapter, Restrictions::default()).await;
-        context
+        Ok(Self::on(&adapter, restrictions)
+            .await
             .inspect_err(|error| tracing::warn!("running on the CPU: {error}"))
-            .ok()
-            .map(|context| Self(Rc::new(context)))
+            .ok())
     }
 
     pub fn is_software(&self) -> bool {
-        self.0.info.device_type == wgpu::DeviceType::Cpu
+        self.context.info.device_type == wgpu::DeviceType::Cpu
+    }
+
+    /// What it uses until something is measured.
+    pub fn defaults(&self) -> Tuning {
+        Tuning::defaults(self.context.abilities, self.context.restrictions.kernels)
     }
 
     /// Those that this adapter has the features for.
-    pub fn candidates(&self, work: Work) -> Vec<Tile> {
-        work.candidates().into_iter().filter(|tile| tile.runs_on(&self.0.adapter)).collect()
+    pub fn candidates(&self, work: Work) -> Vec<Variant> {
+        work.candidates(self.context.abilities)
     }
 
-    /// The adapter opened again, so that a tile which fails takes no other with it.
-    pub async fn with_tiles(&self, tiles: Tiles) -> Result<Self> {
-        let restrictions = Restrictions { tiles: Some(tiles), ..self.0.restrictions };
-        self.reopened(restrictions).await
+    /// The same adapter with other kernels. It is opened again if an earlier kernel has made it fail.
+    pub async fn with_tuning(&self, tuning: Tuning) -> Result<Self> {
+        let context = match self.context.check() {
+            Ok(()) => self.context.clone(),
+            Err(_) => self.reopened(self.context.restrictions).await?.context,
+        };
+        Ok(Self { context, tuning, awaits_race: false })
     }
 
     async fn reopened(&self, restrictions: Restrictions) -> Result<Self> {
-        Ok(Self(Rc::new(Context::open(&adapter::again(&self.0.adapter).await?, restrictions).await?)))
+        Self::on(&adapter::again(&self.context.adapter).await?, restrictions).await
     }
 
-    /// Makes later loads on this adapter and driver use `tiles`. Gives the file that says so.
-    pub fn remember(&self, tiles: Tiles) -> Result<PathBuf> {
-        let record = Tiles::record(&self.0.info)
+    /// Makes later loads on this adapter and driver use `tuning`. Gives the file that says so.
+    pub fn remember(&self, tuning: Tuning) -> Result<PathBuf> {
+        let record = Tuning::record(&self.context.info)
             .ok_or_else(|| error!(Io, "there is no cache folder to keep the choice in. Set HOME"))?;
-        record.write(tiles.to_string().as_bytes()).map_err(|cause| {
+        record.write(tuning.to_string().as_bytes()).map_err(|cause| {
             error!(Io, "{} cannot be written: {cause}. Make its folder writable", record.path.display())
         })?;
         Ok(record.path)
@@ -108,14 +151,14 @@ impl Gpu {
 
 impl Device for Gpu {
     fn name(&self) -> String {
-        let info = &self.0.info;
+        let info = &self.context.info;
         let software = if info.device_type == wgpu::DeviceType::Cpu { ", software" } else { "" };
-        let baseline = if self.0.restrictions.baseline { ", baseline kernels" } else { "" };
+        let baseline = if self.context.restrictions.is_baseline() { ", baseline kernels" } else { "" };
         format!("gpu ({}, {:?}{software}{baseline})", info.name, info.backend)
     }
 
     fn details(&self) -> String {
-        let Context { info, adapter, binding_limit, tuning, .. } = &*self.0;
+        let Context { info, adapter, binding_limit, abilities, .. } = &*self.context;
         let limits = adapter.limits();
         let features: Vec<_> = adapter
             .features()
@@ -142,16 +185,54 @@ impl Device for Gpu {
                 human_bytes(limits.max_compute_workgroup_storage_size.into()),
                 limits.max_compute_invocations_per_workgroup
             ),
-            format!("kernels:  {}; shuffles across {}", tuning.tiles, tuning.subgroup),
+            format!("kernels:  {}; shuffles across {}", self.tuning, abilities.narrowest),
             #[cfg(test)]
-            format!("planted:  {:?}", self.0.restrictions.planted),
+            format!("tested:   {:?}", self.context.restrictions),
         ];
         lines.join("\n  ")
     }
 
+    fn kernels_version(&self) -> Option<u64> {
+        Some(templates::fingerprint())
+    }
+
+    fn raced(&self) -> Pending<'_, Option<Box<dyn Device>>> {
+        Box::pin(async {
+            if !self.awaits_race {
+                return Ok(None);
+            }
+            let chosen = race::race(self).await;
+            if let Some(Err(error)) = chosen.map(|tuning| self.remember(tuning)) {
+                tracing::info!("{error}");
+            }
+            Ok(Some(Box::new(self.with_tuning(chosen.unwrap_or(self.tuning)).await?) as Box<dyn Device>))
+        })
+    }
+
+    fn without<'a>(&'a self, kernels: &'a [String]) -> Pending<'a, Option<Box<dyn Device>>> {
+        Box::pin(async {
+            let shaders = self.context.pipelines.shaders().into_iter();
+            let faulty = shaders.filter(|shader| kernels.contains(&shader.to_string()));
+            let Some(tuning) =
+                self.tuning.without(&Vec::from_iter(faulty.filter_map(|shader| shader.variant)))
+            else {
+                return Ok(None);
+            };
+            Ok(Some(Box::new(self.with_tuning(tuning).await?) as Box<dyn Device>))
+        })
+    }
+
+    fn trust(&self) {
+        self.context.is_trusted.set(true);
+    }
+
+    fn further_token_counts(&self) -> &'static [usize] {
+        if self.tuning.of(Work::ShortPrompt) == self.tuning.of(Work::Prompt) { &[] } else { &[LONG_PROMPT] }
+    }
+
     fn baseline(&self) -> Pending<'_, Box<dyn Device>> {
         Box::pin(async {
-            let restrictions = Restrictions { baseline: true, hardware_tiles: true, ..self.0.restrictions };
+            let restrictions = Restrictions { kernels: Some(Kernels::Baseline), ..self.context.restrictions };
             Ok(Box::new(self.reopened(restrictions).await?) as Box<dyn Device>)
         })
     }
@@ -161,36 +242,38 @@ impl Device for Gpu {
     }
 
     fn rounds_inputs(&self) -> bool {
-        self.0.tuning.tiles.uses(Arithmetic::Integer)
+        self.tuning.uses(Variant::uses_integers)
     }
 
     fn rounds_to_halves(&self) -> bool {
-        self.0.tuning.tiles.uses(Arithmetic::Half)
+        self.tuning.uses(Variant::uses_matrices)
     }
 
     fn value_limit(&self) -> u64 {
-        self.0.binding_limit
+        self.context.binding_limit
     }
 
     fn free_memory(&self) -> Option<u64> {
-        budget::free_bytes(&self.0.adapter).map(|free| free.saturating_sub(RESERVED_BYTES))
+        budget::free_bytes(&self.context.adapter).map(|free| free.saturating_sub(RESERVED_BYTES))
     }
 
     fn after_running_out(&self) -> Pending<'_, Option<Box<dyn Device>>> {
         Box::pin(async {
-            if !self.0.ran_out_of_memory() {
+            if !self.context.ran_out_of_memory() {
                 return Ok(None);
             }
-            Ok(Some(Box::new(self.reopened(self.0.restrictions).await?) as Box<dyn Device>))
+            Ok(Some(Box::new(self.with_tuning(self.tuning).await?) as Box<dyn Device>))
         })
     }
 
     fn estimate(&self, plan: &Plan) -> Memory {
-        memory::estimate(plan, self.0.binding_limit)
+        memory::estimate(plan, self.tuning, self.context.binding_limit)
     }
 
     fn check_limits(&self, plan: &Plan) -> Result<()> {
-        plan.graph.written_caches().try_for_each(|cache| lower::heads_a_shard(&self.0, plan, cache).map(drop))
+        plan.graph
+            .written_caches()
+            .try_for_each(|cache| lower::heads_a_shard(&self.context, plan, cache).map(drop))
     }
 
     fn load(&self, plan: Plan) -> Pending<'_, Box<dyn Stage>> {
@@ -200,11 +283,14 @@ impl Device for Gpu {
             if self.is_software() && !cfg!(target_family = "wasm") {
                 host::ensure_fits(needed)?;
             }
-            match stage::GpuStage::load(self.0.clone(), plan).await {
+            match stage::GpuStage::load(self.context.clone(), self.tuning, plan).await {
                 Ok(stage) => Ok(Box::new(stage) as Box<dyn Stage>),
-                Err(_) if self.0.ran_out_of_memory() => Err(host::too_little_memory(
+                Err(_) if self.context.ran_out_of_memory() => Err(host::too_little_memory(
                     needed,
-                    &format!("{} has less free (-ngl N keeps all but N layers on the CPU)", self.0.info.name),
+                    &format!(
+                        "{} has less free (-ngl N keeps all but N layers on the CPU)",
+                        self.context.info.name
+                    ),
                 )),
                 Err(error) => Err(error),
             }
@@ -212,6 +298,6 @@ impl Device for Gpu {
     }
 
     fn bandwidth(&self) -> Pending<'_, f64> {
-        Box::pin(bandwidth::measure(&self.0))
+        Box::pin(bandwidth::measure(&self.context))
     }
 }

@@ -1,9 +1,16 @@
 //! Pipelines, shared among dispatches and compiled when first used.
 //!
-//! Safety: shaders are compiled without the counter that wgpu adds to every loop, which keeps drivers from
-//! optimizing them. That requires that every loop ends, and each of ours counts up to a bound that is fixed
-//! before it starts. Checks on division go too: no divisor is zero, as models with empty dimensions are
-//! refused. Bounds checks stay on.
+//! Safety: shaders are compiled without three kinds of check that wgpu adds, each of which keeps drivers from
+//! optimizing them. A browser adds its own all the same.
+//!
+//! - Loops have no counter, so every loop must end. Each of ours counts up to a bound that is fixed before it starts.
+//! - No divisor may be zero. Models with empty dimensions are refused.
+//! - Indices are not clamped, except in the baseline kernels, so each must be in range. Those into workgroup memory
+//!   and registers follow from constants and an invocation's number, or are ranks among a constant count. Those into
+//!   buffers also use sizes from the plan, by which the buffers were made, and the batch, which the scheduler builds
+//!   within the plan's capacity and a worker checks on arrival. What comes from data is bounded where it is used:
+//!   a codebook entry by its mask, and a token or an expert by the rows of the shard. Vulkan and D3D12 also keep every
+//!   access within its buffer themselves.
 #![allow(unsafe_code)]
 
 use std::cell::{OnceCell, RefCell};
@@ -16,6 +23,7 @@ use wgpu::BufferBindingType;
 use super::context::Context;
 use super::pipeline_cache::PipelineCache;
 use super::shader::Shader;
+use super::templates;
 
 #[derive(Default)]
 pub(super) struct Pipelines(RefCell<HashMap<Shader, Rc<Pipeline>>>);
@@ -55,7 +63,6 @@ impl Pipelines {
         self.0.borrow_mut().entry(shader).or_insert_with_key(new).clone()
     }
 
-    #[cfg(test)]
     pub fn shaders(&self) -> Vec<Shader> {
         self.0.borrow().keys().cloned().collect()
     }
@@ -67,7 +74,7 @@ impl Pipeline {
         self.compiled.get_or_init(|| {
             let started = Instant::now();
             let label = Some(self.shader.kernel);
-            let source = self.shader.source();
+            let source = templates::source(&self.shader, cfg!(target_family = "wasm"));
             #[cfg(test)]
             let source = context
                 .restrictions
@@ -78,6 +85,7 @@ impl Pipeline {
                 if context.restrictions.hostile { super::hostile::rewritten(&source) } else { source };
             let source = wgpu::ShaderSource::Wgsl(source.into());
             let checks = wgpu::ShaderRuntimeChecks {
+                bounds_checks: context.restrictions.checks_indices(),
                 force_loop_bounding: false,
                 int_div_checks: false,
                 ..Default::default()

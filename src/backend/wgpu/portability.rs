@@ -10,26 +10,30 @@ use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use naga::{AddressSpace, Expression, MathFunction, Module};
 use rayon::prelude::*;
 
-use super::shader::Shader;
+use super::abilities::Abilities;
+use super::shader::{Constant, Shader};
 use super::tests::{load, open};
-use super::tuning::Tuning;
 use super::*;
 use crate::backend::suite::tests::skip::skip;
 use crate::backend::suite::{Case, TABLES, Workload};
 
 /// The narrowest and the widest subgroups that an adapter reports.
-const WIDTHS: [Option<(usize, usize)>; 10] = [
-    None,
-    Some((4, 4)),
-    Some((4, 64)),
-    Some((8, 32)),
-    Some((32, 32)),
-    Some((64, 64)),
-    Some((64, 128)),
-    Some((4, 128)),
-    Some((16, 16)),
-    Some((128, 128)),
-];
+const WIDTHS: [(usize, usize); 10] =
+    [(1, 1), (4, 4), (4, 64), (8, 32), (32, 32), (32, 64), (64, 128), (4, 128), (16, 16), (128, 128)];
+
+fn with_widths((narrowest, widest): (usize, usize)) -> Abilities {
+    Abilities { narrowest, widest, has_integer_units: true, ..Abilities::BASELINE }
+}
+
+/// Of Apple, NVIDIA and AMD.
+fn with_matrices() -> [Abilities; 3] {
+    [(32, 8, 32), (32, 16, 48), (64, 16, 64)].map(|(widest, side, kibibytes)| Abilities {
+        matrix_side: Some(side),
+        workgroup_bytes: kibibytes << 10,
+        has_integer_units: side == 16,
+        ..with_widths((32, widest))
+    })
+}
 
 /// An API, and its most storage buffers, bytes of workgroup memory and invocations, on its weakest devices.
 const LIMITS: [(&str, usize, u32, u32); 3] = [
@@ -39,59 +43,96 @@ const LIMITS: [(&str, usize, u32, u32); 3] = [
     ("D3D12", 8, 32 << 10, 1024),
 ];
 
-/// The op suite's shaders, with the default tiles, for every width of subgroups.
-fn lower_suite(gpu: &mut Gpu, all_widths: &[Option<(usize, usize)>]) {
+fn lower(gpu: &Gpu, tuning: Tuning, cases: &[Case]) {
+    cases.iter().for_each(|case| drop(load(&Gpu { tuning, ..gpu.clone() }, case).unwrap()));
+}
+
+/// The op suite's shaders for a software adapter, the baseline and a browser's best. Only products depend on the
+/// width of subgroups, and in no way that depends on their format.
+fn lower_defaults(gpu: &Gpu) {
     let cases: Vec<Case> = TABLES.iter().flat_map(|table| table()).collect();
-    for &widths in all_widths {
-        Rc::get_mut(&mut gpu.0).unwrap().tuning = Tuning::with(false, widths);
-        cases.iter().for_each(|case| drop(load(gpu, case).unwrap()));
+    lower(gpu, gpu.tuning, &cases);
+    lower(gpu, Tuning::defaults(Abilities::BASELINE, Some(Kernels::Baseline)), &cases);
+    lower(gpu, Tuning::defaults(with_widths(WIDTHS[0]), None), &cases);
+    lower(gpu, Tuning::defaults(with_widths((32, 64)), None), &cases);
+    for widths in WIDTHS {
+        lower(gpu, Tuning::defaults(with_widths(widths), None), &TABLES[1]());
     }
 }
 
 #[test]
 #[ignore = "tests/browser runs it"]
 fn write_shaders_for_a_browser() {
-    let mut gpu = open(Restrictions::default()).unwrap();
-    // These are a software adapter's. A browser cannot tune, so it has no others.
-    TABLES.iter().flat_map(|table| table()).for_each(|case| drop(load(&gpu, &case).unwrap()));
-    lower_suite(&mut gpu, &WIDTHS[..7]);
-    let sources =
-        gpu.0.pipelines.shaders().into_iter().map(|shader| (shader.to_string(), shader.source_for(true)));
+    let gpu = open(Restrictions::default()).unwrap();
+    // A browser cannot tune, so it has no others.
+    lower_defaults(&gpu);
+    let shaders = gpu.context.pipelines.shaders();
+    let sources = shaders.iter().map(|shader| (shader.to_string(), templates::source(shader, true)));
     let sources = serde_json::to_vec(&sources.collect::<std::collections::BTreeSet<_>>()).unwrap();
     std::fs::write(std::env::var_os("SCONCE_SHADERS").unwrap(), sources).unwrap();
 }
 
 fn every_shader() -> Vec<Shader> {
-    let Some(mut gpu) = open(Restrictions::default()) else { return vec![] };
-    lower_suite(&mut gpu, &WIDTHS);
-    // The most workgroup memory is needed without subgroups.
-    for (work, widths) in
-        Work::ALL.into_iter().flat_map(|work| [(work, None), (work, Some((4, 64))), (work, Some((4, 128)))])
-    {
-        let experts = (work == Work::Experts).then_some(4);
-        let case = Workload { rows: 2, columns: 1024, tokens: 33, experts }.case();
-        let fits = |tile: &Tile| !tile.to_string().contains("cooperative") || widths == Some((4, 64));
-        for tile in work.candidates().into_iter().filter(fits) {
-            let tuning = Tuning::with(false, widths);
-            Rc::get_mut(&mut gpu.0).unwrap().tuning =
-                Tuning { tiles: tuning.tiles.with(work, tile), ..tuning };
-            load(&gpu, &case).unwrap();
+    let Some(gpu) = open(Restrictions::default()) else { return vec![] };
+    lower_defaults(&gpu);
+    let cases: Vec<Case> = TABLES.iter().flat_map(|table| table()).collect();
+    with_matrices().into_iter().for_each(|abilities| lower(&gpu, Tuning::defaults(abilities, None), &cases));
+    // The most workgroup memory is needed with the narrowest subgroups.
+    for abilities in [(1, 1), (4, 64), (4, 128)].map(with_widths).into_iter().chain(with_matrices()) {
+        for work in Work::ALL {
+            let experts = (work == Work::Experts).then_some(4);
+            let case = [Workload { rows: 2, columns: 4096, tokens: LONG_PROMPT, experts }.case()];
+            for variant in work.candidates(abilities) {
+                lower(&gpu, Tuning::defaults(abilities, None).with(work, variant), &case);
+            }
         }
     }
-    gpu.0.pipelines.shaders()
+    gpu.context.pipelines.shaders()
+}
+
+fn constant(shader: &Shader, wanted: &str) -> Option<Constant> {
+    shader.constants.iter().find_map(|&(name, constant)| (name == wanted).then_some(constant))
+}
+
+/// Of the cooperative matrices that it uses.
+fn side(shader: &Shader) -> Option<usize> {
+    constant(shader, "SIDE").and_then(|side| if let Constant::Count(side) = side { Some(side) } else { None })
 }
 
 /// With no capability but those that the shader's device is opened with.
 fn validated(shader: &Shader) -> (Module, ModuleInfo) {
-    let (source, cooperative) = (shader.source(), shader.cooperative_side().is_some());
+    let (source, cooperative) = (templates::source(shader, false), side(shader).is_some());
     let module = naga::front::wgsl::parse_str(&source)
-        .unwrap_or_else(|error| panic!("{}", error.emit_to_string(&source)));
+        .unwrap_or_else(|error| panic!("{shader}: {}", error.emit_to_string(&source)));
+    let shuffles = constant(shader, "SHUFFLED").is_some_and(|run| run != Constant::Count(1));
     let mut capabilities = Capabilities::default();
-    capabilities.set(Capabilities::SUBGROUP, shader.parts.contains(&"subgroups") || cooperative);
-    capabilities.set(Capabilities::SHADER_FLOAT16, shader.uses_halves());
+    capabilities.set(Capabilities::SUBGROUP, shuffles || cooperative);
+    capabilities.set(
+        Capabilities::SHADER_FLOAT16,
+        cooperative || constant(shader, "HALF") == Some(Constant::Flag(true)),
+    );
     capabilities.set(Capabilities::COOPERATIVE_MATRIX, cooperative);
     let info = Validator::new(ValidationFlags::all(), capabilities).validate(&module);
-    (module, info.unwrap_or_else(|error| panic!("{}", error.emit_to_string(&source))))
+    (module, info.unwrap_or_else(|error| panic!("{shader}: {}", error.emit_to_string(&source))))
+}
+
+/// The host writes parameters by position, and binds buffers that wgpu must then track at every dispatch.
+fn assert_declares_what_the_host_gives(shader: &Shader, module: &Module) {
+    let variables = || module.global_variables.iter().map(|(_, variable)| variable);
+    let uniform = variables().find(|variable| variable.space == AddressSpace::Uniform);
+    let fields: Vec<_> = match uniform.map(|variable| &module.types[variable.ty].inner) {
+        Some(naga::TypeInner::Struct { members, .. }) => {
+            members.iter().flat_map(|field| field.name.as_deref()).collect()
+        }
+        _ => vec![],
+    };
+    assert_eq!(fields.strip_suffix(&["repeat"]).unwrap_or(&fields), shader.parameters, "{shader}");
+    for binding in &shader.bindings {
+        assert!(
+            variables().any(|variable| variable.name.as_deref() == Some(binding.name)),
+            "{binding:?} of {shader}"
+        );
+    }
 }
 
 fn assert_within_limits(shader: &Shader, module: &Module) {
@@ -102,6 +143,8 @@ fn assert_within_limits(shader: &Shader, module: &Module) {
         .sum();
     let size = module.entry_points[0].workgroup_size;
     for (api, buffers, most_bytes, invocations) in LIMITS {
+        // Only adapters with cooperative matrices meet these.
+        let most_bytes = side(shader).map_or(most_bytes, |side| if side == 8 { 32 << 10 } else { 48 << 10 });
         assert!(shader.bindings.len() <= buffers, "{api}: the bindings of {shader}");
         assert!(bytes <= most_bytes, "{api}: {bytes} bytes in {shader}");
         assert!(size.iter().product::<u32>() <= invocations && size[2] <= 64, "{api}: {size:?} in {shader}");
@@ -175,6 +218,7 @@ fn every_shader_suits_vulkan_metal_and_d3d12() {
     println!("{} shaders", shaders.len());
     shaders.par_iter().for_each(|shader| {
         let (module, info) = validated(shader);
+        assert_declares_what_the_host_gives(shader, &module);
         assert_within_limits(shader, &module);
         assert_safe_under_fast_math(shader, &module);
 
@@ -186,7 +230,7 @@ fn every_shader_suits_vulkan_metal_and_d3d12() {
         });
 
         // Metal has matrices of 8 by 8 only, and D3D12 none. No adapter of theirs is given the others.
-        if shader.cooperative_side().is_none_or(|side| side == 8) {
+        if side(shader).is_none_or(|side| side == 8) {
             let options = msl::Options {
                 lang_version: (3, 0),
                 per_entry_point_map: metal_slots(&module),
@@ -201,7 +245,7 @@ fn every_shader_suits_vulkan_metal_and_d3d12() {
             );
             metal.iter().for_each(|checker| checker.check(shader, code.as_bytes()));
         }
-        if shader.cooperative_side().is_none() {
+        if side(shader).is_none() {
             let (options, mut code) = (
                 hlsl::Options { shader_model: hlsl::ShaderModel::V6_4, ..Default::default() },
                 String::new(),

@@ -10,6 +10,7 @@ use super::dispatch::{record, schedule};
 use super::lower::{Program, lower};
 use super::step::{self, Sizes};
 use super::timer::Timer;
+use super::{Tuning, receipt};
 use crate::Result;
 use crate::backend::{Counters, Pending, Stage, Timing};
 use crate::graph::{Batch, Place, Plan, ValueId};
@@ -25,6 +26,8 @@ pub(super) struct GpuStage {
     signals: Vec<Signal>,
     /// The rows and the width of each output that is being read back.
     reading: Vec<(usize, usize)>,
+    /// What must follow them there. A traced op has none, as its result is compared with the reference.
+    receipt: Option<[u8; receipt::BYTES as usize]>,
     timer: Option<Timer>,
 }
 
@@ -33,16 +36,16 @@ fn padded_bytes(rows: usize, width: usize) -> u64 {
 }
 
 impl GpuStage {
-    pub async fn load(context: Rc<Context>, plan: Plan) -> Result<Self> {
-        let program = lower(&context, &plan).await?;
+    pub async fn load(context: Rc<Context>, tuning: Tuning, plan: Plan) -> Result<Self> {
+        let program = lower(&context, tuning, &plan).await?;
         let most_bytes = |value: &ValueId| {
             let shape = plan.graph.shape(*value);
             padded_bytes(plan.capacity.count(shape.rows), shape.width)
         };
         let uploaded = plan.graph.inputs.iter().chain(program.host_tables.iter().map(|(_, value)| value));
-        let upload_bytes = program.step.size() + uploaded.map(most_bytes).sum::<u64>();
+        let upload_bytes = program.step.size() + uploaded.map(most_bytes).sum::<u64>() + receipt::BYTES;
         let upload = context.buffer(upload_bytes, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC);
-        let readback_bytes = plan.graph.outputs.iter().map(most_bytes).sum();
+        let readback_bytes = plan.graph.outputs.iter().map(most_bytes).sum::<u64>() + receipt::BYTES;
         let readback = context.buffer(readback_bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST);
         context.wait(context.map(&upload, MapMode::Write, upload.size())).await?;
         Ok(Self {
@@ -54,6 +57,7 @@ impl GpuStage {
             words: vec![],
             signals: vec![],
             reading: vec![],
+            receipt: None,
             timer: None,
         })
     }
@@ -90,6 +94,7 @@ impl GpuStage {
             table.gather(&batch.tokens, &mut rows)?;
             append(*value, &rows);
         }
+        words.push(self.context.receipt().stamp_copies(encoder, upload, 4 * words.len() as u64));
         let mut view = upload
             .get_mapped_range_mut(..4 * words.len() as u64)
             .map_err(|cause| self.context.failed(cause))?;
@@ -100,13 +105,25 @@ impl GpuStage {
     }
 
     fn make_room_to_read(&mut self, bytes: u64) {
-        if bytes > self.readback.size() {
-            self.readback = self.context.buffer(bytes, self.readback.usage());
+        if bytes + receipt::BYTES > self.readback.size() {
+            self.readback = self.context.buffer(bytes + receipt::BYTES, self.readback.usage());
         }
     }
 
     fn reading_bytes(&self) -> u64 {
         self.reading.iter().map(|&(rows, width)| padded_bytes(rows, width)).sum()
+    }
+
+    /// Gives the first `bytes` of the mapped read-back to `read` if the receipt after them is right, and unmaps it.
+    fn read_back<T>(&self, bytes: u64, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        let view = self.readback.get_mapped_range(..bytes + receipt::BYTES);
+        let outcome = view.map_err(|cause| self.context.failed(cause)).and_then(|view| {
+            let (results, found) = view.split_at(bytes as usize);
+            self.receipt.map_or(Ok(()), |expected| self.context.check_receipt(&expected, found))?;
+            Ok(read(results))
+        });
+        self.readback.unmap();
+        outcome
     }
 }
 
@@ -119,14 +136,13 @@ impl Stage for GpuStage {
         read: &[ValueId],
     ) -> Result<()> {
         self.context.check()?;
-        let sizes = Sizes::new(&self.plan.graph, batch, self.program.partial_rows);
+        let sizes = Sizes::new(&self.plan.graph, batch, self.program.splitting);
         let mut encoder = self.context.encoder();
         if nodes.start == 0 {
             self.upload(batch, &sizes, inputs, &mut encoder)?;
         }
         // A software adapter shares the host's cores, and makes a second submission wait for the first.
-        let overlap = self.context.info.device_type != wgpu::DeviceType::Cpu
-            || self.context.restrictions.hardware_tiles;
+        let overlap = !self.context.abilities.is_software;
         for (index, commands) in
             schedule(self.program.dispatches_of(nodes.clone()), &sizes, overlap).iter().enumerate()
         {
@@ -144,12 +160,18 @@ impl Stage for GpuStage {
             encoder.copy_buffer_to_buffer(source, 0, &self.readback, offset, padded_bytes(rows, width));
             offset += padded_bytes(rows, width);
         }
+        // Without results, the next receipt that is read covers this step too.
+        if offset > 0 {
+            let is_traced = nodes.len() == 1 && self.plan.graph.nodes.len() > 1;
+            let expected = self.context.receipt().copy_to(&mut encoder, &self.readback, offset);
+            self.receipt = Some(expected).filter(|_| !is_traced);
+        }
         self.context.submit(encoder);
         if nodes.start == 0 {
             self.signals.push(self.context.map(&self.upload, MapMode::Write, self.upload.size()));
         }
-        if self.reading_bytes() > 0 {
-            self.signals.push(self.context.map(&self.readback, MapMode::Read, self.reading_bytes()));
+        if offset > 0 {
+            self.signals.push(self.context.map(&self.readback, MapMode::Read, offset + receipt::BYTES));
         }
         if let Some(cache) = &self.context.pipeline_cache {
             cache.save();
@@ -165,23 +187,17 @@ impl Stage for GpuStage {
             if self.reading_bytes() == 0 {
                 return Ok(vec![vec![]; self.reading.len()]);
             }
-            let view = self
-                .readback
-                .get_mapped_range(..self.reading_bytes())
-                .map_err(|cause| self.context.failed(cause))?;
-            let mut rest = &view[..];
-            let read = |&(rows, width): &(usize, usize)| {
-                let own;
-                (own, rest) = rest.split_at(padded_bytes(rows, width) as usize);
-                let rows = own.chunks(padded_bytes(1, width) as usize);
-                rows.flat_map(|row| &row.as_chunks().0[..width])
-                    .map(|&bytes| f32::from_le_bytes(bytes))
-                    .collect()
-            };
-            let outputs = self.reading.iter().map(read).collect();
-            drop(view);
-            self.readback.unmap();
-            Ok(outputs)
+            self.read_back(self.reading_bytes(), |mut rest| {
+                let read = |&(rows, width): &(usize, usize)| {
+                    let own;
+                    (own, rest) = rest.split_at(padded_bytes(rows, width) as usize);
+                    let rows = own.chunks(padded_bytes(1, width) as usize);
+                    rows.flat_map(|row| &row.as_chunks().0[..width])
+                        .map(|&bytes| f32::from_le_bytes(bytes))
+                        .collect()
+                };
+                self.reading.iter().map(read).collect()
+            })
         })
     }
 
@@ -193,15 +209,17 @@ impl Stage for GpuStage {
             }
             self.make_room_to_read(bytes);
             let (mut encoder, mut copied) = (self.context.encoder(), 0);
+            record(&self.context, &mut encoder, &[], None);
             for (buffer, offset, size) in self.program.parts_of(place) {
                 encoder.copy_buffer_to_buffer(buffer, offset, &self.readback, copied, size);
                 copied += size;
             }
+            self.receipt = Some(self.context.receipt().copy_to(&mut encoder, &self.readback, bytes));
             self.context.submit(encoder);
-            self.context.wait(self.context.map(&self.readback, MapMode::Read, bytes)).await?;
-            let saved = self.readback.get_mapped_range(..bytes).map(|view| view.to_vec());
-            self.readback.unmap();
-            saved.map_err(|cause| self.context.failed(cause))
+            self.context
+                .wait(self.context.map(&self.readback, MapMode::Read, bytes + receipt::BYTES))
+                .await?;
+            self.read_back(bytes, <[u8]>::to_vec)
         })
     }
 
@@ -225,7 +243,7 @@ impl Stage for GpuStage {
     }
 
     fn kernels(&self, batch: &Batch, node: usize) -> Vec<String> {
-        let sizes = Sizes::new(&self.plan.graph, batch, self.program.partial_rows);
+        let sizes = Sizes::new(&self.plan.graph, batch, self.program.splitting);
         let commands = schedule(self.program.dispatches_of(node..node + 1), &sizes, false);
         let mut names: Vec<String> =
             commands.iter().flatten().map(|command| command.shader().to_string()).collect();

@@ -4,13 +4,16 @@ use crate::graph::{Batch, Graph, PAGE, Plan, Rows};
 
 /// Up to this many tokens, a batch counts as decoding.
 pub(super) const FEW_TOKENS: usize = 8;
+/// Up to this many, a prompt gets small tiles.
+pub(super) const SHORT_PROMPT: usize = 64;
 /// The most keys that a workgroup covers in one dispatch. It bounds the dispatch's work, and keeps loops
 /// short: software drivers stop them silently after 65,535 iterations.
 pub(super) const MOST_KEYS_A_SPLIT: usize = 2048;
-const FEWEST_KEYS_A_SPLIT: usize = 128;
-pub(super) const MOST_SPLITS: usize = 32;
+/// Up to this many keys, merging would cost more than splitting saves.
+const MOST_KEYS_UNSPLIT: usize = 128;
+pub(super) const MOST_SPLITS: usize = 256;
 /// The most queries of a workgroup, and so the most by which its keys outnumber a window's.
-pub(super) const MOST_QUERIES: usize = 8;
+const MOST_QUERIES: usize = 32;
 const HEADER_WORDS: usize = 7;
 /// Before a span's page tables.
 const SPAN_WORDS: usize = 4;
@@ -23,6 +26,21 @@ pub(super) struct Division {
     pub passes: usize,
     /// Whether passes start at fixed positions, and not where a window does.
     pub aligned: bool,
+}
+
+/// How far attention may be split.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Splitting {
+    /// Bounds the tokens times the splits.
+    partial_rows: usize,
+    /// That fill the device.
+    workgroups: usize,
+}
+
+impl Splitting {
+    pub fn new(partial_rows: usize, is_software: bool) -> Self {
+        Self { partial_rows, workgroups: if is_software { 32 } else { 512 } }
+    }
 }
 
 /// What dispatches need to know of a batch to launch.
@@ -40,20 +58,28 @@ pub(super) struct Sizes {
 }
 
 impl Sizes {
-    /// `partial_rows` bounds the tokens times the splits.
-    pub fn new(graph: &Graph, batch: &Batch, partial_rows: usize) -> Self {
+    pub fn new(graph: &Graph, batch: &Batch, splitting: Splitting) -> Self {
         let tokens = batch.tokens.len();
         let longest = batch.spans.iter().map(|span| span.end()).max().unwrap_or(1);
-        let most_splits =
-            if tokens <= FEW_TOKENS { (partial_rows / tokens.max(1)).clamp(1, MOST_SPLITS) } else { 1 };
-        let divide = |window: &Option<usize>| {
-            let keys = window.map_or(longest, |window| longest.min(window + tokens.min(MOST_QUERIES) - 1));
+        let longest_span = batch.spans.iter().map(|span| span.rows.len()).max().unwrap_or(0);
+        let divide = |(group, window): (usize, &Option<usize>)| {
+            // A workgroup starts at the start of a page.
+            let keys =
+                window.map_or(longest, |window| longest.min(window + tokens.min(MOST_QUERIES) + PAGE - 2));
             if batch.invariant {
                 let passes = (keys.div_ceil(MOST_KEYS_A_SPLIT) + 1).min(longest.div_ceil(MOST_KEYS_A_SPLIT));
                 return Division { splits: 1, keys_a_split: MOST_KEYS_A_SPLIT, passes, aligned: true };
             }
-            let splits = keys.div_ceil(FEWEST_KEYS_A_SPLIT).min(most_splits);
-            let keys_a_split = keys.div_ceil(splits).next_multiple_of(64).min(MOST_KEYS_A_SPLIT);
+            let heads = graph.caches.iter().find(|cache| cache.group == group).map_or(1, |cache| cache.heads);
+            let unsplit_workgroups = heads * batch.spans.len().max(tokens / FEW_TOKENS).max(1);
+            // A prompt's many queries take long to load and to store.
+            let fewest_keys = if longest_span > FEW_TOKENS { MOST_KEYS_UNSPLIT } else { PAGE };
+            let useful = if keys > MOST_KEYS_UNSPLIT { keys.div_ceil(fewest_keys) } else { 1 };
+            let most = (splitting.workgroups.div_ceil(unsplit_workgroups).min(useful))
+                .min(splitting.partial_rows / tokens.max(1))
+                .clamp(1, MOST_SPLITS);
+            let keys_a_split = keys.div_ceil(most).next_multiple_of(PAGE).min(MOST_KEYS_A_SPLIT);
+            let splits = keys.div_ceil(keys_a_split).min(most);
             Division { splits, keys_a_split, passes: keys.div_ceil(splits * keys_a_split), aligned: false }
         };
         Self {
@@ -61,14 +87,9 @@ impl Sizes {
             outputs: batch.outputs.len(),
             invariant: batch.invariant,
             spans: batch.spans.len(),
-            longest_span: batch.spans.iter().map(|span| span.rows.len()).max().unwrap_or(0),
-            divisions: graph.windows.iter().map(divide).collect(),
+            longest_span,
+            divisions: graph.windows.iter().enumerate().map(divide).collect(),
         }
-    }
-
-    /// Whether attention stores the batch's keys and values itself, which makes up for merging its splits.
-    pub fn attention_writes(&self) -> bool {
-        self.tokens <= FEW_TOKENS && !self.invariant
     }
 
     pub fn count(&self, rows: Rows) -> usize {

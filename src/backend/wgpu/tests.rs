@@ -10,9 +10,9 @@ use super::*;
 use crate::ErrorKind;
 use crate::backend::record::Record;
 use crate::backend::suite::data;
-use crate::backend::suite::tests::{adapter, gpu_with};
+use crate::backend::suite::tests::{adapter, gpu_with_integers, gpu_with_matrices};
 use crate::backend::suite::{Case, Workload};
-use crate::graph::{Activation, Pairing};
+use crate::graph::{Activation, Pairing, Place, Store};
 use crate::quant::Format;
 
 pub(super) fn open(restrictions: Restrictions) -> Option<Gpu> {
@@ -20,7 +20,7 @@ pub(super) fn open(restrictions: Restrictions) -> Option<Gpu> {
 }
 
 pub(super) fn load(gpu: &Gpu, case: &Case) -> Result<GpuStage> {
-    block_on(GpuStage::load(gpu.0.clone(), case.plan(case.graph.clone().fused())))
+    block_on(GpuStage::load(gpu.context.clone(), gpu.tuning, case.plan(case.graph.clone().fused())))
 }
 
 /// A layer of attention of Llama 3 8B's shape, with one batch.
@@ -35,8 +35,8 @@ fn deep_attention(tokens: usize, depth: usize) -> Case {
 
 #[test]
 fn more_rows_than_workgroups() {
-    let Some(gpu) = open(Restrictions { hardware_tiles: true, ..Restrictions::default() }) else { return };
-    for (rows, columns) in [(70_000, 1024), (600_000, 32)] {
+    let Some(gpu) = open(Restrictions::to(Kernels::Float)) else { return };
+    for (rows, columns) in [(70_000, 1024), (4_200_000, 32)] {
         let mut case = Case::new(format!("{rows} rows"));
         let input = case.graph.input(columns);
         // A run of rows that repeats, as encoding so many would be slow.
@@ -52,7 +52,7 @@ fn no_submission_exceeds_the_work_bound_deep_in_a_context() {
     let Some(gpu) = open(Restrictions::default()) else { return };
     let case = deep_attention(512, 131_072);
     let program = load(&gpu, &case).unwrap().program;
-    let sizes = Sizes::new(&case.graph, &case.batches[0].0, program.partial_rows);
+    let sizes = Sizes::new(&case.graph, &case.batches[0].0, program.splitting);
     let work: Vec<u64> = schedule(program.dispatches_of(0..2), &sizes, true)
         .iter()
         .map(|commands| commands.iter().map(|command| command.launch.work).sum())
@@ -64,7 +64,7 @@ fn no_submission_exceeds_the_work_bound_deep_in_a_context() {
 /// The kernels of each submission, for a case's first batch.
 fn submissions(gpu: &Gpu, case: &Case) -> Vec<Vec<String>> {
     let (program, nodes) = (load(gpu, case).unwrap().program, case.graph.clone().fused().nodes.len());
-    let sizes = Sizes::new(&case.graph, &case.batches[0].0, program.partial_rows);
+    let sizes = Sizes::new(&case.graph, &case.batches[0].0, program.splitting);
     let submissions = schedule(program.dispatches_of(0..nodes), &sizes, true);
     submissions
         .iter()
@@ -99,11 +99,16 @@ fn dense_layers(layers: usize, tokens: usize, depth: usize) -> Case {
 }
 
 #[test]
-fn a_dense_layer_takes_at_most_six_dispatches() {
-    let Some(gpu) = open(Restrictions { hardware_tiles: true, ..Restrictions::default() }) else { return };
-    for (tokens, depth, count, split) in
-        [(1, 0, 5, false), (1, 200, 6, true), (8, 5000, 6, true), (1, 65_000, 6, true), (64, 1000, 6, false)]
-    {
+fn a_dense_layer_decodes_in_at_most_seven_dispatches() {
+    let Some(gpu) = open(Restrictions::to(Kernels::Matrix)) else { return };
+    // A prompt's four products each prepare their inputs.
+    for (tokens, depth, count, split) in [
+        (1, 0, 6, false),
+        (1, 200, 7, true),
+        (8, 5000, 7, true),
+        (1, 131_000, 7, true),
+        (512, 1000, 10, false),
+    ] {
         let kernels = submissions(&gpu, &dense_layers(1, tokens, depth)).concat();
         let merges = kernels.iter().any(|kernel| kernel.starts_with("attention_merge"));
         assert_eq!((kernels.len(), merges), (count, split), "{tokens} after {depth}: {kernels:#?}");
@@ -111,15 +116,42 @@ fn a_dense_layer_takes_at_most_six_dispatches() {
 }
 
 #[test]
+fn decoding_splits_attention_enough_to_fill_a_gpu_at_any_depth() {
+    let Some(gpu) = open(Restrictions::to(Kernels::Matrix)) else { return };
+    for (depth, splits) in [(100, 1), (512, 17), (8191, 256), (131_071, 256)] {
+        let case = deep_attention(1, depth);
+        let sizes = Sizes::new(&case.graph, &case.batches[0].0, load(&gpu, &case).unwrap().program.splitting);
+        assert_eq!((sizes.divisions[0].splits, sizes.divisions[0].passes), (splits, 1), "at {depth}");
+    }
+}
+
+#[test]
+fn a_large_head_is_one_dispatch_unless_that_is_too_much_work() {
+    let Some(gpu) = open(Restrictions::to(Kernels::Matrix)) else { return };
+    for (tokens, expected) in [(1, 1), (512, 2)] {
+        let mut case = Case::with_sequences("a head of 160 million weights", 1, tokens);
+        let input = case.graph.input(4096);
+        let weight = data::stored_matrix(Format::Q4_0, 4096, vec![0; Format::Q4_0.row_bytes(40_000 * 4096)]);
+        let output = case.graph.mat_mul(input, weight, None);
+        let products = submissions(&gpu, &case.run(&[output], &[tokens])).concat();
+        assert_eq!(
+            products.iter().filter(|kernel| kernel.starts_with("mat_")).count(),
+            expected,
+            "{products:?}"
+        );
+    }
+}
+
+#[test]
 fn the_first_layers_are_submitted_before_the_rest() {
     let Some(gpu) = open(Restrictions::default()) else { return };
     let lengths: Vec<_> = submissions(&gpu, &dense_layers(32, 1, 200)).iter().map(Vec::len).collect();
-    assert_eq!(lengths, [12, 48, 132]);
+    assert_eq!(lengths, [12, 48, 164]);
 }
 
 #[test]
 fn only_prompts_sort_their_choices_and_only_once() {
-    let Some(gpu) = open(Restrictions { hardware_tiles: true, ..Restrictions::default() }) else { return };
+    let Some(gpu) = open(Restrictions::to(Kernels::Matrix)) else { return };
     for (tokens, expected) in [(8, [0, 0]), (64, [1, 2])] {
         let kernels =
             submissions(&gpu, &Workload { rows: 2, columns: 256, tokens, experts: Some(8) }.case()).concat();
@@ -138,8 +170,8 @@ fn rounding_does_not_hide_nan() {
         inputs[0][37] = f32::NAN;
         inputs[0][64..96].fill(0.0);
     }
-    for words in [&["int8"][..], &["mat_tiled", "f16"], &["cooperative 8x8"]] {
-        gpu_with(words).iter().for_each(|gpu| block_on(case.check(&**gpu)).unwrap());
+    for gpu in gpu_with_integers().into_iter().chain(gpu_with_matrices(None)) {
+        block_on(case.check(&*gpu)).unwrap();
     }
 }
 
@@ -151,9 +183,9 @@ fn a_pipeline_cache_outlives_its_device() {
     for _ in 0..2 {
         let Some(mut gpu) = open(Restrictions::default()) else { return };
         // Only Vulkan has them.
-        let Some(cache) = PipelineCache::open(&gpu.0.device, record()) else { return };
+        let Some(cache) = PipelineCache::open(&gpu.context.device, record()) else { return };
         found.push(cache.saved.get());
-        Rc::get_mut(&mut gpu.0).unwrap().pipeline_cache = Some(cache);
+        Rc::get_mut(&mut gpu.context).unwrap().pipeline_cache = Some(cache);
         block_on(Workload { rows: 2, columns: 256, tokens: 1, experts: None }.case().check(&gpu)).unwrap();
     }
     assert!(found[0] == 0 && found[1] > 0, "{found:?}");
@@ -166,7 +198,7 @@ fn staging_does_not_pile_up() {
     let input = case.graph.input(4096);
     let output = case.graph.mat_mul(input, data::stored_matrix(Format::F32, 4096, vec![0; 512 << 20]), None);
     load(&gpu, &case.run(&[output], &[1])).unwrap();
-    assert!((1..=64 << 20).contains(&gpu.0.peak_staged.get()), "{}", gpu.0.peak_staged.get());
+    assert!((1..=64 << 20).contains(&gpu.context.peak_staged.get()), "{}", gpu.context.peak_staged.get());
 }
 
 #[test]
@@ -184,11 +216,38 @@ fn a_lost_device_is_an_error() {
     let Some(gpu) = open(Restrictions::default()) else { return };
     let case = deep_attention(1, 0);
     let mut stage = load(&gpu, &case).unwrap();
-    gpu.0.device.destroy();
+    gpu.context.device.destroy();
     let (batch, inputs) = &case.batches[0];
     let error = stage
         .submit(batch, inputs, 0..2, &case.graph.outputs)
         .and_then(|()| block_on(stage.finish()))
         .unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Device, "{error}");
+}
+
+/// Runs a step of two submissions twice, and saves a page. The first step leaves results that look right.
+fn steps_with_loss(lost: Option<u64>) -> Option<(Result<()>, u64)> {
+    let gpu = open(Restrictions::to(Kernels::Float))?;
+    gpu.context.lost_submission.set(lost);
+    let case = dense_layers(3, 1, 0);
+    let ((batch, inputs), nodes) = (&case.batches[0], case.graph.clone().fused().nodes.len());
+    let outcome = load(&gpu, &case).and_then(|mut stage| {
+        for _ in 0..2 {
+            stage.submit(batch, inputs, 0..nodes, &case.graph.outputs)?;
+            block_on(stage.finish())?;
+        }
+        block_on(stage.save(Place { store: Store::Pages(0), index: 0 })).map(drop)
+    });
+    Some((outcome, gpu.context.counters().submissions))
+}
+
+#[test]
+fn a_submission_that_is_reported_done_but_never_ran_is_an_error() {
+    let Some((outcome, submissions)) = steps_with_loss(None) else { return };
+    outcome.unwrap();
+    assert!(submissions >= 6, "{submissions}");
+    for lost in 1..=submissions {
+        let error = steps_with_loss(Some(lost)).unwrap().0.expect_err(&format!("submission {lost}"));
+        assert!(error.kind() == ErrorKind::Device && error.to_string().contains("did not run"), "{error}");
+    }
 }

@@ -1,19 +1,16 @@
 //! Uploads matrices as shards of rows, each within one binding and repacked for aligned loads.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use super::context::Context;
-use super::dispatch::MAX_WORKGROUPS;
 use crate::backend::planes::{BlockLayout, runs_of_a_format};
 use crate::error::{Result, ensure};
 use crate::graph::Matrix;
 use crate::quant::Format;
 
 const CHUNK_BYTES: usize = 1 << 20;
-/// So that a shard's product with a full batch stays within the bound on a submission's work.
-const MOST_WEIGHTS: usize = (super::dispatch::WORK_BOUND / 512) as usize;
-/// A workgroup takes at least four rows.
-const MOST_ROWS: usize = 4 * MAX_WORKGROUPS;
+/// A section whose largest weight has one of these binary exponents loses nothing that matters as f16.
+const EXPONENTS_FOR_HALVES: RangeInclusive<i32> = -8..=14;
 /// Each adds a copy of the kernel to a shader. Q, K and V need three at most.
 const MOST_SECTIONS: usize = 4;
 
@@ -22,6 +19,8 @@ const MOST_SECTIONS: usize = 4;
 pub(super) struct Shard {
     pub buffer: wgpu::Buffer,
     pub sections: Vec<Section>,
+    /// Whether its weights may be rounded to f16.
+    pub fits_halves: bool,
 }
 
 impl Shard {
@@ -57,8 +56,6 @@ impl Section {
 pub(super) struct Stack<'a> {
     pub matrices: &'a [Matrix],
     pub alternating: bool,
-    /// Whether they hold experts, of which a dispatch reads only some.
-    pub sparse: bool,
 }
 
 impl Stack<'_> {
@@ -66,10 +63,14 @@ impl Stack<'_> {
         let mut shards = vec![];
         for sections in self.divide(context)? {
             let buffer = context.storage(sections[sections.len() - 1].end as u64);
+            let mut fits_halves = true;
             for section in &sections {
-                self.upload_section(context, &buffer, section).await?;
+                let exponent = self.upload_section(context, &buffer, section).await?;
+                // Whoever stores F32 wants its precision.
+                fits_halves &= section.format != Format::F32
+                    && exponent.is_none_or(|exponent| EXPONENTS_FOR_HALVES.contains(&exponent));
             }
-            shards.push(Shard { buffer, sections });
+            shards.push(Shard { buffer, sections, fits_halves });
         }
         // Reading a chunk maps its neighbours' edges again.
         self.matrices.iter().for_each(|matrix| matrix.release(0..matrix.rows));
@@ -81,13 +82,11 @@ impl Stack<'_> {
         let (mut shards, mut start) = (Vec::<Vec<Section>>::new(), 0);
         for run in runs_of_a_format(self.matrices) {
             let (format, columns) = (run[0].format, run[0].columns);
-            let layout = BlockLayout::of(format);
-            let row_bytes = columns.div_ceil(layout.values) * layout.bytes;
+            let row_bytes: usize = BlockLayout::of(format).row_bytes(columns).iter().sum();
             let reserved = 16 + size_of_val(format.codebook()) as u64;
             let fitting = (context.binding_limit.saturating_sub(reserved) / row_bytes as u64) as usize;
             // Even, so that a gate stays with its up.
-            let most =
-                if self.sparse { fitting } else { fitting.min(MOST_ROWS).min(MOST_WEIGHTS / columns) } & !1;
+            let most = fitting & !1;
             ensure!(
                 most > 0,
                 Unsupported,
@@ -100,11 +99,8 @@ impl Stack<'_> {
                 let section = |after| Section::new(format, first..end.min(first + most), columns, after);
                 let joined = shards.last_mut().filter(|_| first == start).and_then(|shard| {
                     let next = section(shard[shard.len() - 1].end);
-                    // Every section may end in a workgroup that is not full.
-                    let rows = next.rows.end - shard[0].rows.start + 4 * MOST_SECTIONS;
                     let fits = shard.len() < MOST_SECTIONS
-                        && next.end.next_multiple_of(16) as u64 <= context.binding_limit
-                        && rows <= MOST_ROWS.min(MOST_WEIGHTS / columns);
+                        && next.end.next_multiple_of(16) as u64 <= context.binding_limit;
                     fits.then(|| shard.push(next))
                 });
                 if joined.is_none() {
@@ -116,12 +112,13 @@ impl Stack<'_> {
         Ok(shards)
     }
 
+    /// Gives the [`largest_exponent`] of the section.
     async fn upload_section(
         &self,
         context: &Context,
         buffer: &wgpu::Buffer,
         section: &Section,
-    ) -> Result<()> {
+    ) -> Result<Option<i32>> {
         let &Section { format, ref rows, quads_start, narrow_start, .. } = section;
         let (layout, columns) = (BlockLayout::of(format), self.matrices[0].columns);
         let [quad_bytes, narrow_bytes] = layout.row_bytes(columns);
@@ -130,6 +127,7 @@ impl Stack<'_> {
         context.upload(buffer, (narrow_start - codebook.len()) as u64, &codebook).await?;
         // A multiple of 4, so that each chunk's narrow bytes start on a word.
         let chunk_rows = CHUNK_BYTES.div_ceil(quad_bytes).next_multiple_of(4);
+        let mut exponent = None;
         for first in rows.clone().step_by(chunk_rows) {
             let pieces = self.pieces(first..rows.end.min(first + chunk_rows));
             let read =
@@ -142,6 +140,7 @@ impl Stack<'_> {
             };
             let [quads, mut narrow] = layout.repack(&sources, columns);
             pieces.into_iter().for_each(|(matrix, rows)| matrix.release(rows));
+            exponent = exponent.max(largest_exponent(format, &quads, &narrow));
 
             let before = first - rows.start;
             context.upload(buffer, (quads_start + before * quad_bytes) as u64, &quads).await?;
@@ -150,7 +149,7 @@ impl Stack<'_> {
                 context.upload(buffer, (narrow_start + before * narrow_bytes) as u64, &narrow).await?;
             }
         }
-        Ok(())
+        Ok(exponent)
     }
 
     /// The rows of each matrix that make up `rows` of the stack.
@@ -165,5 +164,18 @@ impl Stack<'_> {
         }
         pieces.retain(|(_, rows)| !rows.is_empty());
         pieces
+    }
+}
+
+/// The binary exponent of the largest weight in two planes, where the format has a wider range than f16.
+fn largest_exponent(format: Format, quads: &[u8], narrow: &[u8]) -> Option<i32> {
+    match format {
+        Format::BF16 => {
+            let magnitudes = quads.as_chunks().0.iter().map(|&bytes| u16::from_le_bytes(bytes) & 0x7fff);
+            Some(i32::from(magnitudes.fold(0, u16::max) >> 7) - 127)
+        }
+        // The largest code is 6.
+        Format::MXFP4 => Some(i32::from(narrow.iter().copied().fold(0, u8::max)) - 127 + 2),
+        _ => None,
     }
 }

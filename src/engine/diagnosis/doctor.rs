@@ -57,7 +57,7 @@ pub(super) async fn examine(device: &dyn Device, cases: &[Case]) -> Diagnosis {
     let (mut faults, cases) =
         (vec![], Vec::from_iter(cases.iter().filter(|case| device.lacks(&case.graph).is_none())));
     for case in &cases {
-        faults.extend(case.check(device).await.err());
+        faults.extend(case.check(device).await.err().map(|fault| fault.to_string()));
     }
     Diagnosis { device: device.details(), passed: cases.len() - faults.len(), faults }
 }

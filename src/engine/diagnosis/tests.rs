@@ -9,7 +9,7 @@ use super::tune::contest;
 use super::verify::verify_on;
 use super::*;
 use crate::backend::suite::{TABLES, tests::adapter};
-use crate::backend::wgpu::{Gpu, Restrictions, Work};
+use crate::backend::wgpu::{Gpu, Kernels, Restrictions, Work};
 use crate::backend::{Device, DeviceChoice, self_test};
 use crate::graph::Capacity;
 use crate::{EngineOptions, Model, ModelOptions};
@@ -19,13 +19,18 @@ type Fault = (&'static str, &'static str);
 
 const WRONG_GATE: Fault = ("return gate * sigmoid(gate) * up;", "return gate * sigmoid(gate + 0.1) * up;");
 const WRONG_SUBGROUP_SUM: Fault = ("sum += subgroupShuffleXor", "sum -= subgroupShuffleXor");
+const WRONG_MATRICES: Fault = ("&halves[at], stride", "&halves[at], stride - 8u");
+const WRONG_MATRIX_ATTENTION: Fault = ("LIFT * exp(", "LIFT * exp2(");
 const NO_WINDOW: Fault = ("p.window", "0x7fffffffu");
 const SUMS_IN_F16: Fault =
     ("output[index] = result;", "output[index] = select(result, 65504.0, result > 65504.0);");
 
 fn faulty(planted: Fault) -> Option<Box<dyn Device>> {
-    let restrictions =
-        Restrictions { hardware_tiles: true, planted: Some(planted), ..Restrictions::default() };
+    faulty_with(Kernels::Float, planted)
+}
+
+fn faulty_with(kernels: Kernels, planted: Fault) -> Option<Box<dyn Device>> {
+    let restrictions = Restrictions { planted: Some(planted), ..Restrictions::to(kernels) };
     adapter(block_on(Gpu::open(0, restrictions))).map(|gpu| Box::new(gpu) as _)
 }
 
@@ -71,7 +76,7 @@ fn verify_names_a_wrong_kernel() {
 #[test]
 fn verify_finds_a_fault_that_shows_only_past_the_window() {
     let mut model = serde_json::from_slice::<serde_json::Value>(&read("mistral", "config.json")).unwrap();
-    model["sliding_window"] = 40.into();
+    model["sliding_window"] = 100.into();
     let files = [
         ("config.json".into(), model.to_string().into()),
         ("model.safetensors".into(), read("mistral", "model.safetensors")),
@@ -80,8 +85,8 @@ fn verify_finds_a_fault_that_shows_only_past_the_window() {
     let (Some(shallow), Some(deep)) = (faulty(NO_WINDOW), faulty(NO_WINDOW)) else { return };
     assert!(block_on(verify_on(shallow, &model, &EngineOptions::default(), 0)).unwrap().faults.is_empty());
     assert_found(
-        block_on(verify_on(deep, &model, &EngineOptions::default(), 40)),
-        &["layer 0, attention", "positions 40 to 56"],
+        block_on(verify_on(deep, &model, &EngineOptions::default(), 100)),
+        &["layer 0, attention", "positions 100 to 116"],
     );
 }
 
@@ -123,8 +128,24 @@ fn after_self_test(device: Box<dyn Device>) -> String {
 
 #[test]
 fn a_sound_gpu_is_kept() {
-    let Some(device) = faulty(("no such text", "")) else { return };
+    let Some(device) = faulty_with(Kernels::Matrix, ("no such text", "")) else { return };
     assert_eq!(device.details(), after_self_test(device));
+}
+
+#[test]
+fn a_wrong_variant_is_replaced_alone() {
+    let Some(device) = faulty_with(Kernels::Matrix, WRONG_MATRIX_ATTENTION) else { return };
+    let before = device.details();
+    assert!(before.contains("attention_cooperative"), "{before}");
+    assert_eq!(after_self_test(device), before.replace("attention_cooperative", "attention"));
+}
+
+#[test]
+fn wrong_matrices_leave_the_decoding_kernels() {
+    let Some(device) = faulty_with(Kernels::Matrix, WRONG_MATRICES) else { return };
+    let details = after_self_test(device);
+    assert!(details.contains("mat_vec_staged") && details.contains("mat_tiled 64x32"), "{details}");
+    assert!(!details.contains("baseline") && !details.contains("attention_cooperative"), "{details}");
 }
 
 #[test]
@@ -142,14 +163,13 @@ fn a_wrong_baseline_falls_back_to_the_cpu() {
 
 #[test]
 fn tune_passes_over_a_wrong_kernel() {
-    let planted = Some(("return fma(a.w, b.w,", "return fma(a.w, b.z,"));
+    let planted = Some(("dot_add(fours[row], inputs,", "dot_add(fours[row], inputs.wzyx,"));
     let Some(gpu) = adapter(block_on(Gpu::open(0, Restrictions { planted, ..Restrictions::default() })))
     else {
         return;
     };
     let (winner, trials) = block_on(contest(&gpu, Work::OneToken, Duration::ZERO));
     assert!(trials[0].time.as_ref().is_err_and(|fault| fault.contains("instead of")), "{trials:?}");
-    // Only the integer kernels do without the faulty function.
     assert!(
         winner.unwrap().to_string().ends_with("int8") && trials[1].chosen && trials[2].time.is_err(),
         "{trials:?}"

@@ -7,16 +7,15 @@ use std::time::Duration;
 use web_time::Instant;
 
 use crate::backend::suite::{Case, Workload};
-use crate::backend::wgpu::{Gpu, Restrictions, Tile, Tiles, Work};
+use crate::backend::wgpu::{Gpu, Restrictions, Tuning, Variant, Work};
 use crate::backend::{Device, DeviceChoice};
 use crate::error::{Result, error};
-use crate::graph::Plan;
 
 /// A candidate must take less than this share of the best time so far, so that noise alone changes nothing.
 const MARGIN: f64 = 0.95;
 /// Long enough to dwarf the wait for a read-back.
 const SAMPLE: Duration = Duration::from_millis(40);
-const SAMPLES: usize = 3;
+const PRODUCTS: [Work; 5] = [Work::OneToken, Work::FewTokens, Work::ShortPrompt, Work::Prompt, Work::Experts];
 
 /// One kernel that [`tune`] considered. It displays as a line of a table.
 #[derive(Debug, Clone)]
@@ -34,7 +33,7 @@ pub struct Trial {
 
 impl fmt::Display for Trial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:<11}{:<28}", self.work, self.kernel)?;
+        write!(f, "{:<14}{:<30}", self.work, self.kernel)?;
         match &self.time {
             Ok(time) => write!(f, "{:9.3} ms", time.as_secs_f64() * 1e3)?,
             Err(reason) => f.write_str(reason)?,
@@ -58,9 +57,9 @@ pub async fn tune(choice: DeviceChoice, budget: Duration, mut report: impl FnMut
         }
     };
     let (gpu, started) = (Gpu::open(rank, Restrictions::default()).await?, Instant::now());
-    let mut tiles = Tiles::defaults(gpu.is_software());
-    for (done, work) in Work::ALL.into_iter().enumerate() {
-        let share = budget.saturating_sub(started.elapsed()) / (Work::ALL.len() - done) as u32;
+    let mut tuning = gpu.defaults();
+    for (done, work) in PRODUCTS.into_iter().enumerate() {
+        let share = budget.saturating_sub(started.elapsed()) / (PRODUCTS.len() - done) as u32;
         let (best, trials) = contest(&gpu, work, share).await;
         trials.into_iter().for_each(&mut report);
         let best = best.ok_or_else(|| {
@@ -70,18 +69,20 @@ pub async fn tune(choice: DeviceChoice, budget: Duration, mut report: impl FnMut
                 gpu.name()
             )
         })?;
-        tiles = tiles.with(work, best);
+        tuning = tuning.with(work, best);
     }
-    gpu.remember(tiles)
+    gpu.remember(tuning.with_attention_to_match())
 }
 
 /// The weights outgrow a GPU's cache, as a model's do.
 fn workload(work: Work, software: bool) -> (&'static str, Workload) {
-    let (rows, columns, prompt) = if software { (1024, 1024, 64) } else { (14336, 4096, 256) };
+    let (rows, columns, prompt) = if software { (512, 1024, 128) } else { (14336, 4096, 256) };
     let dense = |tokens| Workload { rows, columns, tokens, experts: None };
     match work {
         Work::OneToken => ("1 token", dense(1)),
         Work::FewTokens => ("4 tokens", dense(4)),
+        Work::ShortPrompt => ("short prompt", dense(32)),
+        Work::Attention => unreachable!("attention follows the products"),
         Work::Prompt => ("prompt", dense(prompt)),
         Work::Experts => {
             let count = prompt / 8;
@@ -91,22 +92,22 @@ fn workload(work: Work, software: bool) -> (&'static str, Workload) {
 }
 
 /// The winner, unless all failed. The default goes first, and whatever the budget, one sound kernel is timed.
-pub(super) async fn contest(gpu: &Gpu, work: Work, budget: Duration) -> (Option<Tile>, Vec<Trial>) {
-    let (started, defaults) = (Instant::now(), Tiles::defaults(gpu.is_software()));
+pub(super) async fn contest(gpu: &Gpu, work: Work, budget: Duration) -> (Option<Variant>, Vec<Trial>) {
+    let (started, defaults) = (Instant::now(), gpu.defaults());
     let (name, timed) = workload(work, gpu.is_software());
     // Just over a tile each way. The columns stay, as they decide the kernel's variant.
     let checked =
-        Workload { rows: 67, tokens: timed.tokens.min(65), experts: timed.experts.map(|_| 5), ..timed };
+        Workload { rows: 131, tokens: timed.tokens.min(129), experts: timed.experts.map(|_| 5), ..timed };
     let (checked, timed) = (checked.case(), timed.case());
     let mut candidates = gpu.candidates(work);
-    let default = candidates.iter().position(|&tile| tile == defaults.of(work));
+    let default = candidates.iter().position(|&variant| variant == defaults.of(work));
     candidates.rotate_left(default.unwrap_or(0));
     let (mut best, mut trials) = (None::<(usize, Duration)>, vec![]);
-    for (index, &tile) in candidates.iter().enumerate() {
+    for (index, &variant) in candidates.iter().enumerate() {
         let time = if best.is_some() && started.elapsed() >= budget {
             Err("no time was left".into())
         } else {
-            try_out(gpu, defaults.with(work, tile), &checked, &timed)
+            try_out(gpu, defaults.with(work, variant), &checked, &timed)
                 .await
                 .map_err(|fault| format!("FAILED {fault}"))
         };
@@ -115,36 +116,14 @@ pub(super) async fn contest(gpu: &Gpu, work: Work, budget: Duration) -> (Option<
         {
             best = Some((index, time));
         }
-        trials.push(Trial { work: name, kernel: tile.to_string(), time, chosen: false });
+        trials.push(Trial { work: name, kernel: variant.to_string(), time, chosen: false });
     }
     let winner = best.map(|(index, _)| index).inspect(|&index| trials[index].chosen = true);
     (winner.map(|index| candidates[index]), trials)
 }
 
-async fn try_out(gpu: &Gpu, tiles: Tiles, checked: &Case, timed: &Case) -> Result<Duration> {
-    let gpu = gpu.with_tiles(tiles).await?;
+async fn try_out(gpu: &Gpu, tuning: Tuning, checked: &Case, timed: &Case) -> Result<Duration> {
+    let gpu = gpu.with_tuning(tuning).await?;
     checked.check(&gpu).await.map_err(|fault| error!(Device, "{fault}"))?;
-    time(&gpu, timed.plan(timed.graph.clone().fused()), timed).await
-}
-
-/// The least time that one run of a [`Workload`] takes.
-async fn time(gpu: &Gpu, plan: Plan, case: &Case) -> Result<Duration> {
-    let (nodes, (batch, inputs)) = (plan.graph.nodes.len(), &case.batches[0]);
-    let mut stage = gpu.load(plan).await?;
-    let mut sample = async |first_node: usize, runs: u32| -> Result<Duration> {
-        let started = Instant::now();
-        for left in (0..runs).rev() {
-            stage.submit(batch, inputs, first_node..nodes, &case.graph.outputs[..usize::from(left == 0)])?;
-        }
-        stage.finish().await?;
-        Ok(started.elapsed() / runs)
-    };
-    // This one uploads and compiles.
-    sample(0, 1).await?;
-    let mut least = sample(1, 1).await?;
-    for _ in 0..SAMPLES {
-        let runs = SAMPLE.div_duration_f64(least).clamp(1.0, 256.0) as u32;
-        least = least.min(sample(1, runs).await?);
-    }
-    Ok(least)
+    timed.time(&gpu, SAMPLE).await
 }

@@ -1,9 +1,12 @@
 //! Runs a model's production plan an op at a time, and has the reference repeat each op on the device's own
 //! inputs. Errors therefore do not pile up, and the first op that differs is the one at fault.
 
+use std::collections::BTreeSet;
+
 use super::Diagnosis;
-use crate::backend::Device;
-use crate::backend::reference::{Operands, Past};
+use crate::backend::reference::{Operands, Past, Rounding};
+use crate::backend::wgpu::LONG_PROMPT;
+use crate::backend::{CUDA_TOKEN_COUNTS, Device, DeviceChoice};
 use crate::engine::scheduler::Scheduler;
 use crate::engine::stages::{Part, Stages};
 use crate::engine::{EngineOptions, Model};
@@ -20,8 +23,7 @@ pub async fn verify(model: &Model, options: &EngineOptions, depth: usize) -> Res
     if !options.is_spread() {
         return verify_on(options.open_device(model).await?, model, options, depth).await;
     }
-    trace(Stages::spread(model, &with_room(model, options, depth)?, false).await?, model, options, depth)
-        .await
+    trace(Stages::spread(model, &with_room(model, options, depth), false).await?, model, options, depth).await
 }
 
 pub(super) async fn verify_on(
@@ -30,23 +32,23 @@ pub(super) async fn verify_on(
     options: &EngineOptions,
     depth: usize,
 ) -> Result<Diagnosis> {
-    trace(Stages::load(device, model, &with_room(model, options, depth)?).await?, model, options, depth).await
+    trace(Stages::load(device, model, &with_room(model, options, depth)).await?, model, options, depth).await
 }
 
-fn checked_steps(options: &EngineOptions) -> impl Iterator<Item = usize> {
-    let on_cuda = options.devices().any(|device| matches!(device, crate::DeviceChoice::Cuda(_)));
-    CHECKED_STEPS.into_iter().chain(crate::backend::CUDA_TOKEN_COUNTS.into_iter().filter(move |_| on_cuda))
+/// The tokens of the steps that are checked, at most. The devices are not open yet.
+fn most_checked(options: &EngineOptions) -> usize {
+    let further = options.devices().map(|device| match device {
+        DeviceChoice::Cuda(_) => CUDA_TOKEN_COUNTS.iter().sum::<usize>() + LONG_PROMPT,
+        DeviceChoice::Auto | DeviceChoice::Gpu(_) => LONG_PROMPT,
+        DeviceChoice::Cpu | DeviceChoice::Reference => 0,
+    });
+    CHECKED_STEPS.iter().sum::<usize>() + further.max().unwrap_or(0)
 }
 
-fn with_room(model: &Model, options: &EngineOptions, depth: usize) -> Result<EngineOptions> {
-    let length = depth.saturating_add(checked_steps(options).sum());
+fn with_room(model: &Model, options: &EngineOptions, depth: usize) -> EngineOptions {
+    let length = depth.saturating_add(most_checked(options));
     let context = options.context.unwrap_or(length.max(options.context_for(model)));
-    ensure!(
-        length <= context,
-        InvalidRequest,
-        "the check needs {length} tokens of context. Raise -c, or lower --depth"
-    );
-    Ok(EngineOptions { context: Some(context), ..options.clone() })
+    EngineOptions { context: Some(context), ..options.clone() }
 }
 
 async fn trace(
@@ -58,12 +60,22 @@ async fn trace(
     let device = stages.devices().map(|device| device.details()).collect::<Vec<_>>().join("\n");
     let mut diagnosis = Diagnosis { device, passed: 0, faults: vec![] };
 
+    let further: BTreeSet<usize> =
+        stages.devices().flat_map(|device| device.further_token_counts()).copied().collect();
+    let steps: Vec<usize> = CHECKED_STEPS.into_iter().chain(further).collect();
+    let length = depth.saturating_add(steps.iter().sum());
+    ensure!(
+        length <= stages.capacity.context,
+        InvalidRequest,
+        "the check needs {length} tokens of context. Raise -c, or lower --depth"
+    );
+
     let mut past = Past::default();
     let mut scheduler = Scheduler::new(&options.layout(model, stages.capacity));
     scheduler.add(vec![], 0, false, ());
     scheduler.admit();
     let mut tokens = (0..).map(|index| (random::draw(0, index) % model.network().vocabulary as u64) as u32);
-    for (step, mut left) in [depth].into_iter().chain(checked_steps(options)).enumerate() {
+    for (step, mut left) in [depth].into_iter().chain(steps).enumerate() {
         let sequence = &mut scheduler.running[0];
         sequence.tokens.extend(tokens.by_ref().take(left));
         sequence.wanted = sequence.tokens.len().saturating_sub(1);
@@ -110,11 +122,19 @@ impl Trace<'_> {
             if !self.checking && !node.op.has_effect() {
                 continue;
             }
-            let expected = Operands { graph, batch, values: &values }.evaluate(node, self.past)?;
+            let device = &*self.part.device;
+            let mut evaluate =
+                |rounding| Operands { graph, batch, values: &values, rounding }.evaluate(node, self.past);
+            let roundings = roundings(node, batch, device);
+            let expected = evaluate(roundings[0])?;
             if !self.checking || expected.is_empty() {
                 continue;
             }
-            match compare(graph, node, &values, &expected, &*self.part.device) {
+            let mut finding = compare(graph, node, &values, &expected, device);
+            if let Some(&other) = roundings.get(1).filter(|_| finding.is_some()) {
+                finding = compare(graph, node, &values, &evaluate(other)?, device).and(finding);
+            }
+            match finding {
                 None => diagnosis.passed += 1,
                 Some(finding) => {
                     diagnosis.faults.push(self.describe(index, &finding));
@@ -161,6 +181,18 @@ impl Trace<'_> {
     }
 }
 
+/// The ways in which the device may have rounded a node's inputs, the likelier first. Rounding to f16 is within the
+/// tolerance by itself.
+fn roundings(node: &Node, batch: &Batch, device: &dyn Device) -> &'static [Rounding] {
+    if !device.rounds_inputs() || node.op.multiplied().iter().all(|weight| weight.format.is_dense()) {
+        &[Rounding::None]
+    } else if device.rounds_to_halves() && batch.tokens.len() >= CHECKED_STEPS[0] {
+        &[Rounding::None, Rounding::Bytes]
+    } else {
+        &[Rounding::Bytes, Rounding::None]
+    }
+}
+
 /// What is wrong with the node's output, if anything.
 fn compare(
     graph: &Graph,
@@ -179,13 +211,8 @@ fn compare(
     let (tolerance, residual) = match &node.op {
         Op::MatMul(product) => {
             let quantized = product.weights.iter().any(|weight| !weight.format.is_dense());
-            let tolerance = match (quantized, device.rounds_inputs(), device.rounds_to_halves()) {
-                // Rounding inputs to 8 bits costs about 1%, and more beside an outlier.
-                (true, true, _) => 0.1,
-                (true, _, true) => 0.01,
-                _ => 2e-3,
-            };
-            (tolerance, product.residual)
+            let is_rounded = quantized && device.rounds_inputs() || device.rounds_to_halves();
+            (if is_rounded { 0.01 } else { 2e-3 }, product.residual)
         }
         Op::RmsNorm { residual, .. } => (2e-3, *residual),
         // Devices round keys to f16 in either direction.

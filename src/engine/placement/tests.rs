@@ -34,7 +34,7 @@ impl Device for Cramped {
         Box::pin(async move {
             self.spent.set(self.spent.get() || plan.memory().total() > self.bytes);
             ensure!(!self.spent.get(), OutOfMemory, "out of memory");
-            Reference.load(plan).await
+            Reference::default().load(plan).await
         })
     }
 
@@ -45,7 +45,7 @@ impl Device for Cramped {
     }
 
     fn bandwidth(&self) -> Pending<'_, f64> {
-        Reference.bandwidth()
+        Box::pin(async { Reference::default().bandwidth().await })
     }
 }
 

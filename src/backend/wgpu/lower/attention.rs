@@ -4,18 +4,20 @@ use std::ops::Range;
 
 use wgpu::Buffer;
 
-use super::{Call, FLOATS, Lowering};
+use super::{Call, Lowering};
+use crate::backend::wgpu::Work;
 use crate::backend::wgpu::context::Context;
 use crate::backend::wgpu::dispatch::Launch;
-use crate::backend::wgpu::step::{FEW_TOKENS, MOST_KEYS_A_SPLIT, MOST_SPLITS};
+use crate::backend::wgpu::step::{FEW_TOKENS, MOST_KEYS_A_SPLIT, MOST_SPLITS, Sizes};
 use crate::error::{Result, ensure};
-use crate::graph::{Attention, CacheId, CacheType, Heads, Op, Pairing, Plan, Store, ValueId};
+use crate::graph::{Attention, CacheId, CacheType, Heads, Op, PAGE, Pairing, Plan, Store, ValueId};
 
-/// A chunk of each for every invocation of attention.wgsl's workgroup.
-const LARGEST_HEAD: usize = 8 * 64;
-const CHUNKS: &str = "array<vec4u>";
-/// Invocations write different words of one unit, and writing a part of a vector may write all of it.
-const WRITTEN_CHUNKS: &str = "array<array<u32, 4>>";
+/// The values of all the queries of a workgroup of attention.wgsl, which fill 8 KiB of its memory, in fours.
+const LARGEST_HEAD: usize = 512;
+/// Of a workgroup of attention_cooperative.wgsl.
+const COOPERATIVE_QUERIES: usize = 32;
+/// Tokens times splits: enough to fill a large GPU with a batch of any size.
+const PARTIAL_ROWS: usize = 2 * MOST_SPLITS;
 
 /// Some of a cache's heads, as many as fit a binding.
 #[derive(Clone)]
@@ -32,8 +34,9 @@ pub(in crate::backend::wgpu) fn partials(plan: &Plan, binding_limit: u64) -> (us
         _ => 4,
     });
     let row_bytes = row_bytes.max().unwrap_or(4);
+    let most_splits = plan.capacity.context.div_ceil(PAGE).min(MOST_SPLITS);
     let for_splits =
-        (FEW_TOKENS.min(plan.capacity.tokens) * MOST_SPLITS).min((binding_limit / row_bytes) as usize);
+        (plan.capacity.tokens * most_splits).min(PARTIAL_ROWS).min((binding_limit / row_bytes) as usize);
     let for_passes = if plan.capacity.context > MOST_KEYS_A_SPLIT { plan.capacity.tokens } else { 0 };
     let rows = for_splits.max(for_passes);
     (rows, rows as u64 * row_bytes)
@@ -62,7 +65,7 @@ pub(in crate::backend::wgpu) fn heads_a_shard(context: &Context, plan: &Plan, id
     Ok(most)
 }
 
-impl<'a> Lowering<'a> {
+impl Lowering<'_> {
     /// Adds what shaders/parts/heads.wgsl reads: a `Heads` parameter for each operand, and `vectors`, which
     /// holds `first` and then the operands' norms.
     fn with_heads(&self, mut call: Call, operands: &[(&'static str, &Heads)], first: &[f32]) -> Call {
@@ -79,29 +82,23 @@ impl<'a> Lowering<'a> {
                 heads.norm.as_ref().map_or(usize::MAX, |_| vectors.len()),
                 heads.norm.as_ref().map_or(0, |norm| norm.epsilon.to_bits() as usize),
             ];
-            call = call.parameter(name, "Heads", &words.map(|word| word as u32));
+            call = call.parameter(name, &words.map(|word| word as u32));
             vectors.extend(heads.norm.iter().flat_map(|norm| norm.weight.iter()));
         }
-        call.parts(&["heads"]).constant("HEAD_SIZE", operands[0].1.size).reads(
-            "vectors",
-            FLOATS,
-            self.vectors(&vectors),
-        )
+        call.constant("HEAD_SIZE", operands[0].1.size).reads("vectors", self.vectors(&vectors))
     }
 
     pub(super) fn rope(&mut self, heads: &Heads, output: ValueId) {
-        let call = self.with_heads(self.call("rope", &[]), &[("heads", heads)], &[]).reads(
-            "input",
-            FLOATS,
-            self.buffer(heads.input),
-        );
+        let call = self
+            .with_heads(self.call("rope"), &[("heads", heads)], &[])
+            .reads("input", self.buffer(heads.input));
         self.push_by_element(call, output);
     }
 
-    /// Adds shaders/parts/cache.wgsl, and its flags.
+    /// With the flags of shaders/parts/cache.wgsl.
     fn cache_call(&self, kernel: &'static str, id: CacheId) -> Call {
         let [keys, values] = self.graph.cache(id).types.map(|kind| kind == CacheType::Q8_0);
-        self.call(kernel, &["cache"]).flag("KEY_BYTES", keys).flag("VALUE_BYTES", values)
+        self.call(kernel).flag("KEY_BYTES", keys).flag("VALUE_BYTES", values)
     }
 
     fn allocate_cache(&self, id: CacheId) -> Result<Vec<CacheShard>> {
@@ -116,20 +113,6 @@ impl<'a> Lowering<'a> {
         Ok((0..cache.heads).step_by(most).map(shard).collect())
     }
 
-    /// The attention that can write a cache itself, by its output, with the keys and values: the first to read
-    /// the cache, if they lie beside its queries. Otherwise they may be gone by then.
-    fn writer_of(&self, id: CacheId) -> Option<(ValueId, &'a Heads, &'a Heads)> {
-        let (key, value) = self.graph.nodes.iter().find_map(|node| match &node.op {
-            Op::KvWrite { key, value, cache } if *cache == id => Some((key, value)),
-            _ => None,
-        })?;
-        let (output, input) = self.graph.nodes.iter().find_map(|node| match &node.op {
-            Op::Attention(attention) if attention.cache == id => Some((node.output, attention.query.input)),
-            _ => None,
-        })?;
-        (key.input == input && value.input == input).then_some((output, key, value))
-    }
-
     pub(super) fn kv_write(&mut self, key: &Heads, value: &Heads, id: CacheId) -> Result<()> {
         let shards = self.allocate_cache(id)?;
         for shard in &shards {
@@ -138,15 +121,12 @@ impl<'a> Lowering<'a> {
                 .count("group", self.graph.cache(id).group)
                 .count("first_head", shard.heads.start)
                 .count("cache_heads", shard.heads.len())
-                .reads("key_input", FLOATS, self.buffer(key.input))
-                .reads("value_input", FLOATS, self.buffer(value.input))
-                .writes("keys", WRITTEN_CHUNKS, &shard.keys)
-                .writes("values", WRITTEN_CHUNKS, &shard.values);
-            let workgroups = (shard.heads.len() * key.size.div_ceil(8)).div_ceil(64);
-            let has_writer = self.writer_of(id).is_some();
-            self.push(call, move |sizes| {
-                Launch::once([workgroups, sizes.tokens, 1]).only_if(!(has_writer && sizes.attention_writes()))
-            });
+                .reads("key_input", self.buffer(key.input))
+                .reads("value_input", self.buffer(value.input))
+                .writes("keys", &shard.keys)
+                .writes("values", &shard.values);
+            let heads = shard.heads.len();
+            self.push(call, move |sizes| Launch::once([heads, sizes.tokens, 2]));
             let group = self.graph.cache(id).group;
             for buffer in [&shard.keys, &shard.values] {
                 let page_bytes = buffer.size() / self.plan.pages[group] as u64;
@@ -157,18 +137,51 @@ impl<'a> Lowering<'a> {
         Ok(())
     }
 
+    /// The kernels for an op, each with the queries of its workgroup, and whether the last is on cooperative matrices.
+    fn attention_kernels(&self, op: &Attention) -> (Vec<(Call, usize)>, bool) {
+        let (abilities, size) = (self.tuning.abilities, op.query.size);
+        let slices = size.div_ceil(4).next_power_of_two().max(2);
+        let most_quads = if abilities.is_software { 1 } else { LARGEST_HEAD / 4 / slices };
+        let in_f32 = |quads: usize| {
+            // Every invocation should have some eight values of a key.
+            let busy = if abilities.is_software { 1 } else { slices / 2 };
+            let workgroup = (quads * (PAGE * busy).max(slices)).clamp(64, 256);
+            let call = (self.cache_call("attention", op.cache))
+                .flag("SOFTWARE", abilities.is_software)
+                .constant("WORKGROUP", workgroup)
+                .constant("QUADS", quads)
+                .constant("SLICES", slices.max(workgroup / (PAGE * quads)));
+            (call, 4 * quads)
+        };
+        let mut kernels: Vec<_> =
+            [1, 2, 4].into_iter().filter(|&quads| quads <= most_quads).map(in_f32).collect();
+
+        let variant = self.tuning.of(Work::Attention);
+        // Its queries and keys or values, then its weights and scores.
+        let bytes = 144 * size.next_multiple_of(32) + 7696;
+        let has_matrices = variant.uses_matrices()
+            && self.graph.cache(op.cache).types == [CacheType::F16; 2]
+            && bytes <= abilities.workgroup_bytes;
+        if has_matrices {
+            let call = self.with_matrices(self.cache_call("attention_cooperative", op.cache));
+            kernels.push((
+                call.constant("WORKGROUP", 4 * abilities.widest).variant(variant),
+                COOPERATIVE_QUERIES,
+            ));
+        }
+        (kernels, has_matrices)
+    }
+
     pub(super) fn attention(&mut self, op: &Attention, output: ValueId) {
         let (cache, size) = (self.graph.cache(op.cache), op.query.size);
         let heads_a_key = op.query.count / cache.heads;
-        // Queries fill 8 KiB of workgroup memory at most.
-        let most_quads = self.context.tuning.query_quads.min(LARGEST_HEAD / size.next_multiple_of(8));
-        let written = self.writer_of(op.cache).filter(|&(writer, ..)| writer == output);
-        let has_writes = written.is_some();
-        let variants: Vec<_> = (1..=most_quads)
-            .flat_map(|quads| {
-                [(quads, None)].into_iter().chain(written.map(|written| (quads, Some(written))))
-            })
-            .collect();
+        let (kernels, has_matrices) = self.attention_kernels(op);
+        let most_in_f32 = kernels[kernels.len() - 1 - usize::from(has_matrices)].1;
+        let wanted_queries = move |sizes: &Sizes| match sizes.longest_span {
+            _ if sizes.invariant => 4,
+            tokens if tokens > FEW_TOKENS && has_matrices => COOPERATIVE_QUERIES,
+            tokens => (tokens * heads_a_key).next_power_of_two().clamp(4, most_in_f32),
+        };
         for shard in self.caches[&op.cache].clone() {
             let (cache_heads, heads) = (shard.heads.len(), shard.heads.len() * heads_a_key);
             let with_partials = |this: &Self, call: Call| {
@@ -176,48 +189,38 @@ impl<'a> Lowering<'a> {
                     .count("first_query_head", shard.heads.start * heads_a_key)
                     .count("heads", heads)
                     .count("width", this.graph.width(output))
-                    .writes("partials", FLOATS, &this.partials)
-                    .writes("output", FLOATS, this.buffer(output))
+                    .writes("partials", &this.partials)
+                    .writes("output", this.buffer(output))
             };
-            for &(quads, written) in &variants {
-                let mut call = self.cache_call("attention", op.cache).parts(&["cache_read", "partials"]);
-                let (mut operands, writes) = (vec![("query", &op.query)], written.is_some());
-                if let Some((_, key, value)) = written {
-                    call = call.parts(&["kv_write"]);
-                    operands.extend([("key", key), ("value", value)]);
-                }
-                let chunks = if writes { WRITTEN_CHUNKS } else { CHUNKS };
-                let call = self.with_heads(call, &operands, op.sinks.as_deref().unwrap_or_default());
-                let call = (with_partials(self, call).constant("QUADS", quads))
-                    .flag("WRITES", writes)
-                    .count("first_head", shard.heads.start)
+            for (call, queries) in kernels.clone() {
+                let call =
+                    self.with_heads(call, &[("query", &op.query)], op.sinks.as_deref().unwrap_or_default());
+                let call = with_partials(self, call)
                     .flag("SINKS", op.sinks.is_some())
                     .constant("HEADS_A_KEY", heads_a_key)
-                    .constant("TEAM", size.div_ceil(8).next_power_of_two())
                     .count("cache_heads", cache_heads)
                     .count("window", self.graph.window(op.cache).unwrap_or(usize::MAX).min(i32::MAX as usize))
                     .float("scale", op.scale)
-                    .reads("input", FLOATS, self.buffer(op.query.input))
-                    .bind("keys", chunks, writes, &shard.keys)
-                    .bind("values", chunks, writes, &shard.values)
+                    .reads("input", self.buffer(op.query.input))
+                    .reads("keys", &shard.keys)
+                    .reads("values", &shard.values)
                     .repeated_up_to(self.plan.capacity.context.div_ceil(MOST_KEYS_A_SPLIT));
                 self.push(call, move |sizes| {
-                    let (division, queries) =
-                        (sizes.divisions[cache.group], sizes.longest_span * heads_a_key);
+                    let division = sizes.divisions[cache.group];
+                    let tiles = (sizes.longest_span * heads_a_key).div_ceil(queries);
                     let launch = Launch {
-                        workgroups: [queries.div_ceil(4 * quads), sizes.spans, cache_heads * division.splits],
+                        workgroups: [tiles, sizes.spans, cache_heads * division.splits],
                         repeats: division.passes,
                         work: (sizes.tokens * heads * 2 * size) as u64
                             * (division.splits * division.keys_a_split) as u64,
                     };
-                    let wanted = if sizes.invariant { 1 } else { queries.div_ceil(4).min(most_quads) };
-                    launch.only_if(quads == wanted && writes == (has_writes && sizes.attention_writes()))
+                    launch.only_if(queries == wanted_queries(sizes))
                 });
             }
-            let call =
-                with_partials(self, self.call("attention_merge", &["partials"]).constant("HEAD_SIZE", size));
-            self.push(call, move |sizes| {
-                Launch::once([(heads * size).div_ceil(64), sizes.tokens, 1])
+            let lanes = if self.tuning.abilities.is_software { 1 } else { 8 };
+            let call = self.call("attention_merge").constant("HEAD_SIZE", size).constant("LANES", lanes);
+            self.push(with_partials(self, call), move |sizes| {
+                Launch::once([size.div_ceil(32), sizes.tokens, heads])
                     .only_if(sizes.divisions[cache.group].splits > 1)
             });
         }

@@ -2,6 +2,7 @@
 
 mod attention;
 mod product;
+mod product_kernels;
 mod recurrent;
 mod rows;
 
@@ -12,17 +13,18 @@ use wgpu::Buffer;
 
 use self::attention::CacheShard;
 pub(super) use self::attention::{heads_a_shard, partials};
+pub(super) use self::product::prepared_bytes;
+use super::Tuning;
 use super::constants::Region;
 use super::context::Context;
 use super::dispatch::{Call, Dispatch, Launch};
-use super::step::{self, Sizes};
+use super::step::{self, Sizes, Splitting};
 use super::weights::{Shard, Stack};
 use crate::Result;
 use crate::graph::{Activation, CacheId, Graph, Matrix, Op, Place, Plan, Store, ValueId};
 
 /// Beyond this size a table that no product shares stays on the host: a step reads only a row of it.
 const LARGEST_OWN_TABLE: u64 = 64 << 20;
-const FLOATS: &str = "array<f32>";
 
 /// Everything that a plan has on the device.
 pub(super) struct Program {
@@ -33,8 +35,7 @@ pub(super) struct Program {
     starts: Vec<usize>,
     /// Embeddings that the host looks up, and uploads before the first dispatch.
     pub host_tables: Vec<(Matrix, ValueId)>,
-    /// See [`Sizes::new`].
-    pub partial_rows: usize,
+    pub splitting: Splitting,
     /// The buffers that last between batches, and the bytes of one page or seat in each.
     lasting: Vec<(Store, Buffer, u64)>,
 }
@@ -53,6 +54,7 @@ impl Program {
 
 struct Lowering<'a> {
     context: &'a Context,
+    tuning: Tuning,
     plan: &'a Plan,
     graph: &'a Graph,
     program: Program,
@@ -60,6 +62,7 @@ struct Lowering<'a> {
     tables: Vec<(Matrix, Vec<Shard>)>,
     caches: HashMap<CacheId, Vec<CacheShard>>,
     partials: Buffer,
+    prepared: Buffer,
     /// For each route, its choices sorted by expert.
     sorted: HashMap<ValueId, Buffer>,
 }
@@ -82,7 +85,7 @@ fn is_tied(graph: &Graph, table: &Matrix) -> bool {
     graph.multiplied().any(|matrix| matrix.is(table))
 }
 
-pub(super) async fn lower(context: &Context, plan: &Plan) -> Result<Program> {
+pub(super) async fn lower(context: &Context, tuning: Tuning, plan: &Plan) -> Result<Program> {
     let (partial_rows, partial_bytes) = attention::partials(plan, context.binding_limit);
     let allocate = |bytes| context.bindable(bytes, "a batch", "a smaller micro-batch (-ub)");
     let program = Program {
@@ -92,17 +95,19 @@ pub(super) async fn lower(context: &Context, plan: &Plan) -> Result<Program> {
         starts: vec![0],
         lasting: vec![],
         host_tables: vec![],
-        partial_rows,
+        splitting: Splitting::new(partial_rows, tuning.abilities.is_software),
     };
     let (graph, partials) = (&plan.graph, allocate(partial_bytes)?);
     let mut lowering = Lowering {
         context,
+        tuning,
         plan,
         graph,
         program,
         tables: vec![],
         caches: HashMap::new(),
         partials,
+        prepared: allocate(prepared_bytes(plan, tuning))?,
         sorted: HashMap::new(),
     };
     for node in &graph.nodes {
@@ -137,8 +142,19 @@ impl Lowering<'_> {
         &self.program.buffers[self.plan.buffer(value)]
     }
 
-    fn call(&self, kernel: &'static str, parts: &[&'static str]) -> Call {
-        Call::new(kernel, parts, &self.program.step)
+    fn call(&self, kernel: &'static str) -> Call {
+        Call::new(kernel).reads("batch", &self.program.step)
+    }
+
+    fn matrix_side(&self) -> usize {
+        self.tuning.abilities.matrix_side.expect("a variant runs only where it can")
+    }
+
+    /// Adds what shaders/parts/matrices.wgsl reads.
+    fn with_matrices(&self, call: Call) -> Call {
+        let abilities = self.tuning.abilities;
+        call.constant("SIDE", self.matrix_side())
+            .constant("EMULATED", if abilities.emulates_matrices { abilities.narrowest } else { 0 })
     }
 
     fn vectors(&self, values: &[f32]) -> Region {
@@ -163,22 +179,21 @@ impl Lowering<'_> {
             self.program.host_tables.push((table.clone(), output));
             return Ok(());
         }
-        let shards = Stack { matrices: std::slice::from_ref(table), alternating: false, sparse: false }
-            .upload(self.context)
-            .await?;
+        let shards =
+            Stack { matrices: std::slice::from_ref(table), alternating: false }.upload(self.context).await?;
         for shard in &shards {
-            let call = (self.call("gather", &[]).weights(shard))
-                .count("first_row", shard.rows().start)
-                .count("rows", shard.rows().len())
-                .writes("output", "array<vec4f>", self.buffer(output));
-            self.push_by_row(call, table.columns.div_ceil(32 * 64), output);
+            let call = (self.call("gather").weights(shard))
+                .count("columns", table.columns)
+                .writes("output", self.buffer(output));
+            let workgroups = table.columns.div_ceil(16 * 64);
+            self.push(call, move |sizes| Launch::once([workgroups, sizes.tokens, 1]));
         }
         self.tables.push((table.clone(), shards));
         Ok(())
     }
 }
 
-/// Adds shaders/parts/activation.wgsl, and what it reads.
+/// Adds what shaders/parts/activation.wgsl reads.
 fn with_activation(call: Call, activation: Option<Activation>) -> Call {
     let (code, alpha, limit) = match activation {
         None => (0, 0.0, 0.0),
@@ -187,8 +202,5 @@ fn with_activation(call: Call, activation: Option<Activation>) -> Call {
         Some(Activation::Sigmoid) => (3, 0.0, 0.0),
         Some(Activation::ClampedSilu { alpha, limit }) => (4, alpha, limit),
     };
-    call.parts(&["scalars", "activation"])
-        .constant("ACTIVATION", code)
-        .float("alpha", alpha)
-        .float("limit", limit)
+    call.constant("ACTIVATION", code).float("alpha", alpha).float("limit", limit)
 }

@@ -4,13 +4,14 @@ use std::ops::RangeInclusive;
 
 use wgpu::Buffer;
 
-use super::{Call, FLOATS, Lowering, with_activation};
+use super::{Call, Lowering, with_activation};
 use crate::Result;
-use crate::backend::wgpu::dispatch::Launch;
-use crate::backend::wgpu::step::{FEW_TOKENS, Sizes};
-use crate::backend::wgpu::tuning::{Arithmetic, COOPERATIVE_TILE, Shape, Tile, Work};
+use crate::backend::wgpu::constants::Region;
+use crate::backend::wgpu::dispatch::{Launch, MAX_WORKGROUPS, WORK_BOUND};
+use crate::backend::wgpu::step::{FEW_TOKENS, SHORT_PROMPT, Sizes};
 use crate::backend::wgpu::weights::{Shard, Stack};
-use crate::graph::{Experts, MatMul, Rows, ValueId};
+use crate::backend::wgpu::{Tuning, Variant, Work};
+use crate::graph::{Experts, MatMul, Op, Plan, Rows, ValueId};
 use crate::quant::GROUP;
 
 /// The counts of a product's rows that a kernel serves.
@@ -29,10 +30,39 @@ impl Counts {
 }
 
 struct Bucket {
-    tile: Tile,
+    variant: Variant,
     counts: Counts,
     /// Where experts take their tokens in groups, the tiles of expert_sort.wgsl.
     sorted: Option<Buffer>,
+}
+
+/// What prepare.wgsl makes of a prompt's inputs.
+#[derive(Clone, Copy, PartialEq)]
+enum Prepared {
+    Floats,
+    Halves,
+    Bytes,
+}
+
+impl Prepared {
+    fn needed_by(variant: Variant) -> Option<Self> {
+        match variant {
+            Variant::Cooperative { .. } => Some(Self::Halves),
+            Variant::Tiled { integer: true, .. } => Some(Self::Bytes),
+            Variant::Tiled { .. } => Some(Self::Floats),
+            _ => None,
+        }
+    }
+}
+
+/// The size of the buffer of prepared inputs that all products share. Any of them may need floats.
+pub(in crate::backend::wgpu) fn prepared_bytes(plan: &Plan, tuning: Tuning) -> u64 {
+    let sizes = plan.graph.nodes.iter().filter_map(|node| {
+        let Op::MatMul(op) = &node.op else { return None };
+        let rows = plan.capacity.count(plan.graph.shape(op.input).rows);
+        (rows > FEW_TOKENS).then(|| 4 * rows as u64 * op.weights[0].columns.next_multiple_of(GROUP) as u64)
+    });
+    sizes.max().filter(|_| tuning.uses(|variant| Prepared::needed_by(variant).is_some())).unwrap_or(0)
 }
 
 impl Lowering<'_> {
@@ -41,53 +71,54 @@ impl Lowering<'_> {
         let shards = match tied {
             Some((_, shards)) => shards.clone(),
             None => {
-                Stack { matrices: &op.weights, alternating: op.glu.is_some(), sparse: op.experts.is_some() }
-                    .upload(self.context)
-                    .await?
+                Stack { matrices: &op.weights, alternating: op.glu.is_some() }.upload(self.context).await?
             }
         };
-        let mut vectors = op.norm.as_ref().map_or(vec![], |norm| norm.weight.to_vec());
-        vectors.resize(vectors.len().next_multiple_of(GROUP), 0.0);
-        let bias_start = vectors.len();
-        match (&op.bias, op.glu) {
-            (Some(bias), Some(_)) => {
-                let (gates, ups) = bias.split_at(bias.len() / 2);
-                vectors.extend(gates.iter().zip(ups).flat_map(<[_; 2]>::from));
-            }
-            (Some(bias), None) => vectors.extend(bias.iter()),
-            (None, _) => {}
-        }
-        let vectors = self.vectors(&vectors);
-
-        let buckets = self.buckets(op, self.graph.shape(output).rows);
-        for shard in &shards {
-            for Bucket { tile, counts, sorted } in &buckets {
-                let is_quantized = shard.sections.iter().all(|section| !section.format.is_dense());
-                let tile = if is_quantized { *tile } else { tile.exact() };
-                let (call, tile_rows) = self.kernel(op, tile);
-                let route = self.buffer(op.experts.map_or(op.input, |experts| experts.route));
-                let call = (self.with_operands(call, op, shard, output))
-                    .flag("GROUPED", sorted.is_some())
-                    .count("bias_start", bias_start)
-                    .reads("route", FLOATS, sorted.as_ref().unwrap_or(route))
-                    .reads("vectors", "array<vec4f>", vectors.clone());
-                let across = match op.experts {
+        let vectors = self.vectors(&norm_and_bias(op));
+        for bucket in self.buckets(op, self.graph.shape(output).rows) {
+            let mut prepared = None;
+            for shard in &shards {
+                let variant =
+                    if takes(bucket.variant, shard) { bucket.variant } else { bucket.variant.exact() };
+                let form = Prepared::needed_by(variant);
+                if let Some(form) = form.filter(|_| form != prepared) {
+                    self.prepare(op, form, &vectors, &bucket.counts);
+                    prepared = Some(form);
+                }
+                let (call, tile_rows) = self.product_kernel(op, variant);
+                let mut call =
+                    self.with_operands(call, op, shard, output).flag("GROUPED", bucket.sorted.is_some());
+                call = match form {
+                    Some(_) => call.reads("prepared", &self.prepared),
+                    None => self.with_input(call, op),
+                };
+                if op.bias.is_some() || op.norm.is_some() && form.is_none() {
+                    call = call.reads("vectors", vectors.clone());
+                }
+                if let Some(experts) = op.experts {
+                    call = call.reads("route", bucket.sorted.as_ref().unwrap_or(self.buffer(experts.route)));
+                }
+                let row_tiles = match op.experts {
                     Some(_) => op.stacked_rows().div_ceil(tile_rows),
                     None => shard.sections.iter().map(|section| section.rows.len().div_ceil(tile_rows)).sum(),
                 };
-                let weights =
-                    shard.rows().len() as u64 * op.weights[0].columns as u64 / op.expert_count() as u64;
-                let counts = counts.clone();
-                let groups = if sorted.is_some() { op.expert_count() } else { 1 };
-                self.push(call, move |sizes| {
-                    let count = sizes.count(counts.symbol);
-                    let down = most_tiles(count, groups, tile);
-                    let workgroups = match tile.shape {
-                        Shape::Vector { .. } => [across, down, 1],
-                        Shape::Matrix { .. } | Shape::Cooperative { .. } => [down, across, 1],
-                    };
-                    Launch { work: weights * count as u64, ..Launch::once(workgroups) }
-                        .only_if(counts.include(sizes))
+                let grid = Grid {
+                    row_tiles,
+                    tile_tokens: variant.tokens(),
+                    groups: if bucket.sorted.is_some() { op.expert_count() } else { 1 },
+                    weights: shard.rows().len() as u64 * op.weights[0].columns as u64
+                        / op.expert_count() as u64,
+                };
+                let counts = bucket.counts.clone();
+                // An invariant batch of any size runs on the kernel for a few tokens.
+                let most = self.plan.capacity.count(counts.symbol);
+                let most = if counts.range.contains(&counts.invariant) {
+                    most
+                } else {
+                    most.min(*counts.range.end())
+                };
+                self.push(call.repeated_up_to(grid.launch(most).repeats), move |sizes| {
+                    grid.launch(sizes.count(counts.symbol)).only_if(counts.include(sizes))
                 });
             }
         }
@@ -96,121 +127,150 @@ impl Lowering<'_> {
 
     /// Those that a batch of this plan can need.
     fn buckets(&mut self, op: &MatMul, symbol: Rows) -> Vec<Bucket> {
-        let (tiles, most) = (self.context.tuning.tiles, self.plan.capacity.count(symbol));
+        let (tuning, most) = (self.tuning, self.plan.capacity.count(symbol));
         let ranges = if op.experts.is_some() {
-            // Below a quarter full, a tile costs more than reading its expert once for each token.
-            let sparse = (op.expert_count() * tiles.of(Work::Experts).tokens() / 4)
-                .max(FEW_TOKENS * symbol.per_token());
+            // With only a few tokens, a tile costs more than reading its expert once for each token.
+            let few = (tuning.of(Work::Experts).tokens() / 4).min(FEW_TOKENS);
+            let sparse = (op.expert_count() * few).max(FEW_TOKENS * symbol.per_token());
             vec![(Work::OneToken, 1..=sparse), (Work::Experts, sparse + 1..=usize::MAX)]
         } else {
             vec![
                 (Work::OneToken, 1..=1),
                 (Work::FewTokens, 2..=FEW_TOKENS),
-                (Work::Prompt, FEW_TOKENS + 1..=usize::MAX),
+                (Work::ShortPrompt, FEW_TOKENS + 1..=SHORT_PROMPT),
+                (Work::Prompt, SHORT_PROMPT + 1..=usize::MAX),
             ]
         };
         let needed = ranges.into_iter().filter(|(_, range)| *range.start() <= most);
         let bucket = |(work, range)| {
-            let (tile, counts) = (tiles.of(work), Counts { range, symbol, invariant: most.min(FEW_TOKENS) });
+            let (variant, counts) =
+                (tuning.of(work), Counts { range, symbol, invariant: most.min(FEW_TOKENS) });
             let grouped = op.experts.filter(|_| work == Work::Experts);
-            Bucket { sorted: grouped.map(|experts| self.sorted(experts, tile, &counts)), tile, counts }
+            let sorted = grouped.map(|experts| self.sorted(experts, variant.tokens(), &counts));
+            Bucket { variant, counts, sorted }
         };
         needed.map(bucket).collect()
     }
 
     /// Sorts a route's choices, before the first product that uses it.
-    fn sorted(&mut self, experts: Experts, tile: Tile, counts: &Counts) -> Buffer {
+    fn sorted(&mut self, experts: Experts, tile_tokens: usize, counts: &Counts) -> Buffer {
         if let Some(sorted) = self.sorted.get(&experts.route) {
             return sorted.clone();
         }
-        let tiles = most_tiles(self.plan.capacity.count(counts.symbol), experts.count, tile);
-        let sorted = self.context.storage(4 * (1 + tiles * (2 + tile.tokens())) as u64);
-        let call = (self.call("expert_sort", &[]))
+        let tiles = most_tiles(self.plan.capacity.count(counts.symbol), experts.count, tile_tokens);
+        let sorted = self.context.storage(4 * (1 + tiles * (2 + tile_tokens)) as u64);
+        let call = (self.call("expert_sort"))
             .constant("EXPERT_COUNT", experts.count)
-            .constant("TILE_TOKENS", tile.tokens())
+            .constant("TILE_TOKENS", tile_tokens)
             .count("choices", counts.symbol.per_token())
-            .reads("route", FLOATS, self.buffer(experts.route))
-            .writes("output", FLOATS, &sorted);
+            .reads("route", self.buffer(experts.route))
+            .writes("output", &sorted);
         let counts = counts.clone();
         self.push(call, move |sizes| Launch::once([experts.count, 1, 1]).only_if(counts.include(sizes)));
         self.sorted.insert(experts.route, sorted.clone());
         sorted
     }
 
-    /// The kernel for a tile, and the rows that one of its workgroups covers.
-    fn kernel(&self, op: &MatMul, tile: Tile) -> (Call, usize) {
-        let (call, tile_rows, [rows, tokens]) = match tile.shape {
-            Shape::Vector { lanes, team: [rows, tokens] } => {
-                let tuning = &self.context.tuning;
-                let lanes = busy_lanes(lanes, op.weights[0].columns.div_ceil(GROUP));
-                let shuffled = lanes.min(tuning.subgroup);
-                let reduction = if shuffled > 1 { "subgroups" } else { "no_subgroups" };
-                let call = (self.call("mat_vec", &["product", reduction]))
-                    .constant("WORKGROUP", tuning.workgroup)
-                    .constant("LANES", lanes)
-                    .constant("SHUFFLE_LEVELS", shuffled.ilog2() as usize)
-                    .constant("SUMS", tokens * (rows + 1));
-                (call, tuning.workgroup / lanes * rows, [rows, tokens])
-            }
-            Shape::Matrix { workgroup: [rows, tokens], invocation } => {
-                let call =
-                    self.call("mat_tiled", &["product"]).constant("PRODUCTS", invocation[0] * invocation[1]);
-                (call.constant("TILE_ROWS", rows).constant("TILE_TOKENS", tokens), rows, invocation)
-            }
-            Shape::Cooperative { side } => {
-                let call = (self.call("mat_cooperative", &["product", "peaks"]))
-                    .constant("WORKGROUP", 4 * self.context.tuning.widest_subgroup)
-                    .constant("SIDE", side)
-                    .constant("PIECES", GROUP / side);
-                return (call, COOPERATIVE_TILE);
-            }
-        };
-        let parts: &[_] = match tile.arithmetic {
-            Arithmetic::Float => &[],
-            Arithmetic::Half => &["peaks", "halves"],
-            Arithmetic::Integer => &["peaks", "rounded"],
-        };
-        let call = (call.parts(parts))
-            .flag("FLOAT", tile.arithmetic == Arithmetic::Float)
-            .flag("HALF", tile.arithmetic == Arithmetic::Half)
-            .flag("INTEGER", tile.arithmetic == Arithmetic::Integer)
-            .constant("ROWS", rows)
-            .constant("TOKENS", tokens)
-            .constant("RESULTS", if op.glu.is_some() { rows / 2 } else { rows });
-        (call, tile_rows)
+    fn prepare(&mut self, op: &MatMul, form: Prepared, vectors: &Region, counts: &Counts) {
+        let rows = self.graph.shape(op.input).rows;
+        let mut call = (self.with_input(self.call("prepare"), op))
+            .flag("HALF", form == Prepared::Halves)
+            .flag("INTEGER", form == Prepared::Bytes)
+            .count("columns", op.weights[0].columns)
+            .count("symbol", (rows == Rows::Outputs).into())
+            .count("choices", rows.per_token())
+            .float("epsilon", op.norm.as_ref().map_or(0.0, |norm| norm.epsilon))
+            .writes("prepared", &self.prepared);
+        if op.norm.is_some() {
+            call = call.reads("vectors", vectors.clone());
+        }
+        let counts = counts.clone();
+        self.push(call, move |sizes| Launch::once([sizes.count(rows), 1, 1]).only_if(counts.include(sizes)));
+    }
+
+    /// Adds what shaders/parts/inputs.wgsl reads, but for the vectors.
+    fn with_input(&self, call: Call, op: &MatMul) -> Call {
+        call.flag("RAGGED", !op.weights[0].columns.is_multiple_of(GROUP))
+            .flag("NORM", op.norm.is_some())
+            .reads("input", self.buffer(op.input))
     }
 
     /// Adds what shaders/parts/product.wgsl reads, but for the route and the vectors.
     fn with_operands(&self, call: Call, op: &MatMul, shard: &Shard, output: ValueId) -> Call {
-        let (columns, shape) = (op.weights[0].columns, self.graph.shape(output));
-        with_activation(call.weights(shard), op.glu)
-            .flag("RAGGED", !columns.is_multiple_of(GROUP))
-            .flag("NORM", op.norm.is_some())
+        let shape = self.graph.shape(output);
+        let call = with_activation(call.weights(shard), op.glu)
             .flag("BIAS", op.bias.is_some())
             .flag("RESIDUAL", op.residual.is_some())
             .flag("EXPERTS", op.experts.is_some())
-            .count("columns", columns)
+            .count("columns", op.weights[0].columns)
             .count("symbol", (shape.rows == Rows::Outputs).into())
             .count("choices", shape.rows.per_token())
             .count("choices_an_input", shape.rows.per_token() / self.graph.shape(op.input).rows.per_token())
             .count("width", shape.width)
             .count("expert_rows", op.stacked_rows())
             .float("epsilon", op.norm.as_ref().map_or(0.0, |norm| norm.epsilon))
-            .reads("input", "array<vec4f>", self.buffer(op.input))
-            .reads("residual", FLOATS, self.buffer(op.residual.unwrap_or(op.input)))
-            .writes("output", FLOATS, self.buffer(output))
+            .count("bias_start", bias_start(op))
+            .writes("output", self.buffer(output));
+        op.residual.into_iter().fold(call, |call, residual| call.reads("residual", self.buffer(residual)))
+    }
+}
+
+/// Whether a variant can multiply a shard's weights.
+fn takes(variant: Variant, shard: &Shard) -> bool {
+    match variant {
+        Variant::Staged { .. } | Variant::Tiled { integer: true, .. } => {
+            shard.sections.iter().all(|section| !section.format.is_dense())
+        }
+        Variant::Cooperative { .. } => shard.fits_halves,
+        _ => true,
+    }
+}
+
+fn bias_start(op: &MatMul) -> usize {
+    op.norm.as_ref().map_or(0, |norm| norm.weight.len().next_multiple_of(GROUP))
+}
+
+fn norm_and_bias(op: &MatMul) -> Vec<f32> {
+    let mut vectors = op.norm.as_ref().map_or(vec![], |norm| norm.weight.to_vec());
+    vectors.resize(bias_start(op), 0.0);
+    match (&op.bias, op.glu) {
+        (Some(bias), Some(_)) => {
+            let (gates, ups) = bias.split_at(bias.len() / 2);
+            vectors.extend(gates.iter().zip(ups).flat_map(<[_; 2]>::from));
+        }
+        (Some(bias), None) => vectors.extend(bias.iter()),
+        (None, _) => {}
+    }
+    vectors
+}
+
+/// How a shard's product is divided among workgroups.
+#[derive(Clone, Copy)]
+struct Grid {
+    row_tiles: usize,
+    tile_tokens: usize,
+    /// Of tokens that share no tile.
+    groups: usize,
+    /// That each token meets.
+    weights: u64,
+}
+
+impl Grid {
+    /// One dispatch, unless that is too much work for a submission or too many workgroups.
+    fn launch(self, count: usize) -> Launch {
+        let work = self.weights * count as u64;
+        let repeats = (work.div_ceil(WORK_BOUND) as usize).max(self.row_tiles.div_ceil(MAX_WORKGROUPS));
+        let token_tiles = most_tiles(count, self.groups, self.tile_tokens);
+        Launch {
+            workgroups: [token_tiles, self.row_tiles.div_ceil(repeats), 1],
+            repeats,
+            work: work / repeats as u64,
+        }
+        .only_if(count > 0)
     }
 }
 
 /// The most tiles that `count` tokens fill, when they fall into `groups` that share none.
-fn most_tiles(count: usize, groups: usize, tile: Tile) -> usize {
-    (count + groups.min(count) * (tile.tokens() - 1)) / tile.tokens()
-}
-
-/// How many invocations share a row of `groups` groups: the most that leaves few of them idle.
-fn busy_lanes(mut lanes: usize, groups: usize) -> usize {
-    while lanes > 1 && 2 * groups.next_multiple_of(lanes) > 3 * groups {
-        lanes /= 2;
-    }
-    lanes
+fn most_tiles(count: usize, groups: usize, tile_tokens: usize) -> usize {
+    (count + groups.min(count) * (tile_tokens - 1)) / tile_tokens
 }

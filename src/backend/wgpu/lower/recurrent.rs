@@ -2,16 +2,16 @@
 
 use wgpu::Buffer;
 
-use super::{FLOATS, Lowering};
+use super::Lowering;
 use crate::backend::wgpu::dispatch::Launch;
 use crate::error::{Result, ensure};
 use crate::graph::{CausalConv, GatedDelta, StateId, Store, ValueId};
 
-/// Beyond this, a column or a window no longer fits an invocation's registers.
+/// Beyond this, a column or a window no longer fits in registers.
 const MOST_REGISTERS: usize = 256;
 
 impl Lowering<'_> {
-    /// `registers` is how much of the state one invocation holds.
+    /// `registers` is how much of the state stays in registers for one column.
     fn allocate_state(&mut self, id: StateId, registers: usize) -> Result<Buffer> {
         ensure!(
             registers <= MOST_REGISTERS,
@@ -29,12 +29,12 @@ impl Lowering<'_> {
         let width = self.graph.width(output);
         let taps = op.weights.len() / width;
         let state = self.allocate_state(op.state, taps)?;
-        let call = (self.call("causal_conv", &["scalars"]).constant("TAPS", taps))
+        let call = (self.call("causal_conv").constant("TAPS", taps))
             .count("width", width)
-            .reads("input", FLOATS, self.buffer(op.input))
-            .reads("vectors", FLOATS, self.vectors(&op.weights))
-            .writes("state", FLOATS, &state)
-            .writes("output", FLOATS, self.buffer(output));
+            .reads("input", self.buffer(op.input))
+            .reads("vectors", self.vectors(&op.weights))
+            .writes("state", &state)
+            .writes("output", self.buffer(output));
         self.push(call, move |sizes| Launch::once([width.div_ceil(64), sizes.spans, 1]));
         Ok(())
     }
@@ -43,20 +43,23 @@ impl Lowering<'_> {
         let (shape, floats) = (op.shape, self.graph.states[op.state.0] as u64);
         let vectors = self.vectors(&[&*op.rates, &op.decay_bias].concat());
         let state = self.allocate_state(op.state, shape.key_size)?;
+        let parts = shape.key_size.div_ceil(32).min(4);
         for (kernel, chunked) in [("gated_delta", false), ("gated_delta_chunked", true)] {
-            let call = (self.call(kernel, &["scalars", "delta"]).constant("KEY_SIZE", shape.key_size))
+            let call = (self.call(kernel).constant("KEY_SIZE", shape.key_size))
+                .constant("PARTS", parts)
+                .constant("OWN_ENTRIES", shape.key_size.div_ceil(parts))
                 .flag("IN_TURN", shape.in_turn)
                 .count("key_heads", shape.key_heads)
                 .count("value_heads", shape.value_heads)
                 .count("value_size", shape.value_size)
-                .reads("input", FLOATS, self.buffer(op.input))
-                .reads("decay", FLOATS, self.buffer(op.decay))
-                .reads("strength", FLOATS, self.buffer(op.strength))
-                .reads("vectors", FLOATS, vectors.clone())
-                .writes("state", FLOATS, &state)
-                .writes("output", FLOATS, self.buffer(output));
+                .reads("input", self.buffer(op.input))
+                .reads("decay", self.buffer(op.decay))
+                .reads("strength", self.buffer(op.strength))
+                .reads("vectors", vectors.clone())
+                .writes("state", &state)
+                .writes("output", self.buffer(output));
             self.push(call, move |sizes| {
-                let launch = Launch::once([shape.value_size.div_ceil(64), sizes.spans, shape.value_heads]);
+                let launch = Launch::once([shape.value_size.div_ceil(32), sizes.spans, shape.value_heads]);
                 Launch { work: 4 * floats * sizes.tokens as u64, ..launch }
                     .only_if(chunked == (sizes.longest_span > 1 && !sizes.invariant))
             });

@@ -1,6 +1,6 @@
 //! The ops that work on each row by itself.
 
-use super::{FLOATS, Lowering, with_activation};
+use super::{Lowering, with_activation};
 use crate::backend::wgpu::dispatch::Launch;
 use crate::error::{Result, ensure};
 use crate::graph::{Activation, Norm, Route, Unary, ValueId};
@@ -11,16 +11,16 @@ const MOST_EXPERTS: usize = 1024;
 impl Lowering<'_> {
     /// Adds a dispatch with an invocation for each element of `output`.
     pub(super) fn push_by_element(&mut self, call: super::Call, output: ValueId) {
-        let call = call.writes("output", FLOATS, self.buffer(output));
+        let call = call.writes("output", self.buffer(output));
         self.push_by_row(call, self.graph.width(output).div_ceil(64), output);
     }
 
     pub(super) fn copy(&mut self, input: ValueId, start: usize, output: ValueId) {
-        let call = (self.call("copy", &[]))
+        let call = (self.call("copy"))
             .flag("OUTPUTS", self.graph.shape(input).rows != self.graph.shape(output).rows)
             .count("input_width", self.graph.width(input))
             .count("start", start)
-            .reads("input", FLOATS, self.buffer(input));
+            .reads("input", self.buffer(input));
         self.push_by_element(call, output);
     }
 
@@ -31,10 +31,10 @@ impl Lowering<'_> {
         activation: Option<Activation>,
         output: ValueId,
     ) {
-        let call = with_activation(self.call("binary", &[]), activation)
+        let call = with_activation(self.call("binary"), activation)
             .count("left_width", self.graph.width(left))
-            .reads("left", FLOATS, self.buffer(left))
-            .reads("right", FLOATS, self.buffer(right));
+            .reads("left", self.buffer(left))
+            .reads("right", self.buffer(right));
         self.push_by_element(call, output);
     }
 
@@ -45,23 +45,23 @@ impl Lowering<'_> {
         residual: Option<ValueId>,
         output: ValueId,
     ) {
-        let call = (self.call("rms_norm", &[]))
+        let call = (self.call("rms_norm"))
             .flag("RESIDUAL", residual.is_some())
             .count("size", norm.weight.len())
             .float("epsilon", norm.epsilon)
-            .reads("input", FLOATS, self.buffer(input))
-            .reads("residual", FLOATS, self.buffer(residual.unwrap_or(input)))
-            .reads("vectors", FLOATS, self.vectors(&norm.weight))
-            .writes("output", FLOATS, self.buffer(output));
+            .reads("input", self.buffer(input))
+            .reads("residual", self.buffer(residual.unwrap_or(input)))
+            .reads("vectors", self.vectors(&norm.weight))
+            .writes("output", self.buffer(output));
         self.push_by_row(call, self.graph.width(output) / norm.weight.len(), output);
     }
 
     pub(super) fn unary(&mut self, input: ValueId, function: Unary, output: ValueId) {
         let (Unary::Scale(factor) | Unary::SoftCap(factor)) = function;
-        let call = (self.call("unary", &["scalars"]))
+        let call = (self.call("unary"))
             .flag("SOFT_CAP", matches!(function, Unary::SoftCap(_)))
             .float("factor", factor)
-            .reads("input", FLOATS, self.buffer(input));
+            .reads("input", self.buffer(input));
         self.push_by_element(call, output);
     }
 
@@ -72,21 +72,21 @@ impl Lowering<'_> {
             Unsupported,
             "{experts} experts are more than the GPU kernels take ({MOST_EXPERTS}). Use --device cpu"
         );
-        let call = (self.call("route", &["keys"]).constant("CHOICES", op.choices))
+        let call = (self.call("route").constant("CHOICES", op.choices))
             .flag("AMONG_CHOSEN", op.among_chosen)
             .count("experts", experts)
-            .reads("input", "array<u32>", self.buffer(op.logits))
-            .reads("vectors", FLOATS, self.vectors(&op.scales))
-            .writes("output", "array<u32>", self.buffer(output));
+            .reads("input", self.buffer(op.logits))
+            .reads("vectors", self.vectors(&op.scales))
+            .writes("output", self.buffer(output));
         self.push_by_row(call, 1, output);
         Ok(())
     }
 
     pub(super) fn expert_combine(&mut self, input: ValueId, route: ValueId, output: ValueId) {
-        let call = (self.call("expert_combine", &[]))
+        let call = (self.call("expert_combine"))
             .count("choices", self.graph.width(route) / 2)
-            .reads("input", FLOATS, self.buffer(input))
-            .reads("route", FLOATS, self.buffer(route));
+            .reads("input", self.buffer(input))
+            .reads("route", self.buffer(route));
         self.push_by_element(call, output);
     }
 
@@ -103,15 +103,12 @@ impl Lowering<'_> {
             (summaries, self.buffer(output).clone(), (count * k).div_ceil(WORKGROUP), 1),
         ];
         for (level, (input, output, items, workgroups)) in levels.into_iter().enumerate() {
-            let call = (self
-                .call("top_k", &["keys"])
-                .flag("FINAL", level == 1)
-                .constant("K", k)
-                .constant("ITEMS", items))
-            .count("width", shape.width)
-            .count("summaries", count)
-            .reads("input", "array<u32>", &input)
-            .writes("output", "array<u32>", &output);
+            let call =
+                (self.call("top_k").flag("FINAL", level == 1).constant("K", k).constant("ITEMS", items))
+                    .count("width", shape.width)
+                    .count("summaries", count)
+                    .reads("input", &input)
+                    .writes("output", &output);
             self.push(call, move |sizes| Launch::once([workgroups, sizes.count(shape.rows), 1]));
         }
     }
