@@ -119,7 +119,10 @@ fn a_profile_covers_every_dispatch_and_writes_a_trace() {
         let sum = |key: &str| -> f64 {
             report["kernels"].as_array().unwrap().iter().map(|row| row[key].as_f64().unwrap()).sum()
         };
-        assert_eq!(sum("dispatches"), 3.0 * report["dispatches_per_token"].as_f64().unwrap());
+        let [dispatches, submissions] =
+            ["dispatches", "submissions"].map(|name| report[format!("{name}_per_token")].as_f64().unwrap());
+        // The receipt that ends a submission belongs to no op.
+        assert_eq!(sum("dispatches"), 3.0 * (dispatches - submissions));
         assert!(sum("seconds") > 0.0 && sum("bytes") > 0.0);
         let trace: serde_json::Value =
             serde_json::from_slice(&std::fs::read(folder.0.path().join("trace.json")).unwrap()).unwrap();
@@ -149,7 +152,7 @@ fn loads_use_what_tune_kept_unless_it_is_damaged() {
     };
     assert!(sconce("tune --device cpu").contains("--device gpu"));
     let report = sconce("tune --seconds 0");
-    assert_eq!(report.matches("chosen").count(), 4, "{report}");
+    assert_eq!(report.matches("chosen").count(), 5, "{report}");
 
     let file = std::fs::read_dir(cache.path().join("sconce/tuning")).unwrap().next().unwrap().unwrap().path();
     let load = "run Hi -n 0 --device gpu -m . -v";

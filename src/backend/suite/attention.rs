@@ -198,9 +198,11 @@ fn masked_rows() -> Case {
 pub(super) fn rising_scores() -> Case {
     let mut case = Case::with_sequences("scores that keep rising", 1, 160);
     Layer { queries: 4, size: 128, ..SMALL }.add_to(&mut case);
-    for (position, row) in case.batch(&[150]).1[0].chunks_mut(6 * 128).enumerate() {
-        row[..4 * 128].fill(1.0);
-        row[4 * 128..5 * 128].fill(position as f32 / 724.0);
+    for first in [0, 50, 100] {
+        for (position, row) in (first..).zip(case.batch(&[50]).1[0].chunks_mut(6 * 128)) {
+            row[..4 * 128].fill(1.0);
+            row[4 * 128..5 * 128].fill(position as f32 / 724.0);
+        }
     }
     case
 }

@@ -6,6 +6,7 @@ pub(crate) mod skip;
 use pollster::block_on;
 
 use super::*;
+use crate::backend::wgpu::wide_subgroups::Widths;
 use crate::backend::wgpu::{Gpu, Kernels, Restrictions};
 use crate::backend::{Device, cpu, reference};
 use crate::quant::Format;
@@ -41,9 +42,13 @@ fn hostile(kernels: Kernels) -> Restrictions {
     Restrictions { hostile: true, checked: Some(false), ..Restrictions::to(kernels) }
 }
 
-/// With the adapter's own cooperative matrices, or emulated ones of that side. One that lacks them skips the test.
-pub(crate) fn gpu_with_matrices(emulated_side: Option<usize>) -> Vec<Box<dyn Device>> {
-    let mut devices = gpu(Restrictions { emulated_side, ..hostile(Kernels::Matrix) });
+pub(crate) fn gpu_with_matrices() -> Vec<Box<dyn Device>> {
+    with_matrices(hostile(Kernels::Matrix))
+}
+
+/// An adapter that lacks them skips the test.
+fn with_matrices(restrictions: Restrictions) -> Vec<Box<dyn Device>> {
+    let mut devices = gpu(restrictions);
     if devices.pop_if(|device| !device.rounds_to_halves()).is_some() {
         skip::skip("the adapter has no cooperative matrices");
     }
@@ -55,8 +60,8 @@ pub(crate) fn gpu_with_integers() -> Vec<Box<dyn Device>> {
 }
 
 /// As an adapter without integer units has them.
-fn gpu_with_staged_floats() -> Vec<Box<dyn Device>> {
-    boxed(adapter(block_on(Gpu::open(0, hostile(Kernels::Integer)))).map(|gpu| gpu.without_integer_units()))
+fn with_staged_floats(restrictions: Restrictions) -> Vec<Box<dyn Device>> {
+    boxed(adapter(block_on(Gpu::open(0, restrictions))).map(|gpu| gpu.without_integer_units()))
 }
 
 fn check_on(devices: &[Box<dyn Device>], cases: Vec<Case>) {
@@ -71,7 +76,7 @@ fn check_on(devices: &[Box<dyn Device>], cases: Vec<Case>) {
     assert!(faults.is_empty(), "\n{}", faults.join("\n"));
 }
 
-/// Every default variant of a real GPU, on a few cases. CI also runs these with subgroups of 32 and 64.
+/// Every default variant of a real GPU, on a few cases. The adapter's own subgroups have 8 lanes in CI.
 mod at_any_width {
     use super::*;
 
@@ -84,25 +89,36 @@ mod at_any_width {
         product_cases().into_iter().chain([attention::in_usual_steps(), attention::rising_scores()]).collect()
     }
 
+    fn check_every_variant(emulated_widths: Option<Widths>, sides: &[usize]) {
+        let with = |kernels| Restrictions { emulated_widths, ..hostile(kernels) };
+        for &side in sides {
+            let restrictions = Restrictions { emulated_side: Some(side), ..with(Kernels::Matrix) };
+            check_on(&with_matrices(restrictions), all_cases());
+        }
+        check_on(&gpu(with(Kernels::Integer)), all_cases());
+        check_on(&with_staged_floats(with(Kernels::Integer)), product_cases());
+        check_on(&gpu(with(Kernels::Float)), vec![products::wide_gate(Format::BF16, 256)]);
+    }
+
+    /// Lavapipe's own matrices, which the whole suite runs on, are 8 by 8.
     #[test]
-    fn matrices_of_16() {
-        check_on(&gpu_with_matrices(Some(16)), all_cases());
+    fn the_adapters_own() {
+        check_every_variant(None, &[16]);
     }
 
     #[test]
-    fn matrices_of_8() {
-        check_on(&gpu_with_matrices(Some(8)), all_cases());
+    fn always_32() {
+        check_every_variant(Some(Widths { narrowest: 32, widest: 32, chosen: 32 }), &[16, 8]);
     }
 
     #[test]
-    fn integers() {
-        check_on(&gpu_with_integers(), all_cases());
+    fn up_to_64_with_32_chosen() {
+        check_every_variant(Some(Widths { narrowest: 32, widest: 64, chosen: 32 }), &[16]);
     }
 
     #[test]
-    fn floats() {
-        check_on(&gpu_with_staged_floats(), product_cases());
-        check_on(&gpu(hostile(Kernels::Float)), vec![products::wide_gate(Format::BF16, 256)]);
+    fn up_to_64_with_64_chosen() {
+        check_every_variant(Some(Widths { narrowest: 32, widest: 64, chosen: 64 }), &[16, 8]);
     }
 }
 
@@ -130,7 +146,7 @@ fn every_format_with_staged_floats() {
     let mut cases: Vec<_> = formats_for_a_real_gpu().into_iter().chain(products::fused()).collect();
     // Prompts have the baseline's kernels.
     cases.iter_mut().for_each(|case| case.batches.retain(|(batch, _)| batch.tokens.len() < 9));
-    check_on(&gpu_with_staged_floats(), cases);
+    check_on(&with_staged_floats(hostile(Kernels::Integer)), cases);
 }
 
 macro_rules! on_every_back_end {
@@ -180,7 +196,7 @@ on_every_back_end! {
     on_reference: vec![Box::new(reference::Reference::default())], products::formats();
     on_cpu: cpu::variants(Some(3)), products::formats();
     on_gpu: gpu(Restrictions::default()), products::formats();
-    on_gpu_with_matrices: gpu_with_matrices(None), formats_for_a_real_gpu();
+    on_gpu_with_matrices: gpu_with_matrices(), formats_for_a_real_gpu();
     on_gpu_with_integers: gpu_with_integers(), formats_for_a_real_gpu();
     on_gpu_baseline_with_tiny_bindings: gpu(Restrictions { binding_limit: Some(TINY_BINDING), ..hostile(Kernels::Baseline) }), formats_for_a_real_gpu();
 }

@@ -43,6 +43,9 @@ impl Abilities {
             return Self::BASELINE;
         }
         let (narrowest, widest) = subgroup_widths(adapter).unwrap_or((1, 1));
+        #[cfg(test)]
+        let (narrowest, widest) = (restrictions.emulated_widths.filter(|_| widest > 1))
+            .map_or((narrowest, widest), |widths| (widths.narrowest, widths.widest));
         let workgroup_bytes = adapter.limits().max_compute_workgroup_storage_size as usize;
         let wants_matrices = restrictions.kernels.is_none_or(|kernels| kernels == Kernels::Matrix);
         // The kernels divide a workgroup among two to eight subgroups.

@@ -30,6 +30,8 @@ mod timer;
 mod tuning;
 mod variant;
 mod weights;
+#[cfg(test)]
+pub(crate) mod wide_subgroups;
 
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -71,7 +73,7 @@ impl Gpu {
         let record = Tuning::record(&context.info).filter(|_| restrictions.kernels.is_none() && !cfg!(test));
         let measured = record.as_ref().and_then(|record| Tuning::parse(&record.read()?, context.abilities));
         let tuning = measured.unwrap_or_else(|| Tuning::defaults(context.abilities, restrictions.kernels));
-        tracing::info!("{} kernels: {tuning}", if measured.is_some() { "measured" } else { "default" });
+        tracing::info!("{} kernels: {tuning}", if measured.is_some() { "tuned" } else { "default" });
         // Where no outcome can be kept, as in a browser, a race could give every load other kernels.
         let awaits_race = record.is_some() && measured.is_none() && !context.abilities.is_software;
         Ok(Self { context, tuning, awaits_race })

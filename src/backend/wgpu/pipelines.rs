@@ -83,6 +83,10 @@ impl Pipeline {
             #[cfg(test)]
             let source =
                 if context.restrictions.hostile { super::hostile::rewritten(&source) } else { source };
+            #[cfg(test)]
+            let source = context.restrictions.emulated_widths.map_or(source.clone(), |widths| {
+                super::wide_subgroups::rewritten(&source, context.info.subgroup_min_size as usize, widths)
+            });
             let source = wgpu::ShaderSource::Wgsl(source.into());
             let checks = wgpu::ShaderRuntimeChecks {
                 bounds_checks: context.restrictions.checks_indices(),

@@ -51,6 +51,9 @@ pub(crate) struct Restrictions {
     /// Emulate cooperative matrices of this side.
     #[cfg(test)]
     pub emulated_side: Option<usize>,
+    /// Emulate these subgroups.
+    #[cfg(test)]
+    pub emulated_widths: Option<super::wide_subgroups::Widths>,
 }
 
 impl Restrictions {

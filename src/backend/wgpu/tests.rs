@@ -170,7 +170,7 @@ fn rounding_does_not_hide_nan() {
         inputs[0][37] = f32::NAN;
         inputs[0][64..96].fill(0.0);
     }
-    for gpu in gpu_with_integers().into_iter().chain(gpu_with_matrices(None)) {
+    for gpu in gpu_with_integers().into_iter().chain(gpu_with_matrices()) {
         block_on(case.check(&*gpu)).unwrap();
     }
 }

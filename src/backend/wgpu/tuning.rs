@@ -116,7 +116,10 @@ mod tests {
             let first = Some(defaults.with(Work::Prompt, start));
             let steps = std::iter::successors(first, |tuning| tuning.without(&[tuning.of(Work::Prompt)]));
             let simplest = Tuning::defaults(RDNA_3, Some(Kernels::Float)).of(Work::Prompt);
-            assert_eq!(steps.take(9).last(), Some(defaults.with(Work::Prompt, simplest)), "{start}");
+            let last = steps.take(9).last().unwrap();
+            // Experts use one of the same variants, and so lose it too.
+            let last = last.with(Work::Experts, defaults.of(Work::Experts));
+            assert_eq!(last, defaults.with(Work::Prompt, simplest), "{start}");
         }
     }
 
