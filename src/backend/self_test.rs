@@ -83,7 +83,7 @@ async fn test(device: &dyn Device, fused: &Graph, capacity: Capacity) -> Result<
     Ok(())
 }
 
-fn hash_of(value: impl Hash) -> u64 {
+pub(super) fn hash_of(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()

@@ -12,8 +12,9 @@ pub(super) const MOST_KEYS_A_SPLIT: usize = 2048;
 /// Up to this many keys, merging would cost more than splitting saves.
 const MOST_KEYS_UNSPLIT: usize = 128;
 pub(super) const MOST_SPLITS: usize = 256;
-/// The most queries of a workgroup, and so the most by which its keys outnumber a window's.
-const MOST_QUERIES: usize = 32;
+/// The queries of a workgroup of attention_cooperative.wgsl. No kernel takes more, so a workgroup's keys outnumber a
+/// window's by no more.
+pub(super) const MOST_QUERIES: usize = 32;
 const HEADER_WORDS: usize = 7;
 /// Before a span's page tables.
 const SPAN_WORDS: usize = 4;

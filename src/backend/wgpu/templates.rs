@@ -1,7 +1,6 @@
 //! The files of `shaders`, which are Jinja templates of WGSL. docs/kernels.md lists what they can use.
 
 use std::fmt::Write;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::LazyLock;
 
 use minijinja::syntax::SyntaxConfig;
@@ -9,6 +8,7 @@ use minijinja::{Environment, UndefinedBehavior, Value, context};
 
 use super::shader::{Constant, Shader};
 use crate::backend::planes::BlockLayout;
+use crate::backend::self_test::hash_of;
 use crate::quant::{Format, GROUP};
 
 macro_rules! files {
@@ -93,7 +93,5 @@ pub(super) fn source(shader: &Shader, for_browser: bool) -> String {
 
 /// Changes with any shader's source.
 pub(super) fn fingerprint() -> u64 {
-    let mut hasher = DefaultHasher::new();
-    files().for_each(|file| file.hash(&mut hasher));
-    hasher.finish()
+    hash_of(files().collect::<Vec<_>>())
 }

@@ -8,14 +8,12 @@ use super::{Call, Lowering};
 use crate::backend::wgpu::Work;
 use crate::backend::wgpu::context::Context;
 use crate::backend::wgpu::dispatch::Launch;
-use crate::backend::wgpu::step::{FEW_TOKENS, MOST_KEYS_A_SPLIT, MOST_SPLITS, Sizes};
+use crate::backend::wgpu::step::{FEW_TOKENS, MOST_KEYS_A_SPLIT, MOST_QUERIES, MOST_SPLITS, Sizes};
 use crate::error::{Result, ensure};
 use crate::graph::{Attention, CacheId, CacheType, Heads, Op, PAGE, Pairing, Plan, Store, ValueId};
 
-/// The values of all the queries of a workgroup of attention.wgsl, which fill 8 KiB of its memory, in fours.
+/// A workgroup of attention.wgsl keeps at least four queries in 8 KiB of its memory.
 const LARGEST_HEAD: usize = 512;
-/// Of a workgroup of attention_cooperative.wgsl.
-const COOPERATIVE_QUERIES: usize = 32;
 /// Tokens times splits: enough to fill a large GPU with a batch of any size.
 const PARTIAL_ROWS: usize = 2 * MOST_SPLITS;
 
@@ -164,10 +162,7 @@ impl Lowering<'_> {
             && bytes <= abilities.workgroup_bytes;
         if has_matrices {
             let call = self.with_matrices(self.cache_call("attention_cooperative", op.cache));
-            kernels.push((
-                call.constant("WORKGROUP", 4 * abilities.widest).variant(variant),
-                COOPERATIVE_QUERIES,
-            ));
+            kernels.push((call.constant("WORKGROUP", 4 * abilities.widest).variant(variant), MOST_QUERIES));
         }
         (kernels, has_matrices)
     }
@@ -179,7 +174,7 @@ impl Lowering<'_> {
         let most_in_f32 = kernels[kernels.len() - 1 - usize::from(has_matrices)].1;
         let wanted_queries = move |sizes: &Sizes| match sizes.longest_span {
             _ if sizes.invariant => 4,
-            tokens if tokens > FEW_TOKENS && has_matrices => COOPERATIVE_QUERIES,
+            tokens if tokens > FEW_TOKENS && has_matrices => MOST_QUERIES,
             tokens => (tokens * heads_a_key).next_power_of_two().clamp(4, most_in_f32),
         };
         for shard in self.caches[&op.cache].clone() {
