@@ -36,6 +36,7 @@ mod graph;
 #[cfg(not(target_family = "wasm"))]
 mod inspect;
 mod model;
+mod preview;
 #[cfg(not(target_family = "wasm"))]
 mod progress;
 mod quant;
@@ -57,6 +58,7 @@ pub use format::Source;
 pub use graph::{CacheType, Memory};
 #[cfg(not(target_family = "wasm"))]
 pub use inspect::{Contents, TensorInfo};
+pub use preview::Preview;
 pub use quant::Quantization;
 pub use synthetic::Synthetic;
 pub use text::{Chat, Constraint, EncodeOptions, Message, Tokenizer, ToolCall, ToolChoice};

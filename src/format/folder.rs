@@ -65,7 +65,9 @@ pub(super) fn open(files: &dyn Files, scope: Scope) -> Result<Checkpoint> {
 /// A file of the one GGUF model among `names`. Several models are an error.
 fn only_gguf_model(names: &[String]) -> Result<Option<&str>> {
     let mut models = BTreeMap::new();
-    for name in names.iter().filter(|name| is_gguf_model(name)) {
+    // Where there is nothing else, a name that looks like a side file's is still the model's.
+    let is_all = names.iter().all(|name| name.ends_with(".gguf") && !is_gguf_model(name));
+    for name in names.iter().filter(|name| is_all || is_gguf_model(name)) {
         let set = ShardName::parse(name).map_or_else(|| name.clone(), |shard| shard.sibling(1));
         models.entry(set).or_insert(name.as_str());
     }
@@ -81,7 +83,9 @@ fn only_gguf_model(names: &[String]) -> Result<Option<&str>> {
 fn is_gguf_model(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     // macOS leaves `._NAME` beside each file on foreign disks.
-    let is_side_file = ["._", "mtp-", "imatrix"].iter().any(|start| name.starts_with(start))
+    let is_side_file = ["._", "mtp-", "eagle3-", "dflash-", "dspark-", "imatrix"]
+        .iter()
+        .any(|start| name.starts_with(start))
         || name.contains("mmproj")
         || name.ends_with("imatrix.gguf");
     name.ends_with(".gguf") && !is_side_file

@@ -25,6 +25,7 @@ mod tests;
 mod unfinished;
 mod values;
 mod view;
+mod weightless;
 mod zero_tail;
 
 use std::collections::{BTreeMap, HashMap};
@@ -38,6 +39,7 @@ pub use source::Source;
 pub(crate) use source::Sourced;
 pub(crate) use storage::Storage;
 pub(crate) use tensor::Tensor;
+pub(crate) use weightless::HeaderOnly;
 #[cfg(not(target_family = "wasm"))]
 pub(crate) use {
     gguf::{Shard, Splitting},

@@ -13,6 +13,11 @@ pub(crate) trait Storage: Send + Sync {
 
     /// Says that `range` has been copied elsewhere and need not stay in memory. It stays readable.
     fn release(&self, _range: Range<u64>) {}
+
+    /// Whether anything beyond the header may be read.
+    fn has_weights(&self) -> bool {
+        true
+    }
 }
 
 impl Storage for Vec<u8> {

@@ -20,7 +20,7 @@ pub(super) fn check(tensors: &[Tensor]) -> Result<()> {
     };
     let tail = matrix.offset + matrix.size() - most_padding(matrix) - 1..last.offset + last.size();
     ensure!(
-        !is_zero(&*matrix.storage, tail)?,
+        !matrix.storage.has_weights() || !is_zero(&*matrix.storage, tail)?,
         InvalidModel,
         "the file is incomplete: it holds only zeros from tensor `{}` (or earlier) to its end, \
          as when a download stops part of the way. Download it again",

@@ -109,6 +109,10 @@ fn with_net<T>(
     take(net)
 }
 
+pub(crate) fn ensure_known_family(checkpoint: &Checkpoint) -> Result<()> {
+    family_of(checkpoint).map(drop)
+}
+
 fn family_of(checkpoint: &Checkpoint) -> Result<&'static Family> {
     let (metadata, gguf) = (&checkpoint.metadata, checkpoint.dialect == Dialect::Gguf);
     let name: &str = match metadata.get("text_config.model_type")? {

@@ -68,6 +68,7 @@ fn a_vocabulary_needs_no_usable_weights() {
 #[test]
 fn a_folder_may_hold_one_gguf_model() {
     let model = Model::split().with("config.json", "{}").with("mmproj-F16.gguf", "").with("._split.gguf", "");
+    let model = model.with("eagle3-m.gguf", "").with("dflash-m.gguf", "").with("dspark-m.gguf", "");
     assert_fixture_weights(&model.clone().open(Scope::Everything).unwrap());
     model.with("other.gguf", "").assert_refused(&["several", "other.gguf", SHARDS[0]]);
 }
