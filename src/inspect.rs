@@ -71,7 +71,7 @@ impl Chat {
             .map_err(|error| error.about(path.display()))?;
         let template =
             ChatTemplate::from_checkpoint(&checkpoint, &tokenizer, options.chat_template.as_deref())?;
-        Ok(template.ok_or_else(ChatTemplate::missing)?.render(&tokenizer, self)?.text)
+        Ok(template.ok_or_else(ChatTemplate::missing)?.render_with_tools(&tokenizer, self)?.text)
     }
 }
 

@@ -50,8 +50,8 @@ pub use backend::DeviceChoice;
 pub use cluster::{CLUSTER_ENVIRONMENT, Worker, WorkerOptions};
 pub use engine::{
     BenchOptions, BenchReport, ClusterKey, Diagnosis, Engine, EngineOptions, EngineStats, Event,
-    FinishReason, Fit, KernelRun, Logprob, Model, ModelOptions, Pooling, Request, RequestId, Sampling,
-    Ticket, Trial, doctor, tune, verify,
+    FinishReason, Fit, KernelRun, Logprob, Model, ModelOptions, Pooling, Request, RequestGroup, RequestId,
+    Sampling, Ticket, Trial, doctor, tune, verify,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use format::Source;
@@ -61,7 +61,9 @@ pub use inspect::{Contents, TensorInfo};
 pub use preview::Preview;
 pub use quant::Quantization;
 pub use synthetic::Synthetic;
-pub use text::{Chat, Constraint, EncodeOptions, Message, Tokenizer, ToolCall, ToolChoice};
+pub use text::{
+    Chat, Constraint, EncodeOptions, Message, Tokenizer, ToolCall, ToolChoice, replace_lone_surrogates,
+};
 #[cfg(not(target_family = "wasm"))]
 pub use {
     convert::{Conversion, QuantizeOptions, Target, TensorType},

@@ -18,7 +18,7 @@ impl Model {
     /// The prompt for a conversation, as text. [`Request::chat`] also keeps the messages from becoming
     /// control tokens, which encoding this text would not.
     pub fn render_chat(&self, chat: &Chat) -> Result<String> {
-        Ok(self.required_template()?.render(self.tokenizer()?, chat)?.text)
+        Ok(self.required_template()?.render_with_tools(self.tokenizer()?, chat)?.text)
     }
 
     /// The prompt that asks for the assistant's next message.

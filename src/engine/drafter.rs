@@ -103,7 +103,7 @@ impl Drafter {
     fn follow(&mut self, target: &Sequence<Task>) -> bool {
         let (scheduler, length) = (&mut self.runner.scheduler, target.tokens.len());
         let Some(own) = scheduler.running.iter_mut().find(|own| own.state == target.state.id) else {
-            scheduler.add(target.tokens.clone(), length - 1, target.shares, target.state.id);
+            scheduler.add(target.tokens.clone(), length - 1, target.sharing, target.state.id);
             return true;
         };
         let new = &target.tokens[own.tokens.len()..];

@@ -1,5 +1,6 @@
 //! Generation: requests go in, and each step gives events.
 
+mod backlog;
 mod bench;
 mod chat;
 mod diagnosis;
@@ -8,7 +9,9 @@ mod embedding;
 #[cfg(not(target_family = "wasm"))]
 mod evaluation;
 mod event;
+mod group;
 mod lookup;
+mod masks;
 mod model;
 mod options;
 mod pipeline;
@@ -22,9 +25,15 @@ mod sampler;
 mod scheduler;
 mod stages;
 mod task;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
+use web_time::Instant;
+
+use self::backlog::Backlog;
 pub use self::bench::{BenchOptions, BenchReport};
 pub use self::diagnosis::{Diagnosis, Trial, doctor, tune, verify};
 use self::drafter::Drafter;
@@ -32,6 +41,7 @@ pub use self::embedding::Pooling;
 #[cfg(not(target_family = "wasm"))]
 pub use self::evaluation::{Baseline, Calibration, Corpus, Divergence, Perplexity};
 pub use self::event::{EngineStats, Event, FinishReason, Logprob, RequestId, Ticket};
+pub use self::group::RequestGroup;
 pub use self::model::{Model, ModelOptions};
 pub use self::options::{ClusterKey, EngineOptions};
 pub use self::placement::Fit;
@@ -47,16 +57,23 @@ use crate::graph::Place;
 use crate::model::Output;
 use crate::{Result, random};
 
+/// The longest that a step waits for masks with nothing else to do. The caller may have new requests by then.
+const MASK_PATIENCE: Duration = Duration::from_millis(20);
+
 /// A model on a device, serving requests. It stays on the thread that made it, and needs no async runtime.
 pub struct Engine {
     model: Model,
     runner: Runner<Task>,
+    backlog: Backlog,
     drafter: Option<Drafter>,
     prompt_lookup: bool,
     draft_tokens: usize,
     drafted: u64,
     accepted: u64,
     submitted: u64,
+    share_time: bool,
+    /// How long the last step took.
+    step_time: Duration,
     /// Oldest first. There are several only on several devices.
     launched: VecDeque<Launched>,
 }
@@ -84,12 +101,15 @@ impl Engine {
         Ok(Self {
             model: model.clone(),
             runner: Runner::load(model, &EngineOptions { gpu_memory, ..options.clone() }).await?,
+            backlog: Backlog::default(),
             drafter,
             prompt_lookup: options.prompt_lookup,
             draft_tokens: options.drafted_tokens(),
             drafted: 0,
             accepted: 0,
             submitted: 0,
+            share_time: options.share_time,
+            step_time: Duration::ZERO,
             launched: VecDeque::new(),
         })
     }
@@ -106,16 +126,31 @@ impl Engine {
 
     /// Checks a request and queues it.
     pub fn submit(&mut self, request: Request) -> Result<Ticket> {
-        let seed = request.seed.map_or_else(random::fresh_seed, Ok)?;
-        let ticket = Ticket { id: RequestId(self.submitted), seed };
-        let (task, wanted) = Task::new(&self.model, self.runner.stages.capacity.context, ticket, &request)?;
-        self.runner.scheduler.add(request.prompt, wanted, request.reuse_prefix, task);
-        self.submitted += 1;
-        Ok(ticket)
+        Ok(self.submit_group(request.into())?[0])
+    }
+
+    /// Checks a group's requests, and queues all of them or none. Gives a ticket for each.
+    pub fn submit_group(&mut self, mut group: RequestGroup) -> Result<Vec<Ticket>> {
+        group.check_within(&self.model, self.context())?;
+        group.compile(&self.model)?;
+        let seed = group.settings.seed.map_or_else(random::fresh_seed, Ok)?;
+        let ids = (self.submitted..).take(group.prompts().len());
+        let tickets: Vec<_> = ids.map(|id| Ticket { id: RequestId(id), seed }).collect();
+        self.submitted += tickets.len() as u64;
+        self.backlog.add(group, tickets[0]);
+        self.feed_scheduler();
+        Ok(tickets)
+    }
+
+    fn feed_scheduler(&mut self) {
+        self.backlog.feed(&self.model, self.runner.stages.capacity, &mut self.runner.scheduler);
     }
 
     /// Drops a request and frees its pages. It gets no more events.
     pub fn cancel(&mut self, request: RequestId) {
+        if self.backlog.remove(request) {
+            return;
+        }
         // One that is in flight goes when it lands.
         self.runner
             .scheduler
@@ -127,7 +162,7 @@ impl Engine {
 
     /// Whether every request has ended.
     pub fn is_idle(&self) -> bool {
-        self.runner.scheduler.is_idle()
+        self.runner.scheduler.is_idle() && self.backlog.count() == 0
     }
 
     /// Its load, and the state of its caches.
@@ -136,7 +171,7 @@ impl Engine {
         let (pages, pages_in_use) = memory.page_counts();
         EngineStats {
             running: running.len(),
-            waiting: waiting.len(),
+            waiting: waiting.len() + self.backlog.count(),
             pages,
             pages_in_use,
             cached_bytes: memory.archive.bytes(),
@@ -146,7 +181,8 @@ impl Engine {
         }
     }
 
-    /// Runs one batch. A step within a long prompt gives no events.
+    /// Runs one batch. A step within a long prompt gives no events, nor does one where every request waits for its
+    /// grammar.
     ///
     /// An error means that a device failed, and ends every request. An idle engine reports a lost worker too.
     pub async fn step(&mut self) -> Result<Vec<Event>> {
@@ -161,6 +197,7 @@ impl Engine {
         // After a failure, nothing on the device can be trusted.
         if events.is_err() {
             self.runner.reset();
+            self.backlog = Backlog::default();
             self.launched.clear();
             self.drafter.iter_mut().for_each(Drafter::reset);
         }
@@ -173,7 +210,7 @@ impl Engine {
         let groups = if self.draft_tokens > 0 { 1 } else { self.runner.stages.depth };
         while self.launched.len() < groups {
             let step = self.runner.scheduler.schedule_one_of(groups, tokens);
-            if step.batch.tokens.is_empty() && !self.launched.is_empty() {
+            if step.batch.tokens.is_empty() {
                 break;
             }
             self.launch_step(step).await?;
@@ -205,16 +242,29 @@ impl Engine {
     }
 
     async fn try_step(&mut self, tokens: usize) -> Result<Vec<Event>> {
+        self.feed_scheduler();
+        let deadline = Instant::now() + self.mask_grace();
+        let Scheduler { running, waiting, .. } = &mut self.runner.scheduler;
+        running.iter_mut().chain(waiting).for_each(|sequence| _ = sequence.wait_for_mask(deadline));
+
+        let started = Instant::now();
         self.draft().await?;
         self.launch(tokens).await?;
+        if self.launched.is_empty() {
+            self.runner.scheduler.drop_drafts();
+            self.runner.transfer().await?;
+            // Whichever mask is ready first ends the wait.
+            std::thread::park_timeout(MASK_PATIENCE);
+            return Ok(vec![]);
+        }
         let outputs = self.runner.stages.land().await?;
         let Launched { mut step, wanted, is_drafted, states } =
             self.launched.pop_front().expect("one was launched");
         self.runner.scheduler.land(&mut step);
 
-        let mut events = vec![];
+        let (mut events, deadline) = (vec![], Instant::now() + self.mask_grace());
         for (row, &(index, _)) in step.outputs.iter().enumerate() {
-            if !is_drafted[row] || self.accept(&step, row) {
+            if !is_drafted[row] || self.accept(&step, row, deadline) {
                 let prediction = Prediction::of(&outputs, &wanted, &step, row);
                 self.runner.scheduler.running[index].advance(&self.model, prediction, &mut events);
             }
@@ -228,7 +278,19 @@ impl Engine {
         }
         self.runner.transfer().await?;
         self.runner.scheduler.remove(|task| task.done);
+        self.step_time = started.elapsed();
+        if self.share_time {
+            self.runner.scheduler.pace.record(&step.division, step.batch.tokens.len(), self.step_time);
+        }
         Ok(events)
+    }
+
+    /// How long to wait for masks. Most are nearly ready, and going on at once would cost their replies every other step.
+    fn mask_grace(&self) -> Duration {
+        let Scheduler { running, waiting, .. } = &self.runner.scheduler;
+        let mut groups = running.iter().chain(waiting).map(|sequence| sequence.sharing.group);
+        let first = groups.next();
+        if groups.all(|group| Some(group) == first) { MASK_PATIENCE } else { self.step_time / 4 }
     }
 
     /// Sequences that run together share the draft's tokens: a full batch has little to gain.
@@ -244,17 +306,19 @@ impl Engine {
         }
     }
 
-    /// Whether the sampler has just chosen the drafted token behind this output, which then gets its turn.
-    fn accept(&mut self, step: &Step, row: usize) -> bool {
+    /// Whether the sampler has just chosen the drafted token behind this output, which then gets its turn if its
+    /// mask is ready by the `deadline`.
+    fn accept(&mut self, step: &Step, row: usize, deadline: Instant) -> bool {
         let (index, position) = step.outputs[row];
         let sequence = &mut self.runner.scheduler.running[index];
         let token = step.batch.tokens[step.batch.outputs[row] as usize];
         let is_right = sequence.tokens.get(position) == Some(&token) && !sequence.state.done;
-        if is_right {
+        let has_turn = is_right && sequence.wait_for_mask(deadline);
+        if has_turn {
             sequence.prepare(&self.model, position);
         }
         self.drafted += 1;
         self.accepted += u64::from(is_right);
-        is_right
+        has_turn
     }
 }

@@ -65,6 +65,9 @@ pub struct EngineOptions {
     pub batch_tokens: usize,
     /// Requests that run at once. Others wait.
     pub sequences: usize,
+    /// Times the steps, and holds prompts and large groups back so that other replies keep over half their speed.
+    /// For servers: which requests are in a step then depends on the clock.
+    pub share_time: bool,
     /// Keeps all but the last so many layers on the CPU. By default, the GPU gets as many as fit.
     pub gpu_layers: Option<usize>,
     /// The most bytes to put on a GPU. By default, what its driver says is free.
@@ -111,6 +114,7 @@ impl Default for EngineOptions {
             least_context: 1024,
             batch_tokens: 512,
             sequences: 1,
+            share_time: false,
             gpu_layers: None,
             gpu_memory: None,
             cpu_experts: false,

@@ -1,20 +1,21 @@
 //! One reply's way from logits to events.
 
+use super::group::Member;
+use super::masks::Masks;
 use super::prediction::Prediction;
 use super::sampler::Sampler;
-use super::{Event, FinishReason, Model, Request, RequestId, Ticket};
+use super::{Event, FinishReason, Model, RequestId};
 use crate::error::{Result, error};
 use crate::random;
-use crate::text::{Grammar, Mask, Piece, ReplyStream};
+use crate::text::{Piece, ReplyStream};
 
 pub(super) struct Reply {
     id: RequestId,
     pub sampler: Sampler,
     /// Absent where the model has no tokenizer.
     stream: Option<ReplyStream>,
-    grammar: Option<Grammar>,
-    /// What the grammar allows next.
-    mask: Result<Option<Mask>>,
+    /// Absent where the reply is free.
+    pub masks: Option<Masks>,
     /// The length, prompt included, at which `max_tokens` ends it.
     longest: usize,
     context: usize,
@@ -29,35 +30,24 @@ pub(super) struct Ending {
 }
 
 impl Reply {
-    pub fn new(model: &Model, context: usize, ticket: Ticket, request: &Request) -> Result<Self> {
-        let Request { ref prompt, ignore_eos, logprobs, .. } = *request;
-        let format = request.format.clone().under(request.constraint.as_ref());
-        let (mut stream, mut grammar) = (None, None);
-        if model.tokenizer().is_ok() || request.constraint.is_some() {
-            let (tokenizer, vocabulary) = (model.tokenizer()?, model.network().vocabulary);
-            // Calls in other turns and choices of the same seed must get other ids.
-            let call_seed = random::draw(random::draw(ticket.seed, request.choice), prompt.len() as u64);
-            stream = Some(ReplyStream::new(tokenizer, prompt, &request.stop, &format, call_seed));
-            grammar = Grammar::new(
-                tokenizer,
-                vocabulary,
-                model.end_tokens(),
-                &format,
-                request.constraint.as_ref(),
-            )?;
-        }
-        Ok(Self {
+    pub fn new(model: &Model, context: usize, member: &Member<'_>, masks: Option<Masks>) -> Self {
+        let Member { ticket, settings, prompt, choice } = *member;
+        // Calls in other turns and choices of the same seed must get other ids.
+        let call_seed = random::draw(random::draw(ticket.seed, choice), prompt.len() as u64);
+        let stream = |tokenizer| {
+            ReplyStream::new(tokenizer, prompt, &settings.stop, &settings.reply_format(), call_seed)
+        };
+        Self {
             id: ticket.id,
-            sampler: Sampler::new(request.sampling.clone(), ticket.seed, request.choice),
-            stream,
+            sampler: Sampler::new(settings.sampling.clone(), ticket.seed, choice),
+            stream: model.tokenizer().ok().map(stream),
             // Nothing can follow the end of a grammar.
-            ignore_eos: ignore_eos && grammar.is_none(),
-            grammar,
-            mask: Ok(None),
-            longest: prompt.len().saturating_add(request.max_tokens.unwrap_or(usize::MAX)),
+            ignore_eos: settings.ignore_eos && masks.is_none(),
+            masks,
+            longest: prompt.len().saturating_add(settings.max_tokens.unwrap_or(usize::MAX)),
             context,
-            logprobs,
-        })
+            logprobs: settings.logprobs,
+        }
     }
 
     /// Gives how many of the best tokens it needs at `position`.
@@ -67,10 +57,9 @@ impl Reply {
         }
         // What a drafted position needs is known only once those before it are accepted.
         if position >= history.len() {
-            return if self.grammar.is_some() || self.sampler.reads_history() { usize::MAX } else { 0 };
+            return if self.masks.is_some() || self.sampler.reads_history() { usize::MAX } else { 0 };
         }
         self.sampler.prepare(history, |token| model.spell(token));
-        self.mask = self.grammar.as_mut().map_or(Ok(None), Grammar::allowed);
         self.candidates_needed().max(self.logprobs)
     }
 
@@ -80,19 +69,17 @@ impl Reply {
     }
 
     fn candidates_needed(&self) -> usize {
-        if matches!(self.mask, Ok(Some(_))) { usize::MAX } else { self.sampler.candidates_needed() }
+        if self.masks.is_some() { usize::MAX } else { self.sampler.candidates_needed() }
     }
 
-    fn choose(&mut self, prediction: Prediction<'_>) -> Result<u32> {
+    fn choose(&self, prediction: Prediction<'_>) -> Result<u32> {
         let mut candidates = prediction.candidates(self.candidates_needed());
-        if let Some(mask) = self.mask.as_ref().map_err(Clone::clone)? {
+        if let Some(mask) = self.masks.as_ref().map_or(Ok(None), Masks::allowed)? {
             candidates.retain(|&(token, _)| mask.allows(token));
         }
-        let token = self.sampler.choose(candidates).ok_or_else(|| {
+        self.sampler.choose(candidates).ok_or_else(|| {
             error!(InvalidRequest, "the logit bias bans every token that could come next. Ban fewer")
-        })?;
-        self.grammar.as_mut().map_or(Ok(()), |grammar| grammar.accept(token))?;
-        Ok(token)
+        })
     }
 
     /// Scores the prompt's next token, or else chooses one and adds it to `history`.
@@ -125,6 +112,9 @@ impl Reply {
             length if length == self.longest => Some(FinishReason::Length),
             length => (length == self.context).then_some(FinishReason::ContextFull),
         };
+        if let Some(masks) = self.masks.as_mut().filter(|_| reason.is_none()) {
+            masks.advance(token)?;
+        }
         if let Some(rest) = self.stream.as_mut().filter(|_| reason.is_some()).map(ReplyStream::finish) {
             piece.reasoning += &rest.reasoning;
             piece.text += &rest.text;

@@ -30,6 +30,9 @@ pub struct Request {
     pub prompt_logprobs: bool,
     /// Starts from what earlier requests have computed, and leaves its own work to later ones. On by default.
     pub reuse_prefix: bool,
+    /// Only requests of one scope reuse each other's prefixes, so clients with scopes of their own cannot tell what
+    /// the others have sent.
+    pub cache_scope: u64,
     pub(crate) format: ReplyFormat,
     /// Set for an embedding.
     pub(super) pooling: Option<Pooling>,
@@ -56,6 +59,7 @@ impl Request {
             choice: 0,
             prompt_logprobs: false,
             reuse_prefix: true,
+            cache_scope: 0,
             format: ReplyFormat::default(),
             pooling: None,
         }
@@ -68,12 +72,24 @@ impl Request {
 
     /// Gives the error that an engine with these options would, without loading any weights.
     pub fn check(&self, model: &Model, options: &EngineOptions) -> Result<()> {
-        self.check_within(model, options.capacity(model)?.context)
+        self.check_prompts(model, options.capacity(model)?.context, std::slice::from_ref(&self.prompt))
     }
 
-    pub(super) fn check_within(&self, model: &Model, context: usize) -> Result<()> {
-        let (prompt, vocabulary) = (&self.prompt, model.network().vocabulary);
-        self.sampling.validate(vocabulary)?;
+    pub(super) fn reply_format(&self) -> ReplyFormat {
+        self.format.clone().under(self.constraint.as_ref())
+    }
+
+    /// Checks it with each of these in place of its own prompt.
+    pub(super) fn check_prompts(&self, model: &Model, context: usize, prompts: &[Vec<u32>]) -> Result<()> {
+        self.sampling.validate(model.network().vocabulary)?;
+        if !self.stop.is_empty() {
+            model.tokenizer()?;
+        }
+        prompts.iter().try_for_each(|prompt| self.check_prompt(model, context, prompt))
+    }
+
+    fn check_prompt(&self, model: &Model, context: usize, prompt: &[u32]) -> Result<()> {
+        let vocabulary = model.network().vocabulary;
         ensure!(
             !prompt.is_empty(),
             InvalidRequest,
@@ -92,9 +108,6 @@ impl Request {
                 InvalidRequest,
                 "token {token} is not in this model's vocabulary. Use ids below {vocabulary}"
             ));
-        }
-        if !self.stop.is_empty() {
-            model.tokenizer()?;
         }
         Ok(())
     }

@@ -1,12 +1,15 @@
 //! A request while the engine has it: a reply to generate, or a prompt to embed.
 
+use web_time::Instant;
+
 use super::embedding::Pooler;
+use super::group::Member;
+use super::masks::Masks;
 use super::prediction::Prediction;
 use super::reply::{Ending, Reply};
 use super::sampler::Sampler;
 use super::scheduler::Sequence;
-use super::{Event, FinishReason, Model, Request, RequestId, Ticket};
-use crate::Result;
+use super::{Event, FinishReason, Model, RequestId};
 use crate::model::Output;
 
 pub(super) struct Task {
@@ -22,16 +25,21 @@ enum Work {
 
 impl Task {
     /// Also gives the first position whose output it needs.
-    pub fn new(model: &Model, context: usize, ticket: Ticket, request: &Request) -> Result<(Self, usize)> {
-        request.check_within(model, context)?;
-        let (wanted, work) = match request.pooling.map(|pooling| Pooler::new(pooling, request.prompt.len())) {
+    pub fn new(model: &Model, context: usize, member: &Member<'_>, masks: Option<Masks>) -> (Self, usize) {
+        let Member { ticket, settings, prompt, .. } = *member;
+        let (wanted, work) = match settings.pooling.map(|pooling| Pooler::new(pooling, prompt.len())) {
             Some(pooler) => (pooler.positions.start, Work::Embedding(pooler)),
             None => {
-                let wanted = if request.prompt_logprobs { 0 } else { request.prompt.len() - 1 };
-                (wanted, Work::Reply(Box::new(Reply::new(model, context, ticket, request)?)))
+                let wanted = if settings.prompt_logprobs { 0 } else { prompt.len() - 1 };
+                (wanted, Work::Reply(Box::new(Reply::new(model, context, member, masks))))
             }
         };
-        Ok((Self { id: ticket.id, done: false, work }, wanted))
+        (Self { id: ticket.id, done: false, work }, wanted)
+    }
+
+    pub fn masks(&mut self) -> Option<&mut Masks> {
+        let Work::Reply(reply) = &mut self.work else { return None };
+        reply.masks.as_mut()
     }
 }
 
@@ -44,9 +52,17 @@ impl Sequence<Task> {
     /// The step that checks a draft gives one token more.
     pub fn room_for_draft(&self) -> usize {
         match &self.state.work {
-            Work::Reply(reply) if self.is_decoding() => reply.room(&self.tokens).saturating_sub(1),
+            Work::Reply(reply) if self.is_decoding() && !self.is_blocked => {
+                reply.room(&self.tokens).saturating_sub(1)
+            }
             _ => 0,
         }
+    }
+
+    /// Tells whether its mask, if it has one, is ready by the `deadline`.
+    pub fn wait_for_mask(&mut self, deadline: Instant) -> bool {
+        self.is_blocked = self.state.masks().is_some_and(|masks| !masks.wait(deadline));
+        !self.is_blocked
     }
 
     /// Gets ready for a position's prediction, and names the outputs that it takes.
@@ -63,7 +79,10 @@ impl Sequence<Task> {
     pub fn advance(&mut self, model: &Model, prediction: Prediction<'_>, events: &mut Vec<Event>) {
         let Task { id: request, done: false, ref mut work } = self.state else { return };
         let outcome = match work {
-            Work::Reply(reply) => reply.advance(model, &mut self.tokens, prediction, events),
+            Work::Reply(reply) => {
+                self.is_blocked = reply.masks.is_some();
+                reply.advance(model, &mut self.tokens, prediction, events)
+            }
             Work::Embedding(pooler) => pooler.add(prediction, &model.network().final_norm).map(|vector| {
                 events.push(Event::Embedding { request, vector: vector? });
                 Some(Ending { reason: FinishReason::Stop, stop: None })

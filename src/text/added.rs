@@ -1,5 +1,6 @@
 //! Finds the tokens that are matched whole, before the rest of a text is split into words.
 
+use std::mem::replace;
 use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
@@ -63,28 +64,34 @@ impl AddedTokens {
 
     /// Cuts `text` at its added tokens. One counts only where `allows(token, offset)`, given the offset after
     /// its first character.
-    pub fn split(&self, text: &str, allows: impl Fn(&AddedToken, usize) -> bool) -> Vec<Segment> {
-        let mut segments = Vec::new();
-        let (mut taken, mut searched) = (0, 0);
-        while let Some((token, Range { mut start, mut end })) = self.find(text, searched) {
-            searched = end;
-            let in_word =
-                || text[..start].ends_with(is_word_letter) || text[end..].starts_with(is_word_letter);
-            if !allows(token, after_first_letter(text, start)) || token.stands_alone && in_word() {
-                continue;
+    pub fn split(
+        &self,
+        text: &str,
+        allows: impl Fn(&AddedToken, usize) -> bool,
+    ) -> impl Iterator<Item = Segment> {
+        let before = |range: Range<usize>| (!range.is_empty()).then_some(Segment::Text(range));
+        let mut taken = 0;
+        // Each round gives a token, with the text before it.
+        let rounds = std::iter::from_fn(move || {
+            let mut searched = taken;
+            while let Some((token, Range { mut start, mut end })) = self.find(text, searched) {
+                searched = end;
+                let in_word =
+                    || text[..start].ends_with(is_word_letter) || text[end..].starts_with(is_word_letter);
+                if !allows(token, after_first_letter(text, start)) || token.stands_alone && in_word() {
+                    continue;
+                }
+                if token.eats_space_before {
+                    start = taken + text[taken..start].trim_end().len();
+                }
+                if token.eats_space_after {
+                    end = text.len() - text[end..].trim_start().len();
+                }
+                return Some([before(replace(&mut taken, end)..start), Some(Segment::Token(token.id))]);
             }
-            if token.eats_space_before {
-                start = taken + text[taken..start].trim_end().len();
-            }
-            if token.eats_space_after {
-                end = text.len() - text[end..].trim_start().len();
-            }
-            segments.extend((taken < start).then_some(Segment::Text(taken..start)));
-            segments.push(Segment::Token(token.id));
-            (taken, searched) = (end, end);
-        }
-        segments.extend((taken < text.len()).then_some(Segment::Text(taken..text.len())));
-        segments
+            before(replace(&mut taken, text.len())..text.len()).map(|rest| [Some(rest), None])
+        });
+        rounds.flatten().flatten()
     }
 
     /// Puts `mark` after the first character of everything in `text` that spells a control token.

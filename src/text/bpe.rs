@@ -13,6 +13,10 @@ use super::alphabet::fallback_token;
 use super::vocabulary::Vocabulary;
 use crate::error::{Result, error};
 
+/// The bytes of a word that are merged at a time. Merging takes fifty times their memory, and for SentencePiece a whole
+/// text is one word.
+const WINDOW: usize = 1 << 14;
+
 pub(super) struct Bpe {
     pub ranking: Ranking,
     /// A word that is a token already is not built from merges.
@@ -97,30 +101,83 @@ pub(super) struct Scratch {
 }
 
 impl Bpe {
-    pub fn encode(&self, vocabulary: &Vocabulary, word: &str, scratch: &mut Scratch, ids: &mut Vec<u32>) {
+    /// `check` sees the ids as they grow, and may end it early.
+    pub fn encode(
+        &self,
+        vocabulary: &Vocabulary,
+        word: &str,
+        scratch: &mut Scratch,
+        ids: &mut Vec<u32>,
+        check: &impl Fn(&[u32]) -> Result<()>,
+    ) -> Result<()> {
         if self.prefers_whole_words
             && let Some(id) = vocabulary.plain_id(word)
         {
-            return ids.push(id);
+            ids.push(id);
+            return check(ids);
         }
-        self.split(vocabulary, word, &mut scratch.symbols);
-        self.merge(vocabulary, word, scratch);
-        let mut after_unknown = false;
-        for symbol in scratch.symbols.iter().filter(|symbol| symbol.start < symbol.end) {
-            let count = ids.len();
-            match symbol.id {
-                Some(id) => ids.push(id),
-                None => {
-                    let text = &word[symbol.start as usize..symbol.end as usize];
-                    ids.extend(self.fall_back(vocabulary, text).into_iter().flatten());
-                }
-            }
-            let is_unknown = ids.len() == count;
-            if is_unknown && !(after_unknown && self.fuses_unknown) {
-                ids.extend(self.unknown);
-            }
-            after_unknown = is_unknown;
+        let (before, mut window) = (ids.len(), WINDOW);
+        while !self.encode_in_windows(vocabulary, word, window, scratch, ids, check)? {
+            ids.truncate(before);
+            window = window.saturating_mul(4);
         }
+        Ok(())
+    }
+
+    /// Gives the tokens that merging the whole word would, or else `false`.
+    ///
+    /// Tokens are a word's encoding exactly if each two neighbours stay apart when merged on their own, as any
+    /// neighbours in a window's result do. So each window starts with a token from well within the one before, and
+    /// has to find that token again.
+    pub(super) fn encode_in_windows(
+        &self,
+        vocabulary: &Vocabulary,
+        mut rest: &str,
+        window: usize,
+        scratch: &mut Scratch,
+        ids: &mut Vec<u32>,
+        check: &impl Fn(&[u32]) -> Result<()>,
+    ) -> Result<bool> {
+        let (mut overlap, mut after_unknown) = (None, false);
+        loop {
+            let part = &rest[..rest.ceil_char_boundary(window)];
+            self.split(vocabulary, part, &mut scratch.symbols);
+            self.merge(vocabulary, part, scratch);
+            let mut symbols = scratch.symbols.iter().filter(|symbol| symbol.start < symbol.end);
+            if overlap.is_some() && symbols.next().map(|first| first.end) != overlap {
+                return Ok(false);
+            }
+            let is_last = part.len() == rest.len();
+            let mut latest = None;
+            for symbol in symbols.take_while(|symbol| is_last || symbol.end as usize <= window - window / 8) {
+                let text = &part[symbol.start as usize..symbol.end as usize];
+                self.push(vocabulary, symbol.id.ok_or(text), &mut after_unknown, ids);
+                latest = Some(symbol);
+            }
+            check(ids)?;
+            let Some(latest) = latest.filter(|_| !is_last) else { return Ok(is_last) };
+            (rest, overlap) = (&rest[latest.start as usize..], Some(latest.end - latest.start));
+        }
+    }
+
+    /// Adds a token, or what stands for a character that has none.
+    fn push(
+        &self,
+        vocabulary: &Vocabulary,
+        token: Result<u32, &str>,
+        after_unknown: &mut bool,
+        ids: &mut Vec<u32>,
+    ) {
+        let count = ids.len();
+        match token {
+            Ok(id) => ids.push(id),
+            Err(text) => ids.extend(self.fall_back(vocabulary, text).into_iter().flatten()),
+        }
+        let is_unknown = ids.len() == count;
+        if is_unknown && !(*after_unknown && self.fuses_unknown) {
+            ids.extend(self.unknown);
+        }
+        *after_unknown = is_unknown;
     }
 
     /// The left token, the right one and the one that they make, first merge first.

@@ -9,11 +9,13 @@ mod families;
 mod from_folder;
 mod from_gguf;
 mod grammar;
+mod normalizer;
 mod pre_tokenizer;
 mod reply;
 mod schema;
 mod side_files;
 mod stream;
+mod surrogates;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -29,6 +31,7 @@ pub(crate) use grammar::{Grammar, Mask};
 #[cfg(any(test, fuzzing))]
 pub(crate) use reply::fuzzing::REPLY_TARGET;
 pub(crate) use reply::{Piece, ReplyFormat, ReplyStream};
+pub use surrogates::replace_lone_surrogates;
 pub(crate) use template::ChatTemplate;
 #[cfg(not(target_family = "wasm"))]
 pub(crate) use to_gguf::describe_tokenizer;

@@ -33,12 +33,9 @@ pub(super) fn split_words(
     steps: &[Step],
     text: &str,
     mut is_first: bool,
-    emit: &mut dyn FnMut(&str),
+    emit: &mut dyn FnMut(&str) -> Result<()>,
 ) -> Result<()> {
-    let Some((step, later_steps)) = steps.split_first() else {
-        emit(text);
-        return Ok(());
-    };
+    let Some((step, later_steps)) = steps.split_first() else { return emit(text) };
     let starts_text = is_first;
     let mut pass_on = |word: &str| match word {
         "" => Ok(()),

@@ -5,8 +5,8 @@ use tokenizers::NormalizerWrapper;
 
 use super::alphabet::{Alphabet, SPACE_MARK, fallback_token};
 use super::families::{FAMILIES, Family};
+use super::normalizer::normalize;
 use super::pre_tokenizer::{Step, split_words};
-use super::tokenizer::normalize;
 use super::vocabulary::Kind;
 use super::{EncodeOptions, Tokenizer, declared_end_tokens, end_tokens, side_files, template};
 use crate::error::{Result, ensure, error};
@@ -187,7 +187,11 @@ fn describe_templates(folder: &Checkpoint, metadata: &mut Metadata) -> Result<()
 fn describe_words(tokenizer: &Tokenizer, chosen: Option<&str>, metadata: &mut Metadata) -> Result<()> {
     let words = |steps: &[Step]| {
         let mut words = vec![];
-        split_words(steps, PROBE, true, &mut |word| words.push(word.to_owned())).map(|()| words).ok()
+        let mut keep = |word: &str| {
+            words.push(word.to_owned());
+            Ok(())
+        };
+        split_words(steps, PROBE, true, &mut keep).map(|()| words).ok()
     };
     let composer = NormalizerWrapper::from(tokenizers::normalizers::NFC);
     let normalized = normalize(tokenizer.normalizer.as_ref(), PROBE)?;

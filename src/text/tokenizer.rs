@@ -1,22 +1,24 @@
 //! Text to token ids, and back.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::sync::OnceLock;
 
-use tokenizers::{NormalizedString, Normalizer, NormalizerWrapper};
+use tokenizers::NormalizerWrapper;
 
 use super::added::{AddedToken, AddedTokens, Segment};
 use super::alphabet::Alphabet;
 use super::bpe::{Bpe, Scratch};
+use super::normalizer::normalize;
 use super::pre_tokenizer::{Step, split_words};
 use super::vocabulary::{Kind, Vocabulary};
 use super::{from_folder, from_gguf};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
 use crate::format::{Checkpoint, Dialect};
 
 /// Keeps offsets within `u32`, however much normalizing lengthens the text.
 const MAX_TEXT_BYTES: usize = 1 << 27;
+/// A prompt is counted to its end, for the error to say by how much it is too long, up to so many tokens past the context.
+const COUNTED_EXCESS: usize = 1 << 15;
 
 /// Turns text into a model's token ids, and back.
 pub struct Tokenizer {
@@ -39,19 +41,22 @@ pub struct Tokenizer {
     pub(super) grammars: OnceLock<Result<llguidance::ParserFactory>>,
 }
 
-/// How [`Tokenizer::encode`] treats a text. Both options are on by default.
+/// How [`Tokenizer::encode`] treats a text.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct EncodeOptions {
-    /// Starts with the beginning-of-sequence token if the model wants one and the text has none.
+    /// Starts with the beginning-of-sequence token if the model wants one and the text has none. On by default.
     pub add_bos: bool,
-    /// Reads text such as `<|im_end|>` as the control token that it spells.
+    /// Reads text such as `<|im_end|>` as the control token that it spells. On by default.
     pub parse_special: bool,
+    /// The context that the text is meant for. One that is far longer fails with
+    /// [`ContextOverflow`](crate::ErrorKind::ContextOverflow) before all of it is read.
+    pub context: Option<usize>,
 }
 
 impl Default for EncodeOptions {
     fn default() -> Self {
-        Self { add_bos: true, parse_special: true }
+        Self { add_bos: true, parse_special: true, context: None }
     }
 }
 
@@ -68,7 +73,8 @@ impl Tokenizer {
 
     /// The token ids of `text`.
     pub fn encode(&self, text: &str, options: &EncodeOptions) -> Result<Vec<u32>> {
-        let ids = self.encode_where(text, |token, _| options.parse_special || !token.is_control)?;
+        let ids =
+            self.encode_where(text, options.context, |token, _| options.parse_special || !token.is_control)?;
         Ok(if options.add_bos { self.with_bos(ids) } else { ids })
     }
 
@@ -84,8 +90,15 @@ impl Tokenizer {
                 self.vocabulary.len()
             );
             self.append_bytes(id, &mut has_text, &mut bytes);
+            ensure!(
+                bytes.len() <= MAX_TEXT_BYTES,
+                InvalidRequest,
+                "the tokens spell more than {} MiB. Decode them in parts",
+                MAX_TEXT_BYTES >> 20
+            );
         }
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
+        Ok(String::from_utf8(bytes)
+            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
     }
 
     /// A token's own bytes, which need not be whole characters. A control token is spelled out, and an id
@@ -133,6 +146,7 @@ impl Tokenizer {
     pub(super) fn encode_where(
         &self,
         text: &str,
+        context: Option<usize>,
         allows: impl Fn(&AddedToken, usize) -> bool,
     ) -> Result<Vec<u32>> {
         ensure!(
@@ -141,36 +155,51 @@ impl Tokenizer {
             "the text is longer than {} MiB. Tokenize it in parts",
             MAX_TEXT_BYTES >> 20
         );
-        let mut ids = Vec::new();
-        let mut scratch = Scratch::default();
+        let (mut ids, mut scratch) = (Vec::new(), Scratch::default());
+        let check = |ids: &[u32]| check_length(ids.len(), context);
         for segment in self.added.split(text, allows) {
             match segment {
                 Segment::Token(id) => ids.push(id),
                 Segment::Text(range) => {
                     let normalized = normalize(self.normalizer.as_ref(), &text[range.clone()])?;
-                    self.encode_normalized(&normalized, range.start == 0, &mut scratch, &mut ids)?;
+                    self.encode_normalized(&normalized, range.start == 0, &mut scratch, &mut ids, &check)?;
                 }
             }
+            check(&ids)?;
         }
         Ok(ids)
     }
 
+    /// `check` may end it early.
     fn encode_normalized(
         &self,
         text: &str,
         starts_text: bool,
         scratch: &mut Scratch,
         ids: &mut Vec<u32>,
+        check: &impl Fn(&[u32]) -> Result<()>,
     ) -> Result<()> {
         for segment in self.added_after_normalizing.split(text, |token, _| !token.is_control) {
             match segment {
                 Segment::Token(id) => ids.push(id),
                 Segment::Text(range) => {
                     let is_first = starts_text && range.start == 0;
-                    let mut encode = |word: &str| self.bpe.encode(&self.vocabulary, word, scratch, ids);
+                    let mut encode =
+                        |word: &str| self.bpe.encode(&self.vocabulary, word, scratch, ids, check);
                     split_words(&self.pre_tokenizer, &text[range], is_first, &mut encode)?;
                 }
             }
+            check(ids)?;
+        }
+        Ok(())
+    }
+
+    /// Fails if these parts of a prompt are far too long for the context together.
+    pub(super) fn check_parts<'a>(&self, parts: impl Iterator<Item = &'a str>, context: usize) -> Result<()> {
+        let mut count = 0;
+        for part in parts {
+            count += self.encode_where(part, Some(context), |_, _| true)?.len();
+            check_length(count, Some(context))?;
         }
         Ok(())
     }
@@ -193,21 +222,16 @@ impl Tokenizer {
     }
 }
 
-pub(super) fn normalize<'a>(normalizer: Option<&NormalizerWrapper>, text: &'a str) -> Result<Cow<'a, str>> {
-    match normalizer {
-        None => Ok(text.into()),
-        Some(NormalizerWrapper::NFC(_)) if text.is_ascii() => Ok(text.into()),
-        Some(normalizer) => {
-            let mut normalized = NormalizedString::from(text);
-            normalizer.normalize(&mut normalized).map_err(|cause| {
-                error!(
-                    Unsupported,
-                    "the tokenizer's normalizer failed ({cause}). Try a GGUF file of this model"
-                )
-            })?;
-            Ok(normalized.get().to_owned().into())
-        }
-    }
+fn check_length(tokens: usize, context: Option<usize>) -> Result<()> {
+    let Some(context) = context else { return Ok(()) };
+    let most = context.saturating_add(COUNTED_EXCESS);
+    ensure!(
+        tokens <= most,
+        ContextOverflow,
+        "the prompt has more than {most} tokens, which leaves no room for a reply in a context of {context}. Shorten \
+         the prompt, or raise the context (-c)"
+    );
+    Ok(())
 }
 
 impl fmt::Debug for Tokenizer {

@@ -10,4 +10,5 @@ mod long_run;
 mod outputs;
 mod reuse;
 mod seeds;
+mod sharing;
 mod spread;

@@ -7,7 +7,7 @@ use super::Diagnosis;
 use crate::backend::reference::{Operands, Past, Rounding};
 use crate::backend::wgpu::LONG_PROMPT;
 use crate::backend::{CUDA_TOKEN_COUNTS, Device, DeviceChoice};
-use crate::engine::scheduler::Scheduler;
+use crate::engine::scheduler::{Scheduler, Sharing};
 use crate::engine::stages::{Part, Stages};
 use crate::engine::{EngineOptions, Model};
 use crate::error::{Result, ensure};
@@ -72,7 +72,7 @@ async fn trace(
 
     let mut past = Past::default();
     let mut scheduler = Scheduler::new(&options.layout(model, stages.capacity));
-    scheduler.add(vec![], 0, false, ());
+    scheduler.add(vec![], 0, Sharing::default(), ());
     scheduler.admit();
     let mut tokens = (0..).map(|index| (random::draw(0, index) % model.network().vocabulary as u64) as u32);
     for (step, mut left) in [depth].into_iter().chain(steps).enumerate() {

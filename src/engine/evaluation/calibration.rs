@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::Corpus;
+use crate::engine::scheduler::Sharing;
 use crate::engine::stages::Part;
 use crate::engine::{EngineOptions, Model};
 use crate::error::{Result, ensure};
@@ -61,7 +62,7 @@ impl Calibration {
         let (mut collector, mut done) = (Collector { entries: BTreeMap::new(), head }, 0);
         for index in 0..corpus.chunks() {
             runner.scheduler.remove(|()| true);
-            runner.scheduler.add(corpus.chunk(index, model), corpus.chunk_tokens - 1, false, ());
+            runner.scheduler.add(corpus.chunk(index, model), corpus.chunk_tokens - 1, Sharing::default(), ());
             while done < (index + 1) * corpus.chunk_tokens {
                 report(progress, done as u64, corpus.tokens.len() as u64)?;
                 let (step, mut boundary) = (runner.scheduler.schedule(usize::MAX), vec![]);

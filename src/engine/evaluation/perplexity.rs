@@ -6,6 +6,7 @@ use std::path::Path;
 use super::Corpus;
 use super::logits_file::{LogitsReader, LogitsWriter};
 use crate::engine::runner::Runner;
+use crate::engine::scheduler::Sharing;
 use crate::engine::{EngineOptions, Model};
 use crate::error::{Result, ensure};
 use crate::model::Output;
@@ -155,7 +156,7 @@ impl<'a> Predictor<'a> {
             let mut chunk = self.corpus.chunk(self.given / scored.len(), self.model);
             chunk.truncate(scored.end);
             self.runner.scheduler.remove(|()| true);
-            self.runner.scheduler.add(chunk, scored.start, false, ());
+            self.runner.scheduler.add(chunk, scored.start, Sharing::default(), ());
         }
         while self.taken == self.logits.len() {
             let step = self.runner.scheduler.schedule(usize::MAX);

@@ -1,9 +1,11 @@
 //! Decides which sequences run, and which of their tokens go into each step. It knows no device.
 
+mod admission;
 mod archive;
 mod drafts;
 mod flights;
 mod memory;
+mod pace;
 mod pool;
 mod prefix;
 #[cfg(test)]
@@ -14,15 +16,23 @@ use std::ops::Range;
 
 pub(super) use self::archive::Saved;
 use self::memory::{Lease, Memory};
+use self::pace::{Division, Pace};
 use self::prefix::{Namer, Prefix};
 use crate::graph::{Batch, Capacity, PAGE, Span};
 
-/// The most prompt tokens in a step that a reply is waiting for.
-const TOKENS_BESIDE_A_REPLY: usize = 128;
 /// Recurrent state is kept at multiples of this, for prompts that differ in the middle.
 const CHECKPOINT_SPACING: usize = 512;
 /// It is also kept before a prompt's last tokens, which open the reply and differ in the next turn.
 const REPLY_OPENING: usize = 8;
+
+/// What a sequence has in common with others. By default, it shares no prefixes.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Sharing {
+    /// The sequences of a group get one share of the seats, the pages and the time between them.
+    pub group: u64,
+    /// It may use what others of this scope have left, and leaves its own to them.
+    pub scope: Option<u64>,
+}
 
 /// A run of tokens, and whatever its owner keeps with it.
 pub(super) struct Sequence<T> {
@@ -34,8 +44,10 @@ pub(super) struct Sequence<T> {
     pub reused: Option<usize>,
     /// The first position whose output is still wanted.
     pub wanted: usize,
-    /// Whether it may use what others have left, and leaves its own to them.
-    pub shares: bool,
+    pub sharing: Sharing,
+    /// Whether its owner is not ready for its next output. Its group sits out meanwhile, and so stays in step.
+    pub is_blocked: bool,
+    /// Only the root, until its turn comes.
     prefixes: Vec<Prefix>,
     /// Where its recurrent state is worth keeping, besides the regular places.
     checkpoints: [usize; 2],
@@ -49,6 +61,7 @@ pub(super) struct Scheduler<T> {
     invariant: bool,
     namer: Namer,
     pub memory: Memory,
+    pub pace: Pace,
     /// Oldest first.
     pub running: Vec<Sequence<T>>,
     pub waiting: VecDeque<Sequence<T>>,
@@ -73,11 +86,13 @@ pub(super) struct Step {
     spans: Vec<usize>,
     /// The running sequence and the position behind each output.
     pub outputs: Vec<(usize, usize)>,
+    pub division: Division,
 }
 
 impl Step {
     fn new(invariant: bool) -> Self {
-        Self { batch: Batch { invariant, ..Batch::default() }, spans: vec![], outputs: vec![] }
+        let batch = Batch { invariant, ..Batch::default() };
+        Self { batch, spans: vec![], outputs: vec![], division: Division::default() }
     }
 
     /// Adds some positions of a running sequence, and asks for the outputs from `wanted` on.
@@ -108,8 +123,12 @@ impl<T> Sequence<T> {
         self.tokens.len() + self.draft.len()
     }
 
+    fn shares(&self) -> bool {
+        self.sharing.scope.is_some()
+    }
+
     fn reusable(&self) -> usize {
-        if self.shares { self.wanted } else { 0 }
+        if self.shares() { self.wanted } else { 0 }
     }
 
     fn next_checkpoint(&self) -> usize {
@@ -125,6 +144,7 @@ impl<T> Scheduler<T> {
             invariant: layout.invariant,
             namer: Namer::default(),
             memory: Memory::new(layout.capacity, &layout.windows, layout.recurrent, layout.archive_bytes),
+            pace: Pace::default(),
             running: vec![],
             waiting: VecDeque::new(),
             preemptions: 0,
@@ -133,9 +153,8 @@ impl<T> Scheduler<T> {
     }
 
     /// Queues a sequence whose outputs are `wanted` from that position on.
-    pub fn add(&mut self, tokens: Vec<u32>, wanted: usize, shares: bool, state: T) {
-        let mut prefixes = vec![];
-        self.namer.extend(&mut prefixes, &tokens);
+    pub fn add(&mut self, tokens: Vec<u32>, wanted: usize, sharing: Sharing, state: T) {
+        let prefixes = vec![self.namer.root(sharing.scope.unwrap_or_default())];
         let checkpoints = [tokens.len().saturating_sub(REPLY_OPENING) / PAGE * PAGE, 0];
         let lease = Lease::default();
         self.waiting.push_back(Sequence {
@@ -144,7 +163,8 @@ impl<T> Scheduler<T> {
             state,
             reused: None,
             wanted,
-            shares,
+            sharing,
+            is_blocked: false,
             prefixes,
             checkpoints,
             lease,
@@ -154,60 +174,6 @@ impl<T> Scheduler<T> {
 
     pub fn is_idle(&self) -> bool {
         self.running.is_empty() && self.waiting.is_empty()
-    }
-
-    fn fits(&self, newcomer: Option<(&[Prefix], usize, usize)>) -> bool {
-        self.memory.fits(self.running.iter().map(|other| (&other.lease, other.length())), newcomer)
-    }
-
-    /// Pauses the youngest sequences until the others fit. What they computed stays cached while it can.
-    fn preempt(&mut self) {
-        if !self.fits(None) {
-            self.drop_drafts();
-        }
-        while !self.fits(None)
-            && let Some(mut youngest) = self.running.pop()
-        {
-            self.release(&mut youngest);
-            self.waiting.push_front(youngest);
-            self.preemptions += 1;
-        }
-    }
-
-    /// Starts waiting sequences in order, while there is room.
-    pub fn admit(&mut self) {
-        let mut next = 0;
-        while self.running.len() < self.capacity.sequences
-            && let Some(sequence) = self.waiting.get(next)
-        {
-            let (prefixes, limit) = (&sequence.prefixes, sequence.reusable());
-            let filled = self.memory.resumable(prefixes, limit);
-            if self.is_being_computed(sequence, filled) {
-                next += 1;
-                continue;
-            }
-            if !self.fits(Some((prefixes, filled, sequence.length()))) {
-                break;
-            }
-            // Where prompts have parted once, they will again.
-            let branch = self.memory.known(prefixes, limit).unwrap_or(0);
-            let lease = self.memory.resume(prefixes, filled);
-            let mut sequence = self.waiting.remove(next).expect("it was just there");
-            sequence.reused.get_or_insert(filled);
-            sequence.checkpoints[1] = branch;
-            self.running.push(Sequence { lease, ..sequence });
-        }
-    }
-
-    /// Whether a running prompt is about to give the page that a sequence would start on.
-    fn is_being_computed(&self, sequence: &Sequence<T>, filled: usize) -> bool {
-        let end = (filled + 1).next_multiple_of(PAGE);
-        let gives = |other: &Sequence<T>| {
-            other.shares
-                && other.lease.filled < end
-                && other.prefixes.get(end) == Some(&sequence.prefixes[end])
-        };
-        end <= sequence.reusable() && self.running.iter().any(gives)
     }
 
     /// The next step, of at most `limit` tokens. Replies come first, and prompts share the rest evenly.
@@ -224,15 +190,22 @@ impl<T> Scheduler<T> {
             return Step::new(self.invariant);
         }
         self.admit();
+        let blocked: Vec<u64> =
+            self.running.iter().filter(|it| it.is_blocked).map(|it| it.sharing.group).collect();
+        let is_ready = |sequence: &Sequence<T>| !blocked.contains(&sequence.sharing.group);
+        let division = self.pace.divide(self.running.iter().filter(|sequence| is_ready(sequence)));
+        let can_run =
+            |it: &Sequence<T>| is_ready(it) && !it.is_flying && !division.sits_out(it.sharing.group);
         let mut order: Vec<usize> =
-            (0..self.running.len()).filter(|&index| !self.running[index].is_flying).collect();
+            (0..self.running.len()).filter(|&index| can_run(&self.running[index])).collect();
         order.sort_by_key(|&index| self.running[index].remaining());
         order.truncate(self.running.len().div_ceil(groups));
-        let replies = order.iter().filter(|&&index| self.running[index].remaining() == 1).count();
-        let stall = if replies > 0 { replies + TOKENS_BESIDE_A_REPLY } else { usize::MAX };
+        let replies = order.iter().filter(|&&index| self.running[index].is_decoding()).count();
+        let is_awaited = replies > 0 || !blocked.is_empty();
+        let stall = if is_awaited { replies + self.pace.tokens_beside_a_reply() } else { usize::MAX };
         let limit = limit.min(self.capacity.tokens).min(stall);
 
-        let mut step = Step::new(self.invariant);
+        let mut step = Step { division, ..Step::new(self.invariant) };
         for (turn, &index) in order.iter().enumerate() {
             let (sequence, first_row) = (&mut self.running[index], step.batch.tokens.len());
             let start = sequence.lease.filled;
@@ -259,12 +232,16 @@ impl<T> Scheduler<T> {
             let sequence = &mut self.running[index];
             self.namer.extend(&mut sequence.prefixes, &sequence.tokens);
             let ran = step.batch.tokens[span.rows.clone()].iter();
-            let sound =
+            let mut sound =
                 span.start + ran.zip(&sequence.tokens[span.start..]).take_while(|(a, b)| a == b).count();
+            if !sequence.draft.is_empty() {
+                // The output of the last accepted token went unused if the sequence was not ready for it.
+                sound = sound.min(sequence.tokens.len() - 1);
+            }
             sequence.wanted = sequence.wanted.max(sound);
             let filled = if self.memory.recurrent && sound < span.end() { span.start } else { sound };
             let at_checkpoint = self.memory.recurrent && filled == sequence.next_checkpoint();
-            let prefixes = sequence.shares.then_some(&sequence.prefixes[..]);
+            let prefixes = sequence.shares().then_some(&sequence.prefixes[..]);
             self.memory.advance(&mut sequence.lease, prefixes, filled);
             if let Some(prefixes) = prefixes.filter(|_| at_checkpoint) {
                 self.memory.checkpoint(&sequence.lease, prefixes);
@@ -279,11 +256,13 @@ impl<T> Scheduler<T> {
             self.running.extract_if(.., |it| done(&it.state) && !it.is_flying).collect::<Vec<_>>()
         {
             self.release(&mut sequence);
+            // The rest of its group queue again, so that groups take turns even at a single seat.
+            self.waiting.make_contiguous().sort_by_key(|other| other.sharing.group == sequence.sharing.group);
         }
     }
 
     fn release(&mut self, sequence: &mut Sequence<T>) {
-        let prefixes = sequence.shares.then_some(&sequence.prefixes[..]);
+        let prefixes = sequence.shares().then_some(&sequence.prefixes[..]);
         self.memory.release(std::mem::take(&mut sequence.lease), prefixes);
     }
 }

@@ -2,19 +2,21 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-/// Stands for a run of tokens from position 0. At 128 bits under a secret key, two never collide.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+/// Stands for a run of tokens from position 0, in one scope. At 128 bits under a secret key, two never collide.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Prefix([u64; 2]);
 
 #[derive(Default)]
 pub(super) struct Namer([RandomState; 2]);
 
 impl Namer {
-    /// Extends `prefixes` until entry `n` names the first `n` tokens, for every `n`.
+    /// The empty prefix. Every other name follows from it, so scopes have none in common.
+    pub fn root(&self, scope: u64) -> Prefix {
+        Prefix(self.0.each_ref().map(|key| key.hash_one(scope)))
+    }
+
+    /// Extends `prefixes`, which start with a root, until entry `n` names the first `n` tokens, for every `n`.
     pub fn extend(&self, prefixes: &mut Vec<Prefix>, tokens: &[u32]) {
-        if prefixes.is_empty() {
-            prefixes.push(Prefix::default());
-        }
         for &token in tokens.iter().skip(prefixes.len() - 1) {
             let before = prefixes[prefixes.len() - 1];
             prefixes.push(Prefix(self.0.each_ref().map(|key| key.hash_one((before, token)))));

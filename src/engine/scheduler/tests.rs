@@ -1,6 +1,8 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
 
+use super::pace::TOKENS_BESIDE_A_REPLY;
 use super::*;
 use crate::backend::suite::data::Random;
 use crate::graph::{Place, Store};
@@ -8,6 +10,10 @@ use crate::graph::{Place, Store};
 fn layout(tokens: usize, sequences: usize, context: usize) -> Layout {
     let capacity = Capacity { tokens, outputs: sequences.min(tokens), sequences, context, pool: usize::MAX };
     Layout { capacity, windows: vec![None], recurrent: false, archive_bytes: 0, invariant: false }
+}
+
+fn in_group(group: u64) -> Sharing {
+    Sharing { group, scope: Some(0) }
 }
 
 /// Plays the part of a device. Each slot and seat holds a digest of the tokens that led to it.
@@ -89,7 +95,13 @@ fn every_token_finds_its_own_past_and_every_page_comes_back() {
                 let wanted = if random.below(6) == 0 { 0 } else { prompt.len() - 1 };
                 goals.push((prompt.len() + 1 + random.below(CONTEXT - prompt.len()), wanted));
                 texts.push(prompt.clone());
-                scheduler.add(prompt, wanted, random.below(8) > 0, goals.len() - 1);
+                let scope = (random.below(8) > 0).then_some(0);
+                scheduler.add(
+                    prompt,
+                    wanted,
+                    Sharing { group: random.below(5).min(2) as u64, scope },
+                    goals.len() - 1,
+                );
             }
             for (index, position) in device.step(&layout, &mut scheduler).outputs {
                 let sequence = &mut scheduler.running[index];
@@ -116,7 +128,7 @@ fn every_token_finds_its_own_past_and_every_page_comes_back() {
 fn a_long_prompt_holds_up_neither_a_reply_nor_a_short_prompt() {
     let mut scheduler = Scheduler::new(&layout(512, 3, 4096));
     for (token, length) in [(1, 2000), (2, 1), (3, 20)] {
-        scheduler.add(vec![token; length], length - 1, true, ());
+        scheduler.add(vec![token; length], length - 1, in_group(token.into()), ());
     }
     let step = scheduler.schedule(usize::MAX);
     assert_eq!(step.outputs, [(1, 0), (2, 19)]);
@@ -127,11 +139,85 @@ fn a_long_prompt_holds_up_neither_a_reply_nor_a_short_prompt() {
 fn equal_prompts_that_arrive_together_are_computed_once() {
     let layout = layout(64, 3, 512);
     let (mut scheduler, mut device) = (Scheduler::new(&layout), Device::default());
-    (0..3).for_each(|id| scheduler.add((0..330).collect(), 329, true, id));
+    (0..3).for_each(|id| scheduler.add((0..330).collect(), 329, in_group(0), id));
     while !scheduler.is_idle() {
         let outputs = device.step(&layout, &mut scheduler).outputs;
         let ended: Vec<_> = outputs.iter().map(|&(index, _)| scheduler.running[index].state).collect();
         scheduler.remove(|id| ended.contains(id));
     }
     assert_eq!(scheduler.computed, 330 + 2 * 10);
+}
+
+fn running_groups<T>(scheduler: &Scheduler<T>) -> Vec<u64> {
+    scheduler.running.iter().map(|sequence| sequence.sharing.group).collect()
+}
+
+#[test]
+fn a_later_group_gets_its_share_of_the_seats_and_of_the_pages() {
+    // The second has seats to spare, but pages for only four sequences.
+    for (seats, pool) in [(4, usize::MAX), (8, 4 * PAGE)] {
+        let mut layout = layout(512, seats, PAGE);
+        layout.capacity.pool = pool;
+        let mut scheduler = Scheduler::new(&layout);
+        let mut arrive = |group, count| {
+            (0..count).for_each(|_| scheduler.add(vec![1; 9], 8, in_group(group), ()));
+            scheduler.admit();
+            running_groups(&scheduler)
+        };
+        assert_eq!(arrive(0, 20), [0, 0, 0, 0]);
+        assert_eq!(arrive(1, 20), [0, 0, 1, 1]);
+        assert_eq!(arrive(2, 1), [0, 0, 1, 2]);
+        assert_eq!(arrive(3, 1), [0, 1, 2, 3]);
+        assert_eq!(arrive(4, 1), [0, 1, 2, 3]);
+    }
+}
+
+#[test]
+fn groups_take_turns_at_a_single_seat() {
+    let (mut scheduler, mut turns) = (Scheduler::new(&layout(512, 1, 64)), vec![]);
+    for (id, group) in [0, 0, 0, 0, 1, 1, 2].into_iter().enumerate() {
+        scheduler.add(vec![1], 0, in_group(group), id);
+    }
+    while !scheduler.is_idle() {
+        scheduler.admit();
+        turns.extend(running_groups(&scheduler));
+        let done = scheduler.running[0].state;
+        scheduler.remove(|&id| id == done);
+    }
+    assert_eq!(turns, [0, 1, 2, 0, 1, 0, 0]);
+}
+
+/// Runs a reply beside a group of these prompts for a minute, on a device where a step takes the time of four tokens
+/// more than it has. Gives the reply's share of its own speed, its longest pause, and the group's share of the time.
+fn beside_a_reply(prompts: &[usize], token_time: Duration) -> (f64, Duration, f64) {
+    let mut scheduler = Scheduler::new(&layout(512, 4, 1 << 17));
+    for (group, &length) in [(0, &1)].into_iter().chain(prompts.iter().map(|length| (1, length))) {
+        scheduler.add(vec![1; length], length - 1, Sharing { group, scope: None }, ());
+    }
+    let (mut clock, mut pauses) = (Duration::ZERO, vec![]);
+    while clock < Duration::from_secs(60) {
+        let step = scheduler.schedule(usize::MAX);
+        assert!(step.spans.contains(&0), "the reply is in every step");
+        step.outputs.iter().for_each(|&(index, _)| scheduler.running[index].tokens.push(1));
+        scheduler.commit(&step);
+        let elapsed = token_time * (4 + step.batch.tokens.len() as u32);
+        scheduler.pace.record(&step.division, step.batch.tokens.len(), elapsed);
+        clock += elapsed;
+        pauses.push(elapsed);
+    }
+    let share = |tokens: usize| (token_time * tokens as u32).div_duration_f64(clock);
+    // The first step finds out how slow the device is.
+    let longest = pauses[1..].iter().max().unwrap();
+    (share(5 * pauses.len()), *longest, share(scheduler.computed as usize - pauses.len()))
+}
+
+#[test]
+fn a_reply_keeps_over_half_its_speed_beside_bulky_work() {
+    for token_time in [4, 20].map(Duration::from_millis) {
+        for prompts in [&[20_000][..], &[9000; 3], &[1; 3]] {
+            let (speed, pause, others) = beside_a_reply(prompts, token_time);
+            assert!(speed > 0.6 && others > 0.25, "{prompts:?}: {speed} and {others}");
+            assert!(pause < Duration::from_millis(500), "{prompts:?}: {pause:?}");
+        }
+    }
 }

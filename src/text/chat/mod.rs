@@ -101,6 +101,8 @@ pub struct Chat {
     pub add_generation_prompt: bool,
     /// Whether that reply continues a final message of the assistant's, if it has no calls. On by default.
     pub continue_final_message: bool,
+    /// As [`crate::EncodeOptions::context`], for [`crate::Request::chat`].
+    pub context: Option<usize>,
 }
 
 impl Chat {
@@ -114,6 +116,7 @@ impl Chat {
             variables: Map::new(),
             add_generation_prompt: true,
             continue_final_message: true,
+            context: None,
         }
     }
 

@@ -7,6 +7,7 @@ mod reply;
 
 use std::fmt::Display;
 use std::sync::Arc;
+use std::{io, panic, thread};
 
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{ApproximateTokEnv, SimpleVob, TokEnv, TokRxInfo, TokTrie};
@@ -14,7 +15,12 @@ use llguidance::{Matcher, ParserFactory};
 
 use super::reply::{ReplyFormat, Syntax};
 use super::{Constraint, Tokenizer};
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result, ensure, error};
+
+/// llguidance recurses over rules and references. Only the part that it reaches takes memory.
+const STACK_BYTES: usize = 64 << 20;
+/// Of a constraint and the tools' schemas together. It bounds the time and the memory that compiling takes.
+const MAX_SOURCE_BYTES: usize = 1 << 20;
 
 /// Where a reply stands in its grammar.
 pub(crate) struct Grammar {
@@ -37,6 +43,10 @@ impl Mask {
 }
 
 impl Grammar {
+    pub fn is_needed(format: &ReplyFormat, constraint: Option<&Constraint>) -> bool {
+        !reply::is_free(format, constraint)
+    }
+
     /// `None` if the reply is free.
     pub fn new(
         tokenizer: &Tokenizer,
@@ -45,16 +55,33 @@ impl Grammar {
         format: &ReplyFormat,
         constraint: Option<&Constraint>,
     ) -> Result<Option<Self>> {
+        on_a_deep_stack(|| Self::compile(tokenizer, vocabulary_size, end_tokens, format, constraint))
+    }
+
+    fn compile(
+        tokenizer: &Tokenizer,
+        vocabulary_size: usize,
+        end_tokens: &[u32],
+        format: &ReplyFormat,
+        constraint: Option<&Constraint>,
+    ) -> Result<Option<Self>> {
+        let subject = match constraint {
+            None => "a tool's schema",
+            Some(_) if format.calls().is_some() => "the constraint or a tool's schema",
+            Some(Constraint::JsonSchema(_)) => "the JSON schema",
+            Some(Constraint::Regex(_)) => "the regular expression",
+            Some(Constraint::Gbnf(_)) => "the grammar",
+        };
+        let bytes = source_bytes(format, constraint);
+        ensure!(
+            bytes <= MAX_SOURCE_BYTES || !Self::is_needed(format, constraint),
+            InvalidRequest,
+            "{subject} is too large to enforce: the constraint and the tools' schemas have {bytes} bytes, and the \
+             limit is {MAX_SOURCE_BYTES}. Shorten them"
+        );
         let Some(source) = reply::grammar(tokenizer, format, constraint)? else { return Ok(None) };
         let factory = tokenizer.grammars.get_or_init(|| factory(tokenizer)).as_ref().map_err(Error::clone)?;
         let parser = factory.create_parser(TopLevelGrammar::from_lark(source)).map_err(|cause| {
-            let subject = match constraint {
-                None => "a tool's schema",
-                Some(_) if format.calls().is_some() => "the constraint or a tool's schema",
-                Some(Constraint::JsonSchema(_)) => "the JSON schema",
-                Some(Constraint::Regex(_)) => "the regular expression",
-                Some(Constraint::Gbnf(_)) => "the grammar",
-            };
             error!(InvalidRequest, "{subject} cannot be enforced: {}. Correct or simplify it", summary(cause))
         })?;
         let mut matcher = Matcher::new(Ok(parser));
@@ -79,6 +106,34 @@ impl Grammar {
             markers: own.iter().filter(|_| constraint.is_none()).map(with_prefixes).collect(),
         };
         Ok(Some(grammar))
+    }
+
+    /// A thread that is fit to work on grammars.
+    pub fn thread() -> thread::Builder {
+        thread::Builder::new().name("sconce-grammar".into()).stack_size(STACK_BYTES)
+    }
+
+    pub fn no_thread(cause: io::Error) -> Error {
+        error!(
+            OutOfMemory,
+            "the system refused a thread for the constraint ({cause}). Raise its limits, or try again"
+        )
+    }
+
+    /// [`Self::allowed`], for a caller that is not on a [`Self::thread`].
+    pub fn first_mask(&mut self) -> Result<Option<Mask>> {
+        on_a_deep_stack(|| self.allowed())
+    }
+
+    /// A copy that goes its own way from here, without compiling again.
+    pub fn fork(&self) -> Self {
+        Self {
+            matcher: self.matcher.deep_clone(),
+            vocabulary_size: self.vocabulary_size,
+            end_tokens: self.end_tokens.clone(),
+            hidden: self.hidden.clone(),
+            markers: self.markers.clone(),
+        }
     }
 
     /// `None` would allow anything.
@@ -131,6 +186,26 @@ impl Grammar {
     }
 }
 
+fn source_bytes(format: &ReplyFormat, constraint: Option<&Constraint>) -> usize {
+    let own = match constraint {
+        None => 0,
+        Some(Constraint::JsonSchema(schema)) => schema.to_string().len(),
+        Some(Constraint::Regex(text) | Constraint::Gbnf(text)) => text.len(),
+    };
+    own + format.tools.iter().map(|tool| tool.name.len() + tool.parameters.to_string().len()).sum::<usize>()
+}
+
+/// So that what compiles does not depend on the caller's thread. wasm has no other.
+fn on_a_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    if cfg!(target_family = "wasm") {
+        return work();
+    }
+    thread::scope(|scope| {
+        let thread = Grammar::thread().spawn_scoped(scope, work).map_err(Grammar::no_thread)?;
+        thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
+    })
+}
+
 /// Markers are text here even where they are control tokens, so that one grammar fits both kinds of model.
 fn factory(tokenizer: &Tokenizer) -> Result<ParserFactory> {
     let special = |name: &[u8]| [&[TokTrie::SPECIAL_TOKEN_MARKER], name].concat();
@@ -153,7 +228,7 @@ fn factory(tokenizer: &Tokenizer) -> Result<ParserFactory> {
     let limits = factory.quiet().limits_mut();
     // Verbose errors quote the reply, and errors are logged.
     limits.verbose_errors = false;
-    // A recursive GBNF grammar is parsed a character at a time.
+    // The budget of one mask. A recursive GBNF grammar is parsed a character at a time.
     (limits.max_items_in_row, limits.step_max_items) = (20_000, 10_000_000);
     Ok(factory)
 }

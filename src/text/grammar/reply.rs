@@ -9,18 +9,23 @@ use crate::error::{Error, Result, ensure};
 use crate::text::reply::{CallSyntax, Opening, ReplyFormat, Tool};
 use crate::text::{Constraint, Tokenizer, ToolChoice, schema};
 
-/// `None` if there is nothing to enforce.
+/// Whether there is nothing to enforce.
+pub(super) fn is_free(format: &ReplyFormat, constraint: Option<&Constraint>) -> bool {
+    match format.choice {
+        _ if constraint.is_some() => false,
+        _ if format.tools.is_empty() || format.syntax.calls.is_none() => true,
+        ToolChoice::Auto => format.parallel_calls && !format.tools.iter().any(|tool| tool.is_strict),
+        _ => false,
+    }
+}
+
+/// `None` if the reply is free.
 pub(super) fn grammar(
     tokenizer: &Tokenizer,
     format: &ReplyFormat,
     constraint: Option<&Constraint>,
 ) -> Result<Option<String>> {
-    let is_free = match format.choice {
-        _ if format.tools.is_empty() || format.syntax.calls.is_none() => true,
-        ToolChoice::Auto => format.parallel_calls && !format.tools.iter().any(|tool| tool.is_strict),
-        _ => false,
-    };
-    if is_free && constraint.is_none() {
+    if is_free(format, constraint) {
         return Ok(None);
     }
     let mut writer = Writer { lark: Lark::default(), format };

@@ -86,9 +86,9 @@ impl<'a> Marker<'a> {
 }
 
 impl Prompt {
-    pub fn encode(&self, tokenizer: &Tokenizer) -> Result<Vec<u32>> {
-        let ids =
-            tokenizer.encode_where(&self.text, |_, offset| self.marks.binary_search(&offset).is_err())?;
+    pub fn encode(&self, tokenizer: &Tokenizer, context: Option<usize>) -> Result<Vec<u32>> {
+        let ids = tokenizer
+            .encode_where(&self.text, context, |_, offset| self.marks.binary_search(&offset).is_err())?;
         Ok(tokenizer.with_bos(ids))
     }
 }

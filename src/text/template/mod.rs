@@ -59,6 +59,14 @@ impl ChatTemplate {
 
     /// The prompt's tokens, and how to read the reply to them.
     pub fn prepare(&self, tokenizer: &Tokenizer, chat: &Chat) -> Result<(Vec<u32>, ReplyFormat)> {
+        check_length(tokenizer, chat)?;
+        let prompt = self.render_with_tools(tokenizer, chat)?;
+        let format = ReplyFormat::new(self.syntax, chat, &prompt.text)?;
+        Ok((prompt.encode(tokenizer, chat.context)?, format))
+    }
+
+    /// Fails if the template leaves out tools that the reply may call.
+    pub fn render_with_tools(&self, tokenizer: &Tokenizer, chat: &Chat) -> Result<Prompt> {
         let prompt = self.render(tokenizer, chat)?;
         if !chat.tools.is_empty() && chat.tool_choice != ToolChoice::None {
             let without_tools = self.render(tokenizer, &Chat { tools: Vec::new(), ..chat.clone() });
@@ -70,8 +78,7 @@ impl ChatTemplate {
                 ));
             }
         }
-        let format = ReplyFormat::new(self.syntax, chat, &prompt.text)?;
-        Ok((prompt.encode(tokenizer)?, format))
+        Ok(prompt)
     }
 
     pub fn render(&self, tokenizer: &Tokenizer, chat: &Chat) -> Result<Prompt> {
@@ -100,6 +107,19 @@ impl ChatTemplate {
             }
         };
         Ok(marker.unmark(&marked))
+    }
+}
+
+/// Rendering copies a conversation several times, so a huge one is measured first. What the assistant said does not
+/// count, as templates drop parts of that.
+fn check_length(tokenizer: &Tokenizer, chat: &Chat) -> Result<()> {
+    const HUGE_BYTES: usize = 1 << 20;
+    let texts = chat.messages.iter().filter(|it| it.role != "assistant").map(|it| it.content.trim());
+    match chat.context {
+        Some(context) if texts.clone().map(str::len).sum::<usize>() > HUGE_BYTES => {
+            tokenizer.check_parts(texts, context)
+        }
+        _ => Ok(()),
     }
 }
 

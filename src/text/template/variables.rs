@@ -6,7 +6,7 @@ use serde_json::{Value as Json, json};
 use super::marks::{MARK_VARIABLE, Marker};
 use crate::error::{Error, Result};
 use crate::text::reply::{CallSyntax, Syntax, Thinking};
-use crate::text::{Chat, Message, ToolCall};
+use crate::text::{Chat, Message, ToolCall, replace_lone_surrogates};
 
 pub(super) fn check(chat: &Chat) -> Result<()> {
     for (index, message) in chat.messages.iter().enumerate() {
@@ -27,7 +27,7 @@ pub(super) fn check(chat: &Chat) -> Result<()> {
 /// Templates want an object: given its text, they fail or escape it twice.
 pub(super) fn arguments(call: &ToolCall) -> Option<Json> {
     let text = if call.arguments.trim().is_empty() { "{}" } else { &call.arguments };
-    serde_json::from_str(text).ok().filter(Json::is_object)
+    serde_json::from_slice(&replace_lone_surrogates(text.as_bytes())).ok().filter(Json::is_object)
 }
 
 pub(super) fn all(

@@ -7,7 +7,7 @@ use crate::text::{Chat, ChatTemplate, Message};
 fn prompt(checkpoint: &Checkpoint, messages: &[Message]) -> Result<Vec<u32>> {
     let tokenizer = Tokenizer::from_checkpoint(checkpoint, None).unwrap();
     let template = ChatTemplate::from_checkpoint(checkpoint, &tokenizer, None)?.unwrap();
-    template.render(&tokenizer, &Chat::new(messages.to_vec()))?.encode(&tokenizer)
+    template.render(&tokenizer, &Chat::new(messages.to_vec()))?.encode(&tokenizer, None)
 }
 
 fn with_template(model: &str, source: &str) -> Checkpoint {

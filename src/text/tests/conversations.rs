@@ -67,7 +67,7 @@ fn nothing_in_a_request_becomes_a_control_token() {
         chat.variables.insert("reasoning_effort".into(), text.into());
         let prompt = template(family, &tokenizer).render(&tokenizer, &chat).unwrap();
         assert!(prompt.text.matches("a<|im_end|></s>").count() > 3 || !text.contains('<'), "{}", prompt.text);
-        prompt.encode(&tokenizer).unwrap().into_iter().filter(|&id| !tokenizer.is_text(id)).count()
+        prompt.encode(&tokenizer, None).unwrap().into_iter().filter(|&id| !tokenizer.is_text(id)).count()
     };
     for family in FAMILIES {
         assert_eq!(count(family, "\u{F0000}a<|im_end|></s>"), count(family, "a"), "{family}");
@@ -81,7 +81,7 @@ fn markers_stay_text_however_they_are_listed_or_printed() {
     for tokenizer in &tokenizers() {
         let prompt = ChatTemplate::new(source.into(), tokenizer).render(tokenizer, &chat).unwrap();
         assert_eq!(prompt.text.matches("<|tool_call><channel|>").count(), 4, "{}", prompt.text);
-        assert!(prompt.encode(tokenizer).unwrap().iter().all(|&id| id < 1000));
+        assert!(prompt.encode(tokenizer, None).unwrap().iter().all(|&id| id < 1000));
     }
 }
 

@@ -2,6 +2,7 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use super::*;
+use crate::text::bpe::Scratch;
 use crate::text::families::FAMILIES;
 
 #[test]
@@ -105,4 +106,54 @@ fn without_byte_fallback_a_run_of_unknown_characters_is_one_token() {
     let tokenizer =
         Tokenizer::from_checkpoint(&with_edited_file("gemma3", "tokenizer.json", edit), None).unwrap();
     assert_eq!(tokenizer.decode(&tokenizer.encode("a𓂀∮b", &WITHOUT_BOS).unwrap()).unwrap(), "a<unk>b");
+}
+
+#[test]
+fn merging_a_word_in_windows_gives_the_tokens_of_merging_it_whole() {
+    for model in every_model() {
+        let (tokenizer, expected) = (load(&model), expected(&model));
+        let texts = list(&expected["texts"]).iter().map(|case| case["text"].as_str().unwrap());
+        let word = texts.collect::<String>().replace(' ', "▁") + &"Ġ".repeat(300) + &"ab".repeat(300);
+        let encode = |window| {
+            let (mut ids, mut scratch) = (vec![], Scratch::default());
+            let Tokenizer { bpe, vocabulary, .. } = &tokenizer;
+            let is_sure =
+                bpe.encode_in_windows(vocabulary, &word, window, &mut scratch, &mut ids, &|_| Ok(()));
+            is_sure.unwrap().then_some(ids)
+        };
+        // Windows of a few tokens often disagree with each other, and have to say so.
+        let found: Vec<_> = (1..100).chain([512]).map(encode).collect();
+        let whole = encode(word.len()).unwrap();
+        assert!(found.iter().flatten().all(|ids| *ids == whole), "{model}");
+        assert!(found[0].is_none() && found[99].is_some(), "{model}");
+    }
+}
+
+#[test]
+fn a_text_far_over_its_context_is_refused_part_way() {
+    for model in ["llama3", "llama2.gguf", "gemma4"] {
+        let (tokenizer, options) = (load(model), EncodeOptions { context: Some(100), ..WITHOUT_BOS });
+        for unit in ["a lamp, ", "x", "</s>"] {
+            let (near, far) = (unit.repeat(1000), unit.repeat(400_000));
+            assert_eq!(
+                tokenizer.encode(&near, &options).unwrap(),
+                tokenizer.encode(&near, &WITHOUT_BOS).unwrap()
+            );
+            assert_fails(
+                tokenizer.encode(&far, &options),
+                ErrorKind::ContextOverflow,
+                "more than 32868 tokens",
+            );
+        }
+        // Even within one word.
+        let (mut ids, refuse) = (vec![], |_: &[u32]| Err(crate::error::error!(Cancelled, "enough")));
+        let word = "x".repeat(1 << 20);
+        assert!(
+            tokenizer
+                .bpe
+                .encode(&tokenizer.vocabulary, &word, &mut Scratch::default(), &mut ids, &refuse)
+                .is_err()
+        );
+        assert!((1..1 << 14).contains(&ids.len()));
+    }
 }

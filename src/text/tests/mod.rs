@@ -23,8 +23,8 @@ use crate::{ErrorKind, Result};
 const TWINS: [&str; 6] = ["llama3", "qwen2", "smollm", "llama2", "gemma3", "gemma4"];
 const FOLDERS_ONLY: [&str; 2] = ["mistral", "unusual"];
 
-const WITHOUT_BOS: EncodeOptions = EncodeOptions { add_bos: false, parse_special: true };
-const AS_PLAIN_TEXT: EncodeOptions = EncodeOptions { add_bos: false, parse_special: false };
+const WITHOUT_BOS: EncodeOptions = EncodeOptions { add_bos: false, parse_special: true, context: None };
+const AS_PLAIN_TEXT: EncodeOptions = EncodeOptions { parse_special: false, ..WITHOUT_BOS };
 
 fn every_model() -> impl Iterator<Item = String> {
     let folders = TWINS.into_iter().chain(FOLDERS_ONLY).map(str::to_owned);

@@ -1,0 +1,90 @@
+//! Requests that come from one call.
+
+use super::{EngineOptions, Model, Request, Ticket};
+use crate::error::{Result, ensure};
+use crate::text::{Grammar, Mask};
+
+/// Requests that differ only in their prompts and choices, for [`crate::Engine::submit_group`].
+///
+/// They have one seed and one compiled grammar, and together get the share of an engine that a single request does.
+pub struct RequestGroup {
+    pub(super) settings: Request,
+    prompts: Vec<Vec<u32>>,
+    choices: usize,
+    /// Once it is compiled: the grammar at its start, and what it allows first.
+    pub(super) grammar: Option<(Grammar, Mask)>,
+}
+
+/// One of a group's requests.
+pub(super) struct Member<'a> {
+    pub ticket: Ticket,
+    pub settings: &'a Request,
+    pub prompt: &'a [u32],
+    pub choice: u64,
+}
+
+impl RequestGroup {
+    /// Asks for so many `choices` of each prompt, with everything else as in `settings`. The requests are in the
+    /// order of their prompts, and count up from its [`Request::choice`].
+    pub fn new(settings: Request, prompts: Vec<Vec<u32>>, choices: usize) -> Self {
+        Self { settings: Request { prompt: vec![], ..settings }, prompts, choices, grammar: None }
+    }
+
+    /// What the requests have in common, without a prompt.
+    pub fn settings(&self) -> &Request {
+        &self.settings
+    }
+
+    /// The prompt of each request.
+    pub fn prompts(&self) -> impl ExactSizeIterator<Item = &[u32]> {
+        (0..self.prompts.len() * self.choices).map(|index| self.prompt(index))
+    }
+
+    pub(super) fn prompt(&self, index: usize) -> &[u32] {
+        &self.prompts[index / self.choices]
+    }
+
+    /// Like [`Request::check`].
+    pub fn check(&self, model: &Model, options: &EngineOptions) -> Result<()> {
+        self.check_within(model, options.capacity(model)?.context)
+    }
+
+    pub(super) fn check_within(&self, model: &Model, context: usize) -> Result<()> {
+        ensure!(
+            matches!(self.prompts.len().checked_mul(self.choices), Some(1..)),
+            InvalidRequest,
+            "a group cannot have {} prompts with {} choices each. Give it one or more of both",
+            self.prompts.len(),
+            self.choices
+        );
+        self.settings.check_prompts(model, context, &self.prompts)
+    }
+
+    /// Whether [`Self::compile`] has work to do.
+    pub fn needs_compiling(&self) -> bool {
+        let Request { format, constraint, .. } = &self.settings;
+        self.grammar.is_none() && Grammar::is_needed(format, constraint.as_ref())
+    }
+
+    /// Compiles the constraint and the tools' schemas, which can take seconds. An engine would do that itself, while
+    /// its other requests wait, so a server calls this on another thread first.
+    pub fn compile(&mut self, model: &Model) -> Result<()> {
+        if self.needs_compiling() {
+            let (format, constraint) = (self.settings.reply_format(), self.settings.constraint.as_ref());
+            let (tokenizer, vocabulary) = (model.tokenizer()?, model.network().vocabulary);
+            if let Some(mut grammar) =
+                Grammar::new(tokenizer, vocabulary, model.end_tokens(), &format, constraint)?
+            {
+                self.grammar = grammar.first_mask()?.map(|mask| (grammar, mask));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl From<Request> for RequestGroup {
+    fn from(mut request: Request) -> Self {
+        let prompt = std::mem::take(&mut request.prompt);
+        Self::new(request, vec![prompt], 1)
+    }
+}

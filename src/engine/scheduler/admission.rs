@@ -1,0 +1,101 @@
+//! Which sequences hold the seats and the pages. Groups get equal shares, whenever they arrive.
+
+use std::collections::HashMap;
+
+use super::prefix::Prefix;
+use super::{Scheduler, Sequence};
+use crate::graph::PAGE;
+
+impl<T> Scheduler<T> {
+    pub(super) fn fits(&self, newcomer: Option<(&[Prefix], usize, usize)>) -> bool {
+        self.memory.fits(self.running.iter().map(|other| (&other.lease, other.length())), newcomer)
+    }
+
+    /// Pauses sequences until the others fit.
+    pub(super) fn preempt(&mut self) {
+        if !self.fits(None) {
+            self.drop_drafts();
+        }
+        while !self.fits(None) && self.pause_one(1) {}
+    }
+
+    /// Starts waiting sequences while there is room, or while a group with more than its share can make some.
+    pub fn admit(&mut self) {
+        while let Some(next) = self.next_in_turn() {
+            let mut sequence = self.waiting.remove(next).expect("it was just there");
+            let Some(filled) = self.make_room(&sequence) else {
+                // It keeps its turn, also before those that were paused for it.
+                return self.waiting.push_front(sequence);
+            };
+            // Where prompts have parted once, they will again.
+            sequence.checkpoints[1] = self.memory.known(&sequence.prefixes, sequence.reusable()).unwrap_or(0);
+            sequence.lease = self.memory.resume(&sequence.prefixes, filled);
+            sequence.reused.get_or_insert(filled);
+            self.running.push(sequence);
+        }
+    }
+
+    /// How many seats each running group has.
+    fn seats(&self) -> HashMap<u64, usize> {
+        let mut seats = HashMap::new();
+        self.running.iter().for_each(|sequence| *seats.entry(sequence.sharing.group).or_default() += 1);
+        seats
+    }
+
+    /// The first waiting sequence of the groups with the fewest seats, if it could get one.
+    fn next_in_turn(&mut self) -> Option<usize> {
+        let (seats, is_full) = (self.seats(), self.running.len() == self.capacity.sequences);
+        let most = seats.values().copied().max().unwrap_or(0);
+        let held = |sequence: &Sequence<T>| seats.get(&sequence.sharing.group).copied().unwrap_or(0);
+        let mut turns: Vec<(usize, usize)> = self.waiting.iter().map(held).zip(0..).collect();
+        turns.retain(|&(held, _)| !is_full || held + 2 <= most);
+        turns.sort_unstable();
+        turns.into_iter().map(|(_, index)| index).find(|&index| {
+            let Sequence { prefixes, tokens, .. } = &mut self.waiting[index];
+            self.namer.extend(prefixes, tokens);
+            !self.is_being_computed(&self.waiting[index])
+        })
+    }
+
+    /// Whether a running prompt is about to give the page that a sequence would start on.
+    fn is_being_computed(&self, sequence: &Sequence<T>) -> bool {
+        let end = (self.memory.resumable(&sequence.prefixes, sequence.reusable()) + 1).next_multiple_of(PAGE);
+        let gives = |other: &Sequence<T>| {
+            other.shares()
+                && other.lease.filled < end
+                && other.prefixes.get(end) == Some(&sequence.prefixes[end])
+        };
+        end <= sequence.reusable() && self.running.iter().any(gives)
+    }
+
+    /// Gives the position where a newcomer resumes, once it has a seat and pages. No group ends up with fewer seats
+    /// than the newcomer's for its sake, so two groups never take a seat back and forth.
+    fn make_room(&mut self, newcomer: &Sequence<T>) -> Option<usize> {
+        let held = self.seats().get(&newcomer.sharing.group).copied().unwrap_or(0);
+        loop {
+            let filled = self.memory.resumable(&newcomer.prefixes, newcomer.reusable());
+            let has_seat = self.running.len() < self.capacity.sequences;
+            if has_seat && self.fits(Some((&newcomer.prefixes, filled, newcomer.length()))) {
+                return Some(filled);
+            }
+            if !self.pause_one(held + 2) {
+                return None;
+            }
+        }
+    }
+
+    /// Pauses the youngest sequence of the largest group, if that has the `least` number of seats or more. What it
+    /// computed stays cached while it can.
+    fn pause_one(&mut self, least: usize) -> bool {
+        let seats = self.seats();
+        let landed = self.running.iter().enumerate().filter(|(_, sequence)| !sequence.is_flying);
+        let youngest = landed.map(|(index, sequence)| (seats[&sequence.sharing.group], index)).max();
+        let Some((_, index)) = youngest.filter(|&(held, _)| held >= least) else { return false };
+        let mut sequence = self.running.remove(index);
+        sequence.draft.clear();
+        self.release(&mut sequence);
+        self.waiting.push_front(sequence);
+        self.preemptions += 1;
+        true
+    }
+}

@@ -1,0 +1,88 @@
+//! Shares time between replies and bulkier work.
+//!
+//! A step with a piece of a prompt in it can take thirty times as long as one with a reply's token alone, so equal
+//! turns would leave the reply a thirtieth of its speed. Instead, what bulky work adds to a step is a debt, and that
+//! work sits out until the replies' own steps have paid it. The caller reads the clock; without that, nothing sits out.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Sequence;
+
+/// What each bulky group may add to the replies' time. A half leaves them two thirds of their speed.
+const BULK_SHARE: f64 = 0.5;
+/// A debt that is let pass, so that a short prompt does not wait.
+const CREDIT: Duration = Duration::from_millis(100);
+/// The prompt tokens in a step that a reply is waiting for: the most, and the fewest that a slow device gets.
+pub(super) const TOKENS_BESIDE_A_REPLY: usize = 128;
+const FEWEST_TOKENS: usize = 8;
+/// What those tokens should add to the step, at most.
+const LONGEST_STALL: Duration = Duration::from_millis(300);
+
+#[derive(Default)]
+pub(in crate::engine) struct Pace {
+    /// Of a step with no bulky work.
+    light_step: Duration,
+    /// What a further token adds to that.
+    token_time: Duration,
+    debt: Duration,
+}
+
+/// How the work was divided when a step was made.
+#[derive(Default)]
+pub(in crate::engine) struct Division {
+    /// Whether any group has nothing but replies.
+    has_replies: bool,
+    /// The groups that have more tokens to compute than the least of those.
+    bulky: Vec<u64>,
+    bulky_sit_out: bool,
+}
+
+impl Division {
+    pub(super) fn sits_out(&self, group: u64) -> bool {
+        self.bulky_sit_out && self.bulky.contains(&group)
+    }
+}
+
+impl Pace {
+    pub(super) fn divide<'a, T: 'a>(&self, sequences: impl Iterator<Item = &'a Sequence<T>>) -> Division {
+        let mut groups = BTreeMap::<u64, (usize, bool)>::new();
+        for sequence in sequences {
+            let (tokens, has_prompt) = groups.entry(sequence.sharing.group).or_default();
+            *tokens += sequence.remaining();
+            *has_prompt |= !sequence.is_decoding();
+        }
+        let replies = groups.values().filter(|(_, has_prompt)| !has_prompt).map(|&(tokens, _)| tokens);
+        let Some(least) = replies.min() else { return Division::default() };
+        groups.retain(|_, (tokens, _)| *tokens > least);
+        Division { has_replies: true, bulky: groups.into_keys().collect(), bulky_sit_out: self.debt > CREDIT }
+    }
+
+    pub(super) fn tokens_beside_a_reply(&self) -> usize {
+        (LONGEST_STALL.div_duration_f64(self.token_time) as usize).clamp(FEWEST_TOKENS, TOKENS_BESIDE_A_REPLY)
+    }
+
+    /// Records that a step of so many `tokens` took this long.
+    pub fn record(&mut self, division: &Division, tokens: usize, elapsed: Duration) {
+        let is_light = division.has_replies && (division.bulky.is_empty() || division.bulky_sit_out);
+        if is_light {
+            // Slow to rise, so that one late step does not pass for the replies' own pace.
+            self.light_step = elapsed.min((self.light_step * 3 + elapsed) / 4);
+        }
+        let added = elapsed.saturating_sub(self.light_step);
+        if !is_light && tokens >= FEWEST_TOKENS {
+            self.token_time = added.div_f64(tokens as f64);
+        }
+        if !division.has_replies {
+            self.debt = Duration::ZERO;
+            return;
+        }
+        if !is_light {
+            self.debt += added;
+            // The replies may have become quicker. This way, a step of their own soon shows it.
+            self.light_step = self.light_step.mul_f64(0.99);
+        }
+        let paid = self.light_step.min(elapsed).mul_f64(BULK_SHARE * division.bulky.len().max(1) as f64);
+        self.debt = self.debt.saturating_sub(paid);
+    }
+}
