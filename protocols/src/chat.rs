@@ -4,11 +4,11 @@ use sconce::{Chat, ToolCall};
 use serde_json::{Value, json};
 
 use super::logprobs::Logprobs;
-use super::{Frame, Identity, Plan, Streamer, Writer, parts, settings, with_run_details};
+use super::{Frame, Identity, Json, Plan, Streamer, Writer, parts, settings, with_run_details};
 use crate::Served;
 use crate::error::{ApiError, Result};
 use crate::fields::{Fields, Refusal};
-use crate::reply::{Reply, Token, Usage};
+use crate::reply::{Reply, Token};
 
 const REFUSALS: &[Refusal] = &[
     ("audio", &[], "Replies are text only"),
@@ -18,6 +18,9 @@ const REFUSALS: &[Refusal] = &[
     ("web_search_options", &[], "Offer a search as one of `tools`"),
     ("moderation", &[], "Leave it out"),
     ("store", &["false"], "The server keeps no replies"),
+    ("images", &["[]"], "Send text only"),
+    ("documents", &["[]"], "Put them in a message, or in `chat_template_kwargs`"),
+    ("chat_template", &[], "Start the server with --chat-template-file"),
     ("reasoning_format", &[r#""auto""#, r#""deepseek""#], "Reasoning is always in `reasoning_content`"),
 ];
 
@@ -51,7 +54,7 @@ pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
         (false, _) => None,
     };
     let prompt = std::mem::take(&mut request.prompt);
-    let (requests, choices) = settings::choices(served, fields, &request, &[prompt])?;
+    let (requests, choices) = settings::choices(served, fields, request, vec![prompt])?;
     let output = Output {
         identity: Identity::new(served, "chatcmpl-"),
         logprobs,
@@ -82,24 +85,27 @@ fn call_json(call: &ToolCall) -> Value {
 }
 
 impl Output {
-    fn logprobs(&self, tokens: &[Token]) -> Value {
-        let scored = tokens.iter().map(|token| &token.scored);
-        self.logprobs
-            .as_ref()
-            .map(|logprobs| json!({ "content": logprobs.entries(scored), "refusal": null }))
-            .into()
+    fn logprobs(&self, tokens: &[Token]) -> Json {
+        let Some(logprobs) = &self.logprobs else { return Value::Null.into() };
+        let content = logprobs.entries(tokens.iter().map(|token| &token.scored));
+        Json::object().with("content", content).with("refusal", Value::Null)
     }
 
-    fn chunk(&self, choice: usize, delta: Value, logprobs: Value, reason: Option<&str>) -> Value {
-        let choice =
-            json!({ "index": choice, "delta": delta, "logprobs": logprobs, "finish_reason": reason });
-        self.identity.wrap("chat.completion.chunk", vec![choice])
+    /// `token` is the one to give log-probabilities for.
+    fn chunk(&self, choice: usize, delta: Value, token: Option<&Token>, reason: Option<&str>) -> Json {
+        let mut choice =
+            Json::from(json!({ "index": choice, "delta": delta, "logprobs": null, "finish_reason": reason }));
+        if let Some(token) = token {
+            choice = choice.with("logprobs", self.logprobs(std::slice::from_ref(token)));
+        }
+        self.identity.wrap("chat.completion.chunk", Json::list([choice]))
     }
 }
 
 impl Writer for Output {
-    fn whole(&self, replies: &[Reply]) -> Result<Value> {
-        let choice = |(index, reply): (usize, &Reply)| {
+    fn whole(self: Box<Self>, replies: Vec<Reply>) -> Result<Json> {
+        let (identity, choices) = (self.identity.clone(), replies.len());
+        Ok(identity.whole("chat.completion", replies, choices, move |index, reply| {
             let (text, reasoning) = (reply.text(), reply.reasoning());
             let calls: Vec<_> = reply.calls().map(call_json).collect();
             let content = Some(text).filter(|text| !text.is_empty() || calls.is_empty());
@@ -110,20 +116,15 @@ impl Writer for Output {
             if !calls.is_empty() {
                 message["tool_calls"] = calls.into();
             }
-            let logprobs = self.logprobs(&reply.tokens);
-            json!({ "index": index, "message": message, "logprobs": logprobs, "finish_reason": finish_reason(reply) })
-        };
-        let mut body =
-            self.identity.wrap("chat.completion", replies.iter().enumerate().map(choice).collect());
-        body["usage"] = Usage::of(replies, replies.len()).to_openai();
-        Ok(with_run_details(body, &replies[0]))
+            let choice = json!({ "index": index, "message": message, "logprobs": null, "finish_reason": finish_reason(reply) });
+            Json::from(choice).with("logprobs", self.logprobs(&reply.tokens))
+        }))
     }
 }
 
 impl Streamer for Output {
     fn start(&mut self, replies: &[Reply]) -> Vec<Frame> {
-        let opening =
-            |choice| self.chunk(choice, json!({ "role": "assistant", "content": "" }), Value::Null, None);
+        let opening = |choice| self.chunk(choice, json!({ "role": "assistant", "content": "" }), None, None);
         (0..replies.len()).map(opening).map(Frame::Data).collect()
     }
 
@@ -150,12 +151,12 @@ impl Streamer for Output {
         if delta.is_empty() && self.logprobs.is_none() {
             return vec![];
         }
-        vec![Frame::Data(self.chunk(choice, delta.into(), self.logprobs(std::slice::from_ref(token)), None))]
+        vec![Frame::Data(self.chunk(choice, delta.into(), Some(token), None))]
     }
 
     fn finished(&mut self, choice: usize, replies: &[Reply]) -> Vec<Frame> {
         let reply = &replies[choice];
-        let chunk = self.chunk(choice, json!({}), Value::Null, Some(finish_reason(reply)));
+        let chunk = self.chunk(choice, json!({}), None, Some(finish_reason(reply)));
         vec![Frame::Data(with_run_details(chunk, reply))]
     }
 

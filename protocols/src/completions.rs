@@ -4,11 +4,11 @@ use sconce::Request;
 use serde_json::{Value, json};
 
 use super::logprobs::Logprobs;
-use super::{Frame, Identity, Plan, Streamer, Writer, prompts, settings, with_run_details};
+use super::{Frame, Identity, Json, Plan, Streamer, Writer, prompts, settings, with_run_details};
 use crate::Served;
 use crate::error::Result;
 use crate::fields::{Fields, Refusal};
-use crate::reply::{Reply, Scored, Token, Usage};
+use crate::reply::{Reply, Scored, Token};
 
 const OBJECT: &str = "text_completion";
 const REFUSALS: &[Refusal] = &[
@@ -18,21 +18,21 @@ const REFUSALS: &[Refusal] = &[
 
 pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
     fields.refuse(REFUSALS)?;
-    let prompts = prompts::read(served, fields, "prompt")?;
+    let prompts = prompts::read_raw(served, fields)?;
     let mut request = settings::apply(served, fields, Request::default())?;
     let rivals = fields.count("logprobs", 0, settings::MAX_LOGPROBS)?;
     let logprobs = rivals.map(|rivals| Logprobs::request(&served.model, rivals, &mut request));
     let echoes = fields.flag("echo")?;
     request.prompt_logprobs = echoes && logprobs.is_some();
-    let (requests, choices) = settings::choices(served, fields, &request, &prompts.ids)?;
+    let (requests, choices) = settings::choices(served, fields, request, prompts.ids)?;
 
-    let echo = |(ids, text): (Vec<u32>, Option<String>)| {
+    let echo = |(ids, text): (&[u32], Option<String>)| {
         Ok(Echo {
-            text: text.map_or_else(|| served.model.tokenizer()?.decode(&ids), Ok)?,
+            text: text.map_or_else(|| served.model.tokenizer()?.decode(ids), Ok)?,
             first_token: ids[0],
         })
     };
-    let echoes = prompts.ids.into_iter().zip(prompts.texts).filter(|_| echoes).map(echo);
+    let echoes = requests.prompts().step_by(choices).zip(prompts.texts).filter(|_| echoes).map(echo);
     let output = Output {
         identity: Identity::new(served, "cmpl-"),
         logprobs,
@@ -40,7 +40,7 @@ pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
         echoes: echoes.collect::<Result<_>>()?,
         wants_usage: settings::wants_usage(fields)?,
         wants_tokens: fields.flag("return_tokens")?,
-        offsets: vec![None; requests.len()],
+        offsets: vec![None; requests.prompts().len()],
     };
     Plan::generate(fields, requests, output)
 }
@@ -70,12 +70,12 @@ fn finish_reason(reply: &Reply) -> &'static str {
 
 impl Output {
     /// The choice's `tokens`, after the echo if there is no `offset` yet. It moves `offset` past them.
-    fn part(&self, choice: usize, reply: &Reply, tokens: &[Token], offset: &mut Option<usize>) -> Value {
+    fn part(&self, choice: usize, reply: &Reply, tokens: &[Token], offset: &mut Option<usize>) -> Json {
         let echo = self.echoes.get(choice / self.choices).filter(|_| offset.is_none());
         let offset = offset.get_or_insert(0);
         let mut text = echo.map_or("", |echo| &echo.text).to_owned();
         text.extend(tokens.iter().map(|token| token.text.as_str()));
-        let logprobs = self.logprobs.as_ref().map(|logprobs| {
+        let table = self.logprobs.as_ref().map_or(Value::Null.into(), |logprobs| {
             let mut table = Table::default();
             if let Some(echo) = echo {
                 table.add(logprobs, echo.first_token, None, offset);
@@ -90,38 +90,49 @@ impl Output {
             for Token { scored, .. } in tokens {
                 table.add(logprobs, scored.id, Some(scored), offset);
             }
-            table
+            table.into_json(logprobs)
         });
         let reason = reply.is_finished().then(|| finish_reason(reply));
-        let mut part =
-            json!({ "index": choice, "text": text, "logprobs": logprobs, "finish_reason": reason });
+        let part = json!({ "index": choice, "text": text, "logprobs": null, "finish_reason": reason });
+        let mut part = Json::from(part).with("logprobs", table);
         if self.wants_tokens {
-            part["tokens"] = tokens.iter().map(|token| token.scored.id).collect();
+            part = part.with("tokens", Value::from_iter(tokens.iter().map(|token| token.scored.id)));
         }
         part
     }
 
-    fn chunk(&mut self, choice: usize, reply: &Reply, tokens: &[Token]) -> Value {
+    fn chunk(&mut self, choice: usize, reply: &Reply, tokens: &[Token]) -> Json {
         let mut offset = self.offsets[choice];
         let part = self.part(choice, reply, tokens, &mut offset);
         self.offsets[choice] = offset;
-        self.identity.wrap(OBJECT, vec![part])
+        self.identity.wrap(OBJECT, Json::list([part]))
     }
 }
 
-#[derive(Default, serde::Serialize)]
+#[derive(Default)]
 struct Table {
-    tokens: Vec<String>,
-    token_logprobs: Vec<Option<f32>>,
-    top_logprobs: Vec<Option<Value>>,
+    ids: Vec<u32>,
+    scores: Vec<Option<Scored>>,
     text_offset: Vec<usize>,
 }
 
 impl Table {
+    fn into_json(self, logprobs: &Logprobs) -> Json {
+        let (namer, ranker) = (logprobs.clone(), logprobs.clone());
+        let own: Vec<_> =
+            self.scores.iter().map(|scored| scored.as_ref().map(|scored| scored.logprob)).collect();
+        let rivals =
+            self.scores.into_iter().map(move |scored| scored.map_or(Value::Null, |it| ranker.table(&it)));
+        Json::object()
+            .with("tokens", Json::list(self.ids.into_iter().map(move |id| Value::from(namer.name(id)))))
+            .with("token_logprobs", Json::list(own.into_iter().map(Value::from)))
+            .with("top_logprobs", Json::list(rivals))
+            .with("text_offset", Json::list(self.text_offset.into_iter().map(Value::from)))
+    }
+
     fn add(&mut self, logprobs: &Logprobs, id: u32, scored: Option<&Scored>, offset: &mut usize) {
-        self.tokens.push(logprobs.name(id));
-        self.token_logprobs.push(scored.map(|scored| scored.logprob));
-        self.top_logprobs.push(scored.map(|scored| logprobs.table(scored)));
+        self.ids.push(id);
+        self.scores.push(scored.cloned());
         self.text_offset.push(*offset);
         let starts_character = |byte: &&u8| !(0x80..0xc0).contains(*byte);
         *offset += logprobs.bytes(id).iter().filter(starts_character).count();
@@ -129,11 +140,11 @@ impl Table {
 }
 
 impl Writer for Output {
-    fn whole(&self, replies: &[Reply]) -> Result<Value> {
-        let choice = |(index, reply): (usize, &Reply)| self.part(index, reply, &reply.tokens, &mut None);
-        let mut body = self.identity.wrap(OBJECT, replies.iter().enumerate().map(choice).collect());
-        body["usage"] = Usage::of(replies, self.choices).to_openai();
-        Ok(with_run_details(body, &replies[0]))
+    fn whole(self: Box<Self>, replies: Vec<Reply>) -> Result<Json> {
+        let (identity, choices) = (self.identity.clone(), self.choices);
+        Ok(identity.whole(OBJECT, replies, choices, move |index, reply| {
+            self.part(index, reply, &reply.tokens, &mut None)
+        }))
     }
 }
 

@@ -1,12 +1,12 @@
 //! OpenAI's `/v1/embeddings`.
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use sconce::Request;
+use sconce::{Request, RequestGroup};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::prompts::{self, Prompts};
-use super::{Plan, Writer};
+use super::{Json, Plan, Writer};
 use crate::Served;
 use crate::error::{ApiError, Result};
 use crate::fields::Fields;
@@ -37,17 +37,16 @@ pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
         return Err(ApiError::unsupported("dimensions", message));
     }
     let encoding = fields.get("encoding_format")?.unwrap_or_default();
-    let Prompts { ids: mut inputs, texts } = prompts::read(served, fields, "input")?;
+    let Prompts { ids: mut inputs, texts } = prompts::read(served, fields, "input", MAX_INPUTS)?;
     for (ids, _) in inputs.iter_mut().zip(texts).filter(|(_, text)| text.is_some()) {
         let closing = served.model.tokenizer()?.closing_token();
         ids.extend(closing.filter(|closing| ids.last() != Some(closing)));
     }
-    if inputs.len() > MAX_INPUTS {
-        let message = format!("it has {} texts. Send at most {MAX_INPUTS} at a time", inputs.len());
-        return Err(ApiError::invalid("input", message));
-    }
-    let requests: Vec<_> = inputs.into_iter().map(|input| Request::embedding(input, pooling)).collect();
-    requests.iter().try_for_each(|request| request.check(&served.model, &served.engine))?;
+    let mut settings = Request::embedding(vec![], pooling);
+    settings.cache_scope = served.defaults.cache_scope;
+    fields.update("cache_prompt", &mut settings.reuse_prefix)?;
+    let requests = RequestGroup::new(settings, inputs, 1);
+    requests.check(&served.model, &served.engine)?;
     Ok(Plan::Whole(requests, Box::new(Output { model: served.alias.clone(), encoding })))
 }
 
@@ -57,9 +56,10 @@ struct Output {
 }
 
 impl Writer for Output {
-    fn whole(&self, replies: &[Reply]) -> Result<Value> {
-        let entry = |(index, Reply { embedding, .. }): (usize, &Reply)| {
-            let embedding = match self.encoding {
+    fn whole(self: Box<Self>, replies: Vec<Reply>) -> Result<Json> {
+        let (Self { model, encoding }, tokens) = (*self, Usage::of(&replies, 1).prompt);
+        let entry = move |(index, Reply { embedding, .. }): (usize, Reply)| {
+            let embedding = match encoding {
                 Encoding::Float => json!(embedding),
                 Encoding::Base64 => {
                     let bytes: Vec<_> = embedding.iter().flat_map(|number| number.to_le_bytes()).collect();
@@ -68,9 +68,8 @@ impl Writer for Output {
             };
             json!({ "object": "embedding", "index": index, "embedding": embedding })
         };
-        let data: Value = replies.iter().enumerate().map(entry).collect();
-        let tokens = Usage::of(replies, 1).prompt;
         let usage = json!({ "prompt_tokens": tokens, "total_tokens": tokens });
-        Ok(json!({ "object": "list", "model": self.model, "data": data, "usage": usage }))
+        let body = json!({ "object": "list", "model": model, "data": null, "usage": usage });
+        Ok(Json::from(body).with("data", Json::list(replies.into_iter().enumerate().map(entry))))
     }
 }

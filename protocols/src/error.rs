@@ -19,7 +19,7 @@ pub struct ApiError {
 
 impl ApiError {
     pub fn new(status: StatusCode, code: &'static str, message: impl Display) -> Self {
-        Self { status, code, message: message.to_string(), field: None }
+        Self { status, code, message: abridged(message.to_string()), field: None }
     }
 
     pub fn invalid(field: impl Display, message: impl Display) -> Self {
@@ -75,6 +75,17 @@ impl ApiError {
         };
         json!({ "type": "error", "error": { "type": kind, "message": self.describe() } })
     }
+}
+
+/// A message may quote a value of any length. Its cause is at its start, and its remedy at its end.
+fn abridged(message: String) -> String {
+    const KEPT_BYTES: usize = 1000;
+    if message.len() <= 2 * KEPT_BYTES {
+        return message;
+    }
+    let [end, start] =
+        [KEPT_BYTES, message.len() - KEPT_BYTES].map(|offset| message.floor_char_boundary(offset));
+    format!("{}…{}", &message[..end], &message[start..])
 }
 
 impl From<sconce::Error> for ApiError {

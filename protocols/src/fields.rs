@@ -3,14 +3,11 @@
 
 use std::collections::HashSet;
 
-use http::StatusCode;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use crate::body::{self, Input};
 use crate::error::{ApiError, Result};
-
-/// Templates and schemas are walked recursively.
-const MAX_DEPTH: usize = 64;
 
 /// Fields that only describe a request, or its sender.
 const LABELS: &[&str] =
@@ -18,6 +15,7 @@ const LABELS: &[&str] =
 
 pub struct Fields {
     object: Map<String, Value>,
+    input: Option<Input>,
     read: HashSet<&'static str>,
     ignored_inside: Vec<&'static str>,
     pub names: Names,
@@ -31,21 +29,18 @@ pub struct Names(Vec<(&'static str, &'static str)>);
 pub type Refusal = (&'static str, &'static [&'static str], &'static str);
 
 impl Fields {
-    pub fn parse(body: &[u8]) -> Result<Self> {
-        let refuse = |message| ApiError::new(StatusCode::BAD_REQUEST, "invalid_json", message);
-        let too_deep = || refuse(format!("the body is nested more than {MAX_DEPTH} levels deep. Flatten it"));
-        match serde_json::from_slice(body) {
-            Ok(value) if depth(&value) > MAX_DEPTH => Err(too_deep()),
-            Ok(Value::Object(object)) => Ok(Self {
-                object,
-                read: LABELS.iter().copied().collect(),
-                ignored_inside: vec![],
-                names: Names::default(),
-            }),
-            Ok(_) => Err(refuse("the body is not a JSON object. Send {\"name\": value, …}".into())),
-            Err(cause) if cause.to_string().starts_with("recursion limit") => Err(too_deep()),
-            Err(cause) => Err(refuse(format!("the body is not JSON: {cause}. Send one JSON object"))),
-        }
+    /// `input` names the field for [`Self::take_input`].
+    pub(crate) fn parse(body: &[u8], input: Option<&str>) -> Result<Self> {
+        let (object, input) = body::parse(body, input)?;
+        let read = LABELS.iter().copied().collect();
+        Ok(Self { object, input, read, ignored_inside: vec![], names: Names::default() })
+    }
+
+    /// The protocol's field of text or token ids, which has this name.
+    pub(crate) fn take_input(&mut self, name: &str) -> Result<Input> {
+        self.input
+            .take()
+            .ok_or_else(|| ApiError::invalid(name, "this field is missing. Add it to the request"))
     }
 
     /// `null` counts as absent.
@@ -56,10 +51,6 @@ impl Fields {
 
     pub fn get<T: DeserializeOwned>(&mut self, name: &'static str) -> Result<Option<T>> {
         self.value(name).map(|value| typed(name, value)).transpose()
-    }
-
-    pub fn require<T: DeserializeOwned>(&mut self, name: &'static str) -> Result<T> {
-        self.get(name)?.ok_or_else(|| ApiError::invalid(name, "this field is missing. Add it to the request"))
     }
 
     pub fn flag(&mut self, name: &'static str) -> Result<bool> {
@@ -159,13 +150,5 @@ fn in_json_words(message: String) -> String {
             format!("{found}. Use {}", known.unwrap_or(if is_object { "an object" } else { wanted }))
         }
         None => message,
-    }
-}
-
-fn depth(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(object) => 1 + object.values().map(depth).max().unwrap_or(0),
-        _ => 0,
     }
 }

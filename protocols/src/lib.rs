@@ -6,55 +6,90 @@
 #![allow(missing_docs, reason = "internal")]
 
 mod blocks;
-pub mod chat;
-pub mod completions;
+mod body;
+mod chat;
+mod completions;
 mod constraints;
-pub mod embeddings;
+mod embeddings;
 pub mod error;
 pub mod fields;
+mod json;
 pub mod llama;
 mod logprobs;
-pub mod messages;
+mod messages;
 pub mod models;
 mod parts;
 pub mod progress;
 mod prompts;
 pub mod reply;
-pub mod responses;
+mod responses;
 mod served;
 mod settings;
 mod submission;
 
-use sconce::Request;
+use sconce::RequestGroup;
 use serde_json::{Value, json};
 use web_time::SystemTime;
 
 use self::error::{ApiError, Result};
 use self::fields::Fields;
+pub use self::json::{Chunks, Json};
 use self::reply::{Reply, Usage};
 pub use self::served::Served;
-pub use self::submission::submit;
+pub use self::submission::compile;
 
-/// Reads a request. It may tokenize and render templates, so it runs where it can block.
-pub type Protocol = fn(&Served, &mut Fields) -> Result<Plan>;
+/// A kind of request. Reading one may tokenize and render templates, so it is done where it can block.
+#[derive(Clone, Copy)]
+pub struct Protocol {
+    /// Its field that holds text or token ids.
+    input: Option<&'static str>,
+    plan: fn(&Served, &mut Fields) -> Result<Plan>,
+}
+
+impl Protocol {
+    pub const CHAT: Self = Self { input: None, plan: chat::plan };
+    pub const COMPLETIONS: Self = Self { input: Some("prompt"), plan: completions::plan };
+    pub const RESPONSES: Self = Self { input: None, plan: responses::plan };
+    pub const EMBEDDINGS: Self = Self { input: Some("input"), plan: embeddings::plan };
+    pub const MESSAGES: Self = Self { input: None, plan: messages::plan };
+    pub const COUNT_TOKENS: Self = Self { input: None, plan: messages::count_tokens };
+    pub const LLAMA_COMPLETION: Self = Self { input: Some("prompt"), plan: llama::completion };
+    pub const TOKENIZE: Self = Self { input: Some("content"), plan: llama::tokenize };
+    pub const DETOKENIZE: Self = Self { input: Some("tokens"), plan: llama::detokenize };
+    pub const APPLY_TEMPLATE: Self = Self { input: None, plan: llama::apply_template };
+
+    pub fn parse(self, body: &[u8]) -> Result<Fields> {
+        Fields::parse(body, self.input)
+    }
+
+    pub fn plan(self, served: &Served, fields: &mut Fields) -> Result<Plan> {
+        (self.plan)(served, fields).map_err(|error| fields.names.apply(error))
+    }
+}
 
 pub enum Plan {
     /// It needs no engine.
-    Answer(Value),
-    Whole(Vec<Request>, Box<dyn Writer>),
-    Stream(Vec<Request>, Box<dyn Streamer>),
+    Answer(Json),
+    Whole(RequestGroup, Box<dyn Writer>),
+    Stream(RequestGroup, Box<dyn Streamer>),
 }
 
 /// One server-sent event.
 pub enum Frame {
-    Data(Value),
-    /// Its `type` is the event's name too.
-    Typed(Value),
+    Data(Json),
+    /// With the event's name, which is its `type` too.
+    Named(String, Json),
     Done,
 }
 
+impl Frame {
+    fn typed(event: Value) -> Self {
+        Self::Named(event["type"].as_str().unwrap_or("message").into(), event.into())
+    }
+}
+
 pub trait Writer: Send {
-    fn whole(&self, replies: &[Reply]) -> Result<Value>;
+    fn whole(self: Box<Self>, replies: Vec<Reply>) -> Result<Json>;
 }
 
 pub trait Streamer: Send {
@@ -73,7 +108,7 @@ pub trait Streamer: Send {
     }
 
     fn failed(&mut self, error: &ApiError) -> Vec<Frame> {
-        vec![Frame::Data(error.to_openai())]
+        vec![Frame::Data(error.to_openai().into())]
     }
 }
 
@@ -81,7 +116,7 @@ impl Plan {
     /// The requests have been checked.
     fn generate(
         fields: &mut Fields,
-        requests: Vec<Request>,
+        requests: RequestGroup,
         output: impl Writer + Streamer + 'static,
     ) -> Result<Self> {
         Ok(if fields.flag("stream")? {
@@ -93,6 +128,7 @@ impl Plan {
 }
 
 /// What every object of one reply repeats.
+#[derive(Clone)]
 struct Identity {
     id: String,
     created: u64,
@@ -111,23 +147,39 @@ impl Identity {
     }
 
     /// OpenAI's envelope.
-    fn wrap(&self, object: &str, choices: Vec<Value>) -> Value {
-        json!({ "id": self.id, "object": object, "created": self.created, "model": self.model, "choices": choices })
+    fn wrap(&self, object: &str, choices: Json) -> Json {
+        Json::from(json!({ "id": self.id, "object": object, "created": self.created, "model": self.model }))
+            .with("choices", choices)
+    }
+
+    /// A whole reply, where `choice` writes each of its choices. `choices` is the number for each prompt.
+    fn whole(
+        &self,
+        object: &str,
+        replies: Vec<Reply>,
+        choices: usize,
+        choice: impl Fn(usize, &Reply) -> Json + Send + 'static,
+    ) -> Json {
+        let body =
+            self.wrap(object, Value::Null.into()).with("usage", Usage::of(&replies, choices).to_openai());
+        let body = with_run_details(body, &replies[0]);
+        body.with(
+            "choices",
+            Json::list(replies.into_iter().enumerate().map(move |(index, it)| choice(index, &it))),
+        )
     }
 
     /// `choices` is the number for each prompt.
     fn usage_chunk(&self, object: &str, replies: &[Reply], choices: usize) -> Frame {
-        let mut chunk = self.wrap(object, vec![]);
-        chunk["usage"] = Usage::of(replies, choices).to_openai();
+        let chunk =
+            self.wrap(object, json!([]).into()).with("usage", Usage::of(replies, choices).to_openai());
         Frame::Data(with_run_details(chunk, &replies[0]))
     }
 }
 
 /// What OpenAI's envelope lacks: the seed that repeats a reply, and llama-server's timings.
-fn with_run_details(mut envelope: Value, reply: &Reply) -> Value {
-    envelope["seed"] = reply.seed.into();
-    envelope["timings"] = reply.timings();
-    envelope
+fn with_run_details(envelope: Json, reply: &Reply) -> Json {
+    envelope.with("seed", json!(reply.seed)).with("timings", reply.timings())
 }
 
 pub fn unix_time() -> u64 {

@@ -4,11 +4,12 @@ use sconce::{EncodeOptions, Request};
 use serde_json::{Value, json};
 
 use super::logprobs::{Logprobs, token_bytes};
-use super::{Frame, Plan, Streamer, Writer, chat, prompts, settings};
+use super::{Frame, Json, Plan, Streamer, Writer, chat, prompts, settings};
 use crate::Served;
+use crate::body::Input;
 use crate::error::{ApiError, Result};
 use crate::fields::Fields;
-use crate::reply::Reply;
+use crate::reply::{Reply, Scored};
 
 pub fn props(served: &Served) -> Value {
     json!({
@@ -29,37 +30,54 @@ pub fn tokenize(served: &Served, fields: &mut Fields) -> Result<Plan> {
     let mut options = EncodeOptions::default();
     options.add_bos = fields.flag("add_special")?;
     fields.update("parse_special", &mut options.parse_special)?;
-    let ids = prompts::encode(served, "content", &fields.require("content")?, &options)?;
-    let with_piece = |id: u32| {
-        let piece = String::from_utf8(token_bytes(&served.model, id));
+    let (model, has_pieces) = (served.model.clone(), fields.flag("with_pieces")?);
+    let ids = prompts::encode(served, "content", fields.take_input("content")?, &options)?;
+    let entry = move |id: u32| {
+        if !has_pieces {
+            return id.into();
+        }
+        let piece = String::from_utf8(token_bytes(&model, id));
         json!({ "id": id, "piece": piece.map_or_else(|error| error.into_bytes().into(), Value::from) })
     };
-    let tokens: Value =
-        if fields.flag("with_pieces")? { ids.into_iter().map(with_piece).collect() } else { ids.into() };
-    Ok(Plan::Answer(json!({ "tokens": tokens })))
+    Ok(Plan::Answer(Json::object().with("tokens", Json::list(ids.into_iter().map(entry)))))
 }
 
 pub fn detokenize(served: &Served, fields: &mut Fields) -> Result<Plan> {
-    let text = served.model.tokenizer()?.decode(&fields.require::<Vec<u32>>("tokens")?);
-    Ok(Plan::Answer(json!({ "content": text.map_err(|error| ApiError::invalid("tokens", error))? })))
+    let Input::List(items) = fields.take_input("tokens")? else {
+        return Err(ApiError::invalid("tokens", "it has the wrong type. Use an array"));
+    };
+    // Anything but one run of ids is an error.
+    let ids = items.into_iter().try_fold(vec![], |_, item| prompts::ids("tokens", item))?;
+    let text = served.model.tokenizer()?.decode(&ids).map_err(|error| ApiError::invalid("tokens", error))?;
+    Ok(Plan::Answer(Json::object().with("content", Value::from(text))))
 }
 
 pub fn apply_template(served: &Served, fields: &mut Fields) -> Result<Plan> {
-    let chat = settings::with_variables(served, chat::read_chat(fields)?);
-    Ok(Plan::Answer(json!({ "prompt": served.model.render_chat(&chat)? })))
+    let chat = settings::for_template(served, chat::read_chat(fields)?)?;
+    Ok(Plan::Answer(Json::object().with("prompt", Value::from(served.model.render_chat(&chat)?))))
 }
 
 pub fn completion(served: &Served, fields: &mut Fields) -> Result<Plan> {
-    let prompts = prompts::read(served, fields, "prompt")?.ids;
+    let prompts = prompts::read_raw(served, fields)?.ids;
     let mut request = settings::apply(served, fields, Request::default())?;
-    let rivals = fields.count("n_probs", 0, settings::MAX_LOGPROBS)?.filter(|&rivals| rivals > 0);
-    let logprobs = rivals.map(|rivals| Logprobs::request(&served.model, rivals, &mut request));
-    let (requests, choices) = settings::choices(served, fields, &request, &prompts)?;
+    let rivals = match fields.count("n_probs", 0, settings::MAX_LOGPROBS)? {
+        None => fields.count("logprobs", 0, settings::MAX_LOGPROBS)?,
+        given => given,
+    };
+    let logprobs = rivals
+        .filter(|&rivals| rivals > 0)
+        .map(|rivals| Logprobs::request(&served.model, rivals, &mut request));
+    let described = settings::describe(&request);
+    let (requests, choices) = settings::choices(served, fields, request, prompts)?;
     let tokenizer = served.model.tokenizer()?;
     let output = Output {
         model: served.alias.clone(),
-        settings: settings::describe(&request),
-        prompts: prompts.iter().map(|ids| tokenizer.decode(ids)).collect::<Result<_, _>>()?,
+        settings: described,
+        prompts: requests
+            .prompts()
+            .step_by(choices)
+            .map(|ids| tokenizer.decode(ids))
+            .collect::<Result<_, _>>()?,
         choices,
         logprobs,
         wants_tokens: fields.flag("return_tokens")?,
@@ -78,6 +96,13 @@ struct Output {
 }
 
 impl Output {
+    fn with_probabilities<'a>(&self, object: Value, tokens: impl IntoIterator<Item = &'a Scored>) -> Json {
+        match &self.logprobs {
+            Some(logprobs) => Json::from(object).with("completion_probabilities", logprobs.entries(tokens)),
+            None => object.into(),
+        }
+    }
+
     /// How the reply ended, without its content.
     fn summary(&self, choice: usize, reply: &Reply) -> Value {
         let stop_type = match reply.stop_string() {
@@ -108,22 +133,21 @@ impl Output {
 }
 
 impl Writer for Output {
-    fn whole(&self, replies: &[Reply]) -> Result<Value> {
-        let result = |(choice, reply): (usize, &Reply)| {
+    fn whole(self: Box<Self>, replies: Vec<Reply>) -> Result<Json> {
+        let result = move |choice: usize, reply: &Reply| {
             let scored = reply.tokens.iter().map(|token| &token.scored);
             let mut result = self.summary(choice, reply);
             result["content"] = reply.text().into();
             if self.wants_tokens {
                 result["tokens"] = scored.clone().map(|scored| scored.id).collect();
             }
-            if let Some(logprobs) = &self.logprobs {
-                result["completion_probabilities"] = logprobs.entries(scored);
-            }
-            result
+            self.with_probabilities(result, scored)
         };
-        Ok(match replies {
-            [only] => result((0, only)),
-            several => several.iter().enumerate().map(result).collect(),
+        Ok(match &replies[..] {
+            [only] => result(0, only),
+            _ => {
+                Json::list(replies.into_iter().enumerate().map(move |(choice, reply)| result(choice, &reply)))
+            }
         })
     }
 }
@@ -132,7 +156,7 @@ impl Streamer for Output {
     fn token(&mut self, choice: usize, replies: &[Reply]) -> Vec<Frame> {
         let reply = &replies[choice];
         let Some(token) = reply.tokens.last() else { return vec![] };
-        let mut chunk = json!({
+        let chunk = json!({
             "index": choice,
             "content": token.text,
             "tokens": [token.scored.id],
@@ -140,13 +164,10 @@ impl Streamer for Output {
             "tokens_predicted": reply.tokens.len(),
             "tokens_evaluated": reply.prompt_tokens,
         });
-        if let Some(logprobs) = &self.logprobs {
-            chunk["completion_probabilities"] = logprobs.entries([&token.scored]);
-        }
-        vec![Frame::Data(chunk)]
+        vec![Frame::Data(self.with_probabilities(chunk, [&token.scored]))]
     }
 
     fn finished(&mut self, choice: usize, replies: &[Reply]) -> Vec<Frame> {
-        vec![Frame::Data(self.summary(choice, &replies[choice]))]
+        vec![Frame::Data(self.summary(choice, &replies[choice]).into())]
     }
 }

@@ -3,9 +3,11 @@
 use sconce::Model;
 use serde_json::{Value, json};
 
+use crate::Json;
 use crate::reply::Scored;
 
 /// Writes what a request asked for.
+#[derive(Clone)]
 pub struct Logprobs {
     model: Model,
     /// How many of the likeliest tokens to list.
@@ -24,18 +26,20 @@ impl Logprobs {
     }
 
     /// In the shape of chat completions, with llama-server's `id`.
-    pub fn entries<'a>(&self, tokens: impl IntoIterator<Item = &'a Scored>) -> Value {
+    pub fn entries<'a>(&self, tokens: impl IntoIterator<Item = &'a Scored>) -> Json {
+        let (this, tokens) = (self.clone(), Vec::from_iter(tokens.into_iter().cloned()));
+        Json::list(tokens.into_iter().map(move |scored| this.entry(&scored)))
+    }
+
+    fn entry(&self, scored: &Scored) -> Value {
         let entry = |id, logprob: f32| {
             let bytes = self.bytes(id);
             json!({ "id": id, "token": String::from_utf8_lossy(&bytes), "bytes": bytes, "logprob": logprob })
         };
-        let with_rivals = |scored: &Scored| {
-            let mut chosen = entry(scored.id, scored.logprob);
-            chosen["top_logprobs"] =
-                scored.top.iter().take(self.rivals).map(|rival| entry(rival.token, rival.logprob)).collect();
-            chosen
-        };
-        tokens.into_iter().map(with_rivals).collect()
+        let mut chosen = entry(scored.id, scored.logprob);
+        chosen["top_logprobs"] =
+            scored.top.iter().take(self.rivals).map(|rival| entry(rival.token, rival.logprob)).collect();
+        chosen
     }
 
     /// A token's name in text completions, where it is a key: parts of characters must not all become U+FFFD.

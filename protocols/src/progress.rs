@@ -41,14 +41,14 @@ impl Stopwatch {
             Event::Token { token, text, reasoning, calls, logprob, logprobs, .. } => {
                 self.first_token.get_or_insert_with(Instant::now);
                 Progress::Token(Token {
-                    scored: Scored { id: token, logprob, top: logprobs },
+                    scored: Scored { id: token, logprob, top: logprobs.into() },
                     text,
                     reasoning,
                     calls,
                 })
             }
             Event::PromptToken { token, logprob, logprobs, .. } => {
-                Progress::PromptToken(Scored { id: token, logprob, top: logprobs })
+                Progress::PromptToken(Scored { id: token, logprob, top: logprobs.into() })
             }
             Event::Embedding { vector, .. } => Progress::Embedding(vector),
             Event::Finished { reason, stop, cached_tokens, .. } => {

@@ -1,41 +1,78 @@
 //! Prompts given as text, as token ids, or as a list of either.
 
-use sconce::EncodeOptions;
-use serde_json::Value;
+use sconce::{EncodeOptions, Request};
 
 use crate::Served;
+use crate::body::Input;
 use crate::error::{ApiError, Result};
 use crate::fields::{Fields, typed};
+use crate::settings::MAX_CHOICES;
 
+#[derive(Default)]
 pub struct Prompts {
     pub ids: Vec<Vec<u32>>,
     /// For each prompt, the text that it came as, if it did.
     pub texts: Vec<Option<String>>,
 }
 
-/// As in llama-server, an array that holds a number is one prompt, whose strings are tokenized in place.
-pub fn read(served: &Served, fields: &mut Fields, name: &'static str) -> Result<Prompts> {
-    let value: Value = fields.require(name)?;
-    let prompts = match &value {
-        Value::Array(items) if !items.is_empty() && !items.iter().any(Value::is_number) => {
-            items.iter().enumerate().map(|(index, item)| (format!("{name}[{index}]"), item)).collect()
-        }
-        one => vec![(name.to_owned(), one)],
-    };
-    let options = EncodeOptions::default();
-    Ok(Prompts {
-        ids: prompts
-            .iter()
-            .map(|(path, prompt)| encode(served, path, prompt, &options))
-            .collect::<Result<_>>()?,
-        texts: prompts.iter().map(|(_, prompt)| prompt.as_str().map(String::from)).collect(),
-    })
+/// The `prompt` of a route that applies no template.
+pub fn read_raw(served: &Served, fields: &mut Fields) -> Result<Prompts> {
+    const NO_TEMPLATE: &str = "This route continues `prompt` as it is; use /v1/chat/completions";
+    const NO_INFILL: &str = "Write the model's fill-in-the-middle tokens in `prompt`";
+    fields.refuse(&[
+        ("messages", &["[]"], NO_TEMPLATE),
+        ("tools", &["[]"], NO_TEMPLATE),
+        ("images", &["[]"], "Send text only"),
+        ("input_prefix", &[r#""""#], NO_INFILL),
+        ("input_suffix", &[r#""""#], NO_INFILL),
+        ("input_extra", &["[]"], NO_INFILL),
+    ])?;
+    read(served, fields, "prompt", MAX_CHOICES)
 }
 
-pub fn encode(served: &Served, path: &str, prompt: &Value, options: &EncodeOptions) -> Result<Vec<u32>> {
+/// As in llama-server, an array that holds a number is one prompt, whose strings are tokenized in place.
+pub fn read(served: &Served, fields: &mut Fields, name: &'static str, most: usize) -> Result<Prompts> {
+    let is_number = |item: &Input| match item {
+        Input::Other(value) => value.is_number(),
+        item => matches!(item, Input::Ids(_)),
+    };
+    let (inputs, is_list) = match fields.take_input(name)? {
+        Input::List(items) if !items.is_empty() && !items.iter().any(is_number) => (items, true),
+        one => (vec![one], false),
+    };
+    if inputs.len() > most {
+        return Err(ApiError::invalid(
+            name,
+            format!("it has {} texts. Send at most {most} at a time", inputs.len()),
+        ));
+    }
+    let (mut prompts, mut options) = (Prompts::default(), EncodeOptions::default());
+    options.context = Some(served.engine.context_for(&served.model));
+    for (index, input) in inputs.into_iter().enumerate() {
+        let path = if is_list { format!("{name}[{index}]") } else { name.into() };
+        let (ids, text) = match input {
+            Input::Text(text) => (served.model.tokenizer()?.encode(&text, &options)?, Some(text)),
+            other => (encode(served, &path, other, &options)?, None),
+        };
+        prompts.ids.push(within(served, ids, options.context)?);
+        prompts.texts.push(text);
+    }
+    Ok(prompts)
+}
+
+/// So that nothing more is tokenized for a request that will be refused.
+fn within(served: &Served, ids: Vec<u32>, context: Option<usize>) -> Result<Vec<u32>> {
+    let request = Request::new(ids);
+    if context.is_some_and(|context| request.prompt.len() > context) {
+        request.check(&served.model, &served.engine)?;
+    }
+    Ok(request.prompt)
+}
+
+pub fn encode(served: &Served, path: &str, prompt: Input, options: &EncodeOptions) -> Result<Vec<u32>> {
     let pieces = match prompt {
-        Value::String(_) => std::slice::from_ref(prompt),
-        Value::Array(pieces) => pieces,
+        Input::List(pieces) => pieces,
+        Input::Text(_) => vec![prompt],
         _ => {
             return Err(ApiError::invalid(
                 path,
@@ -45,11 +82,29 @@ pub fn encode(served: &Served, path: &str, prompt: &Value, options: &EncodeOptio
     };
     let (mut ids, mut options) = (vec![], options.clone());
     for piece in pieces {
-        match piece {
-            Value::String(text) => ids.extend(served.model.tokenizer()?.encode(text, &options)?),
-            id => ids.push(typed(path, id)?),
+        let more = match piece {
+            Input::Text(text) => served.model.tokenizer()?.encode(&text, &options)?,
+            other => self::ids(path, other)?,
+        };
+        if ids.is_empty() {
+            ids = more
+        } else {
+            ids.extend(more)
         }
+        ids = within(served, ids, options.context)?;
         options.add_bos = false;
     }
     Ok(ids)
+}
+
+/// An item of a list, which has to be a run of ids.
+pub fn ids(path: &str, item: Input) -> Result<Vec<u32>> {
+    match item {
+        Input::Ids(ids) => Ok(ids),
+        Input::Other(value) => typed(path, &value).map(|id| vec![id]),
+        _ => Err(ApiError::invalid(
+            path,
+            "it holds something that is no token id. Use whole numbers, 0 or more",
+        )),
+    }
 }

@@ -1,5 +1,6 @@
 //! One sequence's reply, so far.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use sconce::{FinishReason, Logprob, ToolCall};
@@ -12,7 +13,7 @@ use crate::progress::Progress;
 pub struct Scored {
     pub id: u32,
     pub logprob: f32,
-    pub top: Vec<Logprob>,
+    pub top: Arc<[Logprob]>,
 }
 
 /// A generated token, and what became certain with it.

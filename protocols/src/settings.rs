@@ -1,16 +1,16 @@
 //! The fields that say how to generate, which every protocol shares. Their names are llama-server's.
 
-use sconce::{Chat, EncodeOptions, Request, Sampling};
+use sconce::{Chat, EncodeOptions, ErrorKind, Request, RequestGroup, Sampling};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::constraints::constrain;
-use crate::Served;
 use crate::error::{ApiError, Result};
 use crate::fields::{Fields, Refusal, typed};
+use crate::{Served, body};
 
 /// In one request, over all its prompts.
-const MAX_CHOICES: usize = 128;
+pub const MAX_CHOICES: usize = 128;
 pub const MAX_LOGPROBS: usize = 100;
 /// Of stop strings, or of DRY's breakers. The engine searches for them, and other requests wait meanwhile.
 const MAX_PATTERN_BYTES: usize = 16 << 10;
@@ -31,12 +31,20 @@ const REFUSALS: &[Refusal] = &[
     ("t_max_predict_ms", &["-1", "0"], "Limit the number of tokens, or close the connection"),
     ("response_fields", &["[]"], "Leave it out to get every field"),
     ("image_data", &["[]"], "Send text only"),
+    ("multimodal_data", &["[]"], "Send text only"),
+    (
+        "preserved_tokens",
+        &["[]"],
+        "Control tokens are left out of the text; ask for `return_tokens` or `logprobs`",
+    ),
+    ("system_prompt", &[r#""""#], "Put it in the prompt, or in a `system` message"),
 ];
 
 /// Sets the server's defaults on `request`, and the fields over them.
 pub fn apply(served: &Served, fields: &mut Fields, mut request: Request) -> Result<Request> {
     fields.refuse(REFUSALS)?;
     let defaults = &served.defaults;
+    request.cache_scope = defaults.cache_scope;
     request.sampling = sampling(served, fields)?;
     request.seed = seed(fields)?.unwrap_or(defaults.seed);
     request.max_tokens = max_tokens(fields)?.or(defaults.max_tokens);
@@ -60,15 +68,19 @@ pub fn apply(served: &Served, fields: &mut Fields, mut request: Request) -> Resu
 }
 
 /// The request for a conversation's next message, before [`apply`].
-pub fn chat_request(served: &Served, chat: Chat) -> Result<Request> {
-    Ok(Request::chat(&served.model, &with_variables(served, chat))?)
+pub fn chat_request(served: &Served, mut chat: Chat) -> Result<Request> {
+    chat.context = Some(served.engine.context_for(&served.model));
+    Ok(Request::chat(&served.model, &for_template(served, chat)?)?)
 }
 
-pub fn with_variables(served: &Served, mut chat: Chat) -> Chat {
+/// Checks what the template will parse, and adds the server's variables.
+pub fn for_template(served: &Served, mut chat: Chat) -> Result<Chat> {
+    let calls = chat.messages.iter().flat_map(|message| &message.tool_calls);
+    body::check_quoted(calls.map(|call| call.arguments.as_str()))?;
     for (name, value) in &served.template_variables {
         chat.variables.entry(name).or_insert_with(|| value.clone());
     }
-    chat
+    Ok(chat)
 }
 
 fn sampling(served: &Served, fields: &mut Fields) -> Result<Sampling> {
@@ -191,22 +203,24 @@ fn logit_bias(served: &Served, biases: &Value) -> Result<Vec<(u32, f32)>> {
         Value::Object(object) => object.iter().map(|(name, bias)| (key(name), bias.clone())).collect(),
         list => typed("logit_bias", list)?,
     };
-    let mut plain = EncodeOptions::default();
-    (plain.add_bos, plain.parse_special) = (false, false);
     let (tokenizer, mut list) = (served.model.tokenizer()?, vec![]);
+    let too_many =
+        || ApiError::invalid("logit_bias", "it names more tokens than the model has. Name each once");
+    let mut plain = EncodeOptions::default();
+    (plain.add_bos, plain.parse_special, plain.context) = (false, false, Some(tokenizer.vocabulary_size()));
     for (token, bias) in pairs {
         let bias = if bias == false { f32::NEG_INFINITY } else { typed("logit_bias", &bias)? };
         let ids = match &token {
-            Value::String(text) => tokenizer.encode(text, &plain)?,
+            Value::String(text) => match tokenizer.encode(text, &plain) {
+                Err(error) if error.kind() == ErrorKind::ContextOverflow => return Err(too_many()),
+                ids => ids?,
+            },
             id => vec![typed("logit_bias", id)?],
         };
         list.extend(ids.into_iter().map(|id| (id, bias)));
-    }
-    if list.len() > tokenizer.vocabulary_size() {
-        return Err(ApiError::invalid(
-            "logit_bias",
-            "it names more tokens than the model has. Name each once",
-        ));
+        if list.len() > tokenizer.vocabulary_size() {
+            return Err(too_many());
+        }
     }
     Ok(list)
 }
@@ -215,10 +229,18 @@ fn logit_bias(served: &Served, biases: &Value) -> Result<Vec<(u32, f32)>> {
 pub fn choices(
     served: &Served,
     fields: &mut Fields,
-    settings: &Request,
-    prompts: &[Vec<u32>],
-) -> Result<(Vec<Request>, usize)> {
-    let count = fields.count("n", 1, MAX_CHOICES)?.or(fields.count("n_cmpl", 1, MAX_CHOICES)?).unwrap_or(1);
+    settings: Request,
+    prompts: Vec<Vec<u32>>,
+) -> Result<(RequestGroup, usize)> {
+    let count = match (fields.count("n", 1, MAX_CHOICES)?, fields.count("n_cmpl", 1, MAX_CHOICES)?) {
+        (Some(one), Some(other)) if one != other => {
+            return Err(ApiError::invalid(
+                "n_cmpl",
+                "it is another name for `n`, which differs. Give only one",
+            ));
+        }
+        (one, other) => one.or(other).unwrap_or(1),
+    };
     if prompts.len() * count > MAX_CHOICES {
         let message = format!(
             "{} prompts with {count} choices each are more than {MAX_CHOICES} replies. Send several requests",
@@ -226,14 +248,8 @@ pub fn choices(
         );
         return Err(ApiError::invalid("prompt", message));
     }
-    let mut requests = vec![];
-    for prompt in prompts {
-        let mut request = settings.clone();
-        request.prompt.clone_from(prompt);
-        // Before it is copied, which for a prompt far beyond the context would take gigabytes.
-        request.check(&served.model, &served.engine)?;
-        requests.extend(std::iter::repeat_n(request, count));
-    }
+    let requests = RequestGroup::new(settings, prompts, count);
+    requests.check(&served.model, &served.engine)?;
     Ok((requests, count))
 }
 

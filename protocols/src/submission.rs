@@ -1,28 +1,17 @@
-//! Hands one call's requests to an engine.
+//! Readies one call's requests for an engine.
 
-use sconce::{Engine, Request, Ticket};
+use sconce::{Model, RequestGroup};
 
 use crate::error::{ApiError, Result};
 
-/// All of them, with one seed, or none.
-pub fn submit(engine: &mut Engine, requests: Vec<Request>) -> Result<Vec<Ticket>> {
-    let mut tickets: Vec<Ticket> = vec![];
-    for (choice, mut request) in (0..).zip(requests) {
-        // All else has been checked, so what the engine refuses is the grammar that one of these became.
-        let suspect = if request.constraint.is_some() { "constraint" } else { "tools" };
-        request.seed = tickets.first().map(|ticket| ticket.seed).or(request.seed);
-        request.choice = choice;
-        match engine.submit(request) {
-            Ok(ticket) => tickets.push(ticket),
-            Err(error) => {
-                tickets.iter().for_each(|ticket| engine.cancel(ticket.id));
-                let mut error = ApiError::from(error);
-                if error.status.is_client_error() {
-                    error.field.get_or_insert_with(|| suspect.into());
-                }
-                return Err(error);
-            }
+/// Compiles their grammar, which can take seconds. After that, an engine has no cause to refuse them.
+pub fn compile(model: &Model, requests: &mut RequestGroup) -> Result<()> {
+    let suspect = if requests.settings().constraint.is_some() { "constraint" } else { "tools" };
+    requests.compile(model).map_err(|error| {
+        let mut error = ApiError::from(error);
+        if error.status.is_client_error() {
+            error.field.get_or_insert_with(|| suspect.into());
         }
-    }
-    Ok(tickets)
+        error
+    })
 }

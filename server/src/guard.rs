@@ -15,6 +15,13 @@ use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 use crate::App;
 use crate::answer::IGNORED_FIELDS;
 
+/// Who is calling.
+#[derive(Clone, Copy)]
+pub struct Client {
+    /// Each key has its own, so that neither `cached_tokens` nor timing tells it what another has sent.
+    pub cache_scope: u64,
+}
+
 fn text(headers: &HeaderMap, name: impl header::AsHeaderName) -> Option<&str> {
     headers.get(name).map(|value| value.to_str().unwrap_or_default())
 }
@@ -52,14 +59,16 @@ fn is_our_host(allowed: &[String], host: &str) -> bool {
         || is_listed(allowed, &name)
 }
 
-pub async fn check_key(State(app): State<Arc<App>>, request: Request, next: Next) -> Result<Response> {
+pub async fn check_key(State(app): State<Arc<App>>, mut request: Request, next: Next) -> Result<Response> {
     let (headers, keys) = (request.headers(), &app.options.api_keys);
     let bearer = text(headers, header::AUTHORIZATION)
         .and_then(|value| value.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
         .map(|(_, key)| key.trim());
-    let is_known = |given: &str| keys.iter().any(|key| key.as_bytes().ct_eq(given.as_bytes()).into());
-    if keys.is_empty() || bearer.into_iter().chain(text(headers, "x-api-key")).any(is_known) {
+    let find = |given: &str| keys.iter().position(|key| key.as_bytes().ct_eq(given.as_bytes()).into());
+    let known = bearer.into_iter().chain(text(headers, "x-api-key")).find_map(find);
+    if let Some(index) = known.or(keys.is_empty().then_some(0)) {
+        request.extensions_mut().insert(Client { cache_scope: index as u64 });
         return Ok(next.run(request).await);
     }
     let message =

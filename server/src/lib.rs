@@ -17,10 +17,12 @@ mod answer;
 mod connections;
 mod generation;
 mod guard;
+mod intake;
 mod metrics;
 mod options;
 mod page;
 mod routes;
+mod sending;
 #[cfg(test)]
 mod tests;
 
@@ -30,9 +32,9 @@ use std::sync::Arc;
 use sconce::Model;
 use sconce_protocols::Served;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 
 use self::generation::{Generator, Probe};
+use self::intake::Intake;
 use self::metrics::Metrics;
 pub use self::options::ServerOptions;
 
@@ -47,8 +49,7 @@ struct App {
     options: ServerOptions,
     generator: Generator,
     metrics: Arc<Metrics>,
-    /// Bounds the threads, and so the memory, that parse and tokenize.
-    readers: Arc<Semaphore>,
+    intake: Intake,
     started: u64,
 }
 
@@ -74,10 +75,9 @@ impl Server {
         options.check(model)?;
         let metrics = Arc::new(Metrics::default());
         let generator = Generator::start(model, &options, metrics.clone(), probe)?;
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let readers = Arc::new(Semaphore::new(cores.max(4)));
+        let intake = Intake::new(&options);
         let started = sconce_protocols::unix_time();
-        Ok(Self(Arc::new(App { model: model.clone(), options, generator, metrics, readers, started })))
+        Ok(Self(Arc::new(App { model: model.clone(), options, generator, metrics, intake, started })))
     }
 
     /// Waits for the model, and gives the name of the device that runs it.

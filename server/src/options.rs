@@ -20,13 +20,13 @@ pub struct ServerOptions {
     pub template_variables: Map<String, Value>,
     /// How embeddings pool if the model's file does not say.
     pub pooling: Option<Pooling>,
-    /// If there are any, every route but `/health` and the chat page needs one.
+    /// If there are any, every route but `/health` and the chat page needs one. Keys share no cached prefixes.
     pub api_keys: Vec<String>,
     /// The origins whose web pages may call the server, or `*` for all.
     pub cors_origins: Vec<String>,
     /// What the `Host` header may name besides `localhost` and IP addresses, or `*` for anything.
     pub allowed_hosts: Vec<String>,
-    /// Larger bodies get 413.
+    /// Larger bodies get 413. Those over 1 MiB may take eight times this together, and then get 429.
     pub max_body_bytes: usize,
     /// Requests that may wait for the running ones. More get 429.
     pub max_queue: usize,

@@ -8,9 +8,9 @@ use axum::http::{Method, StatusCode, Uri, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use sconce_protocols::error::{ApiError, Result};
-use sconce_protocols::{Protocol, chat, completions, embeddings, llama, messages, models, responses};
+use sconce_protocols::{Protocol, llama, models};
 use serde_json::{Value, json};
 
 use crate::answer::answer;
@@ -31,25 +31,32 @@ struct Route {
 fn table() -> Vec<Route> {
     let page = |paths, summary, handler| Route { paths, summary, body: None, needs_key: true, handler };
     let call = |paths, summary, body, protocol: Protocol| {
-        let handler = post(move |State(app): Shared, body: Body| answer(app, protocol, body));
+        let handler = post(move |State(app): Shared, Extension(client), body: Body| {
+            answer(app, protocol, client, body)
+        });
         Route { body: Some(body), ..page(paths, summary, handler) }
     };
     vec![
-        call(&["/v1/chat/completions", "/chat/completions"], "OpenAI's chat completions", "Chat", chat::plan),
-        call(&["/v1/completions"], "OpenAI's text completions", "Completion", completions::plan),
-        call(&["/v1/responses", "/responses"], "OpenAI's responses", "Response", responses::plan),
-        call(&["/v1/embeddings"], "OpenAI's embeddings", "Embedding", embeddings::plan),
-        call(&["/v1/messages"], "Anthropic's messages", "Messages", messages::plan),
-        call(&["/v1/messages/count_tokens"], "The length of a prompt", "Messages", messages::count_tokens),
+        call(
+            &["/v1/chat/completions", "/chat/completions"],
+            "OpenAI's chat completions",
+            "Chat",
+            Protocol::CHAT,
+        ),
+        call(&["/v1/completions"], "OpenAI's text completions", "Completion", Protocol::COMPLETIONS),
+        call(&["/v1/responses", "/responses"], "OpenAI's responses", "Response", Protocol::RESPONSES),
+        call(&["/v1/embeddings"], "OpenAI's embeddings", "Embedding", Protocol::EMBEDDINGS),
+        call(&["/v1/messages"], "Anthropic's messages", "Messages", Protocol::MESSAGES),
+        call(&["/v1/messages/count_tokens"], "The length of a prompt", "Messages", Protocol::COUNT_TOKENS),
         call(
             &["/completion", "/completions"],
             "llama-server's completion",
             "LlamaCompletion",
-            llama::completion,
+            Protocol::LLAMA_COMPLETION,
         ),
-        call(&["/tokenize"], "Text to token ids", "Tokenize", llama::tokenize),
-        call(&["/detokenize"], "Token ids to text", "Detokenize", llama::detokenize),
-        call(&["/apply-template"], "A chat's prompt, as text", "Chat", llama::apply_template),
+        call(&["/tokenize"], "Text to token ids", "Tokenize", Protocol::TOKENIZE),
+        call(&["/detokenize"], "Token ids to text", "Detokenize", Protocol::DETOKENIZE),
+        call(&["/apply-template"], "A chat's prompt, as text", "Chat", Protocol::APPLY_TEMPLATE),
         page(&["/v1/models", "/models"], "The model, in a list", get(list_models)),
         page(&["/v1/models/{*model}"], "The model", get(describe_model)),
         page(&["/props"], "The server's settings", get(props)),

@@ -1,6 +1,6 @@
 //! One call's replies, as they grow.
 
-use sconce::{Engine, Event, Request, RequestId};
+use sconce::{Engine, Event, RequestGroup, RequestId};
 use sconce_protocols::fields::Names;
 use sconce_protocols::progress::{Progress, Stopwatch};
 use sconce_protocols::reply::Reply;
@@ -11,7 +11,8 @@ use serde_json::Value;
 use crate::failure::{Failure, Result};
 
 pub enum Output {
-    Whole(Box<dyn Writer>),
+    /// Until it has written.
+    Whole(Option<Box<dyn Writer>>),
     Stream(Box<dyn Streamer>),
 }
 
@@ -33,7 +34,7 @@ pub struct Job {
 
 fn chunks(frames: Vec<Frame>) -> Vec<Update> {
     let chunk = |frame| match frame {
-        Frame::Data(value) | Frame::Typed(value) => Some(Update::Chunk(value)),
+        Frame::Data(value) | Frame::Named(_, value) => Some(Update::Chunk(value.into())),
         Frame::Done => None,
     };
     frames.into_iter().filter_map(chunk).collect()
@@ -42,12 +43,12 @@ fn chunks(frames: Vec<Frame>) -> Vec<Update> {
 impl Job {
     pub fn start(
         engine: &mut Engine,
-        requests: Vec<Request>,
+        requests: RequestGroup,
         mut output: Output,
         names: Names,
     ) -> Result<(Self, Vec<Update>)> {
-        let mut replies: Vec<_> = requests.iter().map(|request| Reply::new(request.prompt.len())).collect();
-        let tickets = sconce_protocols::submit(engine, requests).map_err(|error| names.apply(error))?;
+        let mut replies: Vec<_> = requests.prompts().map(|prompt| Reply::new(prompt.len())).collect();
+        let tickets = engine.submit_group(requests).map_err(|error| names.apply(error.into()))?;
         replies.iter_mut().zip(&tickets).for_each(|(reply, ticket)| reply.seed = ticket.seed);
         let opening = match &mut output {
             Output::Stream(streamer) => chunks(streamer.start(&replies)),
@@ -77,7 +78,8 @@ impl Job {
         let (replies, is_complete) = (&self.replies, self.replies.iter().all(Reply::is_finished));
         match &mut self.output {
             Output::Whole(writer) if is_complete => {
-                vec![writer.whole(replies).map_or_else(failed, Update::Done)]
+                let whole = writer.take().map(|writer| writer.whole(std::mem::take(&mut self.replies)));
+                Vec::from_iter(whole.map(|whole| whole.map_or_else(failed, |json| Update::Done(json.into()))))
             }
             Output::Stream(streamer) if is_token => chunks(streamer.token(choice, replies)),
             Output::Stream(streamer) if replies[choice].is_finished() => {

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use sconce::{Engine, Request};
-use sconce_protocols::fields::Fields;
 use sconce_protocols::progress::request_of;
-use sconce_protocols::{Plan, Protocol, Served, chat, completions, llama};
+use sconce_protocols::{Plan, Protocol, Served, llama};
 use serde_json::json;
 use wasm_bindgen::prelude::*;
 
@@ -64,25 +63,27 @@ impl Session {
 
     /// Begins a call.
     pub fn submit(&mut self, call: u32, route: &str, body: &str) -> Result<String> {
-        let protocol: Protocol = match route {
-            "chat" => chat::plan,
-            "completions" => completions::plan,
-            "tokenize" => llama::tokenize,
-            "detokenize" => llama::detokenize,
+        let protocol = match route {
+            "chat" => Protocol::CHAT,
+            "completions" => Protocol::COMPLETIONS,
+            "tokenize" => Protocol::TOKENIZE,
+            "detokenize" => Protocol::DETOKENIZE,
             _ => return Err(Failure::new("not_found", format!("there is no route `{route}`"))),
         };
-        let mut fields = Fields::parse(body.as_bytes())?;
-        let plan = protocol(&self.served, &mut fields).map_err(|error| fields.names.apply(error))?;
+        let mut fields = protocol.parse(body.as_bytes())?;
+        let plan = protocol.plan(&self.served, &mut fields)?;
         let ignored = fields.ignored().collect::<Vec<_>>().join(", ");
         if !ignored.is_empty() {
             tracing::warn!("a request's fields had no effect: {ignored}");
         }
-        let (requests, output) = match plan {
-            Plan::Answer(value) => return Ok(json!([(call, Update::Done(value))]).to_string()),
-            Plan::Whole(requests, writer) => (requests, Output::Whole(writer)),
+        let (mut requests, output) = match plan {
+            Plan::Answer(value) => return Ok(json!([(call, Update::Done(value.into()))]).to_string()),
+            Plan::Whole(requests, writer) => (requests, Output::Whole(Some(writer))),
             Plan::Stream(requests, streamer) => (requests, Output::Stream(streamer)),
         };
         let engine = self.engine.as_mut().ok_or_else(|| Failure::new("device", "the model is not loaded"))?;
+        sconce_protocols::compile(&self.served.model, &mut requests)
+            .map_err(|error| fields.names.apply(error))?;
         let (job, opening) = Job::start(engine, requests, output, fields.names)?;
         self.jobs.insert(call, job);
         Ok(json!(opening.iter().map(|update| (call, update)).collect::<Vec<_>>()).to_string())

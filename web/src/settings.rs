@@ -24,7 +24,8 @@ pub struct Settings {
 
 impl Settings {
     pub fn parse(json: &str) -> Result<Self> {
-        let value = serde_json::from_str(json).map_err(|cause| Failure::new("invalid_json", cause))?;
+        let value = serde_json::from_slice(&sconce::replace_lone_surrogates(json.as_bytes()))
+            .map_err(|cause| Failure::new("invalid_json", cause))?;
         Ok(typed("options", &value)?)
     }
 

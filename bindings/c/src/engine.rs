@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 
 use pollster::block_on;
-use sconce::{Engine, EngineOptions, Event, Model, Request, RequestId, Ticket};
+use sconce::{Engine, EngineOptions, Event, Model, RequestGroup, RequestId, Ticket};
 use sconce_protocols::progress::request_of;
 
 use crate::abi::without_panic;
@@ -13,7 +13,7 @@ use crate::error::{Result, SconceError, SconceErrorKind};
 use crate::stream::{SconceStream, Update};
 
 pub enum Command {
-    Submit(Box<Request>, Sender<Update>, Sender<Result<(u64, Ticket)>>),
+    Submit(Box<RequestGroup>, Sender<Update>, Sender<Result<(u64, Ticket)>>),
     /// With the number of the engine that has the request.
     Cancel(u64, RequestId),
     Stop,
@@ -59,7 +59,8 @@ impl EngineThread {
         Ok((this, loaded.recv().map_err(|_| stopped())??))
     }
 
-    pub fn submit(&self, request: Request) -> Result<SconceStream> {
+    /// Takes a group of one request.
+    pub fn submit(&self, request: RequestGroup) -> Result<SconceStream> {
         let ((sender, updates), (receipt, received)) = (mpsc::channel(), mpsc::channel());
         self.commands
             .send(Command::Submit(Box::new(request), sender.clone(), receipt))
@@ -106,7 +107,7 @@ impl Owner {
             for command in awaited.into_iter().chain(inbox.try_iter()) {
                 match command {
                     Command::Submit(request, updates, receipt) => {
-                        let ticket = without_panic(|| Ok(self.engine()?.submit(*request)?));
+                        let ticket = without_panic(|| Ok(self.engine()?.submit_group(*request)?[0]));
                         self.streams.extend(ticket.as_ref().map(|ticket| (ticket.id, updates)));
                         _ = receipt.send(ticket.map(|ticket| (self.loads, ticket)));
                     }

@@ -3,9 +3,11 @@
 use std::ffi::CString;
 use std::path::PathBuf;
 
-use sconce::{ClusterKey, EncodeOptions, EngineOptions, Model, ModelOptions, Request};
-use sconce_protocols::fields::{Fields, typed};
-use sconce_protocols::{Plan, Protocol, Served, chat, completions};
+use sconce::{
+    ClusterKey, EncodeOptions, EngineOptions, Model, ModelOptions, Request, replace_lone_surrogates,
+};
+use sconce_protocols::fields::typed;
+use sconce_protocols::{Plan, Protocol, Served};
 use serde::Deserialize;
 
 use crate::abi::utf8;
@@ -65,7 +67,7 @@ impl Settings {
 
 impl SconceModel {
     pub(crate) fn load(path: &str, options: &str) -> Result<Self> {
-        let json = serde_json::from_str(options)
+        let json = serde_json::from_slice(&replace_lone_surrogates(options.as_bytes()))
             .map_err(|cause| SconceError::invalid(format!("`options` is not JSON: {cause}")))?;
         let settings: Settings = typed("options", &json)?;
         let (model, quiet) = (Model::open(path, &settings.model()?)?, settings.quiet);
@@ -91,16 +93,16 @@ impl SconceModel {
     }
 
     pub(crate) fn chat(&self, request: &str) -> Result<SconceStream> {
-        self.start(chat::plan, request)
+        self.start(Protocol::CHAT, request)
     }
 
     pub(crate) fn complete(&self, request: &str) -> Result<SconceStream> {
-        self.start(completions::plan, request)
+        self.start(Protocol::COMPLETIONS, request)
     }
 
     /// A field that would have no effect is an error, so that a misspelled option cannot go unnoticed.
     fn start(&self, protocol: Protocol, json: &str) -> Result<SconceStream> {
-        let mut fields = Fields::parse(json.as_bytes())?;
+        let mut fields = protocol.parse(json.as_bytes())?;
         fields.refuse(&[
             ("echo", &["false"], "A stream has the reply's tokens only"),
             (
@@ -110,18 +112,20 @@ impl SconceModel {
             ),
             ("top_logprobs", &["0"], "Each token comes with its own log-probability, and no others"),
         ])?;
-        let plan = protocol(&self.served, &mut fields).map_err(|error| fields.names.apply(error))?;
+        let plan = protocol.plan(&self.served, &mut fields)?;
         if let Some(field) = fields.ignored().next() {
             return Err(SconceError::invalid(format!(
                 "`{field}` is no option of this request. Check its spelling"
             )));
         }
-        let (Plan::Whole(requests, _) | Plan::Stream(requests, _)) = plan else {
+        let (Plan::Whole(mut requests, _) | Plan::Stream(mut requests, _)) = plan else {
             unreachable!("both protocols generate")
         };
-        let [request] = requests.try_into().map_err(|_| {
-            SconceError::invalid("a stream has one reply. Start one for each prompt and choice")
-        })?;
-        self.engine.submit(request)
+        if requests.prompts().len() > 1 {
+            return Err(SconceError::invalid("a stream has one reply. Start one for each prompt and choice"));
+        }
+        // Here, so that the other streams go on meanwhile.
+        requests.compile(&self.served.model)?;
+        self.engine.submit(requests)
     }
 }

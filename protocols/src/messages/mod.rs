@@ -2,12 +2,12 @@
 
 mod input;
 
-use sconce::Request;
+use sconce::{Chat, Request};
 use serde_json::{Value, json};
 
 use super::constraints::Format;
 use super::parts::Part;
-use super::{Frame, Identity, Plan, Streamer, Writer, settings};
+use super::{Frame, Identity, Json, Plan, Streamer, Writer, settings};
 use crate::Served;
 use crate::blocks::{Block, BlockKind, Blocks, Change};
 use crate::error::{ApiError, Result};
@@ -21,20 +21,22 @@ const REFUSALS: &[Refusal] = &[
     ("n", &["1"], "Send one request for each reply"),
 ];
 
-fn read(served: &Served, fields: &mut Fields) -> Result<Request> {
+fn read(fields: &mut Fields) -> Result<Chat> {
     fields.names.add("prompt", "messages");
     fields.refuse(REFUSALS)?;
     // Prefixes are cached without being marked.
     fields.accept(&["cache_control"]);
-    settings::chat_request(served, input::read(fields)?)
+    input::read(fields)
 }
 
 pub fn count_tokens(served: &Served, fields: &mut Fields) -> Result<Plan> {
-    Ok(Plan::Answer(json!({ "input_tokens": read(served, fields)?.prompt.len() })))
+    // Without a context, since clients count to learn by how much they are over it.
+    let request = Request::chat(&served.model, &settings::for_template(served, read(fields)?)?)?;
+    Ok(Plan::Answer(json!({ "input_tokens": request.prompt.len() }).into()))
 }
 
 pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
-    let mut request = read(served, fields)?;
+    let mut request = settings::chat_request(served, read(fields)?)?;
     let config = fields.value("output_config").cloned().unwrap_or_default();
     if let Some(format) = Part::new("output_config", &config).at("format").read::<Option<Format>>()? {
         format.bind("output_config.format", fields, &mut request)?;
@@ -43,7 +45,7 @@ pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
     request.check(&served.model, &served.engine)?;
     Plan::generate(
         fields,
-        vec![request],
+        request.into(),
         Output { identity: Identity::new(served, "msg_"), blocks: Blocks::default() },
     )
 }
@@ -112,12 +114,12 @@ impl Output {
             }
             Change::Closed(index) => json!({ "type": "content_block_stop", "index": index }),
         };
-        changes.into_iter().map(event).map(Frame::Typed).collect()
+        changes.into_iter().map(event).map(Frame::typed).collect()
     }
 }
 
 impl Writer for Output {
-    fn whole(&self, replies: &[Reply]) -> Result<Value> {
+    fn whole(self: Box<Self>, replies: Vec<Reply>) -> Result<Json> {
         let block = |Block { kind, text, .. }: &Block| {
             let input = match kind {
                 BlockKind::Call { name, .. } => serde_json::from_str(text).map_err(|cause| {
@@ -130,13 +132,13 @@ impl Writer for Output {
             Ok(block_json(kind, text, input))
         };
         let content = Blocks::of(&replies[0]).list.iter().map(block).collect::<Result<_>>()?;
-        Ok(self.message(&replies[0], content))
+        Ok(self.message(&replies[0], content).into())
     }
 }
 
 impl Streamer for Output {
     fn start(&mut self, replies: &[Reply]) -> Vec<Frame> {
-        vec![Frame::Typed(json!({ "type": "message_start", "message": self.message(&replies[0], vec![]) }))]
+        vec![Frame::typed(json!({ "type": "message_start", "message": self.message(&replies[0], vec![]) }))]
     }
 
     fn token(&mut self, choice: usize, replies: &[Reply]) -> Vec<Frame> {
@@ -148,12 +150,12 @@ impl Streamer for Output {
         let (reply, changes) = (&replies[choice], self.blocks.finish());
         let delta = json!({ "stop_reason": stop_reason(reply), "stop_sequence": reply.stop_string() });
         let mut frames = self.frames(changes);
-        frames.push(Frame::Typed(json!({ "type": "message_delta", "delta": delta, "usage": usage(reply) })));
-        frames.push(Frame::Typed(json!({ "type": "message_stop" })));
+        frames.push(Frame::typed(json!({ "type": "message_delta", "delta": delta, "usage": usage(reply) })));
+        frames.push(Frame::typed(json!({ "type": "message_stop" })));
         frames
     }
 
     fn failed(&mut self, error: &ApiError) -> Vec<Frame> {
-        vec![Frame::Typed(error.to_anthropic())]
+        vec![Frame::typed(error.to_anthropic())]
     }
 }

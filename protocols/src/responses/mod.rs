@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::constraints::Format;
 use super::logprobs::Logprobs;
 use super::parts::Part;
-use super::{Frame, Identity, Plan, Streamer, Writer, settings, with_run_details};
+use super::{Frame, Identity, Json, Plan, Streamer, Writer, settings, with_run_details};
 use crate::Served;
 use crate::blocks::{Block, BlockKind, Blocks, Change};
 use crate::error::{ApiError, Result};
@@ -68,7 +68,7 @@ pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
         "text": given("text", json!({ "format": { "type": "text" } })),
     });
     let output = Output { identity, envelope, logprobs, blocks: Blocks::default(), events_sent: 0 };
-    Plan::generate(fields, vec![request], output)
+    Plan::generate(fields, request.into(), output)
 }
 
 struct Output {
@@ -82,8 +82,8 @@ struct Output {
 }
 
 impl Output {
-    fn logprobs(&self, tokens: &[Scored]) -> Value {
-        self.logprobs.as_ref().map_or(json!([]), |logprobs| logprobs.entries(tokens))
+    fn logprobs(&self, tokens: &[Scored]) -> Json {
+        self.logprobs.as_ref().map_or(json!([]).into(), |logprobs| logprobs.entries(tokens))
     }
 
     fn item_id(&self, index: usize) -> String {
@@ -91,46 +91,48 @@ impl Output {
     }
 
     /// The one part of a message or of reasoning.
-    fn part(&self, kind: &BlockKind, text: &str, tokens: &[Scored]) -> Value {
+    fn part(&self, kind: &BlockKind, text: &str, tokens: &[Scored]) -> Json {
         match kind {
-            BlockKind::Reasoning => json!({ "type": "reasoning_text", "text": text }),
-            _ => {
-                json!({ "type": "output_text", "text": text, "annotations": [], "logprobs": self.logprobs(tokens) })
-            }
+            BlockKind::Reasoning => json!({ "type": "reasoning_text", "text": text }).into(),
+            _ => Json::from(json!({ "type": "output_text", "text": text, "annotations": [] }))
+                .with("logprobs", self.logprobs(tokens)),
         }
     }
 
     /// It is empty while in progress, since its events carry its content.
-    fn item(&self, index: usize, block: &Block, status: &str) -> Value {
+    fn item(&self, index: usize, block: &Block, status: &str) -> Json {
         let (id, is_done) = (self.item_id(index), status != "in_progress");
-        let content: Value =
-            is_done.then(|| self.part(&block.kind, &block.text, &block.tokens)).into_iter().collect();
+        let with_content = |item: Value| {
+            let part = is_done.then(|| self.part(&block.kind, &block.text, &block.tokens));
+            Json::from(item).with("content", Json::list(part))
+        };
         match &block.kind {
             BlockKind::Text => {
-                json!({ "type": "message", "id": id, "status": status, "role": "assistant", "content": content })
+                with_content(json!({ "type": "message", "id": id, "status": status, "role": "assistant" }))
             }
             BlockKind::Reasoning => {
-                json!({ "type": "reasoning", "id": id, "status": status, "summary": [], "content": content })
+                with_content(json!({ "type": "reasoning", "id": id, "status": status, "summary": [] }))
             }
             BlockKind::Call { id: call, name } => json!({
                 "type": "function_call", "id": id, "status": status,
                 "call_id": call, "name": name, "arguments": if is_done { &block.text } else { "" },
-            }),
+            })
+            .into(),
         }
     }
 
-    fn finished_item(&self, index: usize, blocks: &Blocks, reply: &Reply) -> Value {
+    fn finished_item(&self, index: usize, blocks: &Blocks, reply: &Reply) -> Json {
         let block = &blocks.list[index];
         let is_whole = index + 1 < blocks.list.len() || matches!(block.kind, BlockKind::Call { .. });
         self.item(index, block, if reply.is_cut_short() && !is_whole { "incomplete" } else { "completed" })
     }
 
-    fn response(&self, blocks: &Blocks, reply: &Reply) -> Value {
+    fn response(&self, blocks: &Blocks, reply: &Reply) -> Json {
         let mut response = self.envelope.clone();
         response["status"] = if reply.is_cut_short() { "incomplete" } else { "completed" }.into();
         response["incomplete_details"] =
             reply.is_cut_short().then(|| json!({ "reason": "max_output_tokens" })).into();
-        response["output"] =
+        let output: Vec<_> =
             (0..blocks.list.len()).map(|index| self.finished_item(index, blocks, reply)).collect();
         let usage = Usage::of(std::slice::from_ref(reply), 1);
         response["usage"] = json!({
@@ -140,10 +142,11 @@ impl Output {
             "output_tokens_details": { "reasoning_tokens": usage.reasoning },
             "total_tokens": usage.prompt + usage.generated,
         });
-        with_run_details(response, reply)
+        with_run_details(Json::from(response).with("output", Json::list(output)), reply)
     }
 
-    fn events(&self, change: Change, reply: &Reply) -> Vec<Value> {
+    /// Each with its name.
+    fn events(&self, change: Change, reply: &Reply) -> Vec<(String, Json)> {
         let (Change::Opened(index) | Change::Grew { index, .. } | Change::Closed(index)) = change;
         let block @ Block { kind, .. } = &self.blocks.list[index];
         let (stream, has_part) = match kind {
@@ -151,18 +154,15 @@ impl Output {
             BlockKind::Reasoning => ("reasoning_text", true),
             BlockKind::Call { .. } => ("function_call_arguments", false),
         };
-        let of_item = |name: &str, item| json!({ "type": format!("response.{name}"), "output_index": index, "item": item });
-        let within_item = |name: &str, mut event: Value| {
-            event["type"] = format!("response.{name}").into();
-            event["item_id"] = self.item_id(index).into();
-            event["output_index"] = index.into();
-            if has_part {
-                event["content_index"] = 0.into();
-            }
-            event
+        let of_item = |name: &str, item: Json| {
+            (name.to_owned(), Json::from(json!({ "output_index": index })).with("item", item))
+        };
+        let within_item = |name: &str, event: Json| {
+            let event = event.with("item_id", json!(self.item_id(index))).with("output_index", json!(index));
+            (name.to_owned(), if has_part { event.with("content_index", json!(0)) } else { event })
         };
         let of_part = |name, text, tokens| {
-            has_part.then(|| within_item(name, json!({ "part": self.part(kind, text, tokens) })))
+            has_part.then(|| within_item(name, Json::object().with("part", self.part(kind, text, tokens))))
         };
         let events = match &change {
             Change::Opened(_) => vec![
@@ -170,13 +170,14 @@ impl Output {
                 of_part("content_part.added", "", &[]),
             ],
             Change::Grew { text, tokens, .. } => {
-                let delta = json!({ "delta": text, "logprobs": self.logprobs(tokens) });
+                let delta = Json::from(json!({ "delta": text })).with("logprobs", self.logprobs(tokens));
                 vec![Some(within_item(&format!("{stream}.delta"), delta))]
             }
             Change::Closed(_) => {
                 let all = match kind {
-                    BlockKind::Call { name, .. } => json!({ "name": name, "arguments": block.text }),
-                    _ => json!({ "text": block.text, "logprobs": self.logprobs(&block.tokens) }),
+                    BlockKind::Call { name, .. } => json!({ "name": name, "arguments": block.text }).into(),
+                    _ => Json::from(json!({ "text": block.text }))
+                        .with("logprobs", self.logprobs(&block.tokens)),
                 };
                 vec![
                     Some(within_item(&format!("{stream}.done"), all)),
@@ -190,18 +191,18 @@ impl Output {
 
     fn frames(&mut self, changes: Vec<Change>, reply: &Reply) -> Vec<Frame> {
         let events: Vec<_> = changes.into_iter().flat_map(|change| self.events(change, reply)).collect();
-        events.into_iter().map(|event| self.numbered(event)).collect()
+        events.into_iter().map(|(name, event)| self.numbered(format!("response.{name}"), event)).collect()
     }
 
-    fn numbered(&mut self, mut event: Value) -> Frame {
-        event["sequence_number"] = self.events_sent.into();
+    fn numbered(&mut self, name: String, event: Json) -> Frame {
+        let event = event.with("type", json!(name)).with("sequence_number", json!(self.events_sent));
         self.events_sent += 1;
-        Frame::Typed(event)
+        Frame::Named(name, event)
     }
 }
 
 impl Writer for Output {
-    fn whole(&self, replies: &[Reply]) -> Result<Value> {
+    fn whole(self: Box<Self>, replies: Vec<Reply>) -> Result<Json> {
         Ok(self.response(&Blocks::of(&replies[0]), &replies[0]))
     }
 }
@@ -209,7 +210,7 @@ impl Writer for Output {
 impl Streamer for Output {
     fn start(&mut self, _replies: &[Reply]) -> Vec<Frame> {
         let names = ["response.created", "response.in_progress"];
-        names.map(|name| self.numbered(json!({ "type": name, "response": self.envelope }))).into()
+        names.map(|name| self.numbered(name.into(), json!({ "response": self.envelope }).into())).into()
     }
 
     fn token(&mut self, choice: usize, replies: &[Reply]) -> Vec<Frame> {
@@ -221,7 +222,8 @@ impl Streamer for Output {
         let (reply, changes) = (&replies[choice], self.blocks.finish());
         let mut frames = self.frames(changes, reply);
         let name = if reply.is_cut_short() { "response.incomplete" } else { "response.completed" };
-        frames.push(self.numbered(json!({ "type": name, "response": self.response(&self.blocks, reply) })));
+        let event = Json::object().with("response", self.response(&self.blocks, reply));
+        frames.push(self.numbered(name.into(), event));
         frames
     }
 
@@ -231,7 +233,6 @@ impl Streamer for Output {
         for name in ["code", "message", "param"] {
             event[name] = event["error"][name].clone();
         }
-        event["type"] = "error".into();
-        vec![self.numbered(event)]
+        vec![self.numbered("error".into(), event.into())]
     }
 }

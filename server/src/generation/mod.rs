@@ -6,18 +6,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{io, thread};
 
-use axum::http::StatusCode;
-use sconce::{Model, Request};
+use sconce::{Model, RequestGroup};
 use sconce_protocols::error::{ApiError, Result};
 use sconce_protocols::progress::Progress;
 use sconce_protocols::reply::Reply;
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 
 #[cfg(test)]
 pub use self::worker::Phase;
 pub use self::worker::Probe;
 use self::worker::{Command, Job, Worker};
 use crate::ServerOptions;
+use crate::intake::{queue_full, semaphore};
 use crate::metrics::Metrics;
 
 #[derive(Clone)]
@@ -63,8 +63,9 @@ impl Generator {
     ) -> io::Result<Self> {
         let (commands, inbox) = mpsc::unbounded_channel();
         let status = watch::Sender::new(Status::Loading);
-        let worker =
-            Worker::new(model.clone(), options.engine.clone(), inbox, status.clone(), metrics, probe);
+        let mut engine = options.engine.clone();
+        engine.share_time = true;
+        let worker = Worker::new(model.clone(), engine, inbox, status.clone(), metrics, probe);
         // As much as the main thread has, where the other commands run the engine.
         thread::Builder::new().name("engine".into()).stack_size(8 << 20).spawn(|| worker.run())?;
         if !options.engine.workers.is_empty() {
@@ -75,8 +76,7 @@ impl Generator {
                 }
             })?;
         }
-        let places = options.engine.sequences.saturating_add(options.max_queue).min(Semaphore::MAX_PERMITS);
-        let places = Arc::new(Semaphore::new(places));
+        let places = semaphore(options.engine.sequences.saturating_add(options.max_queue));
         Ok(Self { commands, status, places, max_queue: options.max_queue, jobs: AtomicU64::new(0) })
     }
 
@@ -126,21 +126,20 @@ impl Generator {
         self.commands.closed()
     }
 
-    /// Queues one HTTP request's sequences, which share a seed.
-    pub fn submit(&self, requests: Vec<Request>) -> Result<Generation> {
+    /// Takes a place in the queue, for [`Self::submit`].
+    pub fn reserve(&self) -> Result<OwnedSemaphorePermit> {
         self.device()?;
-        let place = self.places.clone().try_acquire_owned().map_err(|_| {
-            let message = format!(
-                "the server is busy, and its queue of {} is full. Try again shortly, or raise --max-queue",
-                self.max_queue
-            );
-            ApiError::new(StatusCode::TOO_MANY_REQUESTS, "queue_full", message)
-        })?;
-        let replies = requests.iter().map(|request| Reply::new(request.prompt.len())).collect();
+        self.places.clone().try_acquire_owned().map_err(|_| queue_full(self.max_queue))
+    }
+
+    /// Queues one HTTP request's sequences.
+    pub fn submit(&self, place: OwnedSemaphorePermit, requests: RequestGroup) -> Result<Generation> {
+        self.device()?;
+        let replies = requests.prompts().map(|prompt| Reply::new(prompt.len())).collect();
         let (sender, updates) = mpsc::unbounded_channel();
         let id = self.jobs.fetch_add(1, Ordering::Relaxed);
         let job = Job { id, requests, updates: sender, place };
-        self.commands.send(Command::Submit(job)).map_err(|_| stopped())?;
+        self.commands.send(Command::Submit(Box::new(job))).map_err(|_| stopped())?;
         Ok(Generation {
             id,
             replies,

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use sconce::{Engine, EngineOptions, Event, Model, Request, RequestId};
+use sconce::{Engine, EngineOptions, Event, Model, RequestGroup, RequestId};
 use sconce_protocols::error::ApiError;
 use sconce_protocols::progress::{Progress, Stopwatch, request_of};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
@@ -32,7 +32,7 @@ pub enum Phase {
 }
 
 pub(super) enum Command {
-    Submit(Job),
+    Submit(Box<Job>),
     Cancel {
         job: u64,
     },
@@ -42,7 +42,7 @@ pub(super) enum Command {
 
 pub(super) struct Job {
     pub id: u64,
-    pub requests: Vec<Request>,
+    pub requests: RequestGroup,
     pub updates: mpsc::UnboundedSender<Update>,
     pub place: OwnedSemaphorePermit,
 }
@@ -148,7 +148,7 @@ impl Worker {
             let waiting: Vec<_> = (0..self.inbox.len()).map_while(|_| self.inbox.try_recv().ok()).collect();
             for command in awaited.into_iter().chain(waiting) {
                 match command {
-                    Command::Submit(job) => self.submit(&mut engine, job),
+                    Command::Submit(job) => self.submit(&mut engine, *job),
                     Command::Cancel { job } => self.cancel(&mut engine, job),
                     Command::Wake => {}
                 }
@@ -168,10 +168,10 @@ impl Worker {
     }
 
     fn submit(&mut self, engine: &mut Engine, job: Job) {
-        let prompt_tokens: usize = job.requests.iter().map(|request| request.prompt.len()).sum();
-        let tickets = match sconce_protocols::submit(engine, job.requests) {
+        let prompt_tokens: usize = job.requests.prompts().map(<[u32]>::len).sum();
+        let tickets = match engine.submit_group(job.requests) {
             Ok(tickets) => tickets,
-            Err(error) => return drop(job.updates.send(Update::Failed(error))),
+            Err(error) => return drop(job.updates.send(Update::Failed(error.into()))),
         };
         self.metrics.accepted.inc_by(tickets.len() as u64);
         self.metrics.prompt_tokens.inc_by(prompt_tokens as u64);

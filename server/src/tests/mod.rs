@@ -8,6 +8,7 @@ mod lifecycle;
 mod other_protocols;
 mod refusals;
 mod sampling;
+mod sharing;
 mod text;
 mod tiny;
 
@@ -89,13 +90,17 @@ impl Served {
     }
 
     fn unloaded(change: impl FnOnce(&mut ServerOptions)) -> Self {
-        let mut options = ServerOptions::new(&MODEL);
+        Self::unloaded_on(&MODEL, change)
+    }
+
+    fn unloaded_on(model: &Model, change: impl FnOnce(&mut ServerOptions)) -> Self {
+        let mut options = ServerOptions::new(model);
         (options.engine.device, options.engine.threads) = (DeviceChoice::Cpu, Some(1));
         change(&mut options);
         let (loads, steps, stop) = (Gate::new(0), Gate::new(UNLIMITED), Arc::new(Notify::new()));
         let gates = (loads.clone(), steps.clone());
         let probe = move |phase| if phase == Phase::Load { gates.0.enter() } else { gates.1.enter() };
-        let server = Server::start_probed(&MODEL, options, Box::new(probe)).unwrap();
+        let server = Server::start_probed(model, options, Box::new(probe)).unwrap();
 
         let runtime = Runtime::new().unwrap();
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();

@@ -58,6 +58,14 @@ fn errors_name_the_field() {
         ("/v1/responses", json!({ "input": picture }), "input[0].content[0].type"),
         ("/v1/responses", json!({ "input": "x", "tools": [{ "type": "web_search" }] }), "tools[0].type"),
         ("/completion", json!({}), "prompt"),
+        ("/completion", json!({ "prompt": [1, -1] }), "prompt"),
+        ("/completion", json!({ "prompt": "x", "tools": [{}] }), "tools"),
+        ("/completion", json!({ "prompt": "x", "input_suffix": "y" }), "input_suffix"),
+        ("/completion", json!({ "prompt": "x", "system_prompt": "y" }), "system_prompt"),
+        ("/completion", json!({ "prompt": "x", "n": 2, "n_cmpl": 3 }), "n_cmpl"),
+        ("/apply-template", hello(json!({ "chat_template": "x" })), "chat_template"),
+        ("/apply-template", hello(json!({ "documents": [{}] })), "documents"),
+        ("/detokenize", json!({ "tokens": [1, "x", 2] }), "tokens"),
         ("/detokenize", json!({ "tokens": [9999] }), "tokens"),
     ];
     for (path, body, field) in
@@ -95,7 +103,7 @@ fn bodies_are_limited_in_size_and_depth() {
     for depth in [65, 1900] {
         tokenize(&nested(depth)).refusal(400, &["nested", "64"]);
     }
-    for body in ["", "{", "[]", "{\"content\":\"\\ud800\"}"] {
+    for body in ["", "{", "[]", "{\"content\":\"\\ud80\"}"] {
         assert_eq!(tokenize(body).refusal(400, &["JSON"])["code"], "invalid_json");
     }
 }
@@ -118,4 +126,63 @@ fn a_full_queue_gives_429_until_it_drains() {
     served.steps.allow(UNLIMITED);
     assert!(held.into_iter().all(|connection| connection.read_to_end().contains("[DONE]")));
     assert_eq!(served.post(CHAT, &body).status, 200);
+}
+
+#[test]
+fn a_prompt_far_over_the_context_is_not_counted_to_its_end() {
+    let served = Served::with(|options| {
+        (options.engine.context, options.pooling) = (Some(64), Some(sconce::Pooling::Last))
+    });
+    let messages = |role, text: &str| json!({ "messages": [{ "role": role, "content": text }] });
+    // The second is so long that it is refused before the template sees it.
+    for text in [40_000, 1_100_000].map(|length| "x".repeat(length)) {
+        for (path, body) in [
+            (CHAT, messages("user", &text)),
+            ("/v1/messages", messages("assistant", &text)),
+            ("/v1/responses", json!({ "input": text })),
+            ("/v1/completions", json!({ "prompt": ["x", text] })),
+            ("/completion", json!({ "prompt": [1, text] })),
+            ("/v1/embeddings", json!({ "input": text })),
+        ] {
+            served.post(path, &body).refusal(400, &["more than 32832 tokens", "context of 64"]);
+        }
+    }
+    let counted = served.post("/v1/messages/count_tokens", &messages("user", &"x".repeat(40_000)));
+    assert_eq!(counted.json()["input_tokens"], 40_016);
+}
+
+#[test]
+fn bodies_are_limited_in_values_and_grammars_in_size() {
+    let served = Served::new();
+    let zeros = |count: usize| format!("[{}0]", "0,".repeat(count - 1));
+    let send = |path, body: String| served.send("POST", path, &[], &body);
+    assert_eq!(send("/tokenize", format!(r#"{{"content":"x","a":{}}}"#, zeros(131_071))).status, 200);
+    for (path, field) in [("/tokenize", "a"), (CHAT, "messages"), ("/v1/responses", "input")] {
+        send(path, format!(r#"{{"{field}":{}}}"#, zeros(131_072))).refusal(400, &["131072 JSON values"]);
+    }
+    send("/v1/embeddings", format!(r#"{{"input":[{}[]]}}"#, "[],".repeat(131_072)))
+        .refusal(400, &["JSON values"]);
+    send("/completion", format!(r#"{{"prompt":{}}}"#, zeros(200_000))).refusal(400, &["200000 tokens"]);
+
+    let call = json!({ "id": "a", "function": { "name": "f", "arguments": format!(r#"{{"a":{}}}"#, zeros(70_000)) } });
+    let calls = json!({ "messages": [{ "role": "assistant", "tool_calls": [call, call] }] });
+    served.post(CHAT, &calls).refusal(400, &["131072 JSON values"]);
+
+    served
+        .post(CHAT, &hello(json!({ "regex": "a".repeat((1 << 20) + 1) })))
+        .refusal(400, &["regex", "too large"]);
+    let quoted = served.post(CHAT, &hello(json!({ "temperature": "hot".repeat(9999) })));
+    assert!(quoted.refusal(400, &["temperature", "Use a number"])["message"].as_str().unwrap().len() < 2100);
+}
+
+#[test]
+fn tools_reach_an_applied_template_or_are_refused() {
+    let body = hello(json!({ "tools": [{ "type": "function", "function": { "name": "f" } }] }));
+    let prompt = Served::new().post("/apply-template", &body).json()["prompt"].take();
+    assert_eq!(prompt, r#"tool {"name": "f"};user:Hi<end>assistant:"#);
+
+    let mut options = ModelOptions::default();
+    options.chat_template = Some("{{ messages[0].content }}".into());
+    let served = Served::unloaded_on(&Model::from_files(tiny::files(), &options).unwrap(), |_| {});
+    assert_eq!(served.post("/apply-template", &body).refusal(400, &["would be lost"])["param"], "tools");
 }

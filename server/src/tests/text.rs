@@ -91,3 +91,16 @@ fn text_goes_to_tokens_and_back() {
     );
     assert_eq!(served.post("/detokenize", &json!({ "tokens": ids })).json()["content"], "é<end>");
 }
+
+#[test]
+fn a_lone_surrogate_becomes_the_replacement_character() {
+    // Arguments are JSON of their own.
+    let body = r#"{"\udc00": 1, "messages": [{
+        "role": "assistant",
+        "content": "a\ud83d \ude00\ud83d\ude00\\ud83d",
+        "tool_calls": [{"id": "a", "function": {"name": "f", "arguments": "{\"b\": \"\\ud83d\"}"}}]
+    }]}"#;
+    let prompt = Served::new().send("POST", "/apply-template", &[], body).json()["prompt"].take();
+    let call = "<tool_call>{\"name\": \"f\", \"arguments\": {\"b\": \"\u{fffd}\"}}</tool_call>";
+    assert_eq!(prompt, format!("assistant:a\u{fffd} \u{fffd}😀\\ud83d{call}<end>assistant:"));
+}
