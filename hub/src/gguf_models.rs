@@ -8,6 +8,8 @@ use anyhow::{Result, bail};
 const PREFERRED_TAGS: [&str; 9] = ["Q4_K_M", "MXFP4", "Q8_0", "Q4_0", "Q6_K", "Q5_0", "F16", "BF16", "F32"];
 /// Marks a variant with its own mix of types, which a plain tag finds only if nothing else has it.
 const VARIANT_PREFIX: &str = "UD-";
+/// Methods of speculative decoding, whose draft heads are published beside a model.
+const DRAFT_METHODS: [&str; 4] = ["mtp", "eagle3", "dflash", "dspark"];
 
 pub struct GgufModel {
     /// The shortest tag that names this model alone.
@@ -33,8 +35,14 @@ impl GgufModel {
 
 /// `paths` are sorted.
 pub fn find<'a>(paths: impl IntoIterator<Item = &'a String>) -> Vec<GgufModel> {
+    let mut paths: Vec<_> =
+        paths.into_iter().filter(|it| it.ends_with(".gguf") && !is_side_file(it)).collect();
+    // If every file mentions a method, it is part of the model's name.
+    if !paths.iter().all(|path| mentions_draft_head(path)) {
+        paths.retain(|path| !mentions_draft_head(path));
+    }
     let mut sets = BTreeMap::<_, Vec<String>>::new();
-    for path in paths.into_iter().filter(|path| !is_side_file(path)) {
+    for path in paths {
         if let Some(set) = split_name(path) {
             sets.entry(set).or_default().push(path.clone());
         }
@@ -85,12 +93,19 @@ pub fn labels<'a>(models: impl IntoIterator<Item = &'a GgufModel>) -> String {
 fn is_side_file(path: &str) -> bool {
     let path = path.to_ascii_lowercase();
     let name = path.rsplit('/').next().unwrap_or(&path);
+    let is_draft_method = |word: Option<&str>| word.is_some_and(|word| DRAFT_METHODS.contains(&word));
     // A model may have `MTP` or `imatrix` in its name, for what it holds or how it was made.
     name.contains("mmproj")
-        || ["mtp-", "mtp_", "mtp."].iter().any(|start| name.starts_with(start))
-        || path.starts_with("mtp/")
+        || is_draft_method(name.split(['-', '_', '.']).next())
+        || is_draft_method(path.split('/').next())
         || name.starts_with("imatrix")
         || (name.contains("imatrix") && quantization(name).is_none())
+}
+
+/// As in `model-eagle3-Q8_0.gguf`. `MTP` in that place marks a whole model that has kept its head.
+fn mentions_draft_head(path: &str) -> bool {
+    let path = path.to_ascii_lowercase();
+    path.split(['-', '_', '.', '/']).any(|word| word != "mtp" && DRAFT_METHODS.contains(&word))
 }
 
 /// A GGUF file's stem, and the number of shards in its set.
@@ -140,6 +155,15 @@ mod tests {
         for tag in ["F16", "Q8_0", "Q4_K"] {
             assert!(picked(stems, Some(tag)).ends_with("one of: Q4_K_M, UD-Q4_K_M, UD-Q4_K_XL"));
         }
+    }
+
+    #[test]
+    fn draft_heads_are_never_picked() {
+        for head in ["eagle3-m", "dflash-m", "DSpark_m", "dflash/m", "m-Eagle3", "heads/dspark-m"] {
+            let stems = format!("{head}-Q8_0 m-MXFP4");
+            assert_eq!(picked(&stems, Some("Q8_0")), "no model has the tag `Q8_0`. Use one of: MXFP4");
+        }
+        assert_eq!(picked("dspark-m-DSpark-Q8_0 m-DSpark-Q8_0", None), "m-DSpark-Q8_0");
     }
 
     #[test]

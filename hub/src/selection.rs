@@ -11,6 +11,8 @@ use crate::{Need, Sizes};
 
 pub const CONFIG: &str = "config.json";
 pub const INDEX: &str = "model.safetensors.index.json";
+/// Says that the weights beside it are only the base of a fine-tune.
+pub const ADAPTER: &str = "adapter_config.json";
 const WEIGHTS: &str = "model.safetensors";
 const TOKENIZER: &str = "tokenizer.json";
 const OPTIONAL_FILES: [&str; 5] = [
@@ -31,13 +33,19 @@ impl Selection {
     /// Chooses among `available`. Safetensors shards are included once their `index` has been read.
     pub fn new(available: &Sizes, index: Option<&[u8]>, model: &ModelName, need: Need) -> Result<Self> {
         let ggufs = gguf_models::find(available.keys());
+        let has_folder = [WEIGHTS, INDEX].iter().any(|it| available.contains_key(*it));
+        if let Some(file) = available.keys().find(|file| file.ends_with(".gguf")) {
+            ensure!(
+                !ggufs.is_empty() || has_folder,
+                "the repository holds no model, only side files such as {file}: projectors, draft heads or \
+                 importance matrices. Use the repository of the model that they belong to"
+            );
+        }
         match model.tag.as_deref() {
             Some(tag) if ggufs.is_empty() => {
                 bail!("the repository has no GGUF models to choose from. Leave out `:{tag}`")
             }
-            None if ggufs.is_empty() || [WEIGHTS, INDEX].iter().any(|it| available.contains_key(*it)) => {
-                Self::of_folder(available, index, need)
-            }
+            None if ggufs.is_empty() || has_folder => Self::of_folder(available, index, need),
             tag => Self::of_gguf(gguf_models::pick(&ggufs, tag)?, need),
         }
     }
@@ -62,10 +70,18 @@ impl Selection {
                 required.push(INDEX.into());
                 required.extend(index.map(shards).transpose()?.unwrap_or_default());
             }
+            Need::Weights if has(ADAPTER) => bail!(
+                "the repository holds an adapter ({ADAPTER}), which is no model by itself. \
+                 Look for a release in which it is merged into its base model"
+            ),
             Need::Weights => bail!(
                 "the repository has neither GGUF files nor {WEIGHTS}, and Sconce reads no other weights, \
                  such as PyTorch's .bin. Look for a GGUF or safetensors release of the model"
             ),
+        }
+        if need == Need::Weights && has(ADAPTER) {
+            // Before the weights, so that a download which stops never leaves them without it.
+            required.insert(0, ADAPTER.into());
         }
         for file in &required {
             ensure!(has(file), "the repository lacks {file}. Look for a GGUF release of the model");
@@ -80,7 +96,7 @@ fn shards(index: &[u8]) -> Result<BTreeSet<String>> {
     struct Index {
         weight_map: BTreeMap<String, String>,
     }
-    let index: Index = serde_json::from_slice(index)
+    let index: Index = serde_json::from_slice(index.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(index))
         .map_err(|cause| anyhow!("{INDEX} is corrupt ({cause}). Use another release"))?;
     Ok(index.weight_map.into_values().collect())
 }

@@ -13,7 +13,7 @@ import { remote } from "./remote.js";
 const FIRST_BYTES = 1 << 20;
 const GROWTH = 4;
 /** A folder's other files are its tokenizer, which takes nothing of the device. */
-const NEEDED = /^config\.json$|\.(gguf|safetensors|index\.json)$/;
+const NEEDED = /^(adapter_)?config\.json$|\.(gguf|safetensors|index\.json)$/;
 
 /**
  * @param {Wanted} wanted
