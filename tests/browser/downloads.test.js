@@ -68,6 +68,14 @@ withModel("a connection that breaks once is taken up again", async ({ page, host
   assert.ok(host.requests.at(-1).start > 0);
 });
 
+withModel("a wait that the server asks for is kept, or reported if it is long", async ({ page, host }) => {
+  const postpone = (seconds) => (_, response) => void (host.requests.length === 1 && response.writeHead(429, { "Retry-After": seconds }).end());
+  host.fault = postpone("3600");
+  assert.match((await fails(page)).message, /Try again in 3600 s/);
+  [host.requests, host.fault] = [[], postpone("1")];
+  await runs(page);
+});
+
 for (const [type, request] of [["text/html", 1], ["text/html", 2], ["application/octet-stream", 1], ["application/octet-stream", 2]]) {
   withModel(`a web page as ${type}, in answer to request ${request}, does not poison the cache`, async ({ page, host, reload }) => {
     const body = "<!doctype html><title>Sign in</title>";

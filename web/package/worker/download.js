@@ -2,7 +2,7 @@
 
 import { Checksum } from "../engine/engine.js";
 import { SconceError } from "../errors.js";
-import { broken, get } from "./http.js";
+import { Postponed, broken, get } from "./http.js";
 
 /** @import { RemoteFile } from "../messages.js" */
 
@@ -26,7 +26,8 @@ export async function download(file, headers, handle, onProgress) {
         await append(file, headers, target, onProgress);
       } catch (error) {
         if (target.getSize() > furthest) [furthest, failures] = [target.getSize(), 0];
-        if (!(error instanceof SconceError && error.code === "network") || failures === PAUSES_MS.length) throw error;
+        const mayPass = error instanceof SconceError && error.code === "network" && !(error instanceof Postponed);
+        if (!mayPass || failures === PAUSES_MS.length) throw error;
         await new Promise((resolve) => setTimeout(resolve, PAUSES_MS[failures++]));
       }
     }

@@ -4,9 +4,24 @@ import { SconceError } from "../errors.js";
 
 /** A connection that stays silent for so long counts as broken. */
 const PATIENCE_MS = 30_000;
+/** How long and how often it waits when a server asks it to. A page shows no progress meanwhile. */
+const LONGEST_WAIT_MS = 60_000;
+const MOST_WAITS = 3;
 const WEB_PAGE = "gave a web page, not a model. Use the address of the file itself, and sign in to the network if it asks.";
 
 /** @typedef {{ response: Response, chunks: AsyncGenerator<Uint8Array<ArrayBuffer>>, close: () => void }} Reply */
+
+/** The server says when to ask again, so no other pause will do. */
+export class Postponed extends SconceError {
+  /**
+   * @param {string} url
+   * @param {number} waitMs
+   */
+  constructor(url, waitMs) {
+    super("network", `${new URL(url).host} is busy, or limits the rate of requests. Try again in ${Math.ceil(waitMs / 1000)} s.`);
+    this.waitMs = waitMs;
+  }
+}
 
 /**
  * Asks for a file from `start` on. A range also keeps servers from compressing it, which would hide its size.
@@ -16,6 +31,19 @@ const WEB_PAGE = "gave a web page, not a model. Use the address of the file itse
  * @returns {Promise<Reply>}
  */
 export async function get(url, headers, start) {
+  for (let waits = 0; ; waits++) {
+    try {
+      return await getOnce(url, headers, start);
+    } catch (error) {
+      if (!(error instanceof Postponed) || error.waitMs > LONGEST_WAIT_MS || waits === MOST_WAITS) throw error;
+      const { waitMs } = error;
+      await new Promise((resolve) => setTimeout(resolve, waitMs));
+    }
+  }
+}
+
+/** @type {typeof get} */
+async function getOnce(url, headers, start) {
   const controller = new AbortController();
   /** @type {<T>(promise: Promise<T>) => Promise<T>} */
   const patiently = (promise) => {
@@ -28,7 +56,7 @@ export async function get(url, headers, start) {
   const close = () => controller.abort();
   if (!response.ok || response.headers.get("Content-Type")?.startsWith("text/html")) {
     close();
-    throw response.ok ? new SconceError("invalid_model", `${url} ${WEB_PAGE}`) : refused(url, response.status);
+    throw response.ok ? new SconceError("invalid_model", `${url} ${WEB_PAGE}`) : refused(url, response);
   }
   async function* chunks() {
     try {
@@ -82,10 +110,14 @@ async function unreachable(url) {
 
 /**
  * @param {string} url
- * @param {number} status
+ * @param {Response} response
  * @returns {SconceError}
  */
-function refused(url, status) {
+function refused(url, { status, headers }) {
+  // In seconds, or a date. Another site's header shows only if that site exposes it.
+  const after = headers.get("Retry-After") ?? "";
+  const waitMs = /^\d+$/.test(after) ? 1000 * Number(after) : Date.parse(after) - Date.now();
+  if ((status >= 500 || status === 429) && waitMs > 0) return new Postponed(url, waitMs);
   if (status >= 500 || status === 429) return new SconceError("network", `${url} answered with status ${status}. Try again later.`);
   return new SconceError("not_found", `${url} does not exist, or is private or gated (status ${status}). Check the name, or download the file yourself and open it here.`);
 }
