@@ -14,7 +14,7 @@ pub fn start(verbosity: u8) {
     let network = if verbosity >= 3 { level } else { LevelFilter::OFF };
     let filter = Targets::new().with_default(level).with_targets([("zenoh", network), ("rustls", network)]);
     let format = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
+        .with_writer(|| crate::output::Log)
         .without_time()
         .with_target(false)
         .with_ansi(false);

@@ -2,6 +2,7 @@
 
 mod chat;
 mod cuda;
+mod escapes;
 mod manuals;
 mod memory;
 mod others;
