@@ -1,15 +1,17 @@
 //! The `sconce` command.
 
+mod arguments;
 mod commands;
 mod hub;
 mod job;
-mod llama_flags;
 mod logging;
+mod model_word;
 mod options;
 mod output;
 mod prompt;
-mod prompt_file;
+mod text_file;
 
+use std::env;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
@@ -42,24 +44,46 @@ impl std::error::Error for WrongCall {}
 fn prepare_for_workers() {
     let (variable, value) = sconce::CLUSTER_ENVIRONMENT;
     // SAFETY: `main` calls this first, while the process has one thread.
-    unsafe { std::env::set_var(variable, value) };
+    unsafe { env::set_var(variable, value) };
 }
 
 fn main() -> ExitCode {
     #[cfg(feature = "cluster")]
     prepare_for_workers();
-    let call = llama_flags::translate(Cli::command(), std::env::args_os());
+    let call = match arguments::translate(Cli::command(), env::args_os(), env::vars_os()) {
+        Ok(call) => call,
+        Err(error) => return fail(&error),
+    };
     call.notes.iter().for_each(output::note);
-    let cli = Cli::parse_from(call.arguments);
+    // A message names the flag, which the user may not have typed.
+    let name_variables = || {
+        if !call.variables.is_empty() {
+            output::note(format_args!("options were also read from {}", call.variables.join(", ")));
+        }
+    };
+    let cli = match Cli::try_parse_from(&call.arguments) {
+        Ok(cli) => cli,
+        Err(help) if !help.use_stderr() => help.exit(),
+        Err(error) => {
+            name_variables();
+            output::status(error.to_string().trim_end());
+            return ExitCode::from(2);
+        }
+    };
     logging::start(cli.verbose);
     match cli.command.run(cli.verbose > 0) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<output::StdoutClosed>() => ExitCode::SUCCESS,
         Err(error) => {
-            output::status(format_args!("error: {error:#}"));
-            let kind = error.downcast_ref().map(sconce::Error::kind);
-            let wrong_call = error.is::<WrongCall>() || kind == Some(sconce::ErrorKind::InvalidRequest);
-            ExitCode::from(if wrong_call { 2 } else { 1 })
+            name_variables();
+            fail(&error)
         }
     }
+}
+
+fn fail(error: &anyhow::Error) -> ExitCode {
+    output::status(format_args!("error: {error:#}"));
+    let kind = error.downcast_ref().map(sconce::Error::kind);
+    let wrong_call = error.is::<WrongCall>() || kind == Some(sconce::ErrorKind::InvalidRequest);
+    ExitCode::from(if wrong_call { 2 } else { 1 })
 }

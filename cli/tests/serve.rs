@@ -104,7 +104,7 @@ fn llama_servers_flags_work_or_get_a_note() {
 #[test]
 fn keys_come_from_a_flag_a_file_or_the_environment() {
     let folder = folder();
-    fs::write(folder.path().join("keys"), "other\r\n\nsecret\r\n").unwrap();
+    fs::write(folder.path().join("keys"), "\u{FEFF}secret\r\n\n#comment\r\nother\r\n").unwrap();
     for (call, variable) in [
         ("serve --api-key other,secret", "UNUSED"),
         ("serve --api-key-file keys", "UNUSED"),
@@ -113,9 +113,22 @@ fn keys_come_from_a_flag_a_file_or_the_environment() {
     ] {
         let serving = Serving::start(sconce(&folder, call).env(variable, "secret"));
         serving.client.get("/v1/models").refusal(401, &["API key"]);
+        serving.client.send("GET", "/v1/models", &[("x-api-key", "#comment")], "").refusal(401, &["API key"]);
         let models = serving.client.send("GET", "/v1/models", &[("x-api-key", "secret")], "").json();
         assert_eq!(models["data"][0]["id"], "tiny");
     }
+}
+
+#[test]
+fn the_model_may_come_first_and_options_from_variables() {
+    let folder = folder();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_sconce"));
+    command.current_dir(&folder).args(["serve", "tiny"]);
+    let variables = [("MODEL", "absent"), ("DEVICE", "cpu"), ("CTX_SIZE", "96"), ("N_PARALLEL", "2")];
+    let serving = Serving::start(command.envs(variables.map(|(name, it)| (format!("LLAMA_ARG_{name}"), it))));
+    let props = serving.client.get("/props").json();
+    assert_eq!([&props["total_slots"], &props["default_generation_settings"]["n_ctx"]], [2, 96]);
+    assert_eq!(props["model_alias"], "tiny");
 }
 
 #[test]
@@ -126,6 +139,7 @@ fn wrong_calls_end_at_once() {
         ("serve --port 0 -np 0", 2, "-np"),
         ("serve --port 0 --top-p 3", 2, "0 to 1"),
         ("serve --port 0 --api-key=", 2, "empty"),
+        ("serve --port 0 --cors tiny", 2, "not an origin"),
         (&format!("serve --port {}", taken.local_addr().unwrap().port()), 1, "--port"),
     ] {
         let output = sconce(&folder, call).output().unwrap();

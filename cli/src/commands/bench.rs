@@ -65,8 +65,9 @@ pub fn run(args: Args) -> Result<()> {
     let (started, model) = match &synthetic {
         Some(synthetic) => (Instant::now(), Model::synthetic(synthetic)?),
         None => {
-            let path = args.model.path(crate::hub::Need::Weights)?;
-            (Instant::now(), Model::open(path, &args.model.options()?)?)
+            let options = args.model.options()?;
+            let path = args.model.checked_path(&options, false)?;
+            (Instant::now(), Model::open(path, &options)?)
         }
     };
     let mut options = args.engine.options(&model);

@@ -46,7 +46,7 @@ pub fn verify(args: VerifyArgs) -> Result<()> {
     let synthetic = args.synthetic.chosen()?;
     let model = match &synthetic {
         Some(synthetic) => Model::synthetic(synthetic)?,
-        None => args.model.open()?,
+        None => args.model.open(false)?,
     };
     let diagnosis = block_on(sconce::verify(&model, &args.engine.options(&model), args.depth))?;
     let subject = synthetic.map_or_else(|| args.model.describe(&model), |synthetic| synthetic.to_string());

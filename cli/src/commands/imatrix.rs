@@ -7,7 +7,6 @@ use pollster::block_on;
 use sconce::{Calibration, Model};
 use serde_json::json;
 
-use crate::hub::Need;
 use crate::job::Job;
 use crate::options::{CorpusArgs, EngineArgs, ModelArgs};
 use crate::output;
@@ -32,7 +31,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let model = Model::open_as_gguf(args.model.path(Need::Weights)?, &args.model.options()?)?;
+    let options = args.model.options()?;
+    let model = Model::open_as_gguf(args.model.checked_path(&options, true)?, &options)?;
     let options = args.engine.options(&model);
     let corpus = args.corpus.read(&model, &options)?;
     let mut calibration = Calibration::default();

@@ -8,7 +8,7 @@ use sconce::{Contents, Fit, Memory, Model, TensorInfo};
 use serde_json::{Value, json};
 
 use crate::hub::Need;
-use crate::options::{EngineArgs, ModelArgs};
+use crate::options::{EngineArgs, NamedModelArgs};
 use crate::output;
 
 /// Longer values, such as a vocabulary, are shown whole only in JSON.
@@ -16,14 +16,11 @@ const SHOWN_LETTERS: usize = 72;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The model, instead of -m
-    #[arg(value_name = "MODEL", conflicts_with = "model")]
-    name: Option<String>,
     /// Print everything as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    model: ModelArgs,
+    model: NamedModelArgs,
     #[command(flatten)]
     engine: EngineArgs,
 }
@@ -39,12 +36,12 @@ impl Needs {
     }
 }
 
-pub fn run(mut args: Args) -> Result<()> {
-    args.model.model = args.name.take().unwrap_or(args.model.model);
-    let path = args.model.path(Need::Weights)?;
+pub fn run(args: Args) -> Result<()> {
+    let model = args.model.merged();
+    let path = model.path(Need::Weights)?;
     let contents = Contents::open(&path)?;
     // What is in a model that cannot run is still worth seeing.
-    let needs = Model::open(&path, &args.model.options()?).and_then(|model| {
+    let needs = Model::open(&path, &model.options()?).and_then(|model| {
         let fit = pollster::block_on(model.fit(&args.engine.options(&model)))?;
         Ok(Needs { architecture: model.architecture().into(), fit })
     });

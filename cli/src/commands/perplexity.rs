@@ -4,12 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use pollster::block_on;
-use sconce::{Baseline, Corpus, Model, ModelOptions, Perplexity};
+use sconce::{Baseline, Corpus, Perplexity};
 use serde_json::json;
 
-use crate::hub::{self, Need};
 use crate::job::Job;
-use crate::options::{CorpusArgs, EngineArgs, ModelArgs};
+use crate::options::{CorpusArgs, EngineArgs, ModelArgs, open_other};
 use crate::output;
 
 #[derive(clap::Args)]
@@ -35,12 +34,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let model = args.model.open()?;
+    let model = args.model.open(args.corpus.file.is_some())?;
     let options = args.engine.options(&model);
-    let open = |name: &String| {
-        anyhow::Ok(Model::open(hub::resolve(name, Need::Weights)?, &ModelOptions::default())?)
-    };
-    let base = args.base.as_ref().map(open).transpose()?;
+    let base = args.base.as_deref().map(open_other).transpose()?;
     let baseline = match (&base, &args.kl_divergence_base) {
         (Some(base), _) => Baseline::Model(base),
         (_, Some(file)) if args.kl_divergence => Baseline::Recorded(file),

@@ -1,22 +1,31 @@
 //! `sconce pull`
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
+use sconce::ModelOptions;
 use serde_json::json;
 
-use crate::hub::{Hub, ModelName, Need};
+use crate::hub::{Check, Hub, ModelName, Need, Refusal};
 use crate::output;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// owner/name, or owner/name:QUANT for one of a repository's GGUF models
     model: ModelName,
+    /// Download it even if Sconce cannot run it as it is
+    #[arg(long)]
+    unchecked: bool,
     /// Print the name, revision and path as JSON
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let local = Hub::from_env()?.pull(&args.model, Need::Weights)?;
+    let check = Check { options: &ModelOptions::default(), needs_tokenizer: false };
+    let local = Hub::from_env()?.pull(&args.model, Need::Weights, (!args.unchecked).then_some(check));
+    let local = local.map_err(|error| match error.is::<Refusal>() {
+        true => anyhow!("{error:#}. To download it all the same, add --unchecked"),
+        false => error,
+    })?;
     let path = local.path.to_string_lossy();
     if args.json {
         output::line(json!({ "name": args.model.to_string(), "revision": local.revision, "path": path }))

@@ -6,7 +6,7 @@ use anyhow::Result;
 use sconce::{EncodeOptions, Engine, EngineOptions, Event, FinishReason, Logprob, Message, Model, Request};
 use serde_json::json;
 
-use crate::options::{DraftArgs, EngineArgs, ModelArgs, ReplyArgs, TokenIds};
+use crate::options::{DraftArgs, EngineArgs, ModelArgs, ReplyArgs, SystemArgs, TokenIds};
 use crate::prompt::PromptArgs;
 use crate::{WrongCall, output};
 
@@ -18,13 +18,12 @@ pub struct Args {
     #[command(flatten)]
     prompt: PromptArgs,
     /// The prompt as token ids; nothing is added to them
-    #[arg(long, value_name = "IDS", conflicts_with_all = ["input", "system"])]
+    #[arg(long, value_name = "IDS", conflicts_with_all = ["prompt", "file", "system_message"])]
     tokens: Option<TokenIds>,
-    /// A system message (-sys)
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, conflicts_with = "raw")]
-    system: Option<String>,
+    #[command(flatten)]
+    system: SystemArgs,
     /// Continue the text as it is, without the chat template (-no-cnv)
-    #[arg(long)]
+    #[arg(long, conflicts_with = "system_message")]
     raw: bool,
     /// Print one JSON object instead of the streamed text
     #[arg(long)]
@@ -53,12 +52,21 @@ struct Reply {
     times: [Duration; 2],
 }
 
-pub fn run(args: Args) -> Result<()> {
-    let text =
-        if args.tokens.is_some() { String::new() } else { args.prompt.read_without_final_newline()? };
+pub fn run(mut args: Args) -> Result<()> {
+    let is_guess = args.prompt.take_model(&mut args.model, args.tokens.is_some())?;
+    let explain = |_: &anyhow::Error| {
+        if is_guess {
+            let word = args.model.name();
+            output::note(format_args!(
+                "`{word}` is taken for the model. If it is the prompt, give it with -p"
+            ));
+        }
+    };
+    let text = if args.tokens.is_some() { String::new() } else { args.prompt.read().inspect_err(explain)? };
+    let system = args.system.read()?;
     let started = Instant::now();
-    let model = args.model.open()?;
-    let mut request = request(&args, &model, text)?;
+    let model = args.model.open(args.tokens.is_none()).inspect_err(explain)?;
+    let mut request = request(&args, &model, system, text).inspect_err(explain)?;
     args.reply.apply(&mut request)?;
     (request.logprobs, request.reuse_prefix) = (args.logprobs, false);
     let prompt = request.prompt.clone();
@@ -104,7 +112,7 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn request(args: &Args, model: &Model, text: String) -> Result<Request> {
+fn request(args: &Args, model: &Model, system: Option<String>, text: String) -> Result<Request> {
     let raw = |prompt| {
         let mut request = Request::new(prompt);
         request.sampling = model.sampling();
@@ -114,14 +122,14 @@ fn request(args: &Args, model: &Model, text: String) -> Result<Request> {
         return raw(ids.clone());
     }
     let tokenizer = model.tokenizer()?;
-    if !args.raw && (model.has_chat_template() || args.system.is_some()) {
+    if !args.raw && (model.has_chat_template() || system.is_some()) {
         if text.is_empty() {
             return Err(WrongCall(
                 "the prompt is empty. Give it as an argument, with -f FILE, or on standard input",
             )
             .into());
         }
-        let messages: Vec<_> = args.system.iter().map(Message::system).chain([Message::user(text)]).collect();
+        let messages: Vec<_> = system.iter().map(Message::system).chain([Message::user(text)]).collect();
         return Ok(Request::chat(model, &args.reply.chat(messages))?);
     }
     if !args.raw {

@@ -1,9 +1,9 @@
 //! `sconce serve`
 
+use std::io;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
-use std::{env, fs, io};
 
 use anyhow::{Context, Result};
 use sconce::{EngineOptions, Model, Pooling};
@@ -11,10 +11,8 @@ use sconce_server::{Server, ServerOptions};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
-use crate::options::{DraftArgs, EngineArgs, ModelArgs, ReplyArgs};
-use crate::{WrongCall, output};
-
-const KEY_VARIABLES: [&str; 2] = ["SCONCE_API_KEY", "LLAMA_API_KEY"];
+use crate::options::{DraftArgs, EngineArgs, KeyArgs, ModelArgs, NamedModelArgs, ReplyArgs};
+use crate::{model_word, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,7 +35,7 @@ pub struct Args {
     #[command(flatten)]
     access: AccessArgs,
     #[command(flatten)]
-    model: ModelArgs,
+    model: NamedModelArgs,
     #[command(flatten)]
     engine: EngineArgs,
     #[command(flatten)]
@@ -49,15 +47,10 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Access and limits")]
 struct AccessArgs {
-    /// Answer only requests that have this key, or one of several with commas between [default: $SCONCE_API_KEY
-    /// or $LLAMA_API_KEY]
-    #[arg(long, value_name = "KEY", value_delimiter = ',')]
-    api_key: Vec<String>,
-    /// A file of such keys, one a line
-    #[arg(long, value_name = "FILE")]
-    api_key_file: Option<PathBuf>,
+    #[command(flatten)]
+    keys: KeyArgs,
     /// Let web pages from these origins, such as https://example.org, call the server; alone, from any
-    #[arg(long, value_name = "ORIGINS", value_delimiter = ',', num_args = 0..=1, default_missing_value = "*")]
+    #[arg(long, value_name = "ORIGINS", value_delimiter = ',', num_args = 0..=1, default_missing_value = "*", value_parser = origin)]
     cors: Vec<String>,
     /// Answer to these host names, besides localhost and IP addresses [default: none on loopback, else any]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
@@ -76,6 +69,14 @@ struct AccessArgs {
     grace: u32,
 }
 
+/// The value of `--cors` is optional, so it would swallow a model that follows.
+fn origin(text: &str) -> Result<String, &'static str> {
+    if model_word::looks_like_model(text) && !text.contains("://") {
+        return Err("that is a model, not an origin. Put it before --cors");
+    }
+    Ok(text.into())
+}
+
 pub fn run(args: Args) -> Result<()> {
     tokio::runtime::Runtime::new().context("cannot start the server's threads")?.block_on(serve(args))
 }
@@ -86,12 +87,13 @@ async fn serve(args: Args) -> Result<()> {
         format!("cannot listen on {}, port {} (choose others with --host and --port)", args.host, args.port)
     })?;
     let address = listener.local_addr()?;
-    let model = args.model.open()?;
-    let server = Server::start(&model, args.options(&model, address)?).map_err(from_library)?;
+    let (named, keys) = (args.model.merged(), args.access.keys.read()?);
+    let model = named.open(true)?;
+    let server = Server::start(&model, args.options(&model, keys, address)?).map_err(from_library)?;
     let stop = stop_signal()?;
     output::status(format_args!("listening on http://{address}"));
 
-    let (loading, name) = (server.clone(), args.model.describe(&model));
+    let (loading, name) = (server.clone(), named.describe(&model));
     tokio::spawn(async move {
         if let Ok(device) = loading.loaded().await {
             output::status(format_args!("{name} is ready on {device}"));
@@ -130,7 +132,7 @@ fn stop_signal() -> Result<impl Future<Output = ()>> {
 }
 
 impl Args {
-    fn options(&self, model: &Model, address: SocketAddr) -> Result<ServerOptions> {
+    fn options(&self, model: &Model, keys: Vec<String>, address: SocketAddr) -> Result<ServerOptions> {
         let mut options = ServerOptions::new(model);
         let EngineOptions { sequences, scored_tokens, .. } = options.engine;
         options.engine = self.engine.options(model);
@@ -139,7 +141,7 @@ impl Args {
         self.draft.apply(&mut options.engine)?;
         // As in llama-server, a context that is given is what all requests share.
         options.engine.pool_tokens = options.engine.context;
-        options.alias = self.alias.clone().unwrap_or_else(|| self.default_alias());
+        options.alias = self.alias.clone().unwrap_or_else(|| default_alias(&self.model.merged()));
         self.reply.apply(&mut options.defaults)?;
         options.template_variables = self.reply.chat(vec![]).variables;
         options.pooling = self.pooling;
@@ -148,7 +150,7 @@ impl Args {
         }
 
         let access = &self.access;
-        options.api_keys = access.keys()?;
+        options.api_keys = keys;
         options.cors_origins.clone_from(&access.cors);
         options.allowed_hosts.clone_from(&access.allow_host);
         if address.ip().is_loopback() {
@@ -167,35 +169,11 @@ impl Args {
             [access.timeout, access.grace].map(|time| Duration::from_secs(time.into()));
         Ok(options)
     }
-
-    fn default_alias(&self) -> String {
-        let name = &self.model.model;
-        // A hub's name is kept whole, whereas a path would tell clients about this machine.
-        let file = std::path::absolute(name).ok().filter(|_| Path::new(name).exists());
-        file.as_deref().and_then(Path::file_name).map_or(name.clone(), |file| file.to_string_lossy().into())
-    }
 }
 
-impl AccessArgs {
-    fn keys(&self) -> Result<Vec<String>> {
-        let mut keys = self.api_key.clone();
-        if let Some(path) = &self.api_key_file {
-            let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-            let listed: Vec<_> =
-                text.lines().filter(|line| !line.trim().is_empty()).map(String::from).collect();
-            if listed.is_empty() {
-                return Err(WrongCall("the --api-key-file holds no key. Write one on each line").into());
-            }
-            keys.extend(listed);
-        }
-        if keys.is_empty() {
-            let variable =
-                KEY_VARIABLES.iter().filter_map(|name| env::var(name).ok()).find(|list| !list.is_empty());
-            keys.extend(variable.iter().flat_map(|list| list.split(',')).map(String::from));
-        }
-        if keys.iter().any(|key| key.trim().is_empty()) {
-            return Err(WrongCall("an API key is empty, so it would protect nothing. Give a secret").into());
-        }
-        Ok(keys.iter().map(|key| key.trim().into()).collect())
-    }
+fn default_alias(model: &ModelArgs) -> String {
+    let name = model.name();
+    // A hub's name is kept whole, whereas a path would tell clients about this machine.
+    let file = std::path::absolute(name).ok().filter(|_| Path::new(name).exists());
+    file.as_deref().and_then(Path::file_name).map_or(name.into(), |file| file.to_string_lossy().into())
 }

@@ -1,6 +1,5 @@
 //! `sconce template`
 
-use std::io::{self, Read};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -9,7 +8,8 @@ use serde_json::json;
 
 use crate::hub::Need;
 use crate::options::ModelArgs;
-use crate::{output, prompt_file};
+use crate::output;
+use crate::text_file::Reader;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,13 +24,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let text = if args.request.as_os_str() == "-" {
-        let mut bytes = vec![];
-        io::stdin().read_to_end(&mut bytes).context("cannot read standard input")?;
-        prompt_file::decode(&bytes).context("standard input")?
-    } else {
-        prompt_file::read(&args.request)?
-    };
+    let text = Reader::open_or_stdin(&args.request)?.read_all()?;
     let request = serde_json::from_str(&text)
         .context("the request is not JSON. Give an object such as {\"messages\": [{\"role\": \"user\", \"content\": \"Hi\"}]}")?;
     let chat = Chat::from_json(&request)?;

@@ -20,7 +20,7 @@ pub struct Args {
     #[arg(long)]
     no_parse_special: bool,
     /// Print the text of these ids instead
-    #[arg(long, value_name = "IDS", conflicts_with = "input")]
+    #[arg(long, value_name = "IDS", conflicts_with_all = ["prompt", "file"])]
     decode: Option<TokenIds>,
     /// Print decoded text as a JSON string; ids are JSON already
     #[arg(long)]
@@ -29,13 +29,14 @@ pub struct Args {
     model: ModelArgs,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(mut args: Args) -> Result<()> {
+    args.prompt.take_model(&mut args.model, args.decode.is_some())?;
     let open = || anyhow::Ok(Tokenizer::open(args.model.path(Need::Vocabulary)?, &args.model.options()?)?);
     if let Some(TokenIds(ids)) = &args.decode {
         let text = open()?.decode(ids)?;
         return if args.json { output::line(json!(text)) } else { output::exact(&text) };
     }
-    let text = args.prompt.read()?;
+    let text = args.prompt.read_exactly()?;
     let mut options = EncodeOptions::default();
     (options.add_bos, options.parse_special) = (!args.no_bos, !args.no_parse_special);
     output::line(format_args!("{:?}", open()?.encode(&text, &options)?))

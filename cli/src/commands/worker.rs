@@ -5,9 +5,9 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::Result;
-use sconce::{DeviceChoice, Worker, WorkerOptions};
+use sconce::{DeviceChoice, ModelOptions, Worker, WorkerOptions};
 
-use crate::hub::{self, Need};
+use crate::hub::{self, Check};
 use crate::options::{byte_count, cluster_key, thread_count};
 use crate::output;
 
@@ -48,8 +48,9 @@ pub fn run(args: Args) -> Result<()> {
         (args.host, args.port, cluster_key(), args.discoverable);
     (options.device, options.threads, options.memory) =
         (args.device, thread_count(args.threads), args.memory);
+    let check = Check { options: &ModelOptions::default(), needs_tokenizer: false };
     options.models =
-        args.model.iter().map(|name| hub::resolve(name, Need::Weights)).collect::<Result<_>>()?;
+        args.model.iter().map(|name| hub::resolve_checked(name, check)).collect::<Result<_>>()?;
     (options.cache, options.patience) = (args.cache, Duration::from_secs(args.patience.into()));
     let protection = if options.key.is_some() { "with TLS" } else { "without a key" };
     let worker = Worker::start(options)?;

@@ -17,7 +17,7 @@ use anyhow::{Context, Error, Result, anyhow};
 use sconce_hub::Sizes;
 use sconce_hub::selection::{INDEX, Selection};
 
-use super::listing::{Listing, is_revision};
+use super::listing::{Listing, RemoteFile, is_revision};
 use super::{ModelName, Need, settings};
 
 pub struct Cache {
@@ -133,6 +133,12 @@ impl Snapshot {
 
     pub fn size_of(&self, file: &str) -> Option<u64> {
         file_size(&self.path_of(file))
+    }
+
+    /// Where all of `file` is: in this snapshot, or in a blob that another revision brought.
+    pub fn whole_copy(&self, file: &str, remote: &RemoteFile) -> Option<PathBuf> {
+        let blob = remote.hash().map(|hash| self.repository.blobs().join(hash));
+        [self.path_of(file)].into_iter().chain(blob).find(|path| file_size(path) == Some(remote.size))
     }
 
     /// The files that are here.

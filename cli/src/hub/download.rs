@@ -1,5 +1,6 @@
 //! Brings files into the cache: resumed, locked and checked.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
 use std::path::PathBuf;
@@ -18,9 +19,12 @@ use crate::output;
 const BUFFER_BYTES: usize = 1 << 18;
 const BAR: &str = "{wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left";
 
+/// The first bytes of some files, which need not be asked for again.
+pub type Heads = BTreeMap<String, Vec<u8>>;
+
 pub fn quietly(client: &Client, snapshot: &Snapshot, file: &str, listing: &Listing) -> Result<()> {
     snapshot.save_listing(listing)?;
-    fetch(client, snapshot, file, &listing.files[file], &ProgressBar::hidden())
+    fetch(client, snapshot, file, &listing.files[file], &[], &ProgressBar::hidden())
 }
 
 pub fn with_progress(
@@ -28,16 +32,14 @@ pub fn with_progress(
     snapshot: &Snapshot,
     selection: &Selection,
     listing: &Listing,
+    heads: &Heads,
 ) -> Result<()> {
     snapshot.save_listing(listing)?;
     let files = selection.files.iter().map(|file| (file, &listing.files[file]));
-    let is_cached = |(file, remote): &(&String, &RemoteFile)| {
-        let blob_size = || cache::file_size(&snapshot.repository.blobs().join(remote.hash()?));
-        snapshot.size_of(file) == Some(remote.size) || blob_size() == Some(remote.size)
-    };
-    let (cached, missing): (Vec<_>, Vec<_>) = files.partition(is_cached);
+    let (cached, missing): (Vec<_>, Vec<_>) =
+        files.partition(|(file, remote)| snapshot.whole_copy(file, remote).is_some());
     for (file, remote) in cached {
-        fetch(client, snapshot, file, remote, &ProgressBar::hidden())?;
+        fetch(client, snapshot, file, remote, &[], &ProgressBar::hidden())?;
     }
     if missing.is_empty() {
         return Ok(());
@@ -50,7 +52,9 @@ pub fn with_progress(
     let bar = ProgressBar::new(total)
         .with_style(ProgressStyle::with_template(BAR)?)
         .with_finish(ProgressFinish::AndClear);
-    missing.into_iter().try_for_each(|(file, remote)| fetch(client, snapshot, file, remote, &bar))
+    missing.into_iter().try_for_each(|(file, remote)| {
+        fetch(client, snapshot, file, remote, heads.get(file).map_or(&[], Vec::as_slice), &bar)
+    })
 }
 
 fn fetch(
@@ -58,6 +62,7 @@ fn fetch(
     snapshot: &Snapshot,
     file: &str,
     remote: &RemoteFile,
+    head: &[u8],
     bar: &ProgressBar,
 ) -> Result<()> {
     let is_in_place = || snapshot.size_of(file) == Some(remote.size);
@@ -72,6 +77,7 @@ fn fetch(
         if !is_in_place() && cache::file_size(&blob) != Some(remote.size) {
             let url = client.file_url(&snapshot.revision, file);
             let mut partial = Partial::open(repository.partial_blob(hash), remote, bar)?;
+            partial.start_with(head)?;
             client::retry(|| partial.complete(client, &url)).context(file.to_owned())?;
             partial.save_as(blob)?;
         }
@@ -91,7 +97,7 @@ struct Partial<'a> {
     hasher: digest::Context,
     length: u64,
     greatest_length: u64,
-    /// Whether its start is from an earlier run, and so may be the reason for a wrong hash.
+    /// Whether its start is from an earlier run or request, and so may be the reason for a wrong hash.
     is_inherited: bool,
     bar: &'a ProgressBar,
     bar_start: u64,
@@ -118,6 +124,14 @@ impl<'a> Partial<'a> {
         }
         bar.reset_eta();
         Ok(partial)
+    }
+
+    fn start_with(&mut self, head: &[u8]) -> Result<()> {
+        if self.length == 0 && !head.is_empty() {
+            self.append(head)?;
+            self.is_inherited = true;
+        }
+        Ok(())
     }
 
     fn on_disk<T>(&mut self, action: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T> {
@@ -158,23 +172,15 @@ impl<'a> Partial<'a> {
 
     fn receive(&mut self, client: &Client, url: &str) -> Result<(), Failure> {
         let record = self.greatest_length;
-        let response = client.get(url, self.length)?;
-        let (start, total) = extent(&response);
+        let response = client.get(url, self.length, None)?;
+        let start = client::start_of(&response, self.length, self.remote.size);
         let mut body = response.into_body().into_reader();
 
         // Judged before anything is written, so that a stray page costs none of what is already here.
         let mut head = Vec::new();
         let head_read = body.by_ref().take(256).read_to_end(&mut head);
         client::refuse_web_page(&head)?;
-        if total.is_some_and(|total| total != self.remote.size)
-            || ![Some(0), Some(self.length)].contains(&start)
-        {
-            return Err(Failure::Passing(anyhow!(
-                "the server sent something other than the file's {} bytes. Check HF_ENDPOINT and any proxy",
-                self.remote.size
-            )));
-        }
-        if start == Some(0) {
+        if start? == 0 {
             self.clear()?;
         }
         self.append(&head)?;
@@ -204,16 +210,6 @@ impl<'a> Partial<'a> {
         drop(self.file);
         fs::rename(&self.path, &blob).map_err(|cause| disk_error(&blob, &cause))
     }
-}
-
-/// Where in the file the response starts, and the file's size, as far as the server says.
-fn extent(response: &ureq::http::Response<ureq::Body>) -> (Option<u64>, Option<u64>) {
-    if response.status() != 206 {
-        return (Some(0), response.body().content_length());
-    }
-    let range = client::header(response, "content-range").and_then(|range| range.strip_prefix("bytes "));
-    let number = |index| range?.split(['-', '/']).nth(index)?.parse().ok();
-    (number(0), number(2))
 }
 
 /// Files in LFS go by their SHA-256, the others by Git's hash of a blob.

@@ -123,7 +123,7 @@ fn stays_inside(path: &str) -> bool {
 /// The answer, and the link to its next page.
 fn get_json<T: DeserializeOwned>(client: &Client, url: &str) -> Result<(T, Option<String>)> {
     client::retry(|| {
-        let mut response = client.get(url, 0)?;
+        let mut response = client.get(url, 0, None)?;
         let next = client::header(&response, "link").and_then(next_page);
         let body = response.body_mut().read_to_vec().map_err(|it| Failure::Passing(client::cut_off(it)))?;
         client::refuse_web_page(&body)?;

@@ -1,10 +1,12 @@
 //! Models by name: downloads from Hugging Face into the cache that its own tools use.
 
 mod cache;
+mod check;
 mod client;
 mod download;
 mod inventory;
 mod listing;
+mod remote;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -12,9 +14,10 @@ mod tests;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 pub use cache::Cache;
 use cache::Snapshot;
+pub use check::{Check, Refusal};
 use client::Client;
 use listing::Listing;
 pub use sconce_hub::Need;
@@ -27,11 +30,25 @@ use crate::output;
 
 /// Turns `-m MODEL`, a path or `owner/name[:QUANT]`, into a local GGUF file or folder.
 pub fn resolve(spec: &str, need: Need) -> Result<PathBuf> {
+    resolve_with(spec, need, None)
+}
+
+/// The same, but weights are downloaded only if the model passes `check`.
+pub fn resolve_checked(spec: &str, check: Check) -> Result<PathBuf> {
+    resolve_with(spec, Need::Weights, Some(check))
+}
+
+fn resolve_with(spec: &str, need: Need, check: Option<Check>) -> Result<PathBuf> {
+    match name_on_hub(spec)? {
+        Some(model) => Hub::from_env()?.resolve(&model, need, check),
+        None => Ok(spec.into()),
+    }
+}
+
+/// `None` for a path that exists.
+pub fn name_on_hub(spec: &str) -> Result<Option<ModelName>> {
     // A broken link is a path too; opening it says what is wrong.
-    let absence = match Path::new(spec).symlink_metadata() {
-        Ok(_) => return Ok(spec.into()),
-        Err(cause) => cause,
-    };
+    let Err(absence) = Path::new(spec).symlink_metadata() else { return Ok(None) };
     let Some(model) = spec.parse::<ModelName>().ok().filter(|_| !name::looks_like_path(spec)) else {
         ensure!(absence.kind() != ErrorKind::PermissionDenied, "{spec}: {absence}. Check its permissions");
         bail!(
@@ -39,7 +56,7 @@ pub fn resolve(spec: &str, need: Need) -> Result<PathBuf> {
              or owner/name[:QUANT] on Hugging Face"
         );
     };
-    Hub::from_env()?.resolve(&model, need)
+    Ok(Some(model))
 }
 
 /// A model whose files are all in the cache.
@@ -58,20 +75,23 @@ impl Hub {
         Ok(Self { cache: Cache::from_env()?, settings: Settings::from_env() })
     }
 
-    fn resolve(&self, model: &ModelName, need: Need) -> Result<PathBuf> {
+    fn resolve(&self, model: &ModelName, need: Need, check: Option<Check>) -> Result<PathBuf> {
         let repository = self.cache.repository(&model.repository);
         if let Some(main) = repository.main()
             && let Some(path) = find_complete(&main, model, need)
         {
             return Ok(path);
         }
-        let failure = match self.pull(model, need) {
+        let failure = match self.pull(model, need, check) {
             Ok(local) => return Ok(local.path),
+            Err(refusal) if refusal.is::<Refusal>() => return Err(refusal),
             Err(failure) => failure,
         };
         // An older revision, or one that lacks an optional file, beats no model. But the user is told.
         let path = repository.snapshots().iter().find_map(|snapshot| {
-            Some(snapshot.path_of_model(&snapshot.select(&snapshot.sizes(), model, need).ok()?))
+            let selection = snapshot.select(&snapshot.sizes(), model, need).ok()?;
+            let is_misleading = need == Need::Weights && selection.gguf.is_none() && lacks_adapter(snapshot);
+            (!is_misleading).then(|| snapshot.path_of_model(&selection))
         });
         let Some(path) = path else { return Err(failure) };
         output::note(format_args!(
@@ -82,11 +102,14 @@ impl Hub {
     }
 
     /// Asks the hub for the newest revision, and downloads what the cache lacks of it.
-    pub fn pull(&self, model: &ModelName, need: Need) -> Result<LocalModel> {
-        self.fetch(model, need).with_context(|| format!("cannot download {model}"))
+    pub fn pull(&self, model: &ModelName, need: Need, check: Option<Check>) -> Result<LocalModel> {
+        self.fetch(model, need, check).map_err(|error| match error.is::<Refusal>() {
+            true => error.context(format!("{model} cannot run, so its weights were not downloaded")),
+            false => error.context(format!("cannot download {model}")),
+        })
     }
 
-    fn fetch(&self, model: &ModelName, need: Need) -> Result<LocalModel> {
+    fn fetch(&self, model: &ModelName, need: Need, check: Option<Check>) -> Result<LocalModel> {
         ensure!(!self.settings.offline, "HF_HUB_OFFLINE is set. Unset it to use the network");
         let client = Client::new(&self.settings, &model.repository)?;
         let revision = listing::newest_revision(&client)?;
@@ -99,11 +122,18 @@ impl Hub {
             download::quietly(&client, &snapshot, selection::INDEX, &listing)?;
         }
         let selection = select()?;
-        download::with_progress(&client, &snapshot, &selection, &listing)?;
+        let heads = check.map(|check| check.run(&client, &snapshot, &selection, &listing)).transpose()?;
+        download::with_progress(&client, &snapshot, &selection, &listing, &heads.unwrap_or_default())?;
         // Last, so that an update which stops half way leaves the older revision in use.
         snapshot.make_main()?;
         Ok(LocalModel { path: snapshot.path_of_model(&selection), revision })
     }
+}
+
+/// Without its adapter's file, a fine-tune would pass for its base model.
+fn lacks_adapter(snapshot: &Snapshot) -> bool {
+    snapshot.size_of(selection::ADAPTER).is_none()
+        && snapshot.listing().is_some_and(|listing| listing.files.contains_key(selection::ADAPTER))
 }
 
 fn find_complete(snapshot: &Snapshot, model: &ModelName, need: Need) -> Option<PathBuf> {

@@ -1,12 +1,15 @@
 //! The environment variables that Hugging Face's own tools read.
 
+use std::env;
 use std::path::PathBuf;
 use std::time::Duration;
-use std::{env, fs};
+
+use crate::{output, text_file};
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const DEFAULT_TIMEOUT_SECONDS: u32 = 30;
 
+#[derive(Clone)]
 pub struct Settings {
     /// With no slash at the end.
     pub endpoint: String,
@@ -41,8 +44,10 @@ fn home() -> Option<PathBuf> {
 }
 
 fn saved_token() -> Option<String> {
-    let file = path("HF_TOKEN_PATH").or_else(|| Some(home()?.join("token")))?;
-    trimmed(&fs::read_to_string(file).ok()?)
+    let file = path("HF_TOKEN_PATH").or_else(|| Some(home()?.join("token"))).filter(|file| file.exists())?;
+    let token =
+        text_file::read(&file).inspect_err(|error| output::note(format_args!("no token is sent: {error:#}")));
+    trimmed(&token.ok()?)
 }
 
 fn text(variable: &str) -> Option<String> {

@@ -30,7 +30,7 @@ impl World {
         let settings = Settings { endpoint, token: None, offline: self.offline, proxy: None, timeout };
         let hub = Hub { cache: Cache { root: self.cache.path().into() }, settings };
         self.server.state().requests.clear();
-        Ok((hub.resolve(&name.parse().unwrap(), need)?, self.server.requests("").len()))
+        Ok((hub.resolve(&name.parse().unwrap(), need, None)?, self.server.requests("").len()))
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use sconce::{Corpus, EncodeOptions, EngineOptions, Model};
 
-use crate::{WrongCall, prompt_file};
+use crate::{WrongCall, text_file};
 
 const DEFAULT_CHUNK: usize = 512;
 
@@ -24,7 +24,7 @@ pub struct CorpusArgs {
 
 impl CorpusArgs {
     pub fn read(&self, model: &Model, options: &EngineOptions) -> Result<Corpus> {
-        let text = prompt_file::read(self.file.as_ref().ok_or(WrongCall("give the text with -f FILE"))?)?;
+        let text = text_file::read(self.file.as_ref().ok_or(WrongCall("give the text with -f FILE"))?)?;
         let mut encoding = EncodeOptions::default();
         encoding.parse_special = self.parse_special;
         // llama.cpp drops the newline at a file's end.

@@ -1,9 +1,9 @@
 //! The flags of speculative decoding.
 
 use anyhow::{Context, Result};
-use sconce::{EngineOptions, Model, ModelOptions};
+use sconce::EngineOptions;
 
-use crate::hub::{self, Need};
+use super::open_other;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Speculative decoding (the reply stays the same)")]
@@ -21,10 +21,8 @@ pub struct DraftArgs {
 
 impl DraftArgs {
     pub fn apply(&self, options: &mut EngineOptions) -> Result<()> {
-        let open = |name: &str| {
-            anyhow::Ok(Model::open(hub::resolve(name, Need::Weights)?, &ModelOptions::default())?)
-        };
-        options.draft_model = self.model_draft.as_deref().map(open).transpose().context("the draft model")?;
+        options.draft_model =
+            self.model_draft.as_deref().map(open_other).transpose().context("the draft model")?;
         // Without a draft model, a number of guesses can only be meant for lookup.
         options.prompt_lookup = self.lookup || self.draft_max.is_some() && self.model_draft.is_none();
         options.draft_tokens = self.draft_max.map_or(options.draft_tokens, usize::from);

@@ -3,73 +3,27 @@
 mod corpus;
 mod devices;
 mod draft;
+mod keys;
+mod model;
 mod reply;
 mod sampling;
 mod synthetic;
-
-use std::path::{Path, PathBuf};
+mod system;
 
 use anyhow::Result;
-use sconce::{CacheType, EngineOptions, Model, ModelOptions, Quantization};
+use sconce::{CacheType, EngineOptions, Model};
 
 pub use self::corpus::CorpusArgs;
 use self::devices::DeviceArgs;
 #[cfg(feature = "cluster")]
 pub use self::devices::cluster_key;
 pub use self::draft::DraftArgs;
+pub use self::keys::KeyArgs;
+pub use self::model::{ModelArgs, NamedModelArgs, open_other};
 pub use self::reply::ReplyArgs;
 pub use self::sampling::SamplingArgs;
 pub use self::synthetic::SyntheticArgs;
-use crate::hub::{self, Need};
-use crate::prompt_file;
-
-const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Model")]
-pub struct ModelArgs {
-    /// A GGUF file, a Hugging Face folder, or owner/name[:QUANT] on Hugging Face
-    #[arg(short, long, default_value = DEFAULT_MODEL)]
-    pub model: String,
-    /// Quantize while loading, to a type of `sconce quantize` such as Q8_0 or Q4_K_M
-    #[arg(long, value_name = "TYPE")]
-    quant: Option<Quantization>,
-    /// Use this pre-tokenizer in place of the one that a GGUF file names
-    #[arg(long, value_name = "NAME")]
-    pre_tokenizer: Option<String>,
-    /// Use this Jinja template in place of the model's
-    #[arg(long, value_name = "FILE")]
-    chat_template_file: Option<PathBuf>,
-}
-
-impl ModelArgs {
-    pub fn path(&self, need: Need) -> Result<PathBuf> {
-        hub::resolve(&self.model, need)
-    }
-
-    pub fn options(&self) -> Result<ModelOptions> {
-        let mut options = ModelOptions::default();
-        options.quantization = self.quant;
-        options.pre_tokenizer.clone_from(&self.pre_tokenizer);
-        options.chat_template = self.chat_template_file.as_deref().map(prompt_file::read).transpose()?;
-        Ok(options)
-    }
-
-    pub fn open(&self) -> Result<Model> {
-        let options = self.options()?;
-        Ok(Model::open(self.path(Need::Weights)?, &options)?)
-    }
-
-    /// Such as `model.gguf (llama, Q4_K)`.
-    pub fn describe(&self, model: &Model) -> String {
-        let path = Path::new(&self.model);
-        let name = path
-            .file_name()
-            .filter(|_| path.exists())
-            .map_or(self.model.as_str().into(), |name| name.to_string_lossy());
-        format!("{name} ({}, {})", model.architecture(), model.weight_format())
-    }
-}
+pub use self::system::SystemArgs;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Device")]

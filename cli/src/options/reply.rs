@@ -7,7 +7,7 @@ use sconce::{Chat, Constraint, Message, Request};
 use serde_json::{Map, Value};
 
 use super::SamplingArgs;
-use crate::prompt_file;
+use crate::text_file;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reply")]
@@ -84,11 +84,11 @@ impl ReplyArgs {
 impl ConstraintArgs {
     fn read(&self) -> Result<Option<Constraint>> {
         if let Some(path) = &self.json_schema_file {
-            let schema = serde_json::from_str(&prompt_file::read(path)?);
+            let schema = serde_json::from_str(&text_file::read(path)?);
             let schema = schema.with_context(|| format!("{} is not JSON", path.display()))?;
             return Ok(Some(Constraint::JsonSchema(schema)));
         }
-        let from_file = self.grammar_file.as_deref().map(prompt_file::read).transpose()?;
+        let from_file = self.grammar_file.as_deref().map(text_file::read).transpose()?;
         Ok((self.json_schema.clone().map(Constraint::JsonSchema))
             .or(from_file.or(self.grammar.clone()).map(Constraint::Gbnf))
             .or(self.regex.clone().map(Constraint::Regex)))

@@ -6,8 +6,13 @@ const GREEDY: &str = "--device cpu --temp 0 --ignore-eos -n 8";
 impl Folder {
     #[track_caller]
     fn chat(&self, options: &str, lines: &[&str]) -> Outcome {
+        self.chat_ending_with(0, options, lines)
+    }
+
+    #[track_caller]
+    fn chat_ending_with(&self, status: i32, options: &str, lines: &[&str]) -> Outcome {
         let outcome = finish(&mut self.command(&format!("chat {options}")), lines.join("\n").as_bytes());
-        assert_eq!(outcome.status, Some(0), "{}", outcome.stderr);
+        assert_eq!(outcome.status, Some(status), "{}", outcome.stderr);
         outcome
     }
 
@@ -51,7 +56,7 @@ fn a_later_turn_sees_the_earlier_ones_and_costs_only_its_own_tokens() {
 fn regenerating_replaces_the_reply_even_with_a_fixed_seed() {
     let folder = Folder::new();
     let lines = ["/regen", "Hi", "/save 1.json", "/regen", "/save 2.json"];
-    let outcome = folder.chat("--device cpu --seed 5 --temp 2 --ignore-eos -n 24", &lines);
+    let outcome = folder.chat_ending_with(1, "--device cpu --seed 5 --temp 2 --ignore-eos -n 24", &lines);
     assert!(outcome.stderr.contains("nothing to answer again"));
     let (first, second) = (folder.contents("1.json"), folder.contents("2.json"));
     assert!(second.len() == 2 && second[0] == "Hi" && first[1] != second[1], "{first:?} {second:?}");
@@ -87,7 +92,18 @@ fn the_first_format_still_opens() {
 }
 
 #[test]
-fn a_failed_command_loses_nothing() {
+fn lines_and_saved_chats_may_be_utf16() {
+    let folder = Folder::new();
+    let utf16 =
+        |text: &str| format!("\u{FEFF}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    folder.write("old.json", utf16(SAVED));
+    let lines = utf16("/load old.json\r\n/clear\r\n/system -\r\nHi\r\n/save old.json\r\n");
+    let outcome = finish(&mut folder.command(&format!("chat {GREEDY}")), &lines);
+    assert_eq!((outcome.status, &*folder.contents("old.json")[0]), (Some(0), "Hi"), "{}", outcome.stderr);
+}
+
+#[test]
+fn a_failed_command_loses_nothing_and_sets_the_exit_status() {
     let folder = Folder::new();
     folder.write("future.json", SAVED.replace("\"version\": 1", "\"version\": 99"));
     folder.write("cut.json", &SAVED[..99]);
@@ -106,7 +122,8 @@ fn a_failed_command_loses_nothing() {
     let config = folder.read("config.json");
     let lines =
         [&["Hi", "/save before.json"][..], &faults.map(|(line, _)| line), &["/save after.json"]].concat();
-    let outcome = folder.chat(GREEDY, &lines);
+    let outcome = folder.chat_ending_with(1, GREEDY, &lines);
+    assert!(outcome.stderr.contains("9 of the messages and commands failed"), "{}", outcome.stderr);
     assert!(faults.iter().all(|(_, mention)| outcome.stderr.contains(mention)), "{}", outcome.stderr);
     assert_eq!((folder.read("after.json"), folder.read("config.json")), (folder.read("before.json"), config));
 }

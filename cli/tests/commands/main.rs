@@ -3,6 +3,7 @@
 mod chat;
 mod cuda;
 mod escapes;
+mod inputs;
 mod manuals;
 mod memory;
 mod others;

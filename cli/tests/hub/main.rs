@@ -1,6 +1,7 @@
 //! `pull`, `list` and `rm` against a mock hub.
 
 mod cache;
+mod check;
 mod mock;
 mod pull;
 

@@ -88,7 +88,7 @@ impl State {
         let entries: Vec<_> = self.files.iter().map(|(path, bytes)| entry(path, bytes)).collect();
         let revision = hash(&SHA1, json!(entries).to_string().as_bytes());
         let tree = format!("/api/models/org/model/tree/{revision}?recursive=true");
-        let start = header("range: bytes=").and_then(|range| range.trim_end_matches('-').parse().ok());
+        let range = header("range: bytes=").and_then(|range| range.split_once('-'));
 
         if target == "/api/models/org/model/revision/main" {
             reply(200, "", json!({ "sha": revision }).to_string())
@@ -107,9 +107,9 @@ impl State {
             let place = if is_in_lfs(path) { format!("{cdn}/cdn") } else { "/small".into() };
             reply(302, &format!("location: {place}/{path}\r\n"), "")
         } else if let Some(path) = target.strip_prefix("/small/") {
-            self.file(path, start)
+            self.file(path, range)
         } else if let Some(path) = target.strip_prefix("/cdn/") {
-            let mut reply = self.file(path, start);
+            let mut reply = self.file(path, range);
             self.faults.pop_front().inspect(|fault| fault(&mut reply));
             reply
         } else {
@@ -117,14 +117,13 @@ impl State {
         }
     }
 
-    fn file(&self, path: &str, start: Option<usize>) -> Reply {
+    fn file(&self, path: &str, range: Option<(&str, &str)>) -> Reply {
         let bytes = &self.files[&path.replace("%20", " ").replace("%23", "#")];
-        let Some(start) = start.filter(|_| !self.ignores_ranges) else { return reply(200, "", &bytes[..]) };
-        reply(
-            206,
-            &format!("content-range: bytes {start}-{}/{}\r\n", bytes.len() - 1, bytes.len()),
-            &bytes[start..],
-        )
+        let Some((first, last)) = range.filter(|_| !self.ignores_ranges) else {
+            return reply(200, "", &bytes[..]);
+        };
+        let (first, last) = (first.parse().unwrap(), last.parse().unwrap_or(bytes.len() - 1));
+        reply(206, &format!("content-range: bytes {first}-{last}/{}\r\n", bytes.len()), &bytes[first..=last])
     }
 }
 

@@ -72,7 +72,9 @@ fn a_tag_picks_a_gguf_model_with_all_its_shards() {
 
 #[test]
 fn a_repository_that_cannot_run_downloads_nothing() {
-    let cases: [(&[&str], &str, &str); 5] = [
+    let cases: [(&[&str], &str, &str); 7] = [
+        (&["adapter_config.json", "adapter_model.safetensors"], "org/model", "holds an adapter"),
+        (&["eagle3-m-Q8_0.gguf"], "org/model:Q8_0", "only side files"),
         (&["config.json", "tokenizer.json", "pytorch_model.bin"], "org/model", ".bin"),
         (&["config.json", "tokenizer.model", "model.safetensors"], "org/model", "lacks tokenizer.json"),
         (&FOLDER, "org/model:Q8_0", "Leave out `:Q8_0`"),
@@ -110,6 +112,16 @@ fn a_later_run_resumes_past_passing_faults() {
     let user = interrupted();
     user.hub.state().faults.extend([WEB_PAGE, |it| *it = reply(503, "", "")]);
     assert_eq!(starts_of_pull(&user), [1000; 3]);
+}
+
+#[test]
+fn a_wait_that_the_server_asks_for_is_kept_or_reported() {
+    let user = User::new(&[GGUF]);
+    user.hub.state().faults.push_back(|it| *it = reply(429, "retry-after: 3600\r\n", ""));
+    fail(&mut user.sconce("pull org/model"), &["429", "wait 3600 s", "300 s at most"]);
+    user.hub.state().faults.push_back(|it| *it = reply(429, "retry-after: 1\r\n", ""));
+    let output = user.sconce("pull org/model").output().unwrap();
+    assert!(output.status.success() && String::from_utf8_lossy(&output.stderr).contains("waiting 1 s"));
 }
 
 #[test]
@@ -172,7 +184,7 @@ fn the_token_goes_to_the_hub_alone() {
     let user = User::new(&FOLDER);
     user.hub.state().token = Some("right");
     fail(&mut user.sconce("pull org/model"), &["gated", "without a token", "HF_TOKEN"]);
-    fs::write(user.home.path().join("token"), "right\n").unwrap();
+    fs::write(user.home.path().join("token"), "\u{FEFF}right\r\n").unwrap();
     fail(user.sconce("pull org/model").env("HF_TOKEN", "wrong"), &["gated", "with your token"]);
     user.pull("org/model");
     let to_cdn = user.hub.requests("GET /cdn/");

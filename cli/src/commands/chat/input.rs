@@ -1,6 +1,6 @@
 //! Lines from a terminal's editor, or from a pipe.
 
-use std::io::{self, BufRead, IsTerminal};
+use std::io::{self, IsTerminal};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
@@ -8,7 +8,8 @@ use rustyline::config::Behavior;
 use rustyline::error::ReadlineError;
 use rustyline::{Cmd, Config, DefaultEditor, KeyCode, KeyEvent, Modifiers};
 
-use crate::{output, prompt_file};
+use crate::output;
+use crate::text_file::Reader;
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
@@ -20,13 +21,13 @@ pub fn take_interrupt() -> bool {
 pub enum Input {
     Terminal(Box<DefaultEditor>),
     /// Here Ctrl-C ends the program, as a script expects.
-    Pipe,
+    Pipe(Reader),
 }
 
 impl Input {
     pub fn open() -> Result<Self> {
         if !io::stdin().is_terminal() {
-            return Ok(Self::Pipe);
+            return Ok(Self::Pipe(Reader::stdin()));
         }
         // The editor must not write into redirected replies.
         let behavior = if io::stdout().is_terminal() { Behavior::Stdio } else { Behavior::PreferTerm };
@@ -44,12 +45,9 @@ impl Input {
 
     /// `None` at the end. The inner error is that of a line that is not text.
     pub fn line(&mut self) -> Result<Option<Result<String>>> {
-        let Self::Terminal(editor) = self else {
-            let mut bytes = vec![];
-            let length =
-                io::stdin().lock().read_until(b'\n', &mut bytes).context("cannot read standard input")?;
-            let line = prompt_file::decode(&bytes).map(|line| line.trim_end_matches('\n').to_owned());
-            return Ok((length > 0).then_some(line));
+        let editor = match self {
+            Self::Terminal(editor) => editor,
+            Self::Pipe(reader) => return reader.read_line(),
         };
         output::status("");
         loop {

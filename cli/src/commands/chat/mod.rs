@@ -14,19 +14,18 @@ use sconce::{Engine, Message, Model, Request};
 use self::conversation::Conversation;
 use self::input::Input;
 use self::slash::Slash;
-use crate::options::{DraftArgs, EngineArgs, ModelArgs, ReplyArgs};
-use crate::{output, prompt_file};
+use crate::options::{DraftArgs, EngineArgs, NamedModelArgs, ReplyArgs, SystemArgs};
+use crate::{output, text_file};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A system message (-sys)
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    system: Option<String>,
+    #[command(flatten)]
+    system: SystemArgs,
     /// The first message
     #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
     prompt: Option<String>,
     #[command(flatten)]
-    model: ModelArgs,
+    model: NamedModelArgs,
     #[command(flatten)]
     engine: EngineArgs,
     #[command(flatten)]
@@ -45,18 +44,18 @@ struct Session<'a> {
     attached: String,
     /// How often the last message was asked again, so that a fixed seed still gives another reply.
     attempt: u64,
-    unanswered: usize,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let model = args.model.open()?;
+    let (named, system) = (args.model.merged(), args.system.read()?);
+    let model = named.open(true)?;
     let mut options = args.engine.options(&model);
     args.draft.apply(&mut options)?;
     // Before the weights load, which can take minutes.
-    request(&model, &args.reply, greeting(args.system.as_deref()))?.check(&model, &options)?;
+    request(&model, &args.reply, greeting(system.as_deref()))?.check(&model, &options)?;
     let engine = pollster::block_on(Engine::new(&model, &options))?;
     let context = engine.context();
-    output::status(format_args!("{} on {}, context {context}", args.model.describe(&model), engine.device()));
+    output::status(format_args!("{} on {}, context {context}", named.describe(&model), engine.device()));
 
     let mut input = Input::open()?;
     let mut session = Session {
@@ -64,30 +63,30 @@ pub fn run(args: Args) -> Result<()> {
         engine,
         context,
         reply: &args.reply,
-        conversation: Conversation::new(args.system),
+        conversation: Conversation::new(system),
         attached: String::new(),
         attempt: 0,
-        unanswered: 0,
     };
+    let mut failures = 0;
     if let Some(text) = &args.prompt {
-        report(session.say(text))?;
+        report(session.say(text), &mut failures)?;
     }
     while let Some(line) = input.line()? {
-        if report(line.and_then(|line| session.obey(&line)))? == Some(ControlFlow::Break(())) {
+        if report(line.and_then(|line| session.obey(&line)), &mut failures)? == Some(ControlFlow::Break(())) {
             break;
         }
     }
-    // A script cannot otherwise tell which reply belongs to which line.
-    let unanswered = session.unanswered;
-    ensure!(input.is_terminal() || unanswered == 0, "{unanswered} of the messages got no reply");
+    // A script cannot otherwise tell that a reply is missing, or was given without the file that it was about.
+    ensure!(input.is_terminal() || failures == 0, "{failures} of the messages and commands failed");
     Ok(())
 }
 
 /// A failure ends the line, not the chat.
-fn report<T>(outcome: Result<T>) -> Result<Option<T>> {
+fn report<T>(outcome: Result<T>, failures: &mut usize) -> Result<Option<T>> {
     match outcome {
         Err(error) if !error.is::<output::StdoutClosed>() => {
             output::status(format_args!("error: {error:#}"));
+            *failures += 1;
             Ok(None)
         }
         outcome => outcome.map(Some),
@@ -126,7 +125,7 @@ impl Session<'_> {
                 output::note("the conversation is cleared");
             }
             Some(Slash::Read(path)) => {
-                let text = prompt_file::read(&path)?;
+                let text = text_file::read(&path)?;
                 self.attached += &format!("{}\n\n", text.trim_end_matches('\n'));
                 output::note(format_args!("{} goes with your next message", path.display()));
             }
@@ -165,7 +164,6 @@ impl Session<'_> {
 
     /// `conversation` becomes the session's only if this succeeds.
     fn answer(&mut self, mut conversation: Conversation, attempt: u64) -> Result<()> {
-        self.unanswered += 1;
         let mut request =
             conversation.fit(self.context, |messages| request(&self.model, self.reply, messages))?;
         request.choice = attempt;
@@ -173,7 +171,6 @@ impl Session<'_> {
             conversation.add_reply(reply);
         }
         (self.conversation, self.attempt) = (conversation, attempt);
-        self.unanswered -= 1;
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use sconce::{Chat, Message, ToolCall};
 use serde_json::{Value, json};
 
-use crate::prompt_file;
+use crate::text_file;
 
 const FORMAT: &str = "sconce-chat";
 const VERSION: u64 = 1;
@@ -16,7 +16,7 @@ const VERSION: u64 = 1;
 /// A chat-completions request will do too.
 pub fn read(path: &Path) -> Result<Vec<Message>> {
     let not_a_chat = || format!("{} is not a saved conversation", path.display());
-    let json: Value = serde_json::from_str(&prompt_file::read(path)?).with_context(not_a_chat)?;
+    let json: Value = serde_json::from_str(&text_file::read(path)?).with_context(not_a_chat)?;
     ensure!(
         json["format"] != FORMAT || json["version"] == VERSION,
         "{} has version {} of the format, and this Sconce reads version {VERSION}. Update Sconce",
@@ -43,7 +43,7 @@ pub fn write(path: &Path, messages: &[Message]) -> Result<()> {
 /// `/save` typed for `/read` must not destroy a document.
 fn may_replace(path: &Path) -> bool {
     let Ok(metadata) = fs::metadata(path) else { return true };
-    let json = || serde_json::from_reader(io::BufReader::new(File::open(path).ok()?)).ok();
+    let json = || serde_json::from_str(&text_file::read(path).ok()?).ok();
     metadata.is_file() && (metadata.len() == 0 || json().is_some_and(|json: Value| json["format"] == FORMAT))
 }
 

@@ -1,0 +1,103 @@
+//! Which model a command opens, and how.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use sconce::{Model, ModelOptions, Quantization};
+
+use crate::hub::{self, Check, ModelName, Need};
+use crate::{WrongCall, text_file};
+
+const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Model")]
+pub struct ModelArgs {
+    #[arg(short, long, help = format!(
+        "A GGUF file, a Hugging Face folder, or owner/name[:QUANT] on Hugging Face [default: {DEFAULT_MODEL}]"
+    ))]
+    pub model: Option<String>,
+    /// Where the environment's model goes, so that one on the command line outranks it
+    #[arg(long, hide = true, default_value = DEFAULT_MODEL)]
+    default_model: String,
+    /// The GGUF file to take from that repository, in place of QUANT (-hff)
+    #[arg(long, value_name = "FILE")]
+    hf_file: Option<String>,
+    /// Quantize while loading, to a type of `sconce quantize` such as Q8_0 or Q4_K_M
+    #[arg(long, value_name = "TYPE")]
+    quant: Option<Quantization>,
+    /// Use this pre-tokenizer in place of the one that a GGUF file names
+    #[arg(long, value_name = "NAME")]
+    pre_tokenizer: Option<String>,
+    /// Use this Jinja template in place of the model's
+    #[arg(long, value_name = "FILE")]
+    chat_template_file: Option<PathBuf>,
+}
+
+/// For a command whose only argument is the model.
+#[derive(clap::Args)]
+pub struct NamedModelArgs {
+    /// The model, as for -m
+    #[arg(value_name = "MODEL", conflicts_with = "model", help_heading = None)]
+    name: Option<String>,
+    #[command(flatten)]
+    options: ModelArgs,
+}
+
+impl NamedModelArgs {
+    pub fn merged(&self) -> ModelArgs {
+        ModelArgs { model: self.name.clone().or(self.options.model.clone()), ..self.options.clone() }
+    }
+}
+
+impl ModelArgs {
+    pub fn name(&self) -> &str {
+        self.model.as_ref().unwrap_or(&self.default_model)
+    }
+
+    fn spec(&self) -> Result<String> {
+        let Some(file) = &self.hf_file else { return Ok(self.name().into()) };
+        let model = hub::name_on_hub(self.name())?.ok_or(WrongCall(
+            "--hf-file picks a file of a repository. Give -hf owner/name, or leave it out",
+        ))?;
+        Ok(ModelName { tag: Some(file.clone()), ..model }.to_string())
+    }
+
+    /// For a command that also takes a model which cannot run.
+    pub fn path(&self, need: Need) -> Result<PathBuf> {
+        hub::resolve(&self.spec()?, need)
+    }
+
+    pub fn checked_path(&self, options: &ModelOptions, needs_tokenizer: bool) -> Result<PathBuf> {
+        hub::resolve_checked(&self.spec()?, Check { options, needs_tokenizer })
+    }
+
+    pub fn options(&self) -> Result<ModelOptions> {
+        let mut options = ModelOptions::default();
+        options.quantization = self.quant;
+        options.pre_tokenizer.clone_from(&self.pre_tokenizer);
+        options.chat_template = self.chat_template_file.as_deref().map(text_file::read).transpose()?;
+        Ok(options)
+    }
+
+    pub fn open(&self, needs_tokenizer: bool) -> Result<Model> {
+        let options = self.options()?;
+        Ok(Model::open(self.checked_path(&options, needs_tokenizer)?, &options)?)
+    }
+
+    /// Such as `model.gguf (llama, Q4_K)`.
+    pub fn describe(&self, model: &Model) -> String {
+        let path = Path::new(self.name());
+        let name = path
+            .file_name()
+            .filter(|_| path.exists())
+            .map_or(self.name().into(), |name| name.to_string_lossy());
+        format!("{name} ({}, {})", model.architecture(), model.weight_format())
+    }
+}
+
+/// A second model, such as a draft, to which the first one's options do not apply.
+pub fn open_other(spec: &str) -> Result<Model> {
+    let options = &ModelOptions::default();
+    Ok(Model::open(hub::resolve_checked(spec, Check { options, needs_tokenizer: false })?, options)?)
+}
