@@ -77,6 +77,7 @@ impl Chat {
 
 fn to_json(value: Value) -> Json {
     match value {
+        Value::Null => Json::Null,
         Value::Bool(flag) => flag.into(),
         Value::Int(number) => number.into(),
         // GGUF's floats are mostly f32, whose shortest digits are the ones that were meant.

@@ -34,6 +34,9 @@ func Quantization(name string) LoadOption { return set("quantization", name) }
 // ChatTemplate replaces the model's Jinja template.
 func ChatTemplate(source string) LoadOption { return set("chat_template", source) }
 
+// IgnoreUnknownSettings opens a model with settings that Sconce does not apply, though it may answer wrongly.
+func IgnoreUnknownSettings() LoadOption { return set("ignore_unknown_settings", true) }
+
 // DraftModel lets a smaller model of the same vocabulary guess tokens. Replies stay the same.
 func DraftModel(path string) LoadOption { return set("draft_model", path) }
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::payloads::CHUNK_BYTES;
 use crate::Result;
 use crate::format::{Array, Checkpoint, Dialect, Metadata, Tensor, Value};
-use crate::graph::{Graph, Matrix, Op};
+use crate::graph::{Graph, Matrix};
 use crate::model::Network;
 use crate::quant::Quantization;
 
@@ -63,11 +63,7 @@ impl Description {
     /// For a worker that runs `stage`, a part of `network`. It needs every vector, because they are read while the
     /// graph is built, but only its own matrices.
     pub(super) fn manifest(&self, network: &Network, stage: &Graph) -> Result<Manifest> {
-        let tables = stage
-            .nodes
-            .iter()
-            .filter_map(|node| if let Op::Gather { table } = &node.op { Some(table) } else { None });
-        let matrices: HashSet<_> = stage.multiplied().chain(tables).map(Matrix::name).collect();
+        let matrices: HashSet<_> = stage.multiplied().chain(stage.tables()).map(Matrix::name).collect();
         let list = |(tensor, known): (&Tensor, &OnceLock<Result<Hash>>)| {
             let Tensor { name, format, shape, .. } = tensor;
             // By layer too, as one matrix may be stacked from many tensors.
@@ -98,8 +94,7 @@ pub(super) fn chunks(tensor: &Tensor) -> impl Iterator<Item = Range<usize>> {
 pub(super) fn hash(tensor: &Tensor) -> Result<Hash> {
     let mut hasher = blake3::Hasher::new();
     for rows in chunks(tensor) {
-        hasher.update(&tensor.read_rows(rows.clone())?);
-        tensor.release_rows(rows);
+        hasher.update(&tensor.read_rows(rows)?);
     }
     Ok(hasher.finalize().into())
 }

@@ -110,7 +110,6 @@ impl Unit {
                 choice.bytes += item.bytes_in(choice.format);
                 choice.loss += sensitivity(item, traits) * relative_error(item, choice.format)?;
             }
-            item.tensor.release_rows(0..item.tensor.rows());
         }
         choices.sort_by(|a, b| a.bytes.cmp(&b.bytes).then(a.loss.total_cmp(&b.loss)));
         Ok(Self { items: members, choices, chosen: 0 })

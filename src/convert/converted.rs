@@ -45,8 +45,4 @@ impl Storage for Item {
         }
         Ok(bytes.into())
     }
-
-    fn release(&self, range: Range<u64>) {
-        self.tensor.release_rows(self.rows_of(&range));
-    }
 }

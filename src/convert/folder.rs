@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::format::{Checkpoint, Dialect};
+use crate::format::{Array, Checkpoint, Dialect};
 use crate::{Model, ModelOptions, Result, model, text};
 
 /// Under `general.sampling` in GGUF, and in generation_config.json.
@@ -19,7 +19,7 @@ impl Model {
     /// importance matrix is collected from a model that was opened so. A GGUF file opens as usual.
     pub fn open_as_gguf(path: impl AsRef<Path>, options: &ModelOptions) -> Result<Self> {
         let path = path.as_ref();
-        as_gguf(Checkpoint::open(path)?, path, options.pre_tokenizer.as_deref(), &mut vec![])
+        as_gguf(Checkpoint::open(path)?, path, options, &mut vec![])
             .and_then(|checkpoint| Self::new(&checkpoint, options))
             .map_err(|error| error.about(path.display()))
     }
@@ -29,16 +29,25 @@ impl Model {
 pub(super) fn as_gguf(
     source: Checkpoint,
     path: &Path,
-    pre_tokenizer: Option<&str>,
+    options: &ModelOptions,
     warnings: &mut Vec<String>,
 ) -> Result<Checkpoint> {
     if source.dialect == Dialect::Gguf {
         return Ok(source);
     }
-    let mut converted = model::to_gguf(&source, warnings)?;
+    let mut converted = model::to_gguf(&source, options.ignore_unknown_settings, warnings)?;
     let rows = converted.tensor("token_embd.weight").map_or(0, |embedding| embedding.rows());
+    let weights = converted.tensors.iter().map(|tensor| tensor.rows() as u64 * tensor.columns() as u64).sum();
     let metadata = &mut converted.metadata;
-    text::describe_tokenizer(&source, pre_tokenizer, rows, metadata, warnings)?;
+    metadata.set("general.size_label", &*size_label(weights));
+    text::describe_tokenizer(&source, options.pre_tokenizer.as_deref(), rows, metadata, warnings)?;
+    let suppressed = text::suppressed_tokens(&source.metadata, rows)?;
+    if !suppressed.is_empty() {
+        metadata.set(
+            "tokenizer.ggml.suppress_tokens",
+            Array::Int(suppressed.into_iter().map(i64::from).collect()),
+        );
+    }
     if let Some(name) = name_of(path) {
         metadata.set("general.name", &*name);
     }
@@ -52,6 +61,14 @@ pub(super) fn as_gguf(
         metadata.set("general.sampling.top_k", count as u32);
     }
     Ok(converted)
+}
+
+/// Such as `135M` or `8.0B`.
+fn size_label(weights: u64) -> String {
+    let units = [(1e12, "T"), (1e9, "B"), (1e6, "M")];
+    let (unit, letter) = units.into_iter().find(|(unit, _)| weights as f64 >= *unit).unwrap_or((1e3, "K"));
+    let count = weights as f64 / unit;
+    format!("{count:.*}{letter}", usize::from(count < 10.0))
 }
 
 /// In Hugging Face's cache, a model is at `models--OWNER--NAME/snapshots/REVISION`.

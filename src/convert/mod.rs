@@ -23,7 +23,7 @@ use crate::format::imatrix::Imatrix;
 use crate::format::{Checkpoint, Shard, Splitting, Tensor, Unfinished};
 use crate::progress::{Progress, report};
 use crate::quant::{Quantization, Traits};
-use crate::{TensorInfo, model};
+use crate::{ModelOptions, TensorInfo, model};
 
 /// Each has buffers of a few MiB.
 const MOST_THREADS: usize = 128;
@@ -57,8 +57,12 @@ impl Conversion {
         let (source, mut inputs) = Checkpoint::open_and_list(input)?;
         let splitting = splitting(&source, options, &mut warnings)?;
         let about_input = |error: crate::Error| error.about(input.display());
-        let mut checkpoint = folder::as_gguf(source, input, options.pre_tokenizer.as_deref(), &mut warnings)
-            .map_err(about_input)?;
+        let opening = ModelOptions {
+            pre_tokenizer: options.pre_tokenizer.clone(),
+            ignore_unknown_settings: options.ignore_unknown_settings,
+            ..ModelOptions::default()
+        };
+        let mut checkpoint = folder::as_gguf(source, input, &opening, &mut warnings).map_err(about_input)?;
         let network = model::build(&checkpoint, None).map_err(about_input)?;
         let traits = Traits { has_importance: options.imatrix.is_some(), ..network.traits };
 

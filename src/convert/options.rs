@@ -44,6 +44,8 @@ pub struct QuantizeOptions {
     pub keep_split: bool,
     /// The name to record for a folder's pre-tokenizer, in place of the one that behaves like it.
     pub pre_tokenizer: Option<String>,
+    /// Converts a folder with settings that Sconce does not apply, and leaves them out. A GGUF file keeps all its own.
+    pub ignore_unknown_settings: bool,
 }
 
 impl QuantizeOptions {
@@ -62,6 +64,7 @@ impl QuantizeOptions {
             split_tensors: None,
             keep_split: false,
             pre_tokenizer: None,
+            ignore_unknown_settings: false,
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::graph::{Memory, Plan};
 use crate::model::{self, Network};
 use crate::quant::Quantization;
 use crate::synthetic::Synthetic;
-use crate::text::{ChatTemplate, Tokenizer, declared_end_tokens};
+use crate::text::{ChatTemplate, Tokenizer, declared_end_tokens, suppressed_tokens};
 
 /// How to open a model.
 #[derive(Debug, Clone, Default)]
@@ -24,6 +24,8 @@ pub struct ModelOptions {
     pub pre_tokenizer: Option<String>,
     /// Jinja source that replaces the model's chat template.
     pub chat_template: Option<String>,
+    /// Opens a model with settings that Sconce does not apply, though it may then answer wrongly.
+    pub ignore_unknown_settings: bool,
 }
 
 /// A checked model whose weights are still in its files. Cloning it is cheap.
@@ -36,6 +38,7 @@ struct Opened {
     tokenizer: Result<Tokenizer>,
     template: Result<Option<ChatTemplate>>,
     end_tokens: Vec<u32>,
+    suppressed_tokens: Vec<u32>,
     sampling: Sampling,
     pooling: Option<Pooling>,
     #[cfg(feature = "cluster")]
@@ -82,6 +85,8 @@ impl Model {
 
     pub(crate) fn new(checkpoint: &Checkpoint, options: &ModelOptions) -> Result<Self> {
         let network = model::build(checkpoint, options.quantization)?;
+        model::unread::refuse(&network.unread, options.ignore_unknown_settings)?;
+        network.graph.tables().try_for_each(|table| table.tensor().probe())?;
         let tokenizer = match Tokenizer::from_checkpoint(checkpoint, options.pre_tokenizer.as_deref()) {
             Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
             result => result,
@@ -96,6 +101,7 @@ impl Model {
         let sampling = Sampling::recommended(&checkpoint.metadata)?;
         let pooling = Pooling::declared(&checkpoint.metadata, network.architecture)?;
         Ok(Self(Arc::new(Opened {
+            suppressed_tokens: suppressed_tokens(&checkpoint.metadata, network.vocabulary)?,
             network,
             pooling,
             tokenizer,
@@ -175,6 +181,12 @@ impl Model {
     /// A token's bytes, or none without a tokenizer.
     pub(super) fn spell(&self, token: u32) -> Vec<u8> {
         self.0.tokenizer.as_ref().map_or(vec![], |tokenizer| tokenizer.token_bytes(token))
+    }
+
+    /// `sampling`, with the tokens banned that the model must never write.
+    pub(super) fn restrict(&self, mut sampling: Sampling) -> Sampling {
+        sampling.logit_bias.extend(self.0.suppressed_tokens.iter().map(|&token| (token, f32::NEG_INFINITY)));
+        sampling
     }
 
     pub(super) fn end_tokens(&self) -> &[u32] {

@@ -39,7 +39,7 @@ impl Reply {
         };
         Self {
             id: ticket.id,
-            sampler: Sampler::new(settings.sampling.clone(), ticket.seed, choice),
+            sampler: Sampler::new(model.restrict(settings.sampling.clone()), ticket.seed, choice),
             stream: model.tokenizer().ok().map(stream),
             // Nothing can follow the end of a grammar.
             ignore_eos: settings.ignore_eos && masks.is_none(),

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value as Json};
 
-use super::{Array, Metadata, Storage, Value, impostor};
+use super::{Array, Metadata, Storage, Value, impostor, read_text};
 use crate::error::{Result, error};
 
 /// Reads a JSON object as Python or a Windows editor may have written it.
@@ -10,14 +10,13 @@ pub(super) fn read_object(file: &dyn Storage) -> Result<Map<String, Json>> {
     if let Some(error) = impostor::failed_download(&impostor::head(file)?) {
         return Err(error);
     }
-    let bytes = file.read(0..file.size())?;
-    let bytes = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes);
-    serde_json::from_slice(bytes).or_else(|_| serde_json::from_slice(&quote_non_finite(bytes))).map_err(
-        |cause| {
+    let text = read_text(file)?;
+    serde_json::from_str(&text)
+        .or_else(|_| serde_json::from_slice(&quote_non_finite(text.as_bytes())))
+        .map_err(|cause| {
             let state = if cause.is_eof() { "truncated" } else { "corrupt" };
             error!(InvalidModel, "the file is {state}: {cause}. Mend its JSON, or download it again")
-        },
-    )
+        })
 }
 
 /// Python writes `Infinity` and `NaN`, which JSON lacks. As texts they parse, and are refused only
@@ -39,8 +38,8 @@ fn quote_non_finite(mut json: &[u8]) -> Vec<u8> {
     quoted
 }
 
-/// Adds the members of `object`, with `prefix` before each key. Nulls are dropped. The items of a list
-/// that is not all flags, numbers or texts go under their indices (`layers.0.kind`).
+/// Adds the members of `object`, with `prefix` before each key. The items of a list that is not all
+/// flags, numbers or texts go under their indices (`layers.0.kind`).
 pub(super) fn flatten(object: &Map<String, Json>, prefix: &str, metadata: &mut Metadata) {
     for (key, json) in object {
         insert(format!("{prefix}{key}"), json, metadata);
@@ -49,7 +48,7 @@ pub(super) fn flatten(object: &Map<String, Json>, prefix: &str, metadata: &mut M
 
 fn insert(key: String, json: &Json, metadata: &mut Metadata) {
     let value = match json {
-        Json::Null => None,
+        Json::Null => Some(Value::Null),
         Json::Bool(flag) => Some(Value::Bool(*flag)),
         Json::Number(number) => number.as_i64().map(Value::Int).or(number.as_f64().map(Value::Float)),
         Json::String(text) => Some(Value::String(text.clone())),

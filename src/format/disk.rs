@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use super::mapped::Mapped;
-use super::{Checkpoint, Files, Scope, Storage, gguf};
-use crate::error::{Error, Result, ensure, error, human_bytes};
+use super::open_file::OpenFile;
+use super::{Checkpoint, Files, Scope, Sourced, Storage, gguf};
+use crate::error::{Error, Result, ensure, error};
 
 impl Checkpoint {
-    /// Maps a GGUF file, the set that a GGUF shard belongs to, or a Hugging Face folder.
+    /// Opens a GGUF file, the set that a GGUF shard belongs to, or a Hugging Face folder.
     pub fn open(path: &Path) -> Result<Self> {
         Ok(Self::open_and_list(path)?.0)
     }
@@ -33,7 +33,7 @@ fn open(path: &Path, scope: Scope) -> Result<(Checkpoint, Vec<PathBuf>)> {
     } else {
         let siblings = Directory(path.parent().unwrap_or(path), &opened);
         gguf::open(
-            map_existing(path)?,
+            open_existing(path)?,
             &path.file_name().unwrap_or_default().to_string_lossy(),
             &siblings,
             scope,
@@ -42,8 +42,8 @@ fn open(path: &Path, scope: Scope) -> Result<(Checkpoint, Vec<PathBuf>)> {
     Ok((checkpoint, opened.into_inner()))
 }
 
-pub(crate) fn map_existing(path: &Path) -> Result<Arc<dyn Storage>> {
-    map(path)?.ok_or_else(|| error!(Io, "{}: no such file or folder. Check the path", path.display()))
+pub(super) fn open_existing(path: &Path) -> Result<Arc<dyn Storage>> {
+    open_file(path)?.ok_or_else(|| error!(Io, "{}: no such file or folder. Check the path", path.display()))
 }
 
 /// A folder, and the files that have been asked for.
@@ -61,7 +61,7 @@ impl Files for Directory<'_> {
 
     fn open(&self, name: &str) -> Result<Option<Arc<dyn Storage>>> {
         self.1.borrow_mut().push(self.0.join(name));
-        map(&self.0.join(name))
+        open_file(&self.0.join(name))
     }
 
     fn label(&self) -> String {
@@ -73,7 +73,7 @@ impl Files for Directory<'_> {
     }
 }
 
-fn map(path: &Path) -> Result<Option<Arc<dyn Storage>>> {
+fn open_file(path: &Path) -> Result<Option<Arc<dyn Storage>>> {
     let shown = path.display();
     let status = match fs::metadata(path) {
         Ok(status) => status,
@@ -86,16 +86,8 @@ fn map(path: &Path) -> Result<Option<Arc<dyn Storage>>> {
     };
     // Asked before opening, because opening a pipe waits for a writer.
     ensure!(status.is_file(), Io, "{shown}: not a regular file. Save the model to a file, and name that");
-    match fs::File::open(path).and_then(|file| Mapped::new(&file)) {
-        Ok(mapped) => Ok(Some(Arc::new(mapped))),
-        Err(cause) if cause.kind() == io::ErrorKind::OutOfMemory => Err(error!(
-            OutOfMemory,
-            "{shown}: not enough memory or address space to map its {}. \
-             Raise the limit (`ulimit -v`), or use a smaller model",
-            human_bytes(status.len())
-        )),
-        Err(cause) => Err(unreadable(path, &cause)),
-    }
+    let file = OpenFile::open(path).map_err(|cause| unreadable(path, &cause))?;
+    Ok(Some(Arc::new(Sourced(file))))
 }
 
 fn unreadable(path: &Path, cause: &io::Error) -> Error {

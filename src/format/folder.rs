@@ -11,6 +11,7 @@ use super::{Checkpoint, Dialect, Files, Metadata, Scope, Storage, Tensor, config
 use crate::error::{Error, Result, ensure, error};
 
 const CONFIG: &str = "config.json";
+const ADAPTER: &str = "adapter_config.json";
 const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 const TOKENIZER: &str = "tokenizer.json";
@@ -36,8 +37,11 @@ pub(super) fn open(files: &dyn Files, scope: Scope) -> Result<Checkpoint> {
             return gguf::open(file, name, files, scope);
         }
         if scope == Scope::Everything || !has(CONFIG) {
-            return Err(about_folder(no_weights(&names)));
+            return Err(about_folder(if has(ADAPTER) { adapter() } else { no_weights(&names) }));
         }
+    }
+    if scope == Scope::Everything && has(ADAPTER) {
+        return Err(about_folder(adapter()));
     }
 
     let metadata = read_metadata(files)?;
@@ -91,6 +95,14 @@ fn is_gguf_model(name: &str) -> bool {
     name.ends_with(".gguf") && !is_side_file
 }
 
+fn adapter() -> Error {
+    error!(
+        Unsupported,
+        "the folder holds a fine-tune as an adapter ({ADAPTER}), which Sconce does not apply. Merge it into its base \
+         model, as PEFT's `merge_and_unload` does. If it is merged already, or to run the base model, remove that file"
+    )
+}
+
 fn no_weights(names: &[String]) -> Error {
     let find = |endings: &[&str]| names.iter().find(|name| endings.iter().any(|end| name.ends_with(end)));
     if let Some(name) = find(&[".safetensors"]) {
@@ -127,7 +139,7 @@ fn read_metadata(files: &dyn Files) -> Result<Metadata> {
 }
 
 fn refuse_quantized(metadata: &Metadata) -> Result<()> {
-    let has = |start: &str| metadata.0.keys().any(|key| key.starts_with(start));
+    let has = |start: &str| metadata.under(start).next().is_some();
     let method = match metadata.get("quantization_config.quant_method")? {
         Some("mxfp4") => return Ok(()),
         Some("gptq") => "GPTQ",

@@ -42,7 +42,7 @@ impl Entry {
 
 impl Imatrix {
     pub fn open(path: &Path) -> Result<Self> {
-        let file = disk::map_existing(path)?;
+        let file = disk::open_existing(path)?;
         if file.read(0..file.size().min(4))?.starts_with(b"GGUF") {
             return Self::from_gguf(&Checkpoint::open(path)?).map_err(|error| error.about(path.display()));
         }

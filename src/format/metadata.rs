@@ -7,6 +7,8 @@ use crate::error::{Result, error};
 #[derive(Debug, Clone, PartialEq)]
 #[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) enum Value {
+    /// Only in config.json, where it often differs from leaving a key out.
+    Null,
     Bool(bool),
     Int(i64),
     Float(f64),
@@ -32,7 +34,17 @@ pub(crate) enum Array {
 pub(crate) struct Metadata(pub BTreeMap<String, Value>);
 
 impl Metadata {
-    /// The value of `key`, if present. A value of another type is an error, never a default.
+    pub fn stated(&self, key: &str) -> Option<&Value> {
+        self.0.get(key).filter(|value| **value != Value::Null)
+    }
+
+    /// The keys that start with `prefix`, without it, and their values other than null.
+    pub fn under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a Value)> {
+        let stated = self.0.iter().filter(|(_, value)| **value != Value::Null);
+        stated.filter_map(move |(key, value)| Some((key.strip_prefix(prefix)?, value)))
+    }
+
+    /// The value of `key`, if present and not null. A value of another type is an error, never a default.
     pub fn get<'a, T: FromValue<'a>>(&'a self, key: &str) -> Result<Option<T>> {
         let convert = |value| {
             T::from_value(value).ok_or_else(|| {
@@ -43,7 +55,7 @@ impl Metadata {
                 )
             })
         };
-        self.0.get(key).map(convert).transpose()
+        self.stated(key).map(convert).transpose()
     }
 
     #[cfg(not(target_family = "wasm"))]

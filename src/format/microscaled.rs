@@ -1,5 +1,6 @@
 //! MXFP4 as safetensors files hold it: `NAME_blocks` and `NAME_scales`, both of plain bytes.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -14,6 +15,19 @@ pub(super) struct Bytes {
     pub shape: Vec<usize>,
     pub storage: Arc<dyn Storage>,
     pub offset: u64,
+}
+
+impl Bytes {
+    /// Of one row of the matrix that this is a half of.
+    pub fn row_bytes(&self) -> u64 {
+        let dimensions = if self.name.ends_with("_blocks") { 2 } else { 1 };
+        self.shape.iter().rev().take(dimensions).fold(1, |bytes, &size| bytes.saturating_mul(size as u64))
+    }
+
+    fn read_rows(&self, rows: &Range<usize>) -> Result<Cow<'_, [u8]>> {
+        let offset = |row: usize| self.offset + row as u64 * self.row_bytes();
+        self.storage.read(offset(rows.start)..offset(rows.end))
+    }
 }
 
 pub(super) fn is_part(name: &str) -> bool {
@@ -40,11 +54,7 @@ pub(super) fn join(mut parts: Vec<Bytes>) -> Result<Vec<Tensor>> {
         let mut shape = scales.shape.clone();
         let groups = shape.pop().unwrap_or(1);
         shape.push(32 * groups);
-        tensors.push(Joined { blocks, scales, groups: groups as u64 }.into_tensor(
-            &stem,
-            Format::MXFP4,
-            shape,
-        ));
+        tensors.push(Joined { blocks, scales }.into_tensor(&stem, Format::MXFP4, shape));
     }
     Ok(tensors)
 }
@@ -52,23 +62,12 @@ pub(super) fn join(mut parts: Vec<Bytes>) -> Result<Vec<Tensor>> {
 struct Joined {
     blocks: Bytes,
     scales: Bytes,
-    /// In a row.
-    groups: u64,
-}
-
-impl Joined {
-    /// Where `rows` are among the blocks, and among the scales.
-    fn ranges(&self, rows: Range<usize>) -> [Range<u64>; 2] {
-        [(self.blocks.offset, 16 * self.groups), (self.scales.offset, self.groups)]
-            .map(|(offset, size)| offset + rows.start as u64 * size..offset + rows.end as u64 * size)
-    }
 }
 
 impl Rows for Joined {
     /// Neighbouring values share a byte here, and values 16 apart in ggml.
-    fn append(&self, row: usize, bytes: &mut Vec<u8>) -> Result<()> {
-        let [blocks, scales] = self.ranges(row..row + 1);
-        let (blocks, scales) = (self.blocks.storage.read(blocks)?, self.scales.storage.read(scales)?);
+    fn append(&self, rows: Range<usize>, bytes: &mut Vec<u8>) -> Result<()> {
+        let (blocks, scales) = (self.blocks.read_rows(&rows)?, self.scales.read_rows(&rows)?);
         for (block, &scale) in blocks.chunks_exact(16).zip(&*scales) {
             bytes.push(scale);
             for (early, late) in block[..8].iter().zip(&block[8..]) {
@@ -76,11 +75,5 @@ impl Rows for Joined {
             }
         }
         Ok(())
-    }
-
-    fn release(&self, rows: Range<usize>) {
-        let [blocks, scales] = self.ranges(rows);
-        self.blocks.storage.release(blocks);
-        self.scales.storage.release(scales);
     }
 }

@@ -3,16 +3,18 @@
 mod config;
 #[cfg(not(target_family = "wasm"))]
 mod disk;
+mod extent;
 mod files;
 mod folder;
 mod gguf;
+mod holes;
 #[cfg(not(target_family = "wasm"))]
 pub(crate) mod imatrix;
 mod impostor;
-#[cfg(not(target_family = "wasm"))]
-mod mapped;
 mod metadata;
 mod microscaled;
+#[cfg(not(target_family = "wasm"))]
+mod open_file;
 #[cfg(not(target_family = "wasm"))]
 mod rearranged;
 mod safetensors;
@@ -21,6 +23,7 @@ mod storage;
 mod tensor;
 #[cfg(all(test, not(target_family = "wasm")))]
 mod tests;
+mod text;
 #[cfg(not(target_family = "wasm"))]
 mod unfinished;
 mod values;
@@ -31,14 +34,13 @@ mod zero_tail;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-#[cfg(feature = "cluster")]
-pub(crate) use disk::map_existing;
 pub(crate) use files::Files;
 pub(crate) use metadata::{Array, FromValue, Metadata, Value};
 pub use source::Source;
 pub(crate) use source::Sourced;
 pub(crate) use storage::Storage;
 pub(crate) use tensor::Tensor;
+pub(crate) use text::read_text;
 pub(crate) use weightless::HeaderOnly;
 #[cfg(not(target_family = "wasm"))]
 pub(crate) use {

@@ -33,42 +33,33 @@ impl Tensor {
 struct RowOrder(Tensor, Vec<usize>);
 
 impl Rows for RowOrder {
-    fn append(&self, row: usize, bytes: &mut Vec<u8>) -> Result<()> {
-        bytes.extend_from_slice(&self.0.read_rows(self.1[row]..self.1[row] + 1)?);
+    fn append(&self, rows: Range<usize>, bytes: &mut Vec<u8>) -> Result<()> {
+        for run in self.1[rows].chunk_by(|row, next| row + 1 == *next) {
+            bytes.extend_from_slice(&self.0.read_rows(run[0]..run[0] + run.len())?);
+        }
         Ok(())
-    }
-
-    /// Not quite the same rows, but those that go early are read again from the file.
-    fn release(&self, rows: Range<usize>) {
-        self.0.release_rows(rows);
     }
 }
 
 struct ColumnOrder(Tensor, Vec<usize>);
 
 impl Rows for ColumnOrder {
-    fn append(&self, row: usize, bytes: &mut Vec<u8>) -> Result<()> {
-        let (stored, size) = (self.0.read_rows(row..row + 1)?, self.0.format.block_bytes());
-        for run in self.1.chunk_by(|column, next| column + 1 == *next) {
-            bytes.extend_from_slice(&stored[run[0] * size..][..run.len() * size]);
+    fn append(&self, rows: Range<usize>, bytes: &mut Vec<u8>) -> Result<()> {
+        let size = self.0.format.block_bytes();
+        for stored in self.0.read_rows(rows)?.chunks_exact(self.0.row_bytes()) {
+            for run in self.1.chunk_by(|column, next| column + 1 == *next) {
+                bytes.extend_from_slice(&stored[run[0] * size..][..run.len() * size]);
+            }
         }
         Ok(())
-    }
-
-    fn release(&self, rows: Range<usize>) {
-        self.0.release_rows(rows);
     }
 }
 
 struct Mapped(Tensor, fn(f32) -> f32);
 
 impl Rows for Mapped {
-    fn append(&self, row: usize, bytes: &mut Vec<u8>) -> Result<()> {
-        bytes.extend(self.0.values(row..row + 1)?.into_iter().flat_map(|value| self.1(value).to_le_bytes()));
+    fn append(&self, rows: Range<usize>, bytes: &mut Vec<u8>) -> Result<()> {
+        bytes.extend(self.0.values(rows)?.into_iter().flat_map(|value| self.1(value).to_le_bytes()));
         Ok(())
-    }
-
-    fn release(&self, rows: Range<usize>) {
-        self.0.release_rows(rows);
     }
 }

@@ -7,8 +7,9 @@ use safetensors::Dtype;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::extent::Extent;
 use super::microscaled::{self, Bytes};
-use super::{Storage, Tensor, impostor, zero_tail};
+use super::{Storage, Tensor, holes, impostor, zero_tail};
 use crate::error::{Result, ensure, error, human_bytes};
 use crate::quant::Format;
 
@@ -50,33 +51,21 @@ pub(super) fn read(file: &Arc<dyn Storage>, bytes: &mut Vec<Bytes>) -> Result<Ve
     let data_start = LENGTH_BYTES + header_length(&**file)?;
     let entries = parse(&file.read(LENGTH_BYTES..data_start)?)
         .map_err(|cause| error!(InvalidModel, "the file's header is corrupt ({cause}). Download it again"))?;
-    file.release(0..data_start);
 
-    let (mut tensors, mut extents, mut end) = (vec![], vec![], data_start);
+    let (mut tensors, mut halves, mut extents, mut end) = (vec![], vec![], vec![], data_start);
     for (name, Entry { dtype, shape, data_offsets: (start, stop) }) in entries {
         let (storage, offset) = (file.clone(), data_start.saturating_add(start));
+        end = data_start.saturating_add(stop);
         if dtype == Dtype::U8 && microscaled::is_part(&name) {
-            // Seen as floats, for the checks on where a file ends.
-            let shape_in_words =
-                vec![((stop - start).div_ceil(4).max(2) - 1).try_into().unwrap_or(usize::MAX), 1];
-            extents.push(
-                Tensor {
-                    name: name.clone(),
-                    format: Format::F32,
-                    shape: shape_in_words,
-                    storage: storage.clone(),
-                    offset,
-                }
-                .checked()?,
-            );
-            bytes.push(Bytes { name, shape, storage, offset });
+            let half = Bytes { name, shape, storage, offset };
+            extents.push(Extent { name: half.name.clone(), bytes: offset..end, row_bytes: half.row_bytes() });
+            halves.push(half);
         } else {
             let tensor =
                 Tensor { format: format_of(&name, dtype)?, name, shape, storage, offset }.checked()?;
-            extents.push(tensor.clone());
+            extents.push(Extent::of(&tensor));
             tensors.push(tensor);
         }
-        end = data_start.saturating_add(stop);
     }
     ensure!(
         end <= file.size(),
@@ -92,8 +81,10 @@ pub(super) fn read(file: &Arc<dyn Storage>, bytes: &mut Vec<Bytes>) -> Result<Ve
         "the file is corrupt: it is {} longer than its header says. Download it again",
         human_bytes(excess)
     );
-    zero_tail::check(&extents)?;
-    Ok(tensors)
+    zero_tail::check(&**file, &extents)?;
+    let watched = holes::watch(file.clone(), extents);
+    bytes.extend(halves.into_iter().map(|half| Bytes { storage: watched.clone(), ..half }));
+    Ok(tensors.into_iter().map(|tensor| Tensor { storage: watched.clone(), ..tensor }).collect())
 }
 
 fn header_length(file: &dyn Storage) -> Result<u64> {

@@ -42,7 +42,7 @@ impl<S: Source> Storage for Sourced<S> {
         })?;
         self.0
             .read_at(range.start, &mut buffer)
-            .map_err(|cause| error!(Io, "the model's file cannot be read ({cause}). Open it again"))?;
+            .map_err(|cause| error!(Io, "the model's file cannot be read ({cause}). Load the model again"))?;
         Ok(buffer.into())
     }
 }

@@ -11,9 +11,6 @@ pub(crate) trait Storage: Send + Sync {
 
     fn read(&self, range: Range<u64>) -> Result<Cow<'_, [u8]>>;
 
-    /// Says that `range` has been copied elsewhere and need not stay in memory. It stays readable.
-    fn release(&self, _range: Range<u64>) {}
-
     /// Whether anything beyond the header may be read.
     fn has_weights(&self) -> bool {
         true
@@ -30,7 +27,7 @@ impl Storage for Vec<u8> {
     }
 }
 
-pub(super) fn slice(bytes: &[u8], range: Range<u64>) -> Result<&[u8]> {
+fn slice(bytes: &[u8], range: Range<u64>) -> Result<&[u8]> {
     let within = || bytes.get(usize::try_from(range.start).ok()?..usize::try_from(range.end).ok()?);
     within().ok_or_else(|| {
         error!(InvalidModel, "the file is truncated: it ends before byte {}. Download it again", range.end)

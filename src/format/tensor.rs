@@ -62,21 +62,31 @@ impl Tensor {
         self.shape.iter().rev().skip(1).product()
     }
 
+    pub fn row_bytes(&self) -> usize {
+        self.format.row_bytes(self.columns())
+    }
+
     pub fn size(&self) -> u64 {
-        self.rows() as u64 * self.format.row_bytes(self.columns()) as u64
+        self.rows() as u64 * self.row_bytes() as u64
     }
 
     pub fn read_rows(&self, rows: Range<usize>) -> Result<Cow<'_, [u8]>> {
-        self.storage.read(self.byte_range(rows))
+        self.storage.read(self.start_of(rows.start)..self.start_of(rows.end))
     }
 
-    /// See [`Storage::release`].
-    pub fn release_rows(&self, rows: Range<usize>) {
-        self.storage.release(self.byte_range(rows));
+    /// A part of one row.
+    pub(super) fn read_columns(&self, row: usize, columns: Range<usize>) -> Result<Cow<'_, [u8]>> {
+        let offset = |column| self.start_of(row) + self.format.row_bytes(column) as u64;
+        self.storage.read(offset(columns.start)..offset(columns.end))
     }
 
-    fn byte_range(&self, rows: Range<usize>) -> Range<u64> {
-        let row_bytes = self.format.row_bytes(self.columns()) as u64;
-        self.offset + rows.start as u64 * row_bytes..self.offset + rows.end as u64 * row_bytes
+    /// Reads a row of every MiB, which finds the holes that downloads leave in a table that is never read whole.
+    pub fn probe(&self) -> Result<()> {
+        let step = (1usize << 20).div_ceil(self.row_bytes());
+        (0..self.rows()).step_by(step).try_for_each(|row| self.read_rows(row..row + 1).map(drop))
+    }
+
+    fn start_of(&self, row: usize) -> u64 {
+        self.offset + row as u64 * self.row_bytes() as u64
     }
 }

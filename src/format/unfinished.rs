@@ -6,6 +6,9 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result, ensure, error, human_bytes};
 
+/// A part is called `NAME.sconce-PID.part`, so that no other program's file is taken for one.
+const MARK: &str = "sconce-";
+
 /// Dropping it removes what was written.
 pub(crate) struct Unfinished {
     pub file: File,
@@ -27,8 +30,11 @@ impl Unfinished {
     /// Opens a file beside `path`. Messages say that it needs `size` bytes.
     pub fn create(path: &Path, size: u64) -> Result<Self> {
         Self::check(path)?;
-        let temporary = path.with_added_extension(format!("{}.part", std::process::id()));
+        remove_abandoned(path);
+        let temporary = path.with_added_extension(format!("{MARK}{}.part", std::process::id()));
         let file = File::create(&temporary).map_err(|cause| failure(path, size, &cause))?;
+        // Where a file system has no locks, nobody can take one to remove the file either.
+        _ = file.try_lock();
         Ok(Self { file, path: path.into(), size, temporary: Temporary(temporary) })
     }
 
@@ -65,10 +71,26 @@ impl Unfinished {
 
     pub fn finish(self) -> Result<()> {
         self.flush()?;
-        let Self { file, path, size, temporary } = self;
-        drop(file);
-        fs::rename(&temporary.0, &path).map_err(|cause| failure(&path, size, &cause))
+        fs::rename(&self.temporary.0, &self.path).map_err(|cause| self.failed(cause))
     }
+}
+
+/// Removes the parts beside `path` that killed processes left. A living writer holds a lock on its own.
+fn remove_abandoned(path: &Path) {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let part = entry.path();
+        let is_abandoned = writer_of(&part).is_some_and(|writer| writer != std::process::id())
+            && entry.file_type().is_ok_and(|kind| kind.is_file())
+            && File::options().write(true).open(&part).is_ok_and(|file| file.try_lock().is_ok());
+        if is_abandoned && fs::remove_file(&part).is_ok() {
+            tracing::warn!("removed {}, which an interrupted run left", part.display());
+        }
+    }
+}
+
+fn writer_of(part: &Path) -> Option<u32> {
+    part.file_name()?.to_str()?.strip_suffix(".part")?.rsplit_once('.')?.1.strip_prefix(MARK)?.parse().ok()
 }
 
 fn failure(path: &Path, size: u64, cause: &io::Error) -> Error {

@@ -10,10 +10,8 @@ use crate::Result;
 use crate::quant::Format;
 
 pub(super) trait Rows: Send + Sync + 'static {
-    fn append(&self, row: usize, bytes: &mut Vec<u8>) -> Result<()>;
-
-    /// See [`Storage::release`].
-    fn release(&self, rows: Range<usize>);
+    /// `rows` is not empty.
+    fn append(&self, rows: Range<usize>, bytes: &mut Vec<u8>) -> Result<()>;
 
     fn into_tensor(self, name: &str, format: Format, shape: Vec<usize>) -> Tensor
     where
@@ -34,12 +32,6 @@ struct View<R> {
     count: usize,
 }
 
-impl<R> View<R> {
-    fn rows_of(&self, bytes: &Range<u64>) -> Range<usize> {
-        (bytes.start / self.row_bytes) as usize..(bytes.end / self.row_bytes) as usize
-    }
-}
-
 impl<R: Rows> Storage for View<R> {
     fn size(&self) -> u64 {
         self.row_bytes * self.count as u64
@@ -47,14 +39,11 @@ impl<R: Rows> Storage for View<R> {
 
     fn read(&self, range: Range<u64>) -> Result<Cow<'_, [u8]>> {
         let mut bytes = Vec::with_capacity((range.end - range.start) as usize);
-        self.rows_of(&range).try_for_each(|row| self.rows.append(row, &mut bytes))?;
-        Ok(bytes.into())
-    }
-
-    fn release(&self, range: Range<u64>) {
         if !range.is_empty() {
-            self.rows.release(self.rows_of(&range));
+            let rows = (range.start / self.row_bytes) as usize..(range.end / self.row_bytes) as usize;
+            self.rows.append(rows, &mut bytes)?;
         }
+        Ok(bytes.into())
     }
 }
 
@@ -65,7 +54,7 @@ impl Tensor {
         Picked { source: self.clone(), period, run }.into_tensor(&self.name, self.format, shape)
     }
 
-    /// Each matrix of a dense tensor of three dimensions, transposed.
+    /// Each matrix of a dense tensor of three dimensions, which is no view, transposed.
     pub fn transposed(&self) -> Self {
         Transposed(self.clone()).into_tensor(
             &self.name,
@@ -95,49 +84,54 @@ impl Picked {
 }
 
 impl Rows for Picked {
-    fn append(&self, row: usize, bytes: &mut Vec<u8>) -> Result<()> {
-        bytes.extend_from_slice(&self.source.read_rows(self.source_row(row)..self.source_row(row) + 1)?);
+    /// One read, with the rows between: where rows take turns, a read for each would cost more.
+    fn append(&self, rows: Range<usize>, bytes: &mut Vec<u8>) -> Result<()> {
+        let (first, size) = (self.source_row(rows.start), self.source.row_bytes());
+        let stored = self.source.read_rows(first..self.source_row(rows.end - 1) + 1)?;
+        rows.for_each(|row| {
+            bytes.extend_from_slice(&stored[(self.source_row(row) - first) * size..][..size])
+        });
         Ok(())
     }
+}
 
-    fn release(&self, rows: Range<usize>) {
-        self.source.release_rows(self.source_row(rows.start)..self.source_row(rows.end - 1) + 1);
-    }
+/// `rows`, cut where one matrix of `height` rows ends: each matrix's index, and its own rows.
+fn by_matrix(rows: Range<usize>, height: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+    (rows.start / height..rows.end.div_ceil(height)).map(move |index| {
+        let within = |row: usize| row.saturating_sub(index * height).min(height);
+        (index, within(rows.start)..within(rows.end))
+    })
 }
 
 struct Transposed(Tensor);
 
 impl Rows for Transposed {
-    fn append(&self, row: usize, bytes: &mut Vec<u8>) -> Result<()> {
-        let (height, width, size) = (self.0.shape[1], self.0.shape[2], self.0.format.block_bytes());
-        let matrix = self.0.read_rows(row / width * height..(row / width + 1) * height)?;
-        for stored in matrix.chunks_exact(width * size) {
-            bytes.extend_from_slice(&stored[row % width * size..][..size]);
+    fn append(&self, rows: Range<usize>, bytes: &mut Vec<u8>) -> Result<()> {
+        let Self(source) = self;
+        let (height, width, size) = (source.shape[1], source.shape[2], source.format.block_bytes());
+        for (index, columns) in by_matrix(rows, width) {
+            let start = bytes.len();
+            bytes.resize(start + columns.len() * height * size, 0);
+            for row in 0..height {
+                let stored = source.read_columns(index * height + row, columns.clone())?;
+                for (target, value) in
+                    bytes[start..].chunks_exact_mut(height * size).zip(stored.chunks_exact(size))
+                {
+                    target[row * size..][..size].copy_from_slice(value);
+                }
+            }
         }
         Ok(())
-    }
-
-    /// Every row reads its whole matrix, so only the matrices whose end is near go.
-    fn release(&self, rows: Range<usize>) {
-        let (height, width) = (self.0.shape[1], self.0.shape[2]);
-        self.0.release_rows(rows.start / width * height..(rows.end + 1) / width * height);
     }
 }
 
 struct Stacked(Vec<Tensor>);
 
 impl Rows for Stacked {
-    fn append(&self, row: usize, bytes: &mut Vec<u8>) -> Result<()> {
-        let height = self.0[0].rows();
-        bytes.extend_from_slice(&self.0[row / height].read_rows(row % height..row % height + 1)?);
-        Ok(())
-    }
-
-    fn release(&self, rows: Range<usize>) {
-        let height = self.0[0].rows();
-        for index in rows.start / height..rows.end.div_ceil(height) {
-            let within = |row: usize| row.saturating_sub(index * height).min(height);
-            self.0[index].release_rows(within(rows.start)..within(rows.end));
+    fn append(&self, rows: Range<usize>, bytes: &mut Vec<u8>) -> Result<()> {
+        for (index, rows) in by_matrix(rows, self.0[0].rows()) {
+            bytes.extend_from_slice(&self.0[index].read_rows(rows)?);
         }
+        Ok(())
     }
 }

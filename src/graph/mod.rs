@@ -122,6 +122,13 @@ impl Graph {
         self.nodes.iter().filter_map(|node| node.op.state())
     }
 
+    /// The matrices in which tokens are looked up.
+    pub fn tables(&self) -> impl Iterator<Item = &Matrix> {
+        self.nodes
+            .iter()
+            .filter_map(|node| if let Op::Gather { table } = &node.op { Some(table) } else { None })
+    }
+
     /// The matrices of every product.
     pub fn multiplied(&self) -> impl Iterator<Item = &Matrix> {
         self.nodes.iter().flat_map(|node| node.op.multiplied())

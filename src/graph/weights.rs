@@ -33,7 +33,6 @@ impl Matrix {
         &self.tensor.name
     }
 
-    #[cfg(not(target_family = "wasm"))]
     pub fn tensor(&self) -> &Tensor {
         &self.tensor
     }
@@ -72,27 +71,12 @@ impl Matrix {
 
     /// Decodes the row of each token.
     pub fn gather(&self, tokens: &[u32], rows: &mut [f32]) -> Result<()> {
-        // The system maps much more than the rows that are read: up to 2 MiB for each.
-        const ROWS_MAPPED: usize = 4;
-        for (tokens, rows) in tokens.chunks(ROWS_MAPPED).zip(rows.chunks_mut(ROWS_MAPPED * self.columns)) {
-            for (&token, values) in tokens.iter().zip(rows.chunks_mut(self.columns)) {
-                self.decode_row(token as usize, values)?;
-            }
-            self.release(0..self.rows);
-        }
-        Ok(())
-    }
-
-    /// Says that a back end has its own copy of `rows`.
-    pub fn release(&self, rows: Range<usize>) {
-        self.tensor.release_rows(rows);
+        let mut rows = tokens.iter().zip(rows.chunks_mut(self.columns));
+        rows.try_for_each(|(&token, values)| self.decode_row(token as usize, values))
     }
 
     /// All the values of a small tensor.
     pub fn decode_vector(tensor: &Tensor) -> Result<Vector> {
-        let values = tensor.values(0..tensor.rows())?;
-        tensor.release_rows(0..tensor.rows());
-
-        Ok(values.into())
+        Ok(tensor.values(0..tensor.rows())?.into())
     }
 }

@@ -59,7 +59,7 @@ fn forward(net: &mut Net<'_>) -> Result<()> {
 /// The scaled embedding, after the checks that Gemma 4 shares.
 pub(super) fn embed(net: &mut Net<'_>) -> Result<ValueId> {
     net.settings.ensure_activation(Activation::Gelu)?;
-    let both_ways = net.settings.metadata.0.get("use_bidirectional_attention");
+    let both_ways = net.settings.value(["", "use_bidirectional_attention"]);
     ensure!(
         !both_ways.is_some_and(|value| *value == Value::Bool(true) || *value == Value::String("all".into())),
         Unsupported,

@@ -83,11 +83,10 @@ fn forward(net: &mut Net<'_>) -> Result<()> {
 }
 
 fn heads(settings: Settings<'_>, layer: usize, local: bool) -> Result<HeadSettings> {
-    let size = if local {
-        ["attention.key_length_swa", "head_dim"]
-    } else {
-        ["attention.key_length", "global_head_dim"]
-    };
+    let (suffix, name) = if local { ("_swa", "head_dim") } else { ("", "global_head_dim") };
+    let key = format!("attention.key_length{suffix}");
+    let size = settings.layer_override("head_dim", layer)?.map_or_else(|| settings.size([&key, name]), Ok)?;
+    settings.confirm([&format!("attention.value_length{suffix}"), ""], size);
     let mut keys = ["attention.head_count_kv", "num_key_value_heads"];
     if !local
         && settings.get(["", "attention_k_eq_v"])? == Some(true)
@@ -100,7 +99,7 @@ fn heads(settings: Settings<'_>, layer: usize, local: bool) -> Result<HeadSettin
         settings
             .layer_override("num_key_value_heads", layer)?
             .map_or_else(|| settings.layer_size(keys, layer), Ok)?,
-        settings.layer_override("head_dim", layer)?.map_or_else(|| settings.size(size), Ok)?,
+        size,
     )
 }
 
@@ -127,9 +126,11 @@ fn write_cache(
 fn feed_forward(net: &mut Net<'_>, hidden: ValueId, inner: usize) -> Result<ValueId> {
     let normed = net.norm(hidden, ["ffn_norm", "pre_feedforward_layernorm"])?;
     let dense = net.feed_forward(normed, inner, Activation::Gelu)?;
-    if net.tensors.find(["ffn_gate_inp", "router.proj"], ".weight").is_none()
-        && !net.settings.has(["expert_used_count", "top_k_experts"])
-    {
+    let has_experts = match net.settings.is_gguf() {
+        true => net.settings.get(["expert_count", ""])?.unwrap_or(0usize) > 0,
+        false => net.settings.get(["", "enable_moe_block"])? == Some(true),
+    };
+    if !has_experts {
         return Ok(dense);
     }
     let mut experts = Experts::read(net.settings, "top_k_experts", "moe_intermediate_size")?;

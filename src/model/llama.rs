@@ -4,16 +4,20 @@ use super::Family;
 use super::attention::Attention;
 use super::net::{INNER_WIDTH, Net};
 use super::rotation::Rope;
-use super::settings::WINDOW;
+use super::settings::{SLIDING, WINDOW};
 use crate::error::{Result, ensure};
 use crate::graph::{Activation, Pairing};
 
-pub(super) const LLAMA: Family =
-    Family { architecture: "llama", model_types: &["llama", "mistral"], defaults: &[], forward };
+pub(super) const LLAMA: Family = Family {
+    architecture: "llama",
+    model_types: &["llama", "mistral"],
+    defaults: &[("sliding_window", 4096.0)],
+    forward,
+};
 pub(super) const MINISTRAL: Family = Family {
     architecture: "mistral3",
     model_types: &["ministral3"],
-    defaults: &[("head_dim", 128.0)],
+    defaults: &[("head_dim", 128.0), ("rms_norm_eps", 1e-5)],
     forward,
 };
 
@@ -33,12 +37,15 @@ fn forward(net: &mut Net<'_>) -> Result<()> {
         rope.ensure_stated()?;
     }
     let rotation = rope.read(&mut net.tensors)?;
-    let has_window = settings.is_gguf() || settings.metadata.get("model_type")? != Some("llama");
-    let window = settings.get(WINDOW)?.filter(|&window| has_window && window > 0);
+    let model_type = settings.get(["", "model_type"])?;
+    let window = settings.get(WINDOW)?.filter(|&window| model_type != Some("llama") && window > 0);
 
     let mut hidden = net.embed()?;
     for layer in 0..net.layers {
         net.enter(layer);
+        // transformers runs a Mistral that lists its layers as the first Ministral, whose layers differ.
+        let is_full = model_type == Some("mistral") && settings.is_listed_as(layer, SLIDING)? == Some(false);
+        let window = window.filter(|_| !is_full);
         let normed = net.norm(hidden, ["attn_norm", "input_layernorm"])?;
         let update = Attention { window, ..Attention::new(heads, &rotation) }.apply(net, normed)?;
         hidden = net.graph.add(hidden, update);

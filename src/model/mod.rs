@@ -14,6 +14,9 @@ mod settings;
 mod tensors;
 #[cfg(not(target_family = "wasm"))]
 mod to_gguf;
+pub(crate) mod unread;
+
+use std::cell::RefCell;
 
 use self::net::Net;
 use self::settings::{CONTEXT, Settings};
@@ -69,6 +72,8 @@ pub(crate) struct Network {
     pub final_norm: Norm,
     /// The length that it was trained for.
     pub context: usize,
+    /// The keys of the settings that it does not follow. See [`unread::refuse`].
+    pub unread: Vec<String>,
     #[cfg_attr(target_family = "wasm", expect(dead_code, reason = "only files are converted"))]
     pub traits: Traits,
     /// By their names in the checkpoint.
@@ -85,6 +90,7 @@ pub(crate) fn build(checkpoint: &Checkpoint, quantization: Option<Quantization>)
             layers: net.layers,
             vocabulary: graph.width(graph.outputs[Output::Logits as usize]),
             context: net.settings.size(CONTEXT)?,
+            unread: unread::keys(net.settings, &checkpoint.metadata),
             traits: net.traits,
             #[cfg(feature = "cluster")]
             tensors: net.tensors.used.into_iter().map(|(name, usage)| (name.into(), usage)).collect(),
@@ -101,8 +107,8 @@ fn with_net<T>(
 ) -> Result<T> {
     let family = family_of(checkpoint)?;
     let metadata = settings::of_text_model(checkpoint, family.defaults);
-    let settings =
-        Settings { metadata: &metadata, dialect: checkpoint.dialect, architecture: family.architecture };
+    let (dialect, read) = (checkpoint.dialect, &RefCell::default());
+    let settings = Settings { metadata: &metadata, dialect, architecture: family.architecture, read };
     let mut net = Net::new(checkpoint, settings, quantization)?;
     (family.forward)(&mut net)?;
     net.tensors.ensure_all_used(family.architecture)?;
@@ -119,6 +125,11 @@ fn family_of(checkpoint: &Checkpoint) -> Result<&'static Family> {
         Some(name) => name,
         None => metadata.require(if gguf { "general.architecture" } else { "model_type" })?,
     };
+    ensure!(
+        metadata.get("general.type")? != Some("adapter"),
+        Unsupported,
+        "this file is a LoRA adapter, not a model. Merge it into its base model, as `llama-export-lora` does"
+    );
     // llama.cpp keeps a vision tower in a file of its own.
     let has_tower = checkpoint.tensors.iter().any(|tensor| tensor.name.starts_with("v."));
     ensure!(!gguf || name != "gptoss" && !has_tower, Unsupported, "{}", ollama_layout());

@@ -5,16 +5,21 @@ use super::attention::Attention;
 use super::experts::Experts;
 use super::net::{INNER_WIDTH, Net};
 use super::rotation::Rope;
-use super::settings::{Settings, WINDOW};
+use super::settings::{SLIDING, Settings, WINDOW};
 use crate::Result;
 use crate::graph::{Activation, ValueId};
 
+const DEFAULT_WINDOW: (&str, f64) = ("sliding_window", 4096.0);
 pub(super) const QWEN2: Family =
-    Family { architecture: "qwen2", model_types: &["qwen2"], defaults: &[], forward };
-pub(super) const QWEN3: Family =
-    Family { architecture: "qwen3", model_types: &["qwen3"], defaults: &[("head_dim", 128.0)], forward };
+    Family { architecture: "qwen2", model_types: &["qwen2"], defaults: &[DEFAULT_WINDOW], forward };
+pub(super) const QWEN3: Family = Family {
+    architecture: "qwen3",
+    model_types: &["qwen3"],
+    defaults: &[DEFAULT_WINDOW, ("head_dim", 128.0)],
+    forward,
+};
 pub(super) const QWEN3_MOE: Family =
-    Family { architecture: "qwen3moe", model_types: &["qwen3_moe"], defaults: &[], forward };
+    Family { architecture: "qwen3moe", model_types: &["qwen3_moe"], defaults: &[DEFAULT_WINDOW], forward };
 
 fn forward(net: &mut Net<'_>) -> Result<()> {
     let settings = net.settings;
@@ -45,9 +50,9 @@ fn window(settings: Settings<'_>, layer: usize) -> Result<Option<usize>> {
     if settings.get(["", "use_sliding_window"])? != Some(true) {
         return Ok(None);
     }
-    let slides = match settings.layer_type(layer)? {
+    let slides = match settings.is_listed_as(layer, SLIDING)? {
         _ if settings.architecture == QWEN3_MOE.architecture => true,
-        Some(kind) => kind == "sliding_attention",
+        Some(slides) => slides,
         None => layer >= settings.get(["", "max_window_layers"])?.unwrap_or(28),
     };
     Ok(settings.get(WINDOW)?.filter(|&window| slides && window > 0))

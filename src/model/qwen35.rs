@@ -40,7 +40,8 @@ fn forward(net: &mut Net<'_>) -> Result<()> {
     for layer in 0..net.layers {
         net.enter(layer);
         let normed = net.norm(hidden, ["attn_norm", "input_layernorm"])?;
-        let recurrent = settings.is_local(layer, "attention.recurrent_layers", period)?;
+        let recurrent =
+            settings.is_local(layer, ["attention.recurrent_layers", "linear_attention"], period)?;
         let update = if recurrent { delta_net(net, normed)? } else { attention.apply(net, normed)? };
         hidden = net.graph.add(hidden, update);
 

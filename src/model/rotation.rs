@@ -30,7 +30,7 @@ impl<'a> Rope<'a> {
     pub fn get<T: FromValue<'a>>(&self, gguf: &str, name: &str) -> Result<Option<T>> {
         let (suffix, places): (_, &[_]) = match self.local {
             true => ("_swa", &["rope_parameters.sliding_attention."]),
-            false => ("", &["rope_parameters.full_attention.", "rope_parameters.", "rope_scaling.", ""]),
+            false => ("", &["rope_scaling.", "rope_parameters.full_attention.", "rope_parameters.", ""]),
         };
         for place in places {
             if let Some(value) =
@@ -58,22 +58,38 @@ impl<'a> Rope<'a> {
 
     /// For a family in which transformers would fill in one released model's scaling.
     pub fn ensure_stated(&self) -> Result<()> {
+        let has = |place| self.settings.metadata.under(place).next().is_some();
         ensure!(
-            self.settings.is_gguf()
-                || self
-                    .settings
-                    .metadata
-                    .0
-                    .keys()
-                    .any(|key| { key.starts_with("rope_parameters.") || key.starts_with("rope_scaling.") }),
+            self.settings.is_gguf() || has("rope_parameters.") || has("rope_scaling."),
             InvalidModel,
             "the model lacks `rope_parameters`. Download it again, or save it with transformers"
         );
         Ok(())
     }
 
+    /// transformers drops all of `rope_parameters`, even the base, where there is a `rope_scaling` too.
+    fn ensure_stated_once(&self) -> Result<()> {
+        let metadata = self.settings.metadata;
+        if metadata.under("rope_scaling.").next().is_none() {
+            return Ok(());
+        }
+        for (name, value) in metadata.under("rope_parameters.").filter(|(name, _)| !name.contains('.')) {
+            let used = metadata.stated(&format!("rope_scaling.{name}")).or(metadata.stated(name));
+            ensure!(
+                used == Some(value) || name.ends_with("type"),
+                InvalidModel,
+                "the model has both `rope_scaling` and `rope_parameters`, and only one of them says what its \
+                 `{name}` is. Join the two in config.json, as `rope_parameters`"
+            );
+        }
+        Ok(())
+    }
+
     pub fn original_context(&self) -> Result<f64> {
-        match self.positive("scaling.original_context_length", "original_max_position_embeddings")? {
+        const NAME: &str = "original_max_position_embeddings";
+        // Unlike the others, this one counts most outside the scaling.
+        let outer = self.settings.get(["", NAME])?.filter(|&length: &f64| length > 0.0);
+        match outer.or(self.positive("scaling.original_context_length", NAME)?) {
             Some(length) => Ok(length),
             None => self.settings.require(CONTEXT),
         }
@@ -104,16 +120,28 @@ impl<'a> Rope<'a> {
             let scaled = ((pair as f64 - low) / if high == low { 0.001 } else { high - low }).clamp(0.0, 1.0);
             *frequency *= 1.0 - scaled + scaled / factor;
         }
-        let magnitude = |strength: f64| 1.0 + 0.1 * strength * factor.max(1.0).ln();
         let own = self.positive("", "mscale")?.or(self.settings.is_gguf().then_some(1.0));
         let strengths = own.zip(self.positive("scaling.yarn_log_multiplier", "mscale_all_dim")?);
-        let default = strengths.map_or(magnitude(1.0), |(own, all)| magnitude(own) / magnitude(all));
-        Ok(self.positive("scaling.yarn_attn_factor", "attention_factor")?.unwrap_or(default))
+        Ok(self.stated_magnitude()?.unwrap_or(yarn_magnitude(factor, strengths)))
+    }
+
+    /// llama.cpp's converter fills `yarn_attn_factor` from `attn_factor` too, which transformers ignores, and llama.cpp
+    /// never reads the key. So it counts only in the files of Sconce 0.1, which put `attention_factor` there.
+    fn stated_magnitude(&self) -> Result<Option<f64>> {
+        let has = |key| self.settings.metadata.stated(key).is_some();
+        let is_ours = self.settings.has(["rope.scaling.yarn_truncate", ""])
+            && has("general.type")
+            && has("general.quantization_version")
+            && !has("general.size_label");
+        self.positive(if is_ours { "scaling.yarn_attn_factor" } else { "" }, "attention_factor")
     }
 
     pub fn base(&self) -> Result<f64> {
-        let old_local_base = self.settings.get(["", "rope_local_base_freq"])?.filter(|_| self.local);
-        let base = self.get("freq_base", "rope_theta")?.or(old_local_base).unwrap_or(10_000.0f64);
+        let mut base = self.get("freq_base", "rope_theta")?;
+        if self.local && base.is_none() {
+            base = self.settings.get(["", "rope_local_base_freq"])?;
+        }
+        let base = base.unwrap_or(10_000.0f64);
         ensure!(
             base > 0.0,
             InvalidModel,
@@ -123,6 +151,7 @@ impl<'a> Rope<'a> {
     }
 
     pub fn read(&self, tensors: &mut Tensors<'_>) -> Result<Rotation> {
+        self.ensure_stated_once()?;
         let base = self.base()?;
         let part =
             (self.positive("", "partial_rotary_factor")?.unwrap_or(1.0) * self.head_size as f64) as usize;
@@ -175,4 +204,10 @@ impl<'a> Rope<'a> {
         let growth = beta.map(|beta| Ok((beta, self.original_context()?.max(1.0) as usize))).transpose()?;
         Ok(Rotation { frequencies, magnitude, growth, pairing: self.pairing })
     }
+}
+
+/// What YaRN multiplies rotated values by. `strengths` are `mscale` and `mscale_all_dim`.
+pub(super) fn yarn_magnitude(factor: f64, strengths: Option<(f64, f64)>) -> f64 {
+    let magnitude = |strength: f64| 1.0 + 0.1 * strength * factor.max(1.0).ln();
+    strengths.map_or(magnitude(1.0), |(own, all)| magnitude(own) / magnitude(all))
 }

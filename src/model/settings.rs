@@ -1,6 +1,8 @@
 //! A model's settings, under either dialect's names.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
+use std::collections::HashSet;
 
 use crate::error::{Result, ensure, error};
 use crate::format::{Array, Checkpoint, Dialect, FromValue, Metadata, Value};
@@ -12,6 +14,19 @@ pub(super) type Names<'a> = [&'a str; 2];
 
 pub(super) const CONTEXT: Names<'_> = ["context_length", "max_position_embeddings"];
 pub(super) const WINDOW: Names<'_> = ["attention.sliding_window", "sliding_window"];
+/// The kind of a layer that has the window.
+pub(super) const SLIDING: &str = "sliding_attention";
+
+/// With null for one of these, transformers fails or does something else than with its default.
+const NEVER_NULL: [&str; 7] = [
+    "query_pre_attn_scalar",
+    "rms_norm_eps",
+    "rope_local_base_freq",
+    "rope_theta",
+    "swiglu_alpha",
+    "swiglu_limit",
+    "truncate",
+];
 
 /// No size is larger, which keeps token ids and positions exact as f32.
 const LARGEST_SIZE: usize = 1 << 24;
@@ -43,6 +58,8 @@ pub(super) struct Settings<'a> {
     pub metadata: &'a Metadata,
     pub dialect: Dialect,
     pub architecture: &'static str,
+    /// The keys that have been asked for.
+    pub read: &'a RefCell<HashSet<String>>,
 }
 
 impl<'a> Settings<'a> {
@@ -54,16 +71,46 @@ impl<'a> Settings<'a> {
         if self.is_gguf() { format!("{}.{}", self.architecture, names[0]) } else { names[1].into() }
     }
 
+    /// The key of `names`, which from now on counts as read.
+    fn take(&self, names: Names<'_>) -> String {
+        let key = self.key(names);
+        self.read.borrow_mut().insert(key.clone());
+        key
+    }
+
+    pub fn was_read(&self, key: &str) -> bool {
+        self.read.borrow().contains(key)
+    }
+
+    /// For a setting of more than one type.
+    pub fn value(&self, names: Names<'_>) -> Option<&'a Value> {
+        self.metadata.stated(&self.take(names))
+    }
+
     pub fn get<T: FromValue<'a>>(&self, names: Names<'_>) -> Result<Option<T>> {
-        self.metadata.get(&self.key(names))
+        let key = self.take(names);
+        ensure!(
+            self.metadata.0.get(&key) != Some(&Value::Null)
+                || !NEVER_NULL.iter().any(|name| key.ends_with(name)),
+            InvalidModel,
+            "the model's `{key}` is null. Put the value that it was trained with into config.json"
+        );
+        self.metadata.get(&key)
     }
 
     pub fn has(&self, names: Names<'_>) -> bool {
-        self.metadata.0.contains_key(&self.key(names))
+        self.metadata.stated(&self.key(names)).is_some()
     }
 
     pub fn require<T: FromValue<'a>>(&self, names: Names<'_>) -> Result<T> {
-        self.metadata.require(&self.key(names))
+        self.metadata.require(&self.take(names))
+    }
+
+    /// For a size that can only be the `computed` one. Any other stays unread.
+    pub fn confirm(&self, names: Names<'_>, computed: usize) {
+        if self.metadata.stated(&self.key(names)) == Some(&computed.into()) {
+            self.take(names);
+        }
     }
 
     pub fn size(&self, names: Names<'_>) -> Result<usize> {
@@ -99,27 +146,36 @@ impl<'a> Settings<'a> {
         keys.find(|key| self.has(["", key])).map(|key| self.size(["", &key])).transpose()
     }
 
-    pub fn layer_type(&self, layer: usize) -> Result<Option<&'a str>> {
+    /// Whether transformers' list, if there is one, gives a layer the family's `local` kind, not full attention.
+    pub fn is_listed_as(&self, layer: usize, local: &str) -> Result<Option<bool>> {
         const NAMES: Names<'_> = ["", "layer_types"];
-        self.get::<&[String]>(NAMES)?.map(|types| Ok(self.entry(types, NAMES, layer)?.as_str())).transpose()
+        let Some(kinds) = self.get::<&[String]>(NAMES)? else { return Ok(None) };
+        let kind = self.entry(kinds, NAMES, layer)?;
+        ensure!(
+            kind == local || kind == "full_attention",
+            Unsupported,
+            "the model's `layer_types` has `{kind}`, which is not supported in this family. Use a standard model of it"
+        );
+        Ok(Some(kind == local))
     }
 
-    /// Whether a layer is of the kind that is not full attention: by a list, which GGUF has under `key`, or else
-    /// unless it is the last of a `period`.
-    pub fn is_local(&self, layer: usize, key: &str, period: usize) -> Result<bool> {
-        if let Some(Value::Array(Array::Bool(flags))) = self.metadata.0.get(&self.key([key, ""])) {
-            return self.entry(flags, [key, ""], layer).copied();
+    /// Whether a layer is of the kind that is not full attention, or else unless it is the last of a `period`.
+    /// `names` are those of GGUF's list, and of the kind in transformers' list.
+    pub fn is_local(&self, layer: usize, [key, kind]: Names<'_>, period: usize) -> Result<bool> {
+        let names = [key, ""];
+        if let Some(Value::Array(Array::Bool(flags))) = self.metadata.stated(&self.key(names)) {
+            self.take(names);
+            return self.entry(flags, names, layer).copied();
         }
-        Ok(self
-            .layer_type(layer)?
-            .map_or(!(layer + 1).is_multiple_of(period), |kind| kind != "full_attention"))
+        Ok(self.is_listed_as(layer, kind)?.unwrap_or(!(layer + 1).is_multiple_of(period)))
     }
 
     /// Whether a layer has the window, in a family whose usual pattern has this `period`.
     pub fn slides(&self, layer: usize, period: usize) -> Result<bool> {
         const PATTERN: Names<'_> = ["attention.sliding_window_pattern", "sliding_window_pattern"];
-        let is_list = matches!(self.metadata.0.get(&self.key(PATTERN)), Some(Value::Array(Array::Bool(_))));
-        self.is_local(layer, PATTERN[0], if is_list { period } else { self.size_or(PATTERN, period)? })
+        let is_list = matches!(self.value(PATTERN), Some(Value::Array(Array::Bool(_))));
+        let period = if is_list { period } else { self.size_or(PATTERN, period)? };
+        self.is_local(layer, [PATTERN[0], SLIDING], period)
     }
 
     fn entry<'b, T>(&self, list: &'b [T], names: Names<'_>, layer: usize) -> Result<&'b T> {
@@ -171,9 +227,10 @@ impl<'a> Settings<'a> {
         Ok(self.get(["", key])? == Some(true))
     }
 
-    /// Whatever is wrong with these settings is left for the family to find.
+    /// Whatever is wrong with these settings is left for the family to find, and none counts as read.
     pub fn traits(&self) -> Traits {
-        let first = |names| self.layer_size(names, 0).ok();
+        let unrecorded = RefCell::default();
+        let first = |names| Settings { read: &unrecorded, ..*self }.layer_size(names, 0).ok();
         let layers = first(["block_count", "num_hidden_layers"]).unwrap_or(0);
         let queries = first(["attention.head_count", "num_attention_heads"]).unwrap_or(1);
         let grouping =
@@ -188,7 +245,9 @@ impl<'a> Settings<'a> {
     pub fn heads(&self, width: usize) -> Result<HeadSettings> {
         let queries = self.size(["attention.head_count", "num_attention_heads"])?;
         let keys = self.size_or(["attention.head_count_kv", "num_key_value_heads"], queries)?;
-        HeadSettings::new(queries, keys, self.size_or(["attention.key_length", "head_dim"], width / queries)?)
+        let size = self.size_or(["attention.key_length", "head_dim"], width / queries)?;
+        self.confirm(["attention.value_length", ""], size);
+        HeadSettings::new(queries, keys, size)
     }
 }
 

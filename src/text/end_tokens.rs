@@ -1,4 +1,4 @@
-//! Which tokens end a generation.
+//! Which tokens end a generation, and which it never has.
 
 use super::vocabulary::Vocabulary;
 use crate::Result;
@@ -50,8 +50,18 @@ pub(super) fn mark_as_control(vocabulary: &mut Vocabulary) {
 
 /// The ids that a checkpoint's settings name, which need no vocabulary.
 pub(crate) fn declared_end_tokens(metadata: &Metadata) -> Result<Vec<u32>> {
+    listed(metadata, DECLARING_KEYS)
+}
+
+/// The ids, below `vocabulary`, that the model's authors ban.
+pub(crate) fn suppressed_tokens(metadata: &Metadata, vocabulary: usize) -> Result<Vec<u32>> {
+    let keys = ["tokenizer.ggml.suppress_tokens", "generation_config.suppress_tokens"];
+    Ok(listed(metadata, &keys)?.into_iter().filter(|&id| (id as usize) < vocabulary).collect())
+}
+
+fn listed(metadata: &Metadata, keys: &[&str]) -> Result<Vec<u32>> {
     let mut ids = vec![];
-    for key in DECLARING_KEYS {
+    for key in keys {
         let declared: &[i64] = metadata.get(key)?.unwrap_or_default();
         ids.extend(declared.iter().filter_map(|&id| u32::try_from(id).ok()));
     }

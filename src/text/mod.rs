@@ -26,7 +26,7 @@ mod tokenizer_json;
 mod vocabulary;
 
 pub use chat::{Chat, Constraint, Message, ToolCall, ToolChoice};
-pub(crate) use end_tokens::declared_end_tokens;
+pub(crate) use end_tokens::{declared_end_tokens, suppressed_tokens};
 pub(crate) use grammar::{Grammar, Mask};
 #[cfg(any(test, fuzzing))]
 pub(crate) use reply::fuzzing::REPLY_TARGET;

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use serde_json::Value as Json;
 
 use crate::error::{Error, Result, error};
-use crate::format::Checkpoint;
+use crate::format::{Checkpoint, read_text};
 
 /// Lends a file's text to `parse`, if the file exists.
 pub(super) fn parse<T>(
@@ -14,12 +14,7 @@ pub(super) fn parse<T>(
     parse: impl FnOnce(&str) -> Result<T>,
 ) -> Result<Option<T>> {
     let Some(file) = checkpoint.side_files.get(name) else { return Ok(None) };
-    let parsed = file.read(0..file.size()).and_then(|bytes| {
-        let text = std::str::from_utf8(&bytes).map_err(damaged)?;
-        parse(text.trim_start_matches('\u{FEFF}'))
-    });
-    file.release(0..file.size());
-    parsed.map(Some).map_err(|error| error.about(name))
+    read_text(&**file).and_then(|text| parse(&text)).map(Some).map_err(|error| error.about(name))
 }
 
 /// A small JSON file, or null if it does not exist.

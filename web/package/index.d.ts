@@ -24,6 +24,8 @@ export interface LoadOptions extends Abortable {
   chatTemplate?: string;
   /** Replaces the pre-tokenizer that a GGUF file names. */
   preTokenizer?: string;
+  /** Opens a model with settings that Sconce does not apply, though it may then answer wrongly. */
+  ignoreUnknownSettings?: boolean;
   /** Where hub names are looked up, by default `https://huggingface.co`. */
   hub?: string;
   /** For the hub's private and gated models. It is sent nowhere else, and not stored. */

@@ -57,13 +57,14 @@ export async function adapter() {
  * @returns {import("./messages.js").Wanted}
  */
 function describe(source, options) {
-  const { device, context, parallel, quantization, chatTemplate, preTokenizer, hub = "https://huggingface.co", token } = options;
+  const { device, context, parallel, quantization, chatTemplate, preTokenizer, ignoreUnknownSettings } = options;
+  const { hub = "https://huggingface.co", token } = options;
   const isText = typeof source === "string" || source instanceof URL;
   return {
     source: isText ? String(source).trim() : source instanceof Blob ? [source] : [...(source ?? [])],
     base: location.href,
     hub: hub.replace(/\/+$/, ""),
     token,
-    settings: JSON.stringify({ device, context, parallel, quantization, chatTemplate, preTokenizer }),
+    settings: JSON.stringify({ device, context, parallel, quantization, chatTemplate, preTokenizer, ignoreUnknownSettings }),
   };
 }

@@ -20,6 +20,7 @@ pub struct Settings {
     quantization: Option<String>,
     chat_template: Option<String>,
     pre_tokenizer: Option<String>,
+    ignore_unknown_settings: Option<bool>,
 }
 
 impl Settings {
@@ -34,6 +35,7 @@ impl Settings {
         options.quantization = self.quantization.as_deref().map(str::parse).transpose()?;
         options.chat_template.clone_from(&self.chat_template);
         options.pre_tokenizer.clone_from(&self.pre_tokenizer);
+        options.ignore_unknown_settings = self.ignore_unknown_settings == Some(true);
         Ok(options)
     }
 

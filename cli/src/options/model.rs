@@ -32,6 +32,9 @@ pub struct ModelArgs {
     /// Use this Jinja template in place of the model's
     #[arg(long, value_name = "FILE")]
     chat_template_file: Option<PathBuf>,
+    /// Open a model with settings that Sconce does not apply, though it may answer wrongly
+    #[arg(long)]
+    ignore_unknown_settings: bool,
 }
 
 /// For a command whose only argument is the model.
@@ -75,6 +78,7 @@ impl ModelArgs {
     pub fn options(&self) -> Result<ModelOptions> {
         let mut options = ModelOptions::default();
         options.quantization = self.quant;
+        options.ignore_unknown_settings = self.ignore_unknown_settings;
         options.pre_tokenizer.clone_from(&self.pre_tokenizer);
         options.chat_template = self.chat_template_file.as_deref().map(text_file::read).transpose()?;
         Ok(options)

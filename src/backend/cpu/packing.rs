@@ -57,10 +57,7 @@ pub(super) fn pack_all<S: Simd>(matrices: &[(&Matrix, usize)]) -> Result<(Arena,
     targets.reverse();
     (matrices, &places, targets).into_par_iter().try_for_each(|(&(matrix, experts), place, target)| {
         let parts = target.par_chunks_mut(place.bytes.len() / experts).enumerate();
-        parts.try_for_each(|(expert, target)| pack::<S>(matrix, place, expert, target))?;
-        // Reading a chunk maps its neighbours' edges again.
-        matrix.release(0..matrix.rows);
-        Ok(())
+        parts.try_for_each(|(expert, target)| pack::<S>(matrix, place, expert, target))
     })?;
     Ok((arena, places))
 }
@@ -71,14 +68,13 @@ fn pack<S: Simd>(matrix: &Matrix, place: &Packed, expert: usize, target: &mut [u
     target.par_chunks_mut(tiles * tile_bytes).enumerate().try_for_each(|(chunk, target)| {
         let start = |chunk: usize| expert * place.rows + place.rows.min(chunk * tiles * S::LANES);
         let rows = start(chunk)..start(chunk + 1);
-        let source = matrix.read(rows.clone())?;
+        let source = matrix.read(rows)?;
         for (source, tile) in source.chunks(matrix.row_bytes() * S::LANES).zip(target.chunks_mut(tile_bytes))
         {
             for (lane, row) in source.chunks(matrix.row_bytes()).enumerate() {
                 interleave::<S>(matrix.format, row, lane, tile);
             }
         }
-        matrix.release(rows);
         Ok(())
     })
 }

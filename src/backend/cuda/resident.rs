@@ -49,7 +49,6 @@ impl Planes {
                     layout.repack(&Vec::from_iter(stored.chunks(matrix.row_bytes())), columns);
                 this.buffer.write(done * quad_bytes, &quads)?;
                 this.buffer.write(this.narrow_start + done * narrow_bytes, &narrow)?;
-                matrix.release(0..first + count);
                 done += count;
             }
         }

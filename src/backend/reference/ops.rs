@@ -14,6 +14,8 @@ use crate::graph::{
 };
 use crate::quant::GROUP;
 
+const ROWS_A_READ: usize = 64;
+
 pub(crate) struct Operands<'a> {
     pub graph: &'a Graph,
     pub batch: &'a Batch,
@@ -112,18 +114,23 @@ impl Operands<'_> {
                 let input_of = |row: &usize| &inputs[row / (count / inputs.len())];
                 let inputs: Vec<_> =
                     served.iter().map(|row| self.rounding.inputs(input_of(row), matrix.format)).collect();
-                let column = |index: usize| {
+                let column = |(index, stored): (usize, &[u8])| {
                     let mut weights = vec![0.0; matrix.columns];
-                    matrix.decode_row(index, &mut weights)?;
+                    matrix.format.decode(stored, &mut weights);
                     self.rounding.weights(&mut weights, matrix.format);
                     let bias = product.bias.as_ref().map_or(0.0, |bias| bias[bias_start + index]);
-                    Ok(inputs.iter().map(|input| dot(input, &weights) as f32 + bias).collect())
+                    inputs.iter().map(|input| dot(input, &weights) as f32 + bias).collect::<Vec<_>>()
                 };
                 let own = matrix.rows / product.expert_count();
-                let columns: Vec<Vec<f32>> =
-                    (expert * own..(expert + 1) * own).into_par_iter().map(column).collect::<Result<_>>()?;
+                let read = |run: &[usize]| {
+                    let stored = matrix.read(run[0]..run[0] + run.len())?;
+                    Ok(run.iter().copied().zip(stored.chunks(matrix.row_bytes())).map(column).collect())
+                };
+                let rows = Vec::from_iter(expert * own..(expert + 1) * own);
+                let columns: Vec<Vec<Vec<f32>>> =
+                    rows.par_chunks(ROWS_A_READ).map(read).collect::<Result<_>>()?;
                 for (index, &row) in served.iter().enumerate() {
-                    results[row].extend(columns.iter().map(|column| column[index]));
+                    results[row].extend(columns.iter().flatten().map(|column| column[index]));
                 }
                 bias_start += matrix.rows;
             }

@@ -72,8 +72,6 @@ impl Stack<'_> {
             }
             shards.push(Shard { buffer, sections, fits_halves });
         }
-        // Reading a chunk maps its neighbours' edges again.
-        self.matrices.iter().for_each(|matrix| matrix.release(0..matrix.rows));
         Ok(shards)
     }
 
@@ -139,7 +137,6 @@ impl Stack<'_> {
                 (_, first) => first.into_iter().chain(sources).flatten().collect(),
             };
             let [quads, mut narrow] = layout.repack(&sources, columns);
-            pieces.into_iter().for_each(|(matrix, rows)| matrix.release(rows));
             exponent = exponent.max(largest_exponent(format, &quads, &narrow));
 
             let before = first - rows.start;

@@ -92,9 +92,8 @@ impl Remote {
         }
         for (index, tensor) in tensors {
             for rows in chunks(tensor) {
-                let bytes = ByteBuf::from(tensor.read_rows(rows.clone())?);
+                let bytes = ByteBuf::from(tensor.read_rows(rows)?);
                 self.tenancy.call::<()>(&Call::Chunk { tensor: index, bytes })?;
-                tensor.release_rows(rows);
             }
         }
         Ok(())

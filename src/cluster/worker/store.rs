@@ -2,14 +2,17 @@
 //! hashed again whenever it is opened, so it needs no index and no care about crashes.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
+
+use positioned_io::ReadAt;
 
 use crate::cluster::link::fresh_number;
 use crate::cluster::manifest::{self, Hash};
 use crate::error::{Error, Result, ensure, error};
-use crate::format::{Tensor, map_existing};
+use crate::format::{Source, Sourced, Tensor};
 
 /// A partial file that is older was left by a worker that was killed.
 const STALE: Duration = Duration::from_secs(3600);
@@ -46,7 +49,7 @@ impl Store {
         Ok(this)
     }
 
-    fn failed(&self, cause: std::io::Error) -> Error {
+    fn failed(&self, cause: io::Error) -> Error {
         error!(
             Io,
             "its cache {} cannot be written: {cause}. Free space there, or choose another with --cache",
@@ -60,8 +63,8 @@ impl Store {
 
     /// `like`, with the bytes that have `hash`, if they are here and whole.
     pub fn find(&self, like: &Tensor, hash: &Hash) -> Option<Tensor> {
-        let storage = map_existing(&self.path(hash)).ok().filter(|file| file.size() == like.size())?;
-        Some(Tensor { storage, offset: 0, ..like.clone() })
+        fs::metadata(self.path(hash)).ok().filter(|file| file.len() == like.size())?;
+        Some(stored(self.path(hash), like))
             .filter(|tensor| manifest::hash(tensor).is_ok_and(|found| found == *hash))
     }
 
@@ -80,16 +83,35 @@ impl Store {
 
     /// Checked before it gets its name, so that nobody can spoil a sound file.
     pub fn keep(&self, arrival: &Arrival, like: &Tensor, hash: &Hash) -> Result<Tensor> {
-        let tensor = Tensor { storage: map_existing(&arrival.path)?, offset: 0, ..like.clone() };
         ensure!(
-            manifest::hash(&tensor)? == *hash,
+            manifest::hash(&stored(arrival.path.clone(), like))? == *hash,
             Device,
             "tensor {} arrived damaged. Check that the model's file is not being changed",
             like.name
         );
         // Where a file that is in use cannot be replaced, it is already this one.
         _ = fs::rename(&arrival.path, self.path(hash));
-        Ok(tensor)
+        Ok(stored(self.path(hash), like))
+    }
+}
+
+fn stored(path: PathBuf, like: &Tensor) -> Tensor {
+    Tensor { storage: Arc::new(Sourced(Stored { path, size: like.size() })), offset: 0, ..like.clone() }
+}
+
+/// Opened for each read, since a model has more tensors than a process may have open files.
+struct Stored {
+    path: PathBuf,
+    size: u64,
+}
+
+impl Source for Stored {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        File::open(&self.path)?.read_exact_at(offset, buffer)
     }
 }
 

@@ -55,6 +55,7 @@ impl Encoder {
     /// f32; other types are for the numbers that these cannot hold.
     fn value(&mut self, value: &Value, given: Option<u32>) {
         match value {
+            Value::Null => unreachable!("only a folder has nulls, and its keys are never copied"),
             Value::Bool(flag) => {
                 self.word(BOOL);
                 self.0.push((*flag).into());

@@ -59,7 +59,6 @@ impl Header {
         }
         let entries = repeat(tensor_count, || read_entry(&mut reader))?;
         let size = reader.position();
-        file.release(0..size);
         Ok(Self { file, metadata, number_types, entries, size })
     }
 }

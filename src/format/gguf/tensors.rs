@@ -2,7 +2,8 @@
 
 use super::header::{Header, TensorEntry};
 use crate::error::{Error, Result, ensure, error};
-use crate::format::{Metadata, Tensor, zero_tail};
+use crate::format::extent::Extent;
+use crate::format::{Metadata, Tensor, holes, zero_tail};
 use crate::quant::Format;
 
 const DEFAULT_ALIGNMENT: u32 = 32;
@@ -32,8 +33,10 @@ pub(super) fn locate(header: &Header) -> Result<Vec<Tensor>> {
             later.name
         );
     }
-    zero_tail::check(&tensors)?;
-    Ok(tensors)
+    let extents: Vec<_> = tensors.iter().map(Extent::of).collect();
+    zero_tail::check(&*header.file, &extents)?;
+    let watched = holes::watch(header.file.clone(), extents);
+    Ok(tensors.into_iter().map(|tensor| Tensor { storage: watched.clone(), ..tensor }).collect())
 }
 
 fn locate_one(header: &Header, entry: &TensorEntry, alignment: u64) -> Result<Tensor> {

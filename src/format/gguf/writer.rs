@@ -155,13 +155,12 @@ impl Shard {
             .iter()
             .flat_map(|(tensor, offset)| chunks(tensor).map(move |rows| (tensor, offset, rows)));
         chunks.par_bridge().try_for_each(|(tensor, offset, rows)| {
-            let start = offset + rows.start as u64 * tensor.format.row_bytes(tensor.columns()) as u64;
+            let start = offset + rows.start as u64 * tensor.row_bytes() as u64;
             let bytes = tensor.read_rows(rows.clone())?;
             put(start, &bytes)?;
             if start / FLUSH_BYTES != (start + bytes.len() as u64) / FLUSH_BYTES {
                 flush();
             }
-            tensor.release_rows(rows.clone());
             advance((rows.len() * tensor.columns()) as u64)
         })
     }

@@ -26,12 +26,12 @@ fn whole_and_sharded_folders_give_equal_weights() {
 
 #[test]
 fn configs_are_flattened() {
-    let config = [&b"\xEF\xBB\xBF"[..], &fixture("single/config.json")].concat();
-    let checkpoint = Model::folder("single").with("config.json", config).open(Scope::Everything).unwrap();
+    let marked = format!("\u{FEFF}{}", String::from_utf8(fixture("single/config.json")).unwrap());
     let expected = [
         ("hidden_size", Value::Int(32)),
         ("rope_scaling.factor", Value::Float(8.0)),
         ("rope_scaling.rope_type", Value::String("llama3".into())),
+        ("sliding_window", Value::Null),
         ("tie_word_embeddings", Value::Bool(true)),
         ("architectures", Value::Array(Array::String(vec!["LlamaForCausalLM".into()]))),
         ("factors", Value::Array(Array::Float(vec![1.0, 1.5]))),
@@ -40,7 +40,13 @@ fn configs_are_flattened() {
         ("comment", Value::String("a \"NaN\" stays".into())),
         ("generation_config.eos_token_id", Value::Array(Array::Int(vec![2, 0]))),
     ];
-    assert_eq!(checkpoint.metadata.0, expected.map(|(key, value)| (key.to_owned(), value)).into());
+    for config in [marked.encode_utf16().flat_map(u16::to_le_bytes).collect(), marked.into_bytes()] {
+        let checkpoint = Model::folder("single").with("config.json", config).open(Scope::Everything).unwrap();
+        assert_eq!(
+            checkpoint.metadata.0,
+            expected.clone().map(|(key, value)| (key.to_owned(), value)).into()
+        );
+    }
 }
 
 #[test]

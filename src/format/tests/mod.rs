@@ -2,6 +2,7 @@
 
 mod folder;
 mod gguf;
+mod holes;
 mod mutation;
 mod paths;
 mod writer;

@@ -26,24 +26,14 @@ fn a_broken_link_is_not_an_absent_file() {
     assert_refused(Checkpoint::open(folder.path()), &["chat_template.jinja", "link"]);
 }
 
-#[cfg(target_os = "linux")]
 #[test]
-fn released_pages_leave_memory_and_stay_readable() {
-    const SIZE: u64 = 4 << 20;
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, vec![7; SIZE as usize]).unwrap();
-    let mapped = crate::format::mapped::Mapped::new(file.as_file()).unwrap();
-    let resident_kib = || -> u64 {
-        let maps = std::fs::read_to_string("/proc/self/smaps").unwrap();
-        let (_, entry) = maps.split_once(file.path().to_str().unwrap()).unwrap();
-        entry.split_once("Rss:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
-    };
-    let bytes = mapped.read(0..SIZE).unwrap();
-    assert!(bytes.iter().all(|&byte| byte == 7));
-    assert_eq!(resident_kib(), SIZE / 1024);
-
-    mapped.release(SIZE..u64::MAX);
-    mapped.release(1..SIZE - 1);
-    assert_eq!(resident_kib(), 0);
-    assert!(bytes.iter().all(|&byte| byte == 7));
+fn a_later_writer_removes_only_abandoned_parts() {
+    let folder = tempfile::tempdir().unwrap();
+    let other = std::process::id() + 1;
+    let part = |name: &str, mark: &str| folder.path().join(format!("{name}.gguf.{mark}{other}.part"));
+    let (killed, running, foreign) = (part("a", "sconce-"), part("b", "sconce-"), part("c", ""));
+    let files = [&killed, &running, &foreign].map(|path| std::fs::File::create(path).unwrap());
+    files[1].lock().unwrap();
+    crate::format::Unfinished::create(&folder.path().join("c.gguf"), 0).unwrap().finish().unwrap();
+    assert_eq!([killed, running, foreign].map(|path| path.exists()), [false, true, true]);
 }

@@ -1,5 +1,6 @@
 use super::*;
 use crate::format::Tensor;
+use crate::format::extent::Extent;
 
 /// Whether a file that ends in the matrix `name`, a norm and a large bias passes when those last two
 /// and the matrix's last `zero_rows` of 1,024 are zero.
@@ -17,7 +18,7 @@ fn passes(name: &str, zero_rows: usize) -> bool {
     };
     let tensors =
         [tensor(name, &[1024, 256], 0), tensor("norm", &[256], 1024), tensor("bias", &[64, 256], 1025)];
-    crate::format::zero_tail::check(&tensors).is_ok()
+    crate::format::zero_tail::check(&*storage, &tensors.each_ref().map(Extent::of)).is_ok()
 }
 
 #[test]

@@ -4,7 +4,7 @@ use crate::Result;
 use crate::format::{Array, Metadata, Tensor, Value};
 use crate::graph::{Attention, DeltaShape, Op, Rotation};
 use crate::model::net::{INNER_WIDTH, Net};
-use crate::model::rotation::Rope;
+use crate::model::rotation::{Rope, yarn_magnitude};
 use crate::model::settings::CONTEXT;
 use crate::model::{gemma3, gemma4, gpt_oss, llama, qwen};
 
@@ -211,16 +211,19 @@ impl Keys<'_, '_> {
         if kind == "yarn" {
             self.set("rope.scaling.original_context_length", rope.original_context()? as usize);
             self.set("rope.scaling.yarn_truncate", rope.get("", "truncate")?.unwrap_or(true));
-            let numbers = [
-                ("beta_fast", "beta_fast"),
-                ("beta_slow", "beta_slow"),
-                ("attn_factor", "attention_factor"),
-                ("log_multiplier", "mscale_all_dim"),
-            ];
-            for (key, name) in numbers {
+            for name in ["beta_fast", "beta_slow"] {
                 if let Some(number) = rope.positive("", name)? {
-                    self.set(&format!("rope.scaling.yarn_{key}"), number as f32);
+                    self.set(&format!("rope.scaling.yarn_{name}"), number as f32);
                 }
+            }
+            // llama.cpp reads this for one family. The general factor makes up for any other magnitude.
+            let strength = rope.positive("", "mscale_all_dim")?.filter(|_| self.is(&llama::MINISTRAL));
+            if let Some(strength) = strength {
+                self.set("rope.scaling.yarn_log_multiplier", strength as f32);
+            }
+            let implied = yarn_magnitude(factor.unwrap_or(1.0), strength.map(|all| (1.0, all)));
+            if rotation.magnitude != implied {
+                self.set("rope.scaling.attn_factor", (rotation.magnitude / implied) as f32);
             }
         }
         Ok(None)

@@ -7,13 +7,18 @@ mod comparison;
 mod keys;
 mod layout;
 
-use super::with_net;
+use super::{unread, with_net};
 use crate::error::{Result, ensure};
 use crate::format::{Checkpoint, Dialect};
 
 /// Without a tokenizer. What other runtimes will do differently is added to `warnings`.
-pub(crate) fn to_gguf(folder: &Checkpoint, warnings: &mut Vec<String>) -> Result<Checkpoint> {
+pub(crate) fn to_gguf(
+    folder: &Checkpoint,
+    ignore_unread: bool,
+    warnings: &mut Vec<String>,
+) -> Result<Checkpoint> {
     with_net(folder, None, |net| {
+        unread::refuse(&unread::keys(net.settings, &folder.metadata), ignore_unread)?;
         let (metadata, divisors) = keys::of(&net, warnings)?;
         let tensors = divisors.into_iter().chain(layout::tensors(&net)).collect();
         let converted = Checkpoint::new(Dialect::Gguf, metadata, tensors)?;

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
-use sconce::{Conversion, QuantizeOptions, Target, TensorType};
+use sconce::{Conversion, ModelOptions, QuantizeOptions, Target, TensorType};
 
-use crate::hub::{self, Need};
+use crate::hub::{self, Check};
 use crate::job::Job;
 use crate::{WrongCall, output};
 
@@ -66,6 +66,9 @@ pub struct Args {
     /// Record this name for a folder's pre-tokenizer
     #[arg(long, value_name = "NAME")]
     pre_tokenizer: Option<String>,
+    /// Convert a folder with settings that Sconce does not apply, and leave them out
+    #[arg(long)]
+    ignore_unknown_settings: bool,
     /// Print the summary as JSON
     #[arg(long)]
     json: bool,
@@ -125,6 +128,7 @@ impl Args {
         (options.split_bytes, options.split_tensors) = (self.split_max_size, self.split_max_tensors);
         options.keep_split = self.keep_split;
         options.pre_tokenizer.clone_from(&self.pre_tokenizer);
+        options.ignore_unknown_settings = self.ignore_unknown_settings;
         Ok(options)
     }
 }
@@ -135,7 +139,10 @@ pub fn run(mut args: Args, verbose: bool) -> Result<()> {
     if args.output.is_none() && !args.dry_run {
         return Err(WrongCall("name the file to write: sconce quantize IN OUT TYPE").into());
     }
-    let input = hub::resolve(&args.input, Need::Weights)?;
+    let mut opening = ModelOptions::default();
+    opening.pre_tokenizer.clone_from(&options.pre_tokenizer);
+    opening.ignore_unknown_settings = options.ignore_unknown_settings;
+    let input = hub::resolve_checked(&args.input, Check { options: &opening, needs_tokenizer: false })?;
     let (job, started) = (Job::start()?, Instant::now());
     let conversion = job.run("measuring", |progress| Conversion::plan(&input, &options, progress))?;
     let output = args.output.unwrap_or_else(|| "model.gguf".into());

@@ -1,6 +1,9 @@
 //! Bad requests and damaged models give an error that names the cause, and never a token.
 
+#[path = "../common/mod.rs"]
 mod common;
+mod files;
+mod settings;
 
 use std::collections::BTreeMap;
 use std::fs;
