@@ -36,9 +36,29 @@ const CONVERSATION: &[&str] = &[
     "continue_final_message",
 ];
 
+/// And what it reads of each message.
+const MESSAGE: &[&str] = &[
+    "role",
+    "content",
+    "name",
+    "refusal",
+    "tool_calls",
+    "tool_call_id",
+    "reasoning_content",
+    "reasoning",
+    "thinking",
+];
+
 pub fn read_chat(fields: &mut Fields) -> Result<Chat> {
     fields.refuse(REFUSALS)?;
-    Ok(Chat::from_json(&fields.extract(CONVERSATION))?)
+    let conversation = fields.extract(CONVERSATION);
+    let messages = conversation["messages"].as_array().into_iter().flatten().filter_map(Value::as_object);
+    for (name, value) in messages.flatten().filter(|(name, _)| !MESSAGE.contains(&name.as_str())) {
+        if !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty()) {
+            fields.ignore(format!("messages.{name}"));
+        }
+    }
+    Ok(Chat::from_json(&conversation)?)
 }
 
 pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {

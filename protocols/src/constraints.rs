@@ -13,27 +13,29 @@ use crate::fields::Fields;
 pub enum Format {
     Text,
     JsonObject { schema: Option<Value> },
-    JsonSchema { schema: Option<Value>, json_schema: Option<NamedSchema> },
+    JsonSchema { schema: Option<Value>, strict: Option<bool>, json_schema: Option<NamedSchema> },
 }
 
 #[derive(Deserialize)]
 pub struct NamedSchema {
     schema: Option<Value>,
+    strict: Option<bool>,
 }
 
 impl Format {
     /// `field` is where the format was given.
     pub fn bind(self, field: &'static str, fields: &mut Fields, request: &mut Request) -> Result<()> {
-        let schema = match self {
+        let (schema, strict) = match self {
             Self::Text => return Ok(()),
-            Self::JsonObject { schema } => schema.unwrap_or_else(|| json!({ "type": "object" })),
-            Self::JsonSchema { schema, json_schema } => {
-                json_schema.and_then(|named| named.schema).or(schema).ok_or_else(|| {
-                    ApiError::invalid(field, "it has no `schema`. Add one, or use `json_object`")
-                })?
+            Self::JsonObject { schema } => (schema.or_else(|| Some(json!({ "type": "object" }))), None),
+            Self::JsonSchema { schema, strict, json_schema: None } => (schema, strict),
+            Self::JsonSchema { schema, strict, json_schema: Some(named) } => {
+                (named.schema.or(schema), named.strict.or(strict))
             }
         };
-        bind(field, Constraint::JsonSchema(schema), fields, request)
+        let schema = schema
+            .ok_or_else(|| ApiError::invalid(field, "it has no `schema`. Add one, or use `json_object`"))?;
+        bind(field, Constraint::JsonSchema(schema), strict == Some(true), fields, request)
     }
 }
 
@@ -45,22 +47,40 @@ pub fn constrain(fields: &mut Fields, request: &mut Request) -> Result<()> {
         ("json_schema", fields.value("json_schema").cloned().map(Constraint::JsonSchema)),
     ];
     for (field, constraint) in constraints {
-        constraint.map_or(Ok(()), |constraint| bind(field, constraint, fields, request))?;
+        constraint.map_or(Ok(()), |constraint| bind(field, constraint, false, fields, request))?;
     }
     let format = fields.get::<Format>("response_format")?;
-    format.map_or(Ok(()), |format| format.bind("response_format", fields, request))
+    format.map_or(Ok(()), |format| format.bind("response_format", fields, request))?;
+    if request.constraint.is_none() { name_unenforced_in_tools(fields, request) } else { Ok(()) }
 }
 
 fn bind(
     field: &'static str,
     constraint: Constraint,
+    is_strict: bool,
     fields: &mut Fields,
     request: &mut Request,
 ) -> Result<()> {
+    let unenforced =
+        constraint.unenforced_keywords().map_err(|error| ApiError::invalid(field, error.to_string()))?;
+    if let Some(keyword) = unenforced.first().filter(|_| is_strict) {
+        let message =
+            format!("the schema has a `{keyword}` that cannot be enforced. Remove that, or `strict`");
+        return Err(ApiError::invalid(field, message));
+    }
+    unenforced.into_iter().for_each(|keyword| fields.ignore(format!("{field}.{keyword}")));
     if request.constraint.replace(constraint).is_some() {
         let message = "another field also constrains the reply. Give only one grammar, regex or schema";
         return Err(ApiError::invalid(field, message));
     }
     fields.names.add("constraint", field);
+    name_unenforced_in_tools(fields, request)
+}
+
+fn name_unenforced_in_tools(fields: &mut Fields, request: &Request) -> Result<()> {
+    request
+        .unenforced_tool_keywords()?
+        .into_iter()
+        .for_each(|keyword| fields.ignore(format!("tools.{keyword}")));
     Ok(())
 }

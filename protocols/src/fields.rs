@@ -1,7 +1,7 @@
 //! A request's JSON object, read a field at a time so that errors name the field, and so that what nothing read
 //! is known.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -17,7 +17,7 @@ pub struct Fields {
     object: Map<String, Value>,
     input: Option<Input>,
     read: HashSet<&'static str>,
-    ignored_inside: Vec<&'static str>,
+    ignored_inside: BTreeSet<String>,
     pub names: Names,
 }
 
@@ -33,7 +33,7 @@ impl Fields {
     pub(crate) fn parse(body: &[u8], input: Option<&str>) -> Result<Self> {
         let (object, input) = body::parse(body, input)?;
         let read = LABELS.iter().copied().collect();
-        Ok(Self { object, input, read, ignored_inside: vec![], names: Names::default() })
+        Ok(Self { object, input, read, ignored_inside: BTreeSet::new(), names: Names::default() })
     }
 
     /// The protocol's field of text or token ids, which has this name.
@@ -98,14 +98,20 @@ impl Fields {
     }
 
     /// For a hint within a field that was read.
-    pub fn ignore(&mut self, path: &'static str) {
-        self.ignored_inside.push(path);
+    pub fn ignore(&mut self, path: impl Into<String>) {
+        self.ignored_inside.insert(path.into());
     }
 
-    pub fn ignored(&self) -> impl Iterator<Item = &str> {
+    /// The request's own fields that nothing read.
+    pub fn unknown(&self) -> impl Iterator<Item = &str> {
         let unread =
             self.object.iter().filter(|(name, value)| !value.is_null() && !self.read.contains(&name[..]));
-        unread.map(|(name, _)| name.as_str()).chain(self.ignored_inside.iter().copied())
+        unread.map(|(name, _)| name.as_str())
+    }
+
+    /// All that had no effect.
+    pub fn ignored(&self) -> impl Iterator<Item = &str> {
+        self.unknown().chain(self.ignored_inside.iter().map(String::as_str))
     }
 }
 

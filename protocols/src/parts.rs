@@ -66,6 +66,9 @@ impl<'a> Part<'a> {
         if let Some(parameters) = self.at(schema).read::<Option<serde_json::Map<_, _>>>()? {
             function["parameters"] = parameters.into();
         }
+        if self.at("strict").read::<Option<bool>>()? == Some(true) {
+            function["strict"] = true.into();
+        }
         Ok(json!({ "type": "function", "function": function }))
     }
 }

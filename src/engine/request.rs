@@ -2,7 +2,7 @@
 
 use super::{EngineOptions, Model, Pooling, Sampling};
 use crate::error::{Result, ensure, error};
-use crate::text::{Constraint, ReplyFormat};
+use crate::text::{Constraint, Grammar, ReplyFormat};
 
 /// A prompt to continue.
 #[derive(Debug, Clone)]
@@ -73,6 +73,12 @@ impl Request {
     /// Gives the error that an engine with these options would, without loading any weights.
     pub fn check(&self, model: &Model, options: &EngineOptions) -> Result<()> {
         self.check_prompts(model, options.capacity(model)?.context, std::slice::from_ref(&self.prompt))
+    }
+
+    /// The keywords of the tools' schemas that calls cannot be held to, where they are held to the rest. See also
+    /// [`Constraint::unenforced_keywords`].
+    pub fn unenforced_tool_keywords(&self) -> Result<Vec<&'static str>> {
+        Ok(Grammar::unenforced_in_tools(&self.format, self.constraint.as_ref())?.into_iter().collect())
     }
 
     pub(super) fn reply_format(&self) -> ReplyFormat {

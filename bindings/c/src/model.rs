@@ -34,6 +34,7 @@ struct Settings {
     deterministic: bool,
     quantization: Option<String>,
     chat_template: Option<String>,
+    ignore_unknown_settings: bool,
     draft_model: Option<PathBuf>,
     tensor_split: Vec<f32>,
     workers: Vec<String>,
@@ -46,6 +47,7 @@ impl Settings {
         let mut options = ModelOptions::default();
         options.quantization = self.quantization.as_deref().map(str::parse).transpose()?;
         options.chat_template.clone_from(&self.chat_template);
+        options.ignore_unknown_settings = self.ignore_unknown_settings;
         Ok(options)
     }
 
@@ -113,7 +115,7 @@ impl SconceModel {
             ("top_logprobs", &["0"], "Each token comes with its own log-probability, and no others"),
         ])?;
         let plan = protocol.plan(&self.served, &mut fields)?;
-        if let Some(field) = fields.ignored().next() {
+        if let Some(field) = fields.unknown().next() {
             return Err(SconceError::invalid(format!(
                 "`{field}` is no option of this request. Check its spelling"
             )));

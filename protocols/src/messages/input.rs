@@ -76,12 +76,12 @@ fn add_message(message: &Part, messages: &mut Vec<Value>, fields: &mut Fields) -
         messages.push(json!({ "role": role, "content": content.read::<String>()? }));
         return Ok(());
     }
-    let (mut texts, mut calls, mut reasoning, before) = (vec![], vec![], String::new(), messages.len());
+    let (mut texts, mut calls, mut reasoning, before) = (vec![], vec![], vec![], messages.len());
     for block in content.items()? {
         let string = |name| block.at(name).read::<String>();
         match (role.as_str(), block.kind()) {
             (_, Some("text")) => texts.push(text_part(&string("text")?)),
-            ("assistant", Some("thinking")) => reasoning += &string("thinking")?,
+            ("assistant", Some("thinking")) => reasoning.push(string("thinking")?),
             ("assistant", Some("tool_use")) => {
                 let input = Value::Object(block.at("input").read()?);
                 calls.push(function_call(&string("id")?, &string("name")?, &input.to_string()));
@@ -103,7 +103,7 @@ fn add_message(message: &Part, messages: &mut Vec<Value>, fields: &mut Fields) -
         }
     }
     if !texts.is_empty() || messages.len() == before {
-        let reasoning = Some(reasoning).filter(|reasoning| !reasoning.is_empty());
+        let reasoning = Some(reasoning.join("\n")).filter(|reasoning| !reasoning.is_empty());
         messages.push(
             json!({ "role": role, "content": texts, "reasoning_content": reasoning, "tool_calls": calls }),
         );

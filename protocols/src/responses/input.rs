@@ -69,9 +69,9 @@ fn add_item(item: &Part, messages: &mut Vec<Value>) -> Result<()> {
             if parts.is_empty() {
                 parts = item.at("summary").text_parts(&["summary_text"])?;
             }
-            let text: String = parts.iter().filter_map(|part| part["text"].as_str()).collect();
+            let texts: Vec<_> = parts.iter().filter_map(|part| part["text"].as_str()).collect();
             assistant(messages, &["reasoning_content", "content", "tool_calls"])["reasoning_content"] =
-                text.into();
+                texts.join("\n").into();
         }
         Some("function_call") => {
             let call = function_call(&string("call_id")?, &string("name")?, &string("arguments")?);

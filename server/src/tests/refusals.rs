@@ -89,6 +89,24 @@ fn fields_without_effect_are_listed() {
 }
 
 #[test]
+fn what_cannot_be_enforced_is_named_and_refused_only_if_strict() {
+    let served = Served::new();
+    let ask = |strict: bool| {
+        let named =
+            json!({ "name": "s", "strict": strict, "schema": { "type": "array", "uniqueItems": true } });
+        let format = json!({ "type": "json_schema", "json_schema": named });
+        let messages = json!([{ "role": "user", "content": "Hi", "id": 7 }]);
+        served.post(CHAT, &json!({ "messages": messages, "max_tokens": 1, "response_format": format }))
+    };
+    let answer = ask(false);
+    assert_eq!(
+        (answer.status, answer.header("x-sconce-ignored")),
+        (200, Some("messages.id, response_format.uniqueItems"))
+    );
+    ask(true).refusal(400, &["uniqueItems", "strict"]);
+}
+
+#[test]
 fn bodies_are_limited_in_size_and_depth() {
     let served = Served::with(|options| options.max_body_bytes = 4000);
     let sized = |length: usize| format!(r#"{{"content":"{}"}}"#, "x".repeat(length - 14));

@@ -20,6 +20,8 @@ pub struct Message {
     pub tool_call_id: Option<String>,
     /// The speaker's name, or the tool's.
     pub name: Option<String>,
+    /// Where newlines in `content` join the parts that it was given as.
+    pub(in crate::text) joints: Vec<usize>,
 }
 
 impl Message {
@@ -47,6 +49,30 @@ impl Message {
     pub fn tool(call_id: impl Into<String>, content: impl Into<String>) -> Self {
         Self { tool_call_id: Some(call_id.into()), ..Self::new("tool", content) }
     }
+
+    fn add_part(&mut self, text: &str) {
+        let end = self.content.len();
+        self.joints.extend((end > 0 && !text.is_empty()).then_some(end));
+        add_line(&mut self.content, text);
+    }
+
+    /// The parts that `content` was given as, or all of it if it has been replaced since.
+    pub(in crate::text) fn parts(&self) -> Vec<&str> {
+        if !self.joints.iter().all(|&joint| self.content.as_bytes().get(joint) == Some(&b'\n')) {
+            return vec![&self.content];
+        }
+        let starts = std::iter::once(0).chain(self.joints.iter().map(|joint| joint + 1));
+        let ends = self.joints.iter().copied().chain([self.content.len()]);
+        starts.zip(ends).map(|(start, end)| &self.content[start..end]).collect()
+    }
+}
+
+/// Without the newline, `x = 12` and `3 things` would read as 123 things.
+fn add_line(text: &mut String, line: &str) {
+    if !text.is_empty() && !line.is_empty() {
+        text.push('\n');
+    }
+    *text += line;
 }
 
 /// The assistant's request to run a tool.
@@ -139,4 +165,14 @@ pub enum Constraint {
     Regex(String),
     /// Text that this grammar in llama.cpp's GBNF derives from `root`.
     Gbnf(String),
+}
+
+impl Constraint {
+    /// The keywords of a JSON schema that a reply cannot be held to, such as `uniqueItems`. All else is enforced.
+    pub fn unenforced_keywords(&self) -> crate::Result<Vec<&'static str>> {
+        match self {
+            Self::JsonSchema(schema) => Ok(super::schema::lower(schema)?.unenforced.into_iter().collect()),
+            _ => Ok(vec![]),
+        }
+    }
 }

@@ -2,8 +2,17 @@
 
 use serde_json::Value as Json;
 
-use super::{Chat, Message, ToolCall, ToolChoice};
+use super::{Chat, Message, ToolCall, ToolChoice, add_line};
 use crate::error::{Error, Result};
+
+/// What other APIs put beside a message's content, which would be lost, and the remedy.
+const UNREAD: [(&[&str], &str); 2] = [
+    (
+        &["images", "image", "image_url", "audio", "audios", "videos", "files", "attachments", "documents"],
+        "cannot be used, as Sconce reads only text, not images, audio or files. Remove it",
+    ),
+    (&["function_call"], "is not supported. Use `tool_calls`"),
+];
 
 impl Chat {
     /// Reads the parts of an OpenAI chat-completions request that shape the prompt, and ignores the rest.
@@ -44,6 +53,13 @@ fn message(field: &Field<'_>) -> Result<Message> {
     if !field.value.is_object() {
         return Err(field.expected("an object with a `role` and a `content`"));
     }
+    for (keys, problem) in UNREAD {
+        let is_given =
+            |value: &Json| !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty());
+        if let Some(key) = keys.iter().find(|key| is_given(&field.value[key])) {
+            return Err(Error::in_field(&field.get(key).path, problem));
+        }
+    }
     let mut message = Message::new(field.get("role").required_text()?, "");
     for key in ["thinking", "reasoning", "reasoning_content"] {
         if let Some(reasoning) = field.get(key).text()? {
@@ -60,15 +76,16 @@ fn message(field: &Field<'_>) -> Result<Message> {
         Json::Null if message.role == "assistant" || message.role == "tool" => {}
         _ => return Err(content.expected("a string, or a list of text parts")),
     }
+    message.add_part(field.get("refusal").text()?.unwrap_or_default());
     Ok(message)
 }
 
 fn append_part(part: &Field<'_>, message: &mut Message) -> Result<()> {
     match part.get("type").required_text()? {
-        "text" | "input_text" | "output_text" => message.content += part.get("text").required_text()?,
-        "refusal" => message.content += part.get("refusal").required_text()?,
+        "text" | "input_text" | "output_text" => message.add_part(part.get("text").required_text()?),
+        "refusal" => message.add_part(part.get("refusal").required_text()?),
         "thinking" if message.role == "assistant" => {
-            message.reasoning += part.get("thinking").required_text()?;
+            add_line(&mut message.reasoning, part.get("thinking").required_text()?);
         }
         other => {
             let problem =

@@ -5,8 +5,6 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::text::schema;
-
 /// Any text, as a terminal.
 pub(super) const ANY: &str = "/(?s:.*)/";
 
@@ -49,11 +47,9 @@ impl Lark {
         name
     }
 
-    /// `is_lenient` skips the keywords that llguidance lacks, instead of failing.
-    pub fn json(&mut self, schema: &Json, is_lenient: bool) -> String {
-        let mut schema = if schema.is_object() { schema.clone() } else { json!({ "allOf": [schema] }) };
-        schema::close_objects(&mut schema);
-        schema["x-guidance"] = json!({ "whitespace_pattern": JSON_SPACE, "lenient": is_lenient });
+    /// `schema` is lowered, and an object.
+    pub fn json(&mut self, mut schema: Json) -> String {
+        schema["x-guidance"] = json!({ "whitespace_pattern": JSON_SPACE });
         self.rule(&format!("%json {schema}"))
     }
 

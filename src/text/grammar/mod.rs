@@ -5,6 +5,7 @@ mod gbnf;
 mod lark;
 mod reply;
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
 use std::{io, panic, thread};
@@ -43,6 +44,15 @@ impl Mask {
 }
 
 impl Grammar {
+    /// The keywords of the tools' schemas that calls are not held to, where they are held to the rest.
+    pub fn unenforced_in_tools(
+        format: &ReplyFormat,
+        constraint: Option<&Constraint>,
+    ) -> Result<BTreeSet<&'static str>> {
+        let tools = if Self::is_needed(format, constraint) { reply::callable(format)? } else { vec![] };
+        Ok(tools.into_iter().flat_map(|(_, lowered)| lowered.unenforced).collect())
+    }
+
     pub fn is_needed(format: &ReplyFormat, constraint: Option<&Constraint>) -> bool {
         !reply::is_free(format, constraint)
     }
@@ -84,8 +94,7 @@ impl Grammar {
         let parser = factory.create_parser(TopLevelGrammar::from_lark(source)).map_err(|cause| {
             error!(InvalidRequest, "{subject} cannot be enforced: {}. Correct or simplify it", summary(cause))
         })?;
-        let mut matcher = Matcher::new(Ok(parser));
-        matcher.grammar_warnings().iter().for_each(|warning| tracing::warn!("a tool's schema: {warning}"));
+        let matcher = Matcher::new(Ok(parser));
 
         let ids = |syntax_markers: Vec<&'static str>| {
             syntax_markers.into_iter().filter_map(|marker| tokenizer.vocabulary.id(marker))

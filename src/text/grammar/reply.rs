@@ -5,9 +5,10 @@ use serde_json::{Value as Json, json};
 use super::arguments::Arguments;
 use super::gbnf;
 use super::lark::{ANY, Lark, either, literal, regex, text_without};
-use crate::error::{Error, Result, ensure};
+use crate::error::{Error, Result};
 use crate::text::reply::{CallSyntax, Opening, ReplyFormat, Tool};
-use crate::text::{Constraint, Tokenizer, ToolChoice, schema};
+use crate::text::schema::{self, Lowered};
+use crate::text::{Constraint, Tokenizer, ToolChoice};
 
 /// Whether there is nothing to enforce.
 pub(super) fn is_free(format: &ReplyFormat, constraint: Option<&Constraint>) -> bool {
@@ -28,7 +29,11 @@ pub(super) fn grammar(
     if is_free(format, constraint) {
         return Ok(None);
     }
-    let mut writer = Writer { lark: Lark::default(), format };
+    let tools = callable(format)?;
+    tools
+        .iter()
+        .for_each(|(tool, lowered)| warn(&format!("the schema of the tool `{}`", tool.name), lowered));
+    let mut writer = Writer { lark: Lark::default(), format, tools: &tools };
     let content = constraint.map(|constraint| writer.content(tokenizer, constraint)).transpose()?;
     let start = if format.is_harmony() {
         writer.harmony(content)?
@@ -38,21 +43,50 @@ pub(super) fn grammar(
     Ok(Some(writer.lark.finish(&start)))
 }
 
+/// The tools that a reply may call, each with its schema as its calls are held to it.
+pub(super) fn callable(format: &ReplyFormat) -> Result<Vec<(&Tool, Lowered)>> {
+    let is_chosen = |tool: &Tool| !matches!(&format.choice, ToolChoice::Named(name) if *name != tool.name);
+    let tools =
+        format.tools.iter().enumerate().filter(|(_, tool)| format.calls().is_some() && is_chosen(tool));
+    let mut callable = vec![];
+    for (index, tool) in tools {
+        let field = format!("tools[{index}].function.parameters");
+        let mut lowered = schema::lower(&tool.parameters)
+            .map_err(|error| Error::in_field(&field, format_args!("cannot be enforced: {error}")))?;
+        match format.calls() {
+            Some(CallSyntax::QwenXml) => lowered.unenforced.extend(Arguments::beyond_xml(&lowered.schema)),
+            Some(CallSyntax::Gemma) => lowered.unenforced.extend(Arguments::beyond_gemma(&lowered.schema)),
+            _ => {}
+        }
+        if let Some(keyword) = lowered.unenforced.first().filter(|_| tool.is_strict) {
+            let problem =
+                format!("has a `{keyword}` that cannot be enforced. Remove that, or the tool's `strict`");
+            return Err(Error::in_field(&field, problem));
+        }
+        callable.push((tool, lowered));
+    }
+    Ok(callable)
+}
+
+fn warn(subject: &str, lowered: &Lowered) {
+    for keyword in &lowered.unenforced {
+        tracing::warn!("{subject} has a `{keyword}` that cannot be enforced, so the reply may break it");
+    }
+}
+
 struct Writer<'a> {
     lark: Lark,
     format: &'a ReplyFormat,
+    tools: &'a [(&'a Tool, Lowered)],
 }
 
-impl<'a> Writer<'a> {
+impl Writer<'_> {
     fn content(&mut self, tokenizer: &Tokenizer, constraint: &Constraint) -> Result<String> {
         Ok(match constraint {
             Constraint::JsonSchema(schema) => {
-                ensure!(
-                    matches!(schema, Json::Object(_) | Json::Bool(_)),
-                    InvalidRequest,
-                    "the JSON schema is not an object. Give one such as {{\"type\": \"object\"}}"
-                );
-                self.lark.json(schema, false)
+                let lowered = schema::lower(schema)?;
+                warn("the JSON schema", &lowered);
+                self.lark.json(lowered.schema)
             }
             Constraint::Regex(pattern) => self.lark.terminal(&regex(unanchored(pattern))),
             Constraint::Gbnf(source) => gbnf::translate(source, tokenizer, &mut self.lark)?,
@@ -61,14 +95,6 @@ impl<'a> Writer<'a> {
 
     fn must_call(&self) -> bool {
         matches!(self.format.choice, ToolChoice::Required | ToolChoice::Named(_))
-    }
-
-    fn callable(&self) -> impl Iterator<Item = &'a Tool> + use<'a> {
-        let format = self.format;
-        format.tools.iter().filter(|tool| match &format.choice {
-            ToolChoice::Named(name) => tool.name == *name,
-            choice => *choice != ToolChoice::None,
-        })
     }
 
     fn reasoning(&mut self) -> String {
@@ -118,7 +144,8 @@ impl<'a> Writer<'a> {
 
     /// What follows the first opener.
     fn calls(&mut self, syntax: CallSyntax, opener: &str) -> String {
-        let alternatives: Vec<String> = self.callable().map(|tool| self.call(syntax, tool)).collect();
+        let alternatives: Vec<String> =
+            self.tools.iter().map(|(tool, lowered)| self.call(syntax, &tool.name, &lowered.schema)).collect();
         let call = self.lark.rule(&either(alternatives));
         let allows_more = self.format.parallel_calls && !matches!(self.format.choice, ToolChoice::Named(_));
         let more =
@@ -131,8 +158,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn call(&mut self, syntax: CallSyntax, tool: &Tool) -> String {
-        let Tool { name, parameters, is_strict } = tool;
+    fn call(&mut self, syntax: CallSyntax, name: &str, parameters: &Json) -> String {
         let object = format!(r#"{{"name": "{name}", "arguments": "#);
         let (head, tail) = match syntax {
             CallSyntax::QwenJson => (literal(&format!("\n{object}")), "}\n</tool_call>"),
@@ -155,13 +181,13 @@ impl<'a> Writer<'a> {
             CallSyntax::Llama => {
                 let properties = json!({ "name": { "const": name }, "parameters": parameters });
                 let call = json!({ "type": "object", "properties": properties, "required": ["name", "parameters"], "additionalProperties": false });
-                return self.lark.json(&schema::standalone(call, parameters), !is_strict);
+                return self.lark.json(schema::standalone(call, parameters));
             }
         };
         let arguments = match syntax {
-            CallSyntax::QwenXml => Arguments::new(&mut self.lark, tool).xml(),
-            CallSyntax::Gemma => Arguments::new(&mut self.lark, tool).gemma(),
-            _ => self.lark.json(parameters, !is_strict),
+            CallSyntax::QwenXml => Arguments::new(&mut self.lark, parameters).xml(),
+            CallSyntax::Gemma => Arguments::new(&mut self.lark, parameters).gemma(),
+            _ => self.lark.json(parameters.clone()),
         };
         let id = if syntax == CallSyntax::MistralList { r#"/, "id": "[0-9A-Za-z]{9}"/?"# } else { "" };
         format!("{} {arguments} {id} {}", self.lark.terminal(&head), literal(tail))

@@ -68,6 +68,7 @@ fn within_user_turn(messages: Vec<Message>) -> Vec<Message> {
         && (first.role.as_str(), second.role.as_str()) == ("system", "user")
     {
         second.content = format!("{}\n\n{}", first.content, second.content);
+        second.joints.iter_mut().for_each(|joint| *joint += first.content.len() + 2);
         messages.remove(0);
     }
     messages

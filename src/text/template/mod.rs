@@ -3,6 +3,7 @@
 mod instructions;
 pub(super) mod jinja;
 mod marks;
+mod parts;
 mod python;
 mod source;
 mod tojson;
@@ -17,6 +18,7 @@ use minijinja::Environment;
 
 use self::marks::Marker;
 pub(crate) use self::marks::Prompt;
+use self::parts::ContentShapes;
 use super::reply::{ReplyFormat, Syntax};
 use super::{Chat, Message, Tokenizer, ToolChoice};
 use crate::error::{Error, Result, ensure, error};
@@ -26,6 +28,7 @@ pub(crate) struct ChatTemplate {
     source: String,
     /// A fault in the source must not stop raw prompts, so it waits until the template is used.
     compiled: OnceLock<Result<Environment<'static>>>,
+    content_shapes: OnceLock<ContentShapes>,
     syntax: Syntax,
 }
 
@@ -42,7 +45,12 @@ impl ChatTemplate {
     }
 
     pub(super) fn new(source: String, tokenizer: &Tokenizer) -> Self {
-        Self { syntax: Syntax::detect(&source, tokenizer), source, compiled: OnceLock::new() }
+        Self {
+            syntax: Syntax::detect(&source, tokenizer),
+            source,
+            compiled: OnceLock::new(),
+            content_shapes: OnceLock::new(),
+        }
     }
 
     pub fn missing() -> Error {
@@ -91,8 +99,20 @@ impl ChatTemplate {
         let environment = self.compiled.get_or_init(|| jinja::compile(&self.source));
         let environment = environment.as_ref().map_err(Error::clone)?;
         let marker = Marker::new(tokenizer, chat, &self.source)?;
+        let shapes = self.content_shapes.get_or_init(|| {
+            let plain = Chat::new(vec![]);
+            ContentShapes::probe(|messages| {
+                jinja::render(environment, variables::all(&plain, marker.value(messages), false, &marker))
+            })
+        });
         let render = |messages: &[Message], opens_turn| {
-            jinja::render(environment, variables::all(chat, messages, opens_turn, self.syntax, &marker))
+            let shape = |message: &Message| {
+                variables::message(message, self.syntax, shapes.of(&message.role), &marker)
+            };
+            jinja::render(
+                environment,
+                variables::all(chat, messages.iter().map(shape).collect(), opens_turn, &marker),
+            )
         };
         let mut messages = instructions::arrange(&chat.messages, marker.tag, |probe| render(probe, false))?;
         let marked = match chat.prefill() {

@@ -4,6 +4,7 @@ use minijinja::Value;
 use serde_json::{Value as Json, json};
 
 use super::marks::{MARK_VARIABLE, Marker};
+use super::parts::Takes;
 use crate::error::{Error, Result};
 use crate::text::reply::{CallSyntax, Syntax, Thinking};
 use crate::text::{Chat, Message, ToolCall, replace_lone_surrogates};
@@ -30,16 +31,10 @@ pub(super) fn arguments(call: &ToolCall) -> Option<Json> {
     serde_json::from_slice(&replace_lone_surrogates(text.as_bytes())).ok().filter(Json::is_object)
 }
 
-pub(super) fn all(
-    chat: &Chat,
-    messages: &[Message],
-    add_generation_prompt: bool,
-    syntax: Syntax,
-    marker: &Marker<'_>,
-) -> Value {
+pub(super) fn all(chat: &Chat, messages: Value, add_generation_prompt: bool, marker: &Marker<'_>) -> Value {
     let tools = chat.tools.iter().map(|tool| marker.value(tool));
     let mut variables: Vec<(&str, Value)> = vec![
-        ("messages", messages.iter().map(|message| marker.value(&shape(message, syntax))).collect()),
+        ("messages", messages),
         ("tools", if chat.tools.is_empty() { ().into() } else { tools.collect() }),
         ("documents", ().into()),
         ("add_generation_prompt", add_generation_prompt.into()),
@@ -54,19 +49,22 @@ pub(super) fn all(
 }
 
 /// Keys without a value are left out, since templates ask `'tool_calls' in message`.
-fn shape(message: &Message, syntax: Syntax) -> Json {
-    let Message { role, content, reasoning, tool_calls, tool_call_id, name } = message;
+pub(super) fn message(message: &Message, syntax: Syntax, takes: Takes, marker: &Marker<'_>) -> Value {
+    let Message { role, content, reasoning, tool_calls, tool_call_id, name, .. } = message;
     let mut json = json!({ "role": role, "content": content });
+    let mut parts: Vec<_> =
+        message.parts().into_iter().map(|text| json!({ "type": "text", "text": text })).collect();
+    let mut has_parts = takes == Takes::Parts || takes == Takes::TextOrParts && parts.len() > 1;
     if !reasoning.is_empty() {
         json["reasoning_content"] = reasoning.as_str().into();
-        // gpt-oss's template refuses a call that comes with both content and reasoning.
-        if syntax.calls != Some(CallSyntax::Harmony) || content.is_empty() || tool_calls.is_empty() {
-            json["thinking"] = reasoning.as_str().into();
-        }
+        json["thinking"] = reasoning.as_str().into();
         if syntax.thinking == Some(Thinking::Mistral) && syntax.takes_thinking_parts {
-            json["content"] =
-                json!([{ "type": "thinking", "thinking": reasoning }, { "type": "text", "text": content }]);
+            parts.insert(0, json!({ "type": "thinking", "thinking": reasoning }));
+            has_parts = true;
         }
+    }
+    if has_parts {
+        json["content"] = parts.into();
     }
     if !tool_calls.is_empty() {
         let shape = |call: &ToolCall| {
@@ -80,5 +78,18 @@ fn shape(message: &Message, syntax: Syntax) -> Json {
             json[key] = value.as_str().into();
         }
     }
-    json
+    let entries = json.as_object().into_iter().flatten();
+    let mut entries: Vec<_> = entries.map(|(key, value)| (key.as_str(), marker.value(value))).collect();
+    // Before a call, gpt-oss's template has one place for text. Both go there, as the model wrote them.
+    if syntax.calls == Some(CallSyntax::Harmony)
+        && !reasoning.is_empty()
+        && !content.is_empty()
+        && !tool_calls.is_empty()
+    {
+        let [reasoning, content] = [reasoning, content].map(|text| marker.value(&text.as_str().into()));
+        let both = format!("{reasoning}<|end|><|start|>assistant<|channel|>commentary<|message|>{content}");
+        entries.retain(|(key, _)| !["content", "thinking"].contains(key));
+        entries.extend([("content", "".into()), ("thinking", both.into())]);
+    }
+    Value::from_pairs(entries)
 }

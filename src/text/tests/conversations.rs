@@ -27,16 +27,71 @@ fn requests_render_as_in_transformers() {
     }
 }
 
+fn parts(texts: &[&str]) -> Json {
+    texts.iter().map(|text| json!({ "type": "text", "text": text })).collect()
+}
+
 #[test]
-fn content_parts_render_as_their_text() {
+fn content_parts_reach_every_prompt() {
     let roles = ["system", "developer", "user", "assistant", "tool", "user", "assistant"];
     let request = |content: Json| turns(&roles.map(|role| (role, content.clone())));
     for family in FAMILIES {
-        let parts = json!([{ "type": "text", "text": "H" }, { "type": "text", "text": "i" }]);
-        let prompt = render(family, &request(parts)).unwrap();
-        assert_eq!(prompt, render(family, &request("Hi".into())).unwrap());
-        assert!(prompt.ends_with("Hi") && prompt.matches("Hi").count() == roles.len(), "{prompt}");
+        let prompt = render(family, &request(parts(&["x = 12", "", "3 things"]))).unwrap();
+        let counts = ["x = 12", "3 things"].map(|text| prompt.matches(text).count());
+        assert!(prompt.ends_with("3 things") && counts == [roles.len(); 2], "{prompt}");
+        assert_eq!(
+            render(family, &request(parts(&["Hi"]))).unwrap(),
+            render(family, &request("Hi".into())).unwrap()
+        );
     }
+}
+
+#[test]
+fn parts_are_joined_by_a_newline_unless_the_template_takes_them() {
+    let tokenizer = load("qwen2");
+    let render = |body: &str, content: Json| {
+        let template =
+            ChatTemplate::new(format!("{{% for m in messages %}}{body}{{% endfor %}}"), &tokenizer);
+        template.render(&tokenizer, &Chat::from_json(&turns(&[("user", content)])).unwrap()).unwrap().text
+    };
+    let each = "{% for part in m.content %}{% if part.text %}[{{ part.text }}]{% endif %}{% endfor %}";
+    let either = format!("{{% if m.content is string %}}{{{{ m.content }}}}{{% else %}}{each}{{% endif %}}");
+    let first_only = "{{ m.content if m.content is string else m.content[0].text }}";
+    for (body, expected) in [
+        ("{{ m.content }}", "x = 12\n3 things"),
+        ("{{ '' + m.content }}", "x = 12\n3 things"),
+        (first_only, "x = 12\n3 things"),
+        (&either, "[x = 12][3 things]"),
+        (each, "[x = 12][3 things]"),
+    ] {
+        assert_eq!(render(body, parts(&["x = 12", "3 things"])), expected, "{body}");
+    }
+    assert_eq!([render(&either, "Hi".into()), render(each, "Hi".into())], ["Hi", "[Hi]"]);
+}
+
+#[test]
+fn what_lies_beside_a_messages_content_is_not_dropped() {
+    let with = |key: &str, value: Json| {
+        Chat::from_json(&json!({ "messages": [{ "role": "assistant", key: value }] }))
+    };
+    for (key, value) in
+        [("images", json!(["aGk="])), ("audio", json!({ "id": "a" })), ("function_call", json!({}))]
+    {
+        assert_eq!(with(key, value).unwrap_err().field(), Some(&*format!("messages[0].{key}")));
+    }
+    assert_eq!(with("images", json!([])).unwrap().messages, [Message::assistant("")]);
+    assert_eq!(with("refusal", json!("No")).unwrap().messages, [Message::assistant("No")]);
+}
+
+#[test]
+fn a_past_harmony_call_keeps_its_reasoning_and_its_text() {
+    let call = json!({ "id": "1", "function": { "name": "ls", "arguments": "{}" } });
+    let turn = json!({ "role": "assistant", "content": "Let me look.", "reasoning_content": "I need it.", "tool_calls": [call] });
+    let prompt =
+        render("harmony", &json!({ "messages": [{ "role": "user", "content": "Hi" }, turn] })).unwrap();
+    let written = "<|channel|>analysis<|message|>I need it.<|end|><|start|>assistant<|channel|>commentary<|message|>\
+                   Let me look.<|end|><|start|>assistant to=functions.ls";
+    assert!(prompt.contains(written), "{prompt}");
 }
 
 #[test]

@@ -8,12 +8,21 @@ use crate::text::{Chat, Constraint, Grammar, Piece, ReplyFormat, ToolChoice};
 /// Wider than the vocabulary, as logits often are.
 const WIDTH: u32 = 1100;
 
-fn grammar(tokenizer: &Tokenizer, format: &ReplyFormat, constraint: Option<&Constraint>) -> Result<Grammar> {
+pub(super) fn grammar(
+    tokenizer: &Tokenizer,
+    format: &ReplyFormat,
+    constraint: Option<&Constraint>,
+) -> Result<Grammar> {
     let end = [id(tokenizer, "</s>")];
     Grammar::new(tokenizer, WIDTH as usize, &end, format, constraint).map(Option::unwrap)
 }
 
-fn admits(tokenizer: &Tokenizer, format: &ReplyFormat, constraint: Option<&Constraint>, text: &str) -> bool {
+pub(super) fn admits(
+    tokenizer: &Tokenizer,
+    format: &ReplyFormat,
+    constraint: Option<&Constraint>,
+    text: &str,
+) -> bool {
     let mut grammar = grammar(tokenizer, format, constraint).unwrap();
     let tokens = tokenizer.encode(&format!("{text}</s>"), &WITHOUT_BOS).unwrap();
     tokens
@@ -31,7 +40,7 @@ fn assert_language(constraint: Constraint, admitted: &[&str], refused: &[&str]) 
 }
 
 /// A model that picks among the allowed tokens at random, and likes those that lead towards an end.
-fn ramble(
+pub(super) fn ramble(
     tokenizer: &Tokenizer,
     family: &str,
     chat: &Chat,
@@ -238,6 +247,7 @@ fn gbnf_means_what_it_says_whatever_a_lexer_would_do() {
     assert_language(gbnf(r#"root ::= [a-z]+ "s" | "(" root ")""#), &["((cats))", "ss"], &["(s)", "(cats"]);
     assert_language(gbnf("root ::= w w | \"(\" root \")\"\nw ::= [a-z]+"), &["(ab)", "abc"], &["(a)"]);
     assert_language(gbnf(r#"root ::= "a" "bd" | "abc" | "(" root ")""#), &["abd", "(abc)"], &["ab"]);
+    assert_language(gbnf("root ::= \"a\" loop | \"ab\" loop*\nloop ::= \"(\" loop"), &["ab"], &["a"]);
     let list = "# nested\nroot ::= \"[\" (\n root | # either\n text )* \"]\"\r\ntext ::= \"'\" letter* \"'\"\nletter ::= [^'\\\\] |\n \"\\\\\" .";
     assert_language(gbnf(list), &["[]", "[['a ]é\\'b']'']"], &["['a]", "[a]"]);
     let counted = r#"root ::= [\x41-\u0043_-]{2} "\U0001F56F"{1,} ("\n" | ){0,2} "x"{0}"#;
@@ -257,12 +267,12 @@ fn bad_constraints_name_their_fault() {
     for (constraint, mention) in [
         (Constraint::JsonSchema(json!("object")), "not an object"),
         (Constraint::JsonSchema(json!({ "type": "lamp" })), "lamp"),
-        (Constraint::JsonSchema(json!({ "type": "array", "uniqueItems": true })), "uniqueItems"),
         (Constraint::JsonSchema(json!({ "$ref": "#/$defs/lamp" })), "lamp"),
-        (Constraint::JsonSchema(json!(false)), "Unsatisfiable"),
+        (Constraint::JsonSchema(json!(false)), "no value"),
         (Constraint::Regex("(a".into()), "unclosed group"),
         (Constraint::Regex("a\\".into()), "regular expression"),
         (gbnf(""), "no rule `root`"),
+        (gbnf("root ::= \"a\" root"), "never end"),
         (gbnf("root ::= lamp"), "no rule `lamp`"),
         (gbnf("root ::= \"a\"\nb ::= [z-a]"), "line 2, column 12"),
         (gbnf("root ::= \"a"), "not closed"),

@@ -8,6 +8,7 @@ mod families;
 mod grammars;
 mod loading;
 mod replies;
+mod schemas;
 mod streaming;
 
 use std::path::{Path, PathBuf};

@@ -3,6 +3,7 @@
 //! GBNF has no lexer, and a greedy one would change the meaning of `[a-z]+ "s"`. So a grammar without
 //! recursion becomes one terminal, and any other has a terminal for each character.
 
+mod endless;
 mod parse;
 mod runs;
 
@@ -37,6 +38,7 @@ pub(super) fn translate(source: &str, tokenizer: &Tokenizer, lark: &mut Lark) ->
     survey.visit(&Expression::Rule(0), 0)?;
     let is_regular = survey.is_regular;
     if !is_regular {
+        endless::prune(&mut rules)?;
         runs::introduce(&mut rules);
     }
     let name = |_| if is_regular { lark.name().to_uppercase() } else { lark.name() };

@@ -1,13 +1,31 @@
 //! What the reply parser and the grammars need to know of a JSON Schema.
 
+mod complement;
+mod endless;
+mod formats;
+mod leaves;
+mod lowering;
+mod negation;
+mod objects;
+mod overlap;
+mod pattern;
+mod references;
+
+use percent_encoding::percent_decode_str;
 use serde_json::{Value as Json, json};
+
+pub(super) use self::lowering::{Lowered, lower};
+
+pub(super) const ALL_TYPES: [&str; 6] = ["string", "number", "boolean", "null", "array", "object"];
 
 /// Longer chains of references are loops.
 const MAX_REFERENCES: usize = 16;
 
 /// Follows `$ref` within `root`.
 pub(super) fn resolve<'a>(schema: &'a Json, root: &'a Json) -> &'a Json {
-    let target = |schema: &&'a Json| root.pointer(schema["$ref"].as_str()?.strip_prefix('#')?);
+    let target = |schema: &&'a Json| {
+        root.pointer(&percent_decode_str(schema["$ref"].as_str()?.strip_prefix('#')?).decode_utf8_lossy())
+    };
     std::iter::successors(Some(schema), target).take(MAX_REFERENCES).last().unwrap_or(schema)
 }
 
@@ -50,62 +68,32 @@ pub(super) fn type_of(value: &Json) -> &'static str {
     }
 }
 
-/// A schema made of parts of `root`, with what its references need.
+/// A schema made of parts of `root`, which is lowered, with the definitions that it may refer to.
 pub(super) fn standalone(mut schema: Json, root: &Json) -> Json {
-    if rebase(&mut schema) {
-        let mut root = root.clone();
-        rebase(&mut root);
-        schema["$defs"] = json!({ "root": root });
+    if !schema.is_object() {
+        schema = json!({ "allOf": [schema] });
+    }
+    if let Some(definitions) = root.get("$defs").filter(|_| has_keyword(&schema, "$ref")) {
+        schema["$defs"] = definitions.clone();
     }
     schema
 }
 
-fn rebase(schema: &mut Json) -> bool {
-    let mut has_references = false;
-    if let Some(path) = schema["$ref"].as_str().and_then(|target| target.strip_prefix('#')) {
-        schema["$ref"] = format!("#/$defs/root{path}").into();
-        has_references = true;
-    }
-    parts(schema).into_iter().for_each(|part| has_references |= rebase(part));
-    has_references
-}
-
-/// Forbids unlisted properties where a schema lists some and says nothing of others, as llama.cpp does.
-/// Small models would go on inventing them.
-pub(super) fn close_objects(schema: &mut Json) {
-    if !combines_objects(schema) {
-        close(schema);
-    }
-}
-
-/// One object then has its properties listed in several places, and closing each would leave none.
-fn combines_objects(schema: &mut Json) -> bool {
-    let has = |key: &str| schema.get(key).is_some();
-    has("allOf")
-        || (has("properties") || has("required")) && ["anyOf", "oneOf", "$ref"].into_iter().any(has)
-        || parts(schema).into_iter().any(combines_objects)
-}
-
-fn close(schema: &mut Json) {
-    if let Some(properties) = schema["properties"].as_object().filter(|properties| !properties.is_empty()) {
-        let mut required = schema["required"].as_array().into_iter().flatten().filter_map(Json::as_str);
-        let speaks_of_others = ["additionalProperties", "patternProperties", "minProperties"];
-        if required.all(|name| properties.contains_key(name))
-            && speaks_of_others.iter().all(|key| schema.get(key).is_none())
-        {
-            schema["additionalProperties"] = false.into();
-        }
-    }
-    parts(schema).into_iter().for_each(close);
+/// Whether `schema` or any within it has `keyword`.
+pub(super) fn has_keyword(schema: &Json, keyword: &str) -> bool {
+    schema.get(keyword).is_some() || subschemas(schema).into_iter().any(|part| has_keyword(part, keyword))
 }
 
 /// The schemas directly within one.
-fn parts(schema: &mut Json) -> Vec<&mut Json> {
+fn subschemas(schema: &Json) -> Vec<&Json> {
     let mut parts = Vec::new();
-    for (key, value) in schema.as_object_mut().into_iter().flatten() {
+    for (key, value) in schema.as_object().into_iter().flatten() {
         match (key.as_str(), value) {
             ("properties" | "patternProperties" | "$defs" | "definitions", Json::Object(named)) => {
-                parts.extend(named.values_mut());
+                parts.extend(named.values())
+            }
+            ("components", _) => {
+                parts.extend(value["schemas"].as_object().into_iter().flat_map(|named| named.values()))
             }
             ("anyOf" | "oneOf" | "allOf" | "prefixItems" | "items", Json::Array(list)) => parts.extend(list),
             ("items" | "additionalProperties", part) => parts.push(part),
