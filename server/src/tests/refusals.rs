@@ -170,7 +170,7 @@ fn a_prompt_far_over_the_context_is_not_counted_to_its_end() {
 }
 
 #[test]
-fn bodies_are_limited_in_values_and_grammars_in_size() {
+fn bodies_are_limited_in_values() {
     let served = Served::new();
     let zeros = |count: usize| format!("[{}0]", "0,".repeat(count - 1));
     let send = |path, body: String| served.send("POST", path, &[], &body);
@@ -186,11 +186,33 @@ fn bodies_are_limited_in_values_and_grammars_in_size() {
     let calls = json!({ "messages": [{ "role": "assistant", "tool_calls": [call, call] }] });
     served.post(CHAT, &calls).refusal(400, &["131072 JSON values"]);
 
-    served
-        .post(CHAT, &hello(json!({ "regex": "a".repeat((1 << 20) + 1) })))
-        .refusal(400, &["regex", "too large"]);
     let quoted = served.post(CHAT, &hello(json!({ "temperature": "hot".repeat(9999) })));
     assert!(quoted.refusal(400, &["temperature", "Use a number"])["message"].as_str().unwrap().len() < 2100);
+}
+
+#[test]
+fn a_constraint_past_its_budget_is_refused() {
+    let served = Served::new();
+    let object = |count: usize| json!({ "properties": Value::from_iter((0..count).map(|name| (name.to_string(), true))) });
+    // Each rule is twice as long as the next.
+    let doubling: String = (0..17).map(|rule| format!("r{rule} ::= r{0} r{0}\n", rule + 1)).collect();
+    for (field, constraint, cause) in [
+        ("regex", json!("a".repeat(262_145)), "limit is 262144"),
+        ("grammar", json!("#".repeat(262_145)), "limit is 262144"),
+        ("json_schema", json!({ "const": "a".repeat(1 << 20) }), "limit is 1048576"),
+        ("json_schema", object(2049), "2048 in an object"),
+        ("json_schema", json!({ "prefixItems": vec![object(2000); 11] }), "20000 in all"),
+        ("json_schema", json!({ "items": { "pattern": "(a|)".repeat(1025) } }), "1024 optional parts"),
+        ("regex", json!("a?(b*c{0,2})".repeat(342)), "1024 optional parts"),
+        ("grammar", json!(format!("root ::= r0\n{doubling}r17 ::= \"a\"?")), "1024 optional parts"),
+    ] {
+        assert_eq!(
+            served.post(CHAT, &hello(json!({ field: constraint }))).refusal(400, &[cause])["param"],
+            field
+        );
+    }
+    let apart = json!({ "regex": "a?b".repeat(2000), "max_tokens": 2 });
+    assert_eq!(served.post(CHAT, &hello(apart)).status, 200);
 }
 
 #[test]

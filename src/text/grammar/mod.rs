@@ -1,6 +1,7 @@
 //! Holds a reply to a constraint and to its `tool_choice`, through llguidance.
 
 mod arguments;
+mod budget;
 mod gbnf;
 mod lark;
 mod reply;
@@ -16,12 +17,10 @@ use llguidance::{Matcher, ParserFactory};
 
 use super::reply::{ReplyFormat, Syntax};
 use super::{Constraint, Tokenizer};
-use crate::error::{Error, Result, ensure, error};
+use crate::error::{Error, Result, error};
 
 /// llguidance recurses over rules and references. Only the part that it reaches takes memory.
 const STACK_BYTES: usize = 64 << 20;
-/// Of a constraint and the tools' schemas together. It bounds the time and the memory that compiling takes.
-const MAX_SOURCE_BYTES: usize = 1 << 20;
 
 /// Where a reply stands in its grammar.
 pub(crate) struct Grammar {
@@ -65,6 +64,9 @@ impl Grammar {
         format: &ReplyFormat,
         constraint: Option<&Constraint>,
     ) -> Result<Option<Self>> {
+        if !Self::is_needed(format, constraint) {
+            return Ok(None);
+        }
         on_a_deep_stack(|| Self::compile(tokenizer, vocabulary_size, end_tokens, format, constraint))
     }
 
@@ -75,6 +77,7 @@ impl Grammar {
         format: &ReplyFormat,
         constraint: Option<&Constraint>,
     ) -> Result<Option<Self>> {
+        budget::check(format, constraint)?;
         let subject = match constraint {
             None => "a tool's schema",
             Some(_) if format.calls().is_some() => "the constraint or a tool's schema",
@@ -82,13 +85,6 @@ impl Grammar {
             Some(Constraint::Regex(_)) => "the regular expression",
             Some(Constraint::Gbnf(_)) => "the grammar",
         };
-        let bytes = source_bytes(format, constraint);
-        ensure!(
-            bytes <= MAX_SOURCE_BYTES || !Self::is_needed(format, constraint),
-            InvalidRequest,
-            "{subject} is too large to enforce: the constraint and the tools' schemas have {bytes} bytes, and the \
-             limit is {MAX_SOURCE_BYTES}. Shorten them"
-        );
         let Some(source) = reply::grammar(tokenizer, format, constraint)? else { return Ok(None) };
         let factory = tokenizer.grammars.get_or_init(|| factory(tokenizer)).as_ref().map_err(Error::clone)?;
         let parser = factory.create_parser(TopLevelGrammar::from_lark(source)).map_err(|cause| {
@@ -193,15 +189,6 @@ impl Grammar {
         }
         self.matcher.consume_token(token).map_err(too_complex)
     }
-}
-
-fn source_bytes(format: &ReplyFormat, constraint: Option<&Constraint>) -> usize {
-    let own = match constraint {
-        None => 0,
-        Some(Constraint::JsonSchema(schema)) => schema.to_string().len(),
-        Some(Constraint::Regex(text) | Constraint::Gbnf(text)) => text.len(),
-    };
-    own + format.tools.iter().map(|tool| tool.name.len() + tool.parameters.to_string().len()).sum::<usize>()
 }
 
 /// So that what compiles does not depend on the caller's thread. wasm has no other.

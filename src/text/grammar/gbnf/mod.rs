@@ -9,6 +9,7 @@ mod runs;
 
 use std::ops::RangeInclusive;
 
+use super::budget::Optional;
 use super::lark::{Lark, either};
 use crate::error::{Result, ensure};
 use crate::text::Tokenizer;
@@ -53,7 +54,7 @@ pub(super) fn translate(source: &str, tokenizer: &Tokenizer, lark: &mut Lark) ->
 enum Visit {
     Never,
     Open,
-    Done,
+    Done(Optional),
 }
 
 struct Survey<'a> {
@@ -63,26 +64,35 @@ struct Survey<'a> {
 }
 
 impl Survey<'_> {
-    fn visit(&mut self, expression: &Expression, depth: usize) -> Result<()> {
+    fn visit(&mut self, expression: &Expression, depth: usize) -> Result<Optional> {
         ensure!(depth < MAX_DEPTH, InvalidRequest, "the grammar's rules are nested too deeply. Flatten them");
-        match expression {
-            Expression::Character(_) | Expression::Run(_) => {}
-            Expression::Token(_) => self.is_regular = false,
+        Ok(match expression {
+            Expression::Character(_) | Expression::Run(_) => Optional::NEVER,
+            Expression::Token(_) => {
+                self.is_regular = false;
+                Optional::NEVER
+            }
             &Expression::Rule(index) => match self.visits[index] {
                 Visit::Never => {
                     self.visits[index] = Visit::Open;
-                    self.visit(&self.rules[index], depth + 1)?;
-                    self.visits[index] = Visit::Done;
+                    let optional = self.visit(&self.rules[index], depth + 1)?;
+                    self.visits[index] = Visit::Done(optional);
+                    optional
                 }
-                Visit::Open => self.is_regular = false,
-                Visit::Done => {}
+                Visit::Open => {
+                    self.is_regular = false;
+                    Optional::NEVER
+                }
+                Visit::Done(optional) => optional,
             },
-            Expression::Sequence(parts) | Expression::Choice(parts) => {
-                parts.iter().try_for_each(|part| self.visit(part, depth + 1))?;
+            Expression::Sequence(parts) => {
+                Optional::sequence(parts.iter().map(|part| self.visit(part, depth + 1)))?
             }
-            Expression::Repeat(part, ..) => self.visit(part, depth + 1)?,
-        }
-        Ok(())
+            Expression::Choice(parts) => {
+                Optional::choice(parts.iter().map(|part| self.visit(part, depth + 1)))?
+            }
+            Expression::Repeat(part, least, _) => self.visit(part, depth + 1)?.repeated(*least),
+        })
     }
 }
 
