@@ -50,7 +50,7 @@ pub use self::profile::KernelRun;
 pub use self::request::Request;
 use self::runner::Runner;
 pub use self::sampler::Sampling;
-use self::scheduler::{Saved, Scheduler, Step};
+use self::scheduler::{Pace, Saved, Scheduler, Step};
 use self::task::Task;
 
 use crate::graph::Place;
@@ -98,9 +98,15 @@ impl Engine {
         };
         let taken = drafter.as_ref().map_or(0, Drafter::gpu_bytes);
         let gpu_memory = options.gpu_memory.map(|cap| cap.saturating_sub(taken));
+        let mut runner = Runner::load(model, &EngineOptions { gpu_memory, ..options.clone() }).await?;
+        // At a single seat, nobody would gain by it.
+        let share_time = options.share_time && options.sequences > 1;
+        if share_time {
+            runner.scheduler.pace = Pace::timed();
+        }
         Ok(Self {
             model: model.clone(),
-            runner: Runner::load(model, &EngineOptions { gpu_memory, ..options.clone() }).await?,
+            runner,
             backlog: Backlog::default(),
             drafter,
             prompt_lookup: options.prompt_lookup,
@@ -108,7 +114,7 @@ impl Engine {
             drafted: 0,
             accepted: 0,
             submitted: 0,
-            share_time: options.share_time,
+            share_time,
             step_time: Duration::ZERO,
             launched: VecDeque::new(),
         })

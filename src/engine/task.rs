@@ -70,7 +70,10 @@ impl Sequence<Task> {
         let Work::Reply(reply) = &mut self.state.work else { return &[Output::Hidden] };
         let network = model.network();
         let ranked = network.graph.width(network.graph.outputs[Output::Ranked as usize]) / 2;
-        match reply.prepare(model, &self.tokens, position).min(network.vocabulary) > ranked {
+        let started = Instant::now();
+        let needed = reply.prepare(model, &self.tokens, position);
+        self.sampling_time = started.elapsed();
+        match needed.min(network.vocabulary) > ranked {
             true => &[Output::Ranked, Output::Logits],
             false => &[Output::Ranked],
         }
@@ -81,7 +84,10 @@ impl Sequence<Task> {
         let outcome = match work {
             Work::Reply(reply) => {
                 self.is_blocked = reply.masks.is_some();
-                reply.advance(model, &mut self.tokens, prediction, events)
+                let started = Instant::now();
+                let outcome = reply.advance(model, &mut self.tokens, prediction, events);
+                self.sampling_time += started.elapsed();
+                outcome
             }
             Work::Embedding(pooler) => pooler.add(prediction, &model.network().final_norm).map(|vector| {
                 events.push(Event::Embedding { request, vector: vector? });

@@ -13,10 +13,12 @@ mod tests;
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::time::Duration;
 
 pub(super) use self::archive::Saved;
 use self::memory::{Lease, Memory};
-use self::pace::{Division, Pace};
+use self::pace::Division;
+pub(super) use self::pace::Pace;
 use self::prefix::{Namer, Prefix};
 use crate::graph::{Batch, Capacity, PAGE, Span};
 
@@ -47,6 +49,8 @@ pub(super) struct Sequence<T> {
     pub sharing: Sharing,
     /// Whether its owner is not ready for its next output. Its group sits out meanwhile, and so stays in step.
     pub is_blocked: bool,
+    /// How long its owner took over its latest output.
+    pub sampling_time: Duration,
     /// Only the root, until its turn comes.
     prefixes: Vec<Prefix>,
     /// Where its recurrent state is worth keeping, besides the regular places.
@@ -165,6 +169,7 @@ impl<T> Scheduler<T> {
             wanted,
             sharing,
             is_blocked: false,
+            sampling_time: Duration::ZERO,
             prefixes,
             checkpoints,
             lease,
@@ -202,7 +207,10 @@ impl<T> Scheduler<T> {
         order.truncate(self.running.len().div_ceil(groups));
         let replies = order.iter().filter(|&&index| self.running[index].is_decoding()).count();
         let is_awaited = replies > 0 || !blocked.is_empty();
-        let stall = if is_awaited { replies + self.pace.tokens_beside_a_reply() } else { usize::MAX };
+        let stall = match is_awaited {
+            true => replies + self.pace.tokens_beside_a_reply(),
+            false => self.pace.unawaited_tokens(order.len()),
+        };
         let limit = limit.min(self.capacity.tokens).min(stall);
 
         let mut step = Step { division, ..Step::new(self.invariant) };

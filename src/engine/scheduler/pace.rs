@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Sequence;
+use crate::graph::PAGE;
 
 /// What each bulky group may add to the replies' time. A half leaves them two thirds of their speed.
 const BULK_SHARE: f64 = 0.5;
@@ -16,7 +17,10 @@ const CREDIT: Duration = Duration::from_millis(100);
 /// The prompt tokens in a step that a reply is waiting for: the most, and the fewest that a slow device gets.
 pub(super) const TOKENS_BESIDE_A_REPLY: usize = 128;
 const FEWEST_TOKENS: usize = 8;
-/// What those tokens should add to the step, at most.
+/// With no reply waiting, a step is still kept short for whoever arrives during it, down to so many tokens: for one
+/// sequence, and for several. Fewer would slow prompts down on a device that is slow already.
+const FEWEST_UNAWAITED_TOKENS: [usize; 2] = [128, 64];
+/// What prompts should add to a step, at most.
 const LONGEST_STALL: Duration = Duration::from_millis(300);
 
 #[derive(Default)]
@@ -45,11 +49,16 @@ impl Division {
 }
 
 impl Pace {
+    /// For a caller that will [`Self::record`] the steps. It takes the device for a slow one until then.
+    pub fn timed() -> Self {
+        Self { token_time: LONGEST_STALL.div_f64(TOKENS_BESIDE_A_REPLY as f64), ..Self::default() }
+    }
+
     pub(super) fn divide<'a, T: 'a>(&self, sequences: impl Iterator<Item = &'a Sequence<T>>) -> Division {
         let mut groups = BTreeMap::<u64, (usize, bool)>::new();
         for sequence in sequences {
             let (tokens, has_prompt) = groups.entry(sequence.sharing.group).or_default();
-            *tokens += sequence.remaining();
+            *tokens += sequence.remaining() + self.as_tokens(sequence.sampling_time);
             *has_prompt |= !sequence.is_decoding();
         }
         let replies = groups.values().filter(|(_, has_prompt)| !has_prompt).map(|&(tokens, _)| tokens);
@@ -58,8 +67,22 @@ impl Pace {
         Division { has_replies: true, bulky: groups.into_keys().collect(), bulky_sit_out: self.debt > CREDIT }
     }
 
+    /// A sampler that sorts the whole vocabulary is bulky work too. It counts a token for each quarter of a step.
+    fn as_tokens(&self, sampling_time: Duration) -> usize {
+        (4 * sampling_time.as_nanos()).checked_div(self.light_step.as_nanos()).unwrap_or(0) as usize
+    }
+
+    fn tokens_in_a_stall(&self) -> usize {
+        LONGEST_STALL.div_duration_f64(self.token_time) as usize
+    }
+
     pub(super) fn tokens_beside_a_reply(&self) -> usize {
-        (LONGEST_STALL.div_duration_f64(self.token_time) as usize).clamp(FEWEST_TOKENS, TOKENS_BESIDE_A_REPLY)
+        self.tokens_in_a_stall().clamp(FEWEST_TOKENS, TOKENS_BESIDE_A_REPLY)
+    }
+
+    /// The most tokens in a step of so many `sequences` that no reply is waiting for.
+    pub(super) fn unawaited_tokens(&self, sequences: usize) -> usize {
+        (self.tokens_in_a_stall() / PAGE * PAGE).max(FEWEST_UNAWAITED_TOKENS[usize::from(sequences > 1)])
     }
 
     /// Records that a step of so many `tokens` took this long.

@@ -1,6 +1,5 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::time::Duration;
 
 use super::pace::TOKENS_BESIDE_A_REPLY;
 use super::*;
@@ -219,5 +218,41 @@ fn a_reply_keeps_over_half_its_speed_beside_bulky_work() {
             assert!(speed > 0.6 && others > 0.25, "{prompts:?}: {speed} and {others}");
             assert!(pause < Duration::from_millis(500), "{prompts:?}: {pause:?}");
         }
+    }
+}
+
+#[test]
+fn a_reply_keeps_over_half_its_speed_beside_a_slow_sampler() {
+    let mut scheduler = Scheduler::new(&layout(512, 2, 4096));
+    (0..2).for_each(|group| scheduler.add(vec![1], 0, in_group(group), ()));
+    let (step_time, sampling_times) = (Duration::from_millis(10), [0, 30].map(Duration::from_millis));
+    let mut clock = Duration::ZERO;
+    while clock < 2000 * step_time {
+        let (step, mut elapsed) = (scheduler.schedule(usize::MAX), step_time);
+        for &(index, _) in &step.outputs {
+            scheduler.running[index].tokens.push(1);
+            scheduler.running[index].sampling_time = sampling_times[index];
+            elapsed += sampling_times[index];
+        }
+        scheduler.commit(&step);
+        scheduler.pace.record(&step.division, step.batch.tokens.len(), elapsed);
+        clock += elapsed;
+    }
+    let [quick, slow] = [0, 1].map(|index| scheduler.running[index].tokens.len());
+    assert!(quick > 1200 && slow > 150, "{quick} and {slow}");
+}
+
+#[test]
+fn a_slow_device_gets_short_steps_so_that_a_newcomer_soon_starts() {
+    for (prompts, token_micros, expected) in [(1, 100, 512), (1, 1000, 288), (1, 9000, 128), (4, 9000, 64)] {
+        let mut scheduler = Scheduler::new(&layout(512, 4, 4096));
+        scheduler.pace = Pace::timed();
+        (0..prompts).for_each(|token| scheduler.add(vec![token; 900], 899, in_group(0), ()));
+        let first = scheduler.schedule(usize::MAX);
+        let tokens = first.batch.tokens.len();
+        assert_eq!(tokens, 128);
+        scheduler.commit(&first);
+        scheduler.pace.record(&first.division, tokens, Duration::from_micros(token_micros) * tokens as u32);
+        assert_eq!(scheduler.schedule(usize::MAX).batch.tokens.len(), expected);
     }
 }
