@@ -1,4 +1,4 @@
-"""Starts a server on a loopback port and talks to it, for serve.py and soak.py."""
+"""Starts a server on a loopback port and talks to it, for the benchmarks of `serve`."""
 
 import json
 import socket
