@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use sconce::Chat;
+use sconce::{Chat, replace_lone_surrogates};
 use serde_json::json;
 
 use crate::hub::Need;
@@ -25,7 +25,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let text = Reader::open_or_stdin(&args.request)?.read_all()?;
-    let request = serde_json::from_str(&text)
+    let request = serde_json::from_slice(&replace_lone_surrogates(text.as_bytes()))
         .context("the request is not JSON. Give an object such as {\"messages\": [{\"role\": \"user\", \"content\": \"Hi\"}]}")?;
     let chat = Chat::from_json(&request)?;
     let options = args.model.options()?;
