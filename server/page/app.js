@@ -1,45 +1,158 @@
-// The conversation on the page, over any transport.
+// The page, over any transport: which chat is open, and what its controls do.
 
-import { find, submitOnEnter } from "./dom.js";
+import { Chats } from "./chats.js";
+import { Composer } from "./composer.js";
+import { find } from "./dom.js";
+import { keepDraft } from "./drafts.js";
+import { migrate } from "./migration.js";
+import { explain } from "./problems.js";
+import { Replies } from "./replies.js";
 import { sampling, setting, showDefaults, startSettings } from "./settings.js";
-import { closeSidebar, showConversations } from "./sidebar.js";
-import { load, newConversation, save } from "./store.js";
-import { TurnView } from "./turn.js";
+import { Sidebar } from "./sidebar.js";
+import { Thread } from "./thread.js";
+import { exportChat, importChat } from "./transfer.js";
+import { addition, branch, endingOf, history, isFailure, laterStart, newId, newMessage, showing } from "./tree.js";
 
-/** @import { Turn } from "./store.js" */
-/** @import { ChatRequest, Transport } from "./transport.js" */
+/** @import { Change, Chat, Message, Said } from "./chat.js" */
+/** @import { Description, Transport } from "./transport.js" */
 
-const messages = find("#messages", HTMLElement);
-const scroller = find("#scroller", HTMLElement);
-const draft = find("#draft", HTMLTextAreaElement);
-const [notice, send, stop] = ["#notice", "#send", "#stop"].map((selector) => find(selector, HTMLElement));
+const [notice, modelName] = ["#notice", "#model"].map((selector) => find(selector, HTMLElement));
+const [exportButton, picker] = [find("#export", HTMLButtonElement), find("#import-files", HTMLInputElement)];
+const UNSTORED = "This browser could not store the chat, so it is lost when the tab closes. Export it, or delete older chats.";
 
 export class App {
   #transport;
-  #conversation = newConversation();
-  /** @type {AbortController | undefined} */
-  #replying;
-  #lackedModel = false;
+  #chats = new Chats(() => tell(UNSTORED));
+  #replies;
+  #thread;
+  #composer;
+  #sidebar;
+  /** The chat that is open. Empty until a new one has a message. */
+  #id = "";
+  /** @type {Description | undefined} */
+  #model;
+  /** Why there is no model. */
+  #lack = "";
+  #descriptions = 0;
+  #frame = 0;
+  #timer = 0;
 
   /** @param {Transport} transport */
   constructor(transport) {
     this.#transport = transport;
+    this.#replies = new Replies(this.#chats, transport);
+    this.#composer = new Composer({ send: (content) => this.#ask(this.#chat()?.header.leaf ?? "", content), stop: () => this.#stop() });
+    this.#thread = new Thread(
+      {
+        edit: (message, content) => this.#edit(message, content),
+        regenerate: (reply) => this.#regenerate(reply),
+        resume: (reply) => this.#write([reply]),
+        leaveOut: (reply) => this.#leaveOut(reply),
+        includeAll: () => this.#chats.change({ chat: this.#id, header: { start: "" } }),
+        choose: (version) => this.#choose(version),
+        newChat: () => this.#open(""),
+      },
+      transport,
+    );
+    this.#sidebar = new Sidebar(this.#chats.all, {
+      open: (chat, found) => {
+        this.#open(chat.header.id);
+        if (found) this.#choose(found);
+      },
+      rename: ({ header }, title) => this.#chats.change({ chat: header.id, header: { title } }),
+      remove: (chat) => this.#remove(chat),
+    });
     startSettings(() => this.describe());
-    submitOnEnter(draft);
-    find("#composer", HTMLElement).onsubmit = (event) => {
-      event.preventDefault();
-      if (this.#replying || draft.value.trim() === "") return;
-      this.#answer([...this.#conversation.turns, { role: "user", content: draft.value }]);
-      draft.value = "";
-    };
-    stop.onclick = () => this.#replying?.abort();
     find("#new", HTMLElement).onclick = () => this.#open("");
+    find("#import", HTMLElement).onclick = () => picker.click();
+    picker.onchange = () => this.#import([...(picker.files ?? [])]);
+    exportButton.onclick = () => this.#export();
     addEventListener("keydown", (event) => this.#shortcut(event));
-    addEventListener("pagehide", () => this.#replying && this.#save());
-    addEventListener("storage", () => this.#list());
     addEventListener("hashchange", () => this.#open(location.hash.slice(1)));
-    this.#open(location.hash.slice(1));
+    this.#start();
     this.describe();
+  }
+
+  /** @returns {Promise<void>} */
+  async #start() {
+    await this.#chats.load();
+    await migrate(this.#chats);
+    this.#chats.listeners.add((change) => this.#changed(change));
+    document.body.inert = false;
+    this.#open(location.hash.slice(1));
+  }
+
+  /**
+   * Shows the transport's model, which may have changed.
+   * @returns {Promise<void>}
+   */
+  async describe() {
+    const turn = ++this.#descriptions;
+    const outcome = await this.#transport.describe().catch(explain);
+    if (turn !== this.#descriptions) return;
+    // Replies that could not be drawn without the server or its key now can be.
+    if (this.#lack) this.#thread.forget();
+    if (notice.textContent === this.#lack || typeof outcome === "string") tell(typeof outcome === "string" ? outcome : "");
+    [this.#model, this.#lack] = typeof outcome === "string" ? [undefined, outcome] : [outcome, ""];
+    modelName.textContent = this.#model?.name ?? "";
+    showDefaults(this.#model?.defaults ?? {});
+    if (!document.body.inert) this.#draw();
+  }
+
+  /** @returns {Chat | undefined} */
+  #chat() {
+    return this.#chats.all.get(this.#id);
+  }
+
+  /** @returns {boolean} Whether any tab is writing a reply in the open chat. */
+  #isBusy() {
+    return [...(this.#chat()?.messages.values() ?? [])].some((message) => endingOf(message) === "writing");
+  }
+
+  /**
+   * @param {string} id
+   * @returns {void}
+   */
+  #open(id) {
+    this.#id = this.#chats.all.has(id) ? id : "";
+    window.history.replaceState(null, "", location.pathname + location.search + (this.#id && `#${this.#id}`));
+    this.#composer.open(this.#id);
+    this.#sidebar.close();
+    this.#sidebar.show(this.#id);
+    this.#draw();
+    this.#thread.follow();
+  }
+
+  /**
+   * @param {Change} change
+   * @returns {void}
+   */
+  #changed({ chat, creates, header, messages, removes }) {
+    if (creates || header || removes) this.#sidebar.show(this.#id);
+    if (chat !== this.#id) return;
+    if (removes) {
+      const draft = this.#composer.text();
+      keepDraft(chat, null);
+      this.#open("");
+      this.#composer.append(draft);
+    } else if (header || messages?.at(-1)?.ending !== "writing") {
+      this.#draw();
+    } else {
+      this.#frame ||= requestAnimationFrame(() => this.#draw());
+    }
+  }
+
+  /** @returns {void} */
+  #draw() {
+    cancelAnimationFrame(this.#frame);
+    clearTimeout(this.#timer);
+    const [chat, isBusy] = [this.#chat(), this.#isBusy()];
+    // No change comes from a tab that has crashed.
+    [this.#frame, this.#timer] = [0, isBusy ? setTimeout(() => this.#draw(), 1000) : 0];
+    const tokens = branch(chat).findLast((message) => message.tokens)?.tokens ?? 0;
+    this.#composer.show({ isBusy, tokens, context: this.#model?.context ?? 0 });
+    this.#thread.show(chat, isBusy);
+    exportButton.disabled = !chat;
   }
 
   /**
@@ -48,155 +161,137 @@ export class App {
    */
   #shortcut(event) {
     if (event.key === "Escape" && !document.querySelector("dialog[open]")) {
-      this.#replying?.abort();
-      closeSidebar();
+      this.#stop();
+      this.#sidebar.close();
     } else if (event.key.toLowerCase() === "o" && event.shiftKey && (event.ctrlKey || event.metaKey)) {
       event.preventDefault();
       this.#open("");
     }
   }
 
+  /** @returns {void} */
+  #stop() {
+    this.#replies.stop(this.#id);
+  }
+
   /**
-   * Shows the transport's model, which may have changed.
-   * @returns {Promise<void>}
+   * Adds `messages` to their chat, and has the model write the last.
+   * @param {Message[]} messages
+   * @returns {boolean} Whether that could start.
    */
-  async describe() {
-    find("#model", HTMLElement).textContent = "";
+  #write(messages) {
+    if (this.#isBusy()) return false;
     try {
-      const { name, defaults } = await this.#transport.describe();
-      find("#model", HTMLElement).textContent = name;
-      showDefaults(defaults);
-      if (this.#conversation.turns.length === 0 || this.#lackedModel) tell("");
-      this.#lackedModel = false;
+      const conditions = { system: setting("system"), sampling: sampling(), context: () => this.#model?.context ?? Infinity };
+      const reply = { ...messages[messages.length - 1], ending: /** @type {const} */ ("writing"), heartbeat: Date.now() };
+      tell("");
+      this.#chats.change(addition(this.#chat(), [...messages.slice(0, -1), reply]));
+      if (reply.chat !== this.#id) this.#open(reply.chat);
+      this.#thread.follow();
+      this.#replies.write(reply, conditions).then(() => (this.#lack ? this.describe() : undefined));
+      return true;
     } catch (error) {
-      this.#lackedModel = true;
-      tell(error);
+      tell(explain(error));
+      return false;
     }
   }
 
   /**
-   * @param {string} id
+   * @param {string} parent
+   * @param {string} content
+   * @returns {boolean}
+   */
+  #ask(parent, content) {
+    const question = newMessage(this.#id || newId(), parent, { role: "user", content });
+    return this.#write([question, newMessage(question.chat, question.id, { role: "assistant", content: "" })]);
+  }
+
+  /**
+   * The text becomes a new version of the message.
+   * @param {Message} message
+   * @param {string} content
+   * @returns {boolean}
+   */
+  #edit({ chat, parent, said }, content) {
+    if (said.role === "user") return this.#ask(parent, content);
+    if (this.#isBusy()) return false;
+    this.#chats.change(addition(this.#chat(), [newMessage(chat, parent, { ...said, content })]));
+    return true;
+  }
+
+  /**
+   * @param {Message} reply
    * @returns {void}
    */
-  #open(id) {
-    if (this.#replying) {
-      this.#replying.abort();
-      this.#save();
-    }
-    this.#setReplying(undefined);
-    this.#conversation = load(id) ?? newConversation();
-    tell("");
-    closeSidebar();
-    this.#list();
-    this.#show();
-    draft.focus();
+  #regenerate({ id, chat, parent, created, said }) {
+    const fresh = newMessage(chat, parent, { role: "assistant", content: "" });
+    // A last reply without a word is not worth a version.
+    const isBlank = id === this.#chat()?.header.leaf && !said.content && !said.reasoning_content && !said.tool_calls;
+    this.#write([isBlank ? { ...fresh, id, created } : fresh]);
+  }
+
+  /**
+   * @param {Message} reply
+   * @returns {void}
+   */
+  #leaveOut(reply) {
+    const start = laterStart(history(branch(this.#chat(), reply.parent), this.#chat()?.header.start));
+    this.#chats.change({ chat: reply.chat, header: { start } });
+    if (reply.said.content) this.#write([reply]);
+    else this.#regenerate(reply);
+  }
+
+  /**
+   * @param {Message} version
+   * @returns {void}
+   */
+  #choose(version) {
+    const chat = this.#chat();
+    if (chat) this.#chats.change(showing(chat, version.id));
+  }
+
+  /**
+   * @param {Chat} chat
+   * @returns {void}
+   */
+  #remove({ header, messages }) {
+    for (const owner of [header.id, ...messages.keys()]) keepDraft(owner, null);
+    this.#chats.change({ chat: header.id, removes: true });
   }
 
   /** @returns {void} */
-  #list() {
-    const { id, turns } = this.#conversation;
-    history.replaceState(null, "", location.pathname + (turns.length > 0 ? `#${id}` : ""));
-    showConversations(id, (other) => this.#open(other));
-  }
-
-  /** @returns {void} */
-  #save() {
-    if (!save(this.#conversation)) tell("The browser has no room to save this chat. Delete an old one.");
-    this.#list();
-  }
-
-  /** @returns {TurnView[]} */
-  #show() {
-    const { turns } = this.#conversation;
-    const views = turns.map((turn, index) => {
-      /** @param {string} content */
-      const edit = (content) => {
-        if (this.#replying) return;
-        if (turn.role === "user") return void this.#answer([...turns.slice(0, index), { ...turn, content }]);
-        turn.content = content;
-        this.#save();
-        this.#show();
-      };
-      const regenerate = turn.role === "user" ? undefined : () => this.#answer(turns.slice(0, index));
-      return new TurnView(turn, { edit, regenerate });
-    });
-    messages.replaceChildren(...views.map((view) => view.root));
-    scroller.scrollTop = scroller.scrollHeight;
-    return views;
+  #export() {
+    const messages = branch(this.#chat()).filter((message) => !isFailure(message) || message.said.content).map(({ said }) => said);
+    if (setting("system") && messages[0]?.role !== "system") messages.unshift({ role: "system", content: setting("system") });
+    exportChat(this.#chat()?.header.title ?? "", messages);
   }
 
   /**
-   * @param {AbortController | undefined} controller
-   * @returns {void}
-   */
-  #setReplying(controller) {
-    this.#replying = controller;
-    [send.hidden, stop.hidden, messages.ariaBusy] = [!!controller, !controller, String(!!controller)];
-  }
-
-  /**
-   * Makes `turns` the conversation, and streams the reply to them.
-   * @param {Turn[]} turns
+   * @param {File[]} files
    * @returns {Promise<void>}
    */
-  async #answer(turns) {
-    /** @type {Turn} */
-    const reply = { role: "assistant", content: "", reasoning: "" };
-    const controller = new AbortController();
-    this.#conversation.turns = [...turns, reply];
-    this.#setReplying(controller);
+  async #import(files) {
+    picker.value = "";
     tell("");
-    this.#save();
-    const view = this.#show()[turns.length];
-    draft.focus();
-    let [frame, speed, ending] = [0, "", ""];
-    try {
-      for await (const { choices, timings } of this.#transport.chat(request(turns), controller.signal)) {
-        reply.content += choices?.[0]?.delta?.content ?? "";
-        reply.reasoning += choices?.[0]?.delta?.reasoning_content ?? "";
-        if (choices?.[0]?.finish_reason === "length") ending = "cut short by the length limit";
-        if (timings) speed = `${timings.predicted_n} tokens · ${timings.predicted_per_second.toFixed(1)} tok/s`;
-        cancelAnimationFrame(frame);
-        frame = requestAnimationFrame(() => follow(view));
-      }
-    } catch (error) {
-      ending = controller.signal.aborted ? "stopped" : "failed";
-      if (!controller.signal.aborted) tell(error);
-    }
-    if (this.#replying !== controller) return;
-    reply.summary = [speed, ending].filter(Boolean).join(" · ");
-    this.#setReplying(undefined);
-    follow(view);
-    this.#save();
+    for (const file of files) await importChat(file).then((saids) => this.#add(saids), (error) => tell(explain(error)));
+  }
+
+  /**
+   * @param {Said[]} saids
+   * @returns {void}
+   */
+  #add(saids) {
+    const [chat, messages] = [newId(), /** @type {Message[]} */ ([])];
+    for (const said of saids) messages.push(newMessage(chat, messages.at(-1)?.id ?? "", said));
+    this.#chats.change(addition(undefined, messages));
+    this.#open(chat);
   }
 }
 
 /**
- * @param {Turn[]} turns
- * @returns {ChatRequest}
- */
-function request(turns) {
-  const system = setting("system") ? [{ role: "system", content: setting("system") }] : [];
-  const said = turns.map(({ role, content, reasoning }) => ({ role, content, reasoning_content: reasoning || undefined }));
-  return { ...sampling(), messages: [...system, ...said] };
-}
-
-/**
- * Redraws a reply, and scrolls with it unless the reader has scrolled away.
- * @param {TurnView} view
+ * @param {string} text Empty to clear the notice.
  * @returns {void}
  */
-function follow(view) {
-  const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
-  view.update();
-  if (atEnd) scroller.scrollTop = scroller.scrollHeight;
-}
-
-/**
- * @param {unknown} problem Empty to clear the notice.
- * @returns {void}
- */
-function tell(problem) {
-  notice.textContent = problem instanceof Error ? problem.message : String(problem);
-  notice.hidden = notice.textContent === "";
+function tell(text) {
+  [notice.textContent, notice.hidden] = [text, text === ""];
 }

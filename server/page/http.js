@@ -1,5 +1,7 @@
 // The transport to a Sconce server.
 
+import { Problem } from "./problems.js";
+
 /** @import { Transport } from "./transport.js" */
 
 /**
@@ -10,30 +12,34 @@ export function httpTransport(key) {
   /** @type {(path: string, init?: RequestInit) => Promise<Response>} */
   const call = async (path, init) => {
     const headers = new Headers({ "Content-Type": "application/json" });
+    if (/[^ -~]/.test(key())) throw new Problem("The API key has a character that no key has. Enter it again under Settings.");
     if (key()) headers.set("Authorization", `Bearer ${key()}`);
     const response = await fetch(path, { ...init, headers }).catch(() => {
-      throw new Error("The server does not answer. Check that it is running.");
+      throw new Problem("The server does not answer. Check that it is running.");
     });
-    if (response.status === 401) throw new Error("The server needs its API key. Enter it under Settings.");
     if (response.ok) return response;
-    const body = await response.json().catch(() => undefined);
-    throw new Error(body?.error?.message ?? `The server answered with status ${response.status}.`);
+    if (response.status === 401) {
+      throw new Problem(key() ? "The server does not accept this API key. Correct it under Settings." : "The server needs its API key. Enter it under Settings.");
+    }
+    const { message, code } = (await response.json().catch(() => undefined))?.error ?? {};
+    throw new Problem(message ?? `The server answered with status ${response.status}.`, code);
   };
   return {
     async describe() {
-      const properties = await (await call("props")).json();
-      return { name: properties.model_alias, defaults: properties.default_generation_settings.params };
+      const { model_alias: name, default_generation_settings: settings } = await (await call("props")).json();
+      return { name, context: settings.n_ctx, defaults: settings.params };
     },
+    markup: async (text) => text,
     async *chat(request, signal) {
       const body = JSON.stringify({ ...request, stream: true });
       for await (const line of lines(await call("v1/chat/completions", { method: "POST", body, signal }))) {
         if (line === "data: [DONE]") return;
         if (!line.startsWith("data: ")) continue;
         const chunk = JSON.parse(line.slice("data: ".length));
-        if (chunk.error) throw new Error(chunk.error.message);
+        if (chunk.error) throw new Problem(chunk.error.message, chunk.error.code);
         yield chunk;
       }
-      throw new Error("The connection broke before the reply was complete. Regenerate to try again.");
+      throw new Problem("The connection broke before the reply was complete.");
     },
   };
 }

@@ -1,38 +1,85 @@
-// The list of saved conversations.
+// The list of chats, with its search.
 
 import { element, find, quietButton } from "./dom.js";
-import { loadAll, remove } from "./store.js";
+import { branch } from "./tree.js";
 
-const menu = find("#menu", HTMLElement);
-menu.onclick = () => (menu.ariaExpanded = String(menu.ariaExpanded !== "true"));
+/** @import { Chat, Message } from "./chat.js" */
 
 /**
- * On a phone it covers the conversation.
- * @returns {void}
+ * @typedef {object} Actions
+ * @property {(chat: Chat, found?: Message) => void} open `found` matches the search, in a branch that is not shown.
+ * @property {(chat: Chat, title: string) => void} rename
+ * @property {(chat: Chat) => void} remove
  */
-export function closeSidebar() {
-  menu.ariaExpanded = "false";
+
+const menu = find("#menu", HTMLElement);
+const search = find("#search", HTMLInputElement);
+const [list, none] = ["#conversations", "#no-match"].map((selector) => find(selector, HTMLElement));
+
+export class Sidebar {
+  #chats;
+  #actions;
+  #current = "";
+
+  /**
+   * @param {Map<string, Chat>} chats
+   * @param {Actions} actions
+   */
+  constructor(chats, actions) {
+    this.#chats = chats;
+    this.#actions = actions;
+    menu.onclick = () => (menu.ariaExpanded = String(menu.ariaExpanded !== "true"));
+    search.oninput = () => this.show(this.#current);
+  }
+
+  /**
+   * On a phone it covers the conversation.
+   * @returns {void}
+   */
+  close() {
+    menu.ariaExpanded = "false";
+  }
+
+  /**
+   * @param {string} current
+   * @returns {void}
+   */
+  show(current) {
+    this.#current = current;
+    const wanted = folded(search.value.trim());
+    const says = (/** @type {Message} */ { said }) => folded(said.content).includes(wanted);
+    const latestFirst = [...this.#chats.values()].sort((a, b) => b.header.updated - a.header.updated);
+    const items = latestFirst.flatMap((chat) => {
+      if (folded(chat.header.title).includes(wanted) || branch(chat).some(says)) return this.#item(chat);
+      const found = [...chat.messages.values()].find(says);
+      return found ? this.#item(chat, found) : [];
+    });
+    list.replaceChildren(...items);
+    none.hidden = wanted === "" || items.length > 0;
+  }
+
+  /**
+   * @param {Chat} chat
+   * @param {Message} [found]
+   * @returns {HTMLElement}
+   */
+  #item(chat, found) {
+    const { id, title } = chat.header;
+    const choose = quietButton(title, () => this.#actions.open(chat, found), "title");
+    const rename = quietButton("✎", () => {
+      const name = prompt("Name of this chat", title)?.trim();
+      if (name) this.#actions.rename(chat, name);
+    });
+    const discard = quietButton("×", () => confirm(`Delete “${title}”?`) && this.#actions.remove(chat));
+    [choose.ariaCurrent, rename.ariaLabel, discard.ariaLabel] = [String(id === this.#current), `Rename ${title}`, `Delete ${title}`];
+    return element("li", {}, [choose, rename, discard]);
+  }
 }
 
 /**
- * @param {string} current
- * @param {(id: string) => void} open Opens a new conversation for an id that is not saved.
- * @returns {void}
+ * @param {string} text
+ * @returns {string}
  */
-export function showConversations(current, open) {
-  const items = loadAll().map(({ id, turns }) => {
-    const title = turns[0].content.trim().slice(0, 80);
-    const choose = quietButton(title, () => open(id), "title");
-    const discard = quietButton("×", () => {
-      if (!confirm(`Delete “${title}”?`)) return;
-      // Leaving a conversation saves it, so that comes first.
-      if (id === current) open("");
-      remove(id);
-      showConversations(id === current ? "" : current, open);
-    });
-    choose.ariaCurrent = String(id === current);
-    discard.ariaLabel = `Delete ${title}`;
-    return element("li", {}, [choose, discard]);
-  });
-  find("#conversations", HTMLElement).replaceChildren(...items);
+function folded(text) {
+  return text.normalize().toLowerCase();
 }

@@ -1,23 +1,30 @@
-/** All that the page needs of a model, wherever it runs. A failure is an Error that people can read. */
+import type { Said } from "./chat.js";
+
+/** All that the page needs of a model, wherever it runs. A failure is a `Problem`. */
 export interface Transport {
-  describe(): Promise<Description>;
+  /** Gives nothing if there is no model, and the transport's own part of the page says why. */
+  describe(): Promise<Description | undefined>;
   /** Streams one reply. Aborting the signal ends it with an error. */
   chat(request: ChatRequest, signal: AbortSignal): AsyncIterable<Chunk>;
+  /** Parses a reply's Markdown. It needs no model. */
+  markup(text: string): Promise<unknown>;
 }
 
 export interface Description {
   name: string;
+  /** The most tokens of a chat and its reply together. */
+  context: number;
   /** The sampling settings that apply where a request gives none. */
   defaults: Record<string, unknown>;
 }
 
 /** As for OpenAI's chat completions. */
 export interface ChatRequest {
-  messages: { role: string; content: string; reasoning_content?: string }[];
+  messages: Said[];
   [setting: string]: unknown;
 }
 
 export interface Chunk {
   choices?: { delta?: { content?: string | null; reasoning_content?: string | null }; finish_reason?: string | null }[];
-  timings?: { predicted_n: number; predicted_per_second: number };
+  timings?: { cache_n: number; prompt_n: number; predicted_n: number; predicted_per_second: number };
 }

@@ -1,65 +1,181 @@
 // One message on the page.
 
 import { copyButton, element, quietButton, submitOnEnter } from "./dom.js";
-import { renderMarkdown } from "./markdown.js";
+import { draftOf, keepDraft } from "./drafts.js";
+import { Markup } from "./markup.js";
 
-/** @import { Turn } from "./store.js" */
+/** @import { Ending, Message } from "./chat.js" */
+/** @import { Transport } from "./transport.js" */
+
+/**
+ * @typedef {object} Actions
+ * @property {(message: Message, text: string) => boolean} edit Says whether it took the text.
+ * @property {(reply: Message) => void} regenerate
+ * @property {(reply: Message) => void} resume
+ * @property {(reply: Message) => void} leaveOut Goes on without the older turns.
+ * @property {() => void} includeAll
+ * @property {(version: Message) => void} choose
+ * @property {() => void} newChat
+ */
+
+/**
+ * @typedef {object} State
+ * @property {Ending | undefined} ending
+ * @property {boolean} isFailure
+ * @property {boolean} isLast
+ * @property {boolean} canLeaveOut Whether there are older turns to leave out.
+ * @property {boolean} isStart Whether the model sees the chat from here on.
+ * @property {boolean} isLeftOut
+ */
+
+/** @type {Record<string, string>} */
+const SPEAKERS = { user: "You", assistant: "Assistant", system: "System message" };
+/** @type {Record<string, string>} */
+const ENDINGS = { stopped: "stopped", interrupted: "interrupted when its tab closed", length: "cut short by the longest reply that is allowed" };
 
 export class TurnView {
-  #turn;
-  #thought = element("div");
-  #reasoning = element("details", { className: "reasoning" }, [element("summary", {}, ["Reasoning"]), this.#thought]);
+  #message;
+  #actions;
+  #markup;
+  /** What the parts around the text were last drawn from. */
+  #drawn = "";
+  /** @type {Promise<void> | undefined} */
+  #rendered;
+  #start = element("p", { className: "start" });
+  #thought = document.createTextNode("");
+  #reasoning = element("details", { className: "reasoning" }, [element("summary", {}, ["Reasoning"]), element("div", {}, [this.#thought])]);
   #content = element("div", { className: "content", dir: "auto" });
-  #speed = element("span", { className: "speed" });
+  #problem = element("div", { className: "problem" });
+  #versions = element("span", { className: "versions" });
+  #editButton = quietButton("Edit", () => this.#edit(this.#message.said.content).focus(), "changes");
+  #rest = element("span");
 
   /**
-   * @param {Turn} turn
-   * @param {{ edit: (text: string) => void, regenerate?: () => void }} actions
+   * @param {Message} message
+   * @param {Actions} actions
+   * @param {Transport} transport
    */
-  constructor(turn, { edit, regenerate }) {
-    this.#turn = turn;
-    const footer = element("footer", {}, [
-      copyButton(() => turn.content),
-      quietButton("Edit", () => this.#edit(edit), "changes"),
-      ...(regenerate ? [quietButton("Regenerate", regenerate, "changes"), this.#speed] : []),
-    ]);
-    const properties = { className: turn.role, ariaLabel: turn.role === "user" ? "You" : "Assistant" };
-    this.root = element("article", properties, [this.#reasoning, this.#content, footer]);
-    this.update();
-  }
-
-  /** @returns {void} */
-  update() {
-    const { role, content, reasoning = "", summary = "" } = this.#turn;
-    this.#reasoning.hidden = reasoning.trim() === "";
-    if (this.#thought.textContent !== reasoning) this.#thought.textContent = reasoning;
-    this.#speed.textContent = summary;
-    if (role === "user") this.#content.textContent = content;
-    else renderMarkdown(this.#content, content);
+  constructor(message, actions, transport) {
+    this.#message = message;
+    this.#actions = actions;
+    const { role } = message.said;
+    this.#markup = role === "assistant" ? new Markup(this.#content, (text) => transport.markup(text)) : undefined;
+    const footer = element("footer", {}, [this.#versions, copyButton(() => this.#message.said.content), this.#editButton, this.#rest]);
+    const properties = { className: role === "user" || role === "assistant" ? role : "other", ariaLabel: SPEAKERS[role] ?? "Tool" };
+    this.root = element("article", properties, [this.#start, this.#reasoning, this.#content, this.#problem, footer]);
+    const draft = draftOf(message.id);
+    if (draft !== null) this.#edit(draft);
   }
 
   /**
-   * @param {(text: string) => void} accept
+   * @param {Message} message
+   * @param {Message[]} versions It is one of them.
+   * @param {State} state
+   * @returns {Promise<void> | undefined} Until its text is drawn.
+   */
+  show(message, versions, state) {
+    const drawn = JSON.stringify([state, versions.map(({ id }) => id), message.problem, message.summary, message.said.content === ""]);
+    if (message.said === this.#message.said && drawn === this.#drawn) return this.#rendered;
+    this.#message = message;
+    const { content, reasoning_content: reasoning = "" } = message.said;
+    this.#reasoning.hidden = reasoning.trim() === "";
+    this.#thought.appendData(reasoning.slice(this.#thought.length));
+    if (reasoning.length < this.#thought.length) this.#thought.data = reasoning;
+    if (this.#markup) this.#rendered = this.#markup.show(content, state.ending !== "writing");
+    else this.#content.textContent = content;
+    if (drawn !== this.#drawn) this.#showAround(versions, state);
+    this.#drawn = drawn;
+    return this.#rendered;
+  }
+
+  /**
+   * @param {Message[]} versions
+   * @param {State} state
    * @returns {void}
    */
-  #edit(accept) {
-    const shown = [...this.root.children];
-    const field = element("textarea", { value: this.#turn.content, ariaLabel: "Edited message", required: true });
-    const cancel = () => {
-      this.root.replaceChildren(...shown);
-      this.root.querySelector("button")?.focus();
+  #showAround(versions, state) {
+    const [{ id, said, summary }, { ending, isFailure, isLast, isStart, isLeftOut }] = [this.#message, state];
+    this.root.classList.toggle("left-out", isLeftOut);
+    this.#start.hidden = !isStart;
+    this.#start.replaceChildren("The model sees this chat from here on.", quietButton("Include all", this.#actions.includeAll, "changes"));
+    this.#showProblem(state);
+
+    const at = versions.findIndex((version) => version.id === id);
+    /** @type {(sign: string, ariaLabel: string, version?: Message) => HTMLElement} */
+    const arrow = (sign, ariaLabel, version) =>
+      Object.assign(quietButton(sign, () => version && this.#actions.choose(version)), { ariaLabel, disabled: !version });
+    this.#versions.hidden = versions.length < 2;
+    const [previous, next] = [arrow("‹", "Previous version", versions[at - 1]), arrow("›", "Next version", versions[at + 1])];
+    this.#versions.replaceChildren(previous, `${at + 1} / ${versions.length}`, next);
+
+    if (said.role !== "assistant") return;
+    const canResume = isLast && !isFailure && !!ENDINGS[ending ?? ""];
+    const notes = [summary, ENDINGS[ending ?? ""], isFailure && !isLast && "not sent to the model, nor is its question"];
+    this.#rest.replaceChildren(
+      this.#button("Regenerate", "regenerate"),
+      ...(canResume ? [this.#button("Continue", "resume")] : []),
+      element("span", { className: "speed" }, [notes.filter(Boolean).join(" · ")]),
+    );
+  }
+
+  /**
+   * @param {State} state
+   * @returns {void}
+   */
+  #showProblem({ ending, isFailure, isLast, canLeaveOut }) {
+    const { problem, said } = this.#message;
+    let [text, ways] = ["", /** @type {HTMLElement[]} */ ([])];
+    if (ending === "failed") {
+      [text, ways] = [problem ?? "The reply failed.", [this.#button("Try again", "regenerate")]];
+    } else if (ending === "context" && (canLeaveOut || !isLast)) {
+      text = "The context is full: this chat is longer than the model can read at once.";
+      ways = [this.#button("Go on without the oldest messages", "leaveOut"), this.#button("Start a new chat", "newChat")];
+    } else if (ending === "context") {
+      const way = said.content ? "Ask for a shorter reply, or for the rest in a new chat." : "Edit it, and send a part at a time.";
+      text = `The context is full: your message ${said.content ? "and this reply fill" : "alone is more than"} what the model can read at once. ${way}`;
+      ways = [this.#button("Start a new chat", "newChat")];
+    } else if (isFailure && !ending) {
+      [text, ways] = ["The model wrote no answer.", [this.#button("Try again", "regenerate")]];
+    }
+    this.#problem.hidden = text === "";
+    this.#problem.replaceChildren(element("p", isLast ? { role: "alert" } : {}, [text]), ...(isLast ? ways : []));
+  }
+
+  /**
+   * @param {string} label
+   * @param {"regenerate" | "resume" | "leaveOut" | "newChat"} action
+   * @returns {HTMLElement}
+   */
+  #button(label, action) {
+    return quietButton(label, () => this.#actions[action](this.#message), "changes");
+  }
+
+  /**
+   * @param {string} text
+   * @returns {HTMLTextAreaElement}
+   */
+  #edit(text) {
+    const { id, said } = this.#message;
+    const field = element("textarea", { value: text, ariaLabel: "Edited message", required: true });
+    const close = () => {
+      keepDraft(id, null);
+      form.remove();
+      this.#editButton.focus();
     };
-    const save = element("button", { className: "primary" }, [this.#turn.role === "user" ? "Save and send" : "Save"]);
-    const form = element("form", {}, [field, quietButton("Cancel", cancel), save]);
+    const save = element("button", { className: "primary changes" }, [said.role === "user" ? "Save and send" : "Save"]);
+    const form = element("form", {}, [field, quietButton("Cancel", close), save]);
+    field.oninput = () => keepDraft(id, field.value);
     form.onsubmit = (event) => {
       event.preventDefault();
-      accept(field.value);
+      if (this.#actions.edit(this.#message, field.value)) close();
     };
     form.onkeydown = (event) => {
-      if (event.key === "Escape") cancel();
+      if (event.key !== "Escape") return;
+      event.stopPropagation();
+      close();
     };
     submitOnEnter(field);
-    this.root.replaceChildren(form);
-    field.focus();
+    this.root.append(form);
+    return field;
   }
 }

@@ -20,8 +20,10 @@ pub(crate) fn router() -> Router {
     let files = files! {
         "image/svg+xml": "icon.svg";
         "text/css": "layout.css", "message.css";
-        "text/javascript": "app.js", "dom.js", "http.js", "inline.js", "main.js", "markdown.js", "settings.js",
-            "sidebar.js", "store.js", "turn.js";
+        "text/javascript": "app.js", "chats.js", "composer.js", "database.js", "dom.js", "drafts.js", "http.js", "local.js",
+            "main.js", "migration.js", "problems.js", "replies.js", "settings.js", "sidebar.js", "thread.js",
+            "transfer.js", "tree.js", "turn.js";
+        "text/javascript": "inline.js", "markdown.js", "markup.js";
     };
     files.into_iter().fold(Router::new().route("/", get(index)), |router, (path, media_type, text)| {
         router.route(path, get(move || async move { respond(media_type, text) }))

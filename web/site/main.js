@@ -4,9 +4,10 @@ import { Picker } from "./picker.js";
 const picker = new Picker(() => app.describe());
 const app = new App({
   async describe() {
-    const { name, defaults } = picker.model();
-    return { name, defaults };
+    const { name, context, defaults } = picker.model();
+    return { name, context, defaults };
   },
+  markup: async (text) => text,
   async *chat(request, signal) {
     yield* await (await picker.loaded()).chat.completions.create({ ...request, stream: true }, { signal });
   },

@@ -1,7 +1,7 @@
 // The dialog that chooses, downloads and loads the model.
 
 import { find } from "./page/dom.js";
-import { read, write } from "./page/store.js";
+import { read, write } from "./page/local.js";
 import { humanBytes } from "./package/errors.js";
 import { adapter, check, doctor, listCached, load } from "./package/index.js";
 import { showStored } from "./stored.js";

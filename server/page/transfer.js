@@ -1,0 +1,55 @@
+// A chat as a file, in the format of `sconce chat`'s `/save`.
+
+import { element } from "./dom.js";
+import { Problem } from "./problems.js";
+
+/** @import { Said } from "./chat.js" */
+
+const FORMAT = "sconce-chat";
+const VERSION = 1;
+
+/**
+ * @param {string} title
+ * @param {Said[]} messages
+ * @returns {void}
+ */
+export function exportChat(title, messages) {
+  const text = `${JSON.stringify({ format: FORMAT, version: VERSION, messages }, null, 2)}\n`;
+  const href = URL.createObjectURL(new Blob([text], { type: "application/json" }));
+  element("a", { href, download: `${title.replace(/[^\p{L}\p{N}]+/gu, " ").trim().slice(0, 60) || "chat"}.json` }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+/**
+ * A chat-completions request will do too.
+ * @param {File} file
+ * @returns {Promise<Said[]>}
+ */
+export async function importChat(file) {
+  const refusal = (/** @type {string} */ cause) => new Problem(`The file “${file.name}” ${cause}.`);
+  const json = await readText(file).then(JSON.parse).catch(() => undefined);
+  if (json?.format === FORMAT && json.version !== VERSION) throw refusal("was saved by a later Sconce. Update this one");
+  if (!Array.isArray(json?.messages)) throw refusal("is not a saved chat. Choose one that Export or `/save` wrote");
+  if (json.messages.length === 0) throw refusal("has no messages");
+  return json.messages.map((/** @type {any} */ message, /** @type {number} */ index) => {
+    const { role, content = "", tool_calls, tool_call_id, name, images } = message ?? {};
+    const texts = Array.isArray(content) ? content.map((part) => part?.text) : [content ?? ""];
+    const reasoning = message?.reasoning_content ?? message?.reasoning ?? message?.thinking ?? "";
+    if (![role, reasoning, ...texts].every((text) => typeof text === "string") || images?.length) {
+      throw refusal(`cannot be read, as its message ${index + 1} is not a role with text`);
+    }
+    return { role, content: texts.join("\n"), reasoning_content: reasoning || undefined, tool_calls, tool_call_id, name };
+  });
+}
+
+/**
+ * Unlike `File.text`, it heeds a byte order mark.
+ * @param {File} file
+ * @returns {Promise<string>}
+ */
+function readText(file) {
+  return new Promise((resolve, reject) => {
+    const reader = Object.assign(new FileReader(), { onload: () => resolve(String(reader.result)), onerror: reject });
+    reader.readAsText(file);
+  });
+}
