@@ -7,7 +7,7 @@ import { statSync } from "node:fs";
 import { parseArgs } from "node:util";
 
 import { Host } from "../tests/browser/host.js";
-import { launch } from "../tests/page/harness.js";
+import { launch } from "../tests/page/programs.js";
 
 const MIB = 2 ** 20;
 const { values, positionals } = parseArgs({

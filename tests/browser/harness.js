@@ -8,7 +8,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { after, test } from "node:test";
 
-import { launch } from "../page/harness.js";
+import { launch } from "../page/programs.js";
 import { Host } from "./host.js";
 
 export const MODELS = "tests/fixtures/models";

@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 
-import { ask, idle } from "../page/harness.js";
+import { ask, idle } from "../page/programs.js";
 import { NO_WEBGPU, SMOLLM2, filesIn, inBrowser, smollm2Folder } from "./harness.js";
 
 const button = (page, name) => page.getByRole("button", { name });

@@ -1,44 +1,86 @@
-// A real server and a real Chromium. SCONCE names the binary, and CHROMIUM the browser if it is not on the PATH.
+// Tests of the chat page in Chromium, against `sconce serve` with a tiny model.
 
-import { spawn } from "node:child_process";
-import { once } from "node:events";
-import { existsSync } from "node:fs";
-import { delimiter, join } from "node:path";
-import { createInterface } from "node:readline";
-import { setTimeout as sleep } from "node:timers/promises";
+import assert from "node:assert/strict";
+import { on, once } from "node:events";
+import { createServer } from "node:http";
+import { after, before, test } from "node:test";
 
-import { chromium } from "playwright-core";
+import { idle, launch, serve } from "./programs.js";
+import { tinyChatModel } from "./tiny.js";
 
-export async function serve(...options) {
-  const binary = process.env.SCONCE ?? "target/debug/sconce";
-  const child = spawn(binary, ["serve", "--port", "0", ...options], { stdio: ["ignore", "ignore", "pipe"] });
-  const exited = once(child, "exit");
-  let log = "";
-  const url = await new Promise((resolve, reject) => {
-    createInterface(child.stderr).on("line", (line) => {
-      log += `${line}\n`;
-      const address = /http:\/\/127\.0\.0\.1:\d+/.exec(line);
-      if (address) resolve(address[0]);
+export * from "./programs.js";
+
+export const KEY = "page-test-key";
+const COMPLETIONS = "**/v1/chat/completions";
+let server, browser;
+
+before(async () => {
+  browser = await launch();
+  server = await serve("-m", tinyChatModel(), "--device", "cpu", "-t", "1", "--api-key", KEY, "--alias", "tiny", "-c", "1024");
+});
+after(() => Promise.all([server?.stop(), browser?.close()]));
+
+/** Every test also checks that no script fails, and that nothing is fetched from elsewhere. */
+export function onPage(name, body, { settings = { key: KEY, max_tokens: "12" }, ...options } = {}) {
+  test(name, async (test) => {
+    const context = await browser.newContext({ permissions: ["clipboard-read", "clipboard-write"], ...options });
+    test.after(() => context.close());
+    const [faults, requests] = [[], []];
+    context.setDefaultTimeout(60_000);
+    context.on("weberror", (fault) => faults.push(fault.error().message));
+    context.on("request", (request) => {
+      if (!request.url().replace(/^blob:/, "").startsWith("http://127.0.0.1:")) faults.push(request.url());
+      if (request.url().endsWith("/chat/completions")) requests.push(request.postDataJSON());
     });
-    exited.then(() => reject(new Error(`the server ended:\n${log}`)), reject);
+    await context.addInitScript((text) => (localStorage["sconce.settings"] ??= text), JSON.stringify(settings));
+    await body(await newTab(context, server.url), requests);
+    assert.deepEqual(faults, []);
   });
-  while (!(await fetch(`${url}/health`)).ok) await sleep(100);
-  return { url, stop: () => child.kill("SIGKILL") && exited };
 }
 
-export function launch() {
-  const candidates = process.env.PATH.split(delimiter).map((folder) => join(folder, "chromium"));
-  const executablePath = process.env.CHROMIUM ?? candidates.find(existsSync);
-  if (!executablePath) throw new Error("there is no chromium on the PATH. Install it, or set CHROMIUM");
-  return chromium.launch({ executablePath, args: ["--enable-unsafe-webgpu"] });
-}
-
-export async function ask(page, text) {
-  await page.getByLabel("Message", { exact: true }).fill(text);
-  await page.keyboard.press("Control+Enter");
+async function newTab(context, url) {
+  const page = await context.newPage();
+  await page.goto(url);
   await idle(page);
+  return page;
 }
 
-export function idle(page) {
-  return page.locator("#messages[aria-busy=false]").waitFor({ state: "attached" });
+export const anotherTab = (page) => newTab(page.context(), page.url());
+export const button = (scope, name) => scope.getByRole("button", { name, exact: true });
+export const field = (page) => page.getByLabel("Message", { exact: true });
+export const lastReply = (page) => page.locator(".assistant .content").last();
+export const contents = (page) => page.locator(".content").allInnerTexts();
+
+/** Adds fields to the requests of all tabs on their way to the server. */
+export function amend(page, fields) {
+  const amended = (route) => JSON.stringify({ ...route.request().postDataJSON(), ...fields });
+  return page.context().route(COMPLETIONS, (route) => route.continue({ postData: amended(route) }));
+}
+
+const event = (delta) => `data: ${JSON.stringify({ choices: [{ delta }] })}\n\n`;
+
+/** Stands in for a model that writes these deltas, all at once. */
+export function script(page, deltas, ending = "data: [DONE]\n\n") {
+  return page.context().route(COMPLETIONS, (route) => route.fulfill({ body: `: waiting\n\n${deltas.map(event).join("")}${ending}` }));
+}
+
+/** Stands in for a model that writes when the test says. `next` waits for a request, and gives its reply. */
+export async function stream(page) {
+  const mock = createServer().listen(0, "127.0.0.1").unref();
+  const requests = on(mock, "request");
+  await once(mock, "listening");
+  await page.context().route(COMPLETIONS, (route) => route.continue({ url: `http://127.0.0.1:${mock.address().port}/` }));
+  return {
+    async next() {
+      const [, response] = (await requests.next()).value;
+      response.writeHead(200, { "Content-Type": "text/event-stream" }).flushHeaders();
+      return { send: (content) => response.write(event({ content })), end: () => response.end("data: [DONE]\n\n"), closed: once(response, "close") };
+    },
+  };
+}
+
+export async function copied(page, scope) {
+  await button(scope, "Copy").click();
+  await button(scope, "Copied").waitFor();
+  return page.evaluate(() => navigator.clipboard.readText());
 }

@@ -1,64 +1,13 @@
-// The chat page in Chromium, against `sconce serve` with SmolLM2.
+// Asking, settings and the messages about failures.
 
 import assert from "node:assert/strict";
-import { after, before, test } from "node:test";
 
-import { ask, idle, launch, serve } from "./harness.js";
-
-const KEY = "page-test-key";
-const COMPLETIONS = "**/v1/chat/completions";
-let server, browser;
-
-before(async () => {
-  browser = await launch();
-  server = await serve("--quant", "Q4_0", "--api-key", KEY, "--alias", "tiny", "-c", "1024");
-});
-after(() => Promise.all([server?.stop(), browser?.close()]));
-
-/** Every test also checks that no script fails, and that nothing is fetched from elsewhere. */
-function onPage(name, body, { settings = { key: KEY, max_tokens: "12" }, ...options } = {}) {
-  test(name, async () => {
-    const context = await browser.newContext({ permissions: ["clipboard-read", "clipboard-write"], ...options });
-    const [page, faults, requests] = [await context.newPage(), [], []];
-    page.setDefaultTimeout(90_000);
-    page.on("pageerror", (error) => faults.push(error.message));
-    page.on("request", (request) => {
-      if (!request.url().startsWith(server.url)) faults.push(request.url());
-      if (request.method() === "POST") requests.push(request.postDataJSON());
-    });
-    await page.addInitScript((text) => (localStorage["sconce.settings"] ??= text), JSON.stringify(settings));
-    await page.goto(server.url);
-    await body(page, requests);
-    assert.deepEqual(faults, []);
-    await context.close();
-  });
-}
-
-const button = (scope, name) => scope.getByRole("button", { name, exact: true });
-const lastReply = (page) => page.locator(".assistant .content").last();
-
-/** Adds fields to the page's requests on their way to the server. */
-function amend(page, fields) {
-  const amended = (route) => JSON.stringify({ ...route.request().postDataJSON(), ...fields });
-  return page.route(COMPLETIONS, (route) => route.continue({ postData: amended(route) }));
-}
-
-/** Stands in for a model that writes what SmolLM2 does not. */
-function script(page, deltas, ending = "data: [DONE]\n\n") {
-  const events = deltas.map((delta) => `data: ${JSON.stringify({ choices: [{ delta }] })}\n\n`);
-  return page.route(COMPLETIONS, (route) => route.fulfill({ body: `: waiting\n\n${events.join("")}${ending}` }));
-}
-
-async function copied(page, scope) {
-  await button(scope, "Copy").click();
-  await button(scope, "Copied").waitFor();
-  return page.evaluate(() => navigator.clipboard.readText());
-}
+import { KEY, amend, ask, button, contents, copied, field, idle, lastReply, onPage, script, stream, violations } from "./harness.js";
 
 onPage(
   "asks for the key, sends the settings, and shows the API's own answer with its speed",
   async (page, requests) => {
-    await page.getByRole("alert").getByText("API key").waitFor();
+    await page.getByRole("alert").getByText("needs its API key").waitFor();
     await button(page, "Settings").click();
     const fields = { "API key": KEY, "System message": "Be brief.", Seed: "7", "Longest reply": "10" };
     for (const [label, value] of Object.entries(fields)) await page.getByLabel(label).fill(value);
@@ -66,7 +15,8 @@ onPage(
     await page.getByRole("heading", { name: "Sconce tiny" }).waitFor();
     assert.equal(await page.getByLabel("Top-p").getAttribute("placeholder"), "0.95");
 
-    await page.getByLabel("Message", { exact: true }).focus();
+    await amend(page, { regex: "[a-z]{10}" });
+    await field(page).focus();
     await page.keyboard.type("Hi.");
     await page.keyboard.press("Shift+Enter");
     await page.keyboard.type("Who are you?");
@@ -78,8 +28,8 @@ onPage(
     ];
     assert.deepEqual(requests, [{ max_tokens: 10, seed: 7, messages, stream: true }]);
     const headers = { Authorization: `Bearer ${KEY}`, "Content-Type": "application/json" };
-    const body = JSON.stringify({ ...requests[0], stream: false });
-    const direct = await (await fetch(`${server.url}/v1/chat/completions`, { method: "POST", headers, body })).json();
+    const body = JSON.stringify({ ...requests[0], regex: "[a-z]{10}", stream: false });
+    const direct = await (await fetch(new URL("/v1/chat/completions", page.url()), { method: "POST", headers, body })).json();
     assert.equal(await copied(page, page.locator(".assistant > footer")), direct.choices[0].message.content);
     assert.match(await page.locator(".speed").innerText(), /^\d+ tokens · [\d.]+ tok\/s/);
   },
@@ -94,20 +44,23 @@ onPage("copies a reply's exact spacing", async (page) => {
 });
 
 onPage("streams, stops with Escape, regenerates and edits", async (page, requests) => {
-  await amend(page, { regex: "[a-z]{900}", max_tokens: 900 });
-  await page.getByLabel("Message", { exact: true }).fill("Go on");
+  const replies = await stream(page);
+  await field(page).fill("Go on");
   await button(page, "Send").click();
+  const reply = await replies.next();
+  reply.send("So far");
   await lastReply(page).locator("p").waitFor();
   assert.ok(await button(page, "Stop").isVisible());
   await page.keyboard.press("Escape");
   await idle(page);
   assert.equal(await page.locator(".speed").innerText(), "stopped");
-  assert.match(await lastReply(page).innerText(), /^[a-z]{1,899}$/);
+  assert.equal(await lastReply(page).innerText(), "So far");
+  await reply.closed;
 
   await amend(page, { regex: "Again" });
   await button(page, "Regenerate").click();
   await idle(page);
-  assert.deepEqual(await page.locator(".content").allInnerTexts(), ["Go on", "Again"]);
+  assert.deepEqual(await contents(page), ["Go on", "Again"]);
 
   await ask(page, "More");
   assert.equal(requests.at(-1).messages.length, 3);
@@ -116,91 +69,114 @@ onPage("streams, stops with Escape, regenerates and edits", async (page, request
   await page.keyboard.press("Enter");
   await idle(page);
   assert.deepEqual(requests.at(-1).messages, [{ role: "user", content: "Changed" }]);
-  assert.deepEqual(await page.locator(".content").allInnerTexts(), ["Changed", "Again"]);
+  assert.deepEqual(await contents(page), ["Changed", "Again"]);
 });
 
-onPage("renders Markdown, folds reasoning, and runs no HTML", async (page) => {
-  const content = [
-    "# Title",
-    "**bold *both* end** snake_case_name `a*b*` 2 * 3 * 4 [link](https://example.com/a_(b))",
-    "<img src=x onerror=window.ran=1><script>window.ran=1</script> [bad](javascript:ran=1) ![pic](https://example.com/p)",
-    "3. one\n   - inner\n\n4. two",
-    "> quoted",
-    "| a | b |\n|---|--:|\n| 1 | 2 |",
-    "```html\n<b>  x</b>\n\n# no title",
-  ].join("\n\n");
-  await script(page, [{ reasoning_content: "Let me <i>see</i>." }, ...[...content].map((content) => ({ content }))]);
-  await ask(page, "<b>Show</b>");
-  const texts = (selector) => lastReply(page).locator(selector).allTextContents();
-  const expected = {
-    h2: ["Title"],
-    strong: ["bold both end"],
-    em: ["both"],
-    "p code": ["a*b*"],
-    a: ["link", "pic"],
-    "a[href='https://example.com/a_(b)']": ["link"],
-    "ol[start='3'] > li": ["oneinner", "two"],
-    "ol ul li": ["inner"],
-    blockquote: ["quoted"],
-    "td[align=right]": ["2"],
-    pre: ["<b>  x</b>\n\n# no title"],
+onPage("a failed turn is no history, and its reason outlasts a reload", async (page, requests) => {
+  const key = async (text) => {
+    await button(page, "Settings").click();
+    await page.getByLabel("API key").fill(text);
+    await button(page, "Done").click();
   };
-  for (const [selector, found] of Object.entries(expected)) assert.deepEqual(await texts(selector), found, selector);
-  assert.equal(await page.locator("#messages :is(img, script, b, i)").count(), 0);
-  assert.equal(await page.evaluate(() => window.ran), undefined);
-  assert.equal(await copied(page, page.locator("figure")), expected.pre[0]);
+  await amend(page, { regex: "Yes" });
+  await ask(page, "First");
+  await key("wrong");
+  await page.locator("#notice").getByText("does not accept this API key").waitFor();
+  await key("ключ");
+  await page.locator("#notice").getByText("a character that no key has").waitFor();
+  await key(` ${KEY} `);
+  await ask(page, "Second");
+  assert.deepEqual(requests.at(-1).messages, [{ role: "user", content: "Second" }]);
+  await page.reload();
+  await idle(page);
+  assert.deepEqual(await contents(page), ["First", "", "Second", "Yes"]);
+  assert.match(await page.locator(".problem").nth(1).innerText(), /needs its API key/);
+}, { settings: {} });
 
-  const thought = page.getByText("Let me <i>see</i>.");
-  assert.ok(await thought.isHidden());
-  await page.locator(".assistant summary").click();
-  assert.ok(await thought.isVisible());
-});
-
-onPage("renders any run of marks", async (page) => {
-  const marks = ["*", "_", "`", "[", "](", "> ", "- ", "|", "~~", "\n", " ", "a", "1. ", "```", "---"];
-  let state = 1;
-  const random = () => marks[(state = (state * 48271) % 2147483647) % marks.length];
-  const runs = marks.map((mark) => mark.repeat(3000));
-  const content = [...runs, Array.from({ length: 20_000 }, random).join("")].join("\n\n");
-  await script(page, [{ content: `${content}\nThe end` }]);
-  await ask(page, "Hi");
-  assert.match(await lastReply(page).textContent(), /The end$/);
-});
-
-onPage("says why a reply failed, and keeps what was written", async (page) => {
-  await ask(page, "word ".repeat(1100));
-  assert.match(await page.getByRole("alert").innerText(), /context of 1024/);
-  for (const [ending, said] of [['data: {"error":{"message":"Device lost"}}\n\n', /Device lost/], ["", /broke/]]) {
+onPage("says why a reply failed, without flags, and keeps what was written", async (page) => {
+  const failure = (message) => `data: ${JSON.stringify({ error: { message } })}\n\n`;
+  const cases = [
+    [failure("the queue is full (--max-queue). Try again, or raise -np. Use --device cpu"), "The queue is full. Try again."],
+    ["", "The connection broke before the reply was complete."],
+    ["data: {\n\n", "Something went wrong in this browser. Reload the page, and try again."],
+  ];
+  for (const [ending, said] of cases) {
     await script(page, [{ content: "Half" }], ending);
-    await button(page, "Regenerate").click();
-    await idle(page);
-    assert.match(await page.getByRole("alert").innerText(), said);
+    await ask(page, "Hi");
+    assert.equal(await page.getByRole("alert").innerText(), said);
     assert.equal(await lastReply(page).innerText(), "Half");
   }
 });
 
-onPage("keeps conversations across reloads, those of format 1 among them", async (page) => {
-  await page.evaluate(() => {
-    localStorage["sconce.chat.damaged"] = "{";
-    localStorage["sconce.chat.1-2"] =
-      '{"version":1,"id":"1-2","updated":1,"turns":[{"role":"user","content":"Old"},' +
-      '{"role":"assistant","content":"Reply","reasoning":"Hm","summary":"3 tokens"}]}';
-  });
-  await script(page, [{ content: "Yes" }]);
-  await ask(page, "First");
-  await page.keyboard.press("Control+Shift+O");
-  await ask(page, "Second");
-  await page.reload();
-  assert.deepEqual(await page.locator(".content").allInnerTexts(), ["Second", "Yes"]);
-  assert.deepEqual(await page.locator(".title").allInnerTexts(), ["Second", "First", "Old"]);
-  await button(page, "Old").click();
-  assert.deepEqual(await page.locator(".content").allInnerTexts(), ["Old", "Reply"]);
-  page.once("dialog", (dialog) => dialog.accept());
-  await button(page, "Delete Old").click();
-  await page.reload();
-  assert.deepEqual(await page.locator(".title").allInnerTexts(), ["Second", "First"]);
-  assert.equal(await page.locator("article").count(), 0);
+onPage("a full context says so, and offers a way on", async (page, requests) => {
+  await amend(page, { regex: "Yes" });
+  await ask(page, "a".repeat(1100));
+  assert.match(await page.getByRole("alert").innerText(), /^The context is full: your message alone/);
+  await ask(page, "b".repeat(600));
+  assert.match(await page.locator("#fullness").innerText(), /62\d of 1,024 tokens/);
+  await ask(page, "c".repeat(600));
+  await button(page, "Go on without the oldest messages").click();
+  await idle(page);
+  assert.deepEqual([requests.at(-1).messages.length, await lastReply(page).innerText()], [1, "Yes"]);
+  await page.getByText("The model sees this chat from here on.").filter({ visible: true }).waitFor();
+
+  await amend(page, { regex: "x{900}", max_tokens: 900 });
+  await ask(page, "More");
+  assert.match(await page.getByRole("alert").innerText(), /^The context is full: this chat/);
 });
+
+onPage("a reply that was cut short can be continued", async (page, requests) => {
+  await amend(page, { regex: "x{20}" });
+  await ask(page, "Hi");
+  assert.match(await page.locator(".speed").innerText(), /cut short/);
+  await amend(page, { regex: "y" });
+  await button(page, "Continue").click();
+  await idle(page);
+  assert.deepEqual([requests.at(-1).messages[1].content, await lastReply(page).innerText()], ["x".repeat(12), `${"x".repeat(12)}y`]);
+});
+
+onPage("a decimal comma is a point, and what is no number is not sent", async (page, requests) => {
+  await button(page, "Settings").click();
+  await page.getByLabel("Temperature").pressSequentially("0,7");
+  await page.getByLabel("Top-k").fill("1,000");
+  await page.keyboard.press("Escape");
+  await ask(page, "Hi");
+  assert.match(await page.getByRole("alert").innerText(), /^Top-k must be a whole number/);
+  assert.deepEqual([requests.length, await field(page).inputValue()], [0, "Hi"]);
+  await button(page, "Settings").click();
+  await page.getByLabel("Top-k").fill("");
+  await button(page, "Done").click();
+  await ask(page, "Hi");
+  assert.equal(requests[0].temperature, 0.7);
+});
+
+onPage("a double click is one action", async (page, requests) => {
+  const replies = await stream(page);
+  await field(page).fill("Hi");
+  await button(page, "Send").dblclick({ delay: 50 });
+  (await replies.next()).send("Still going");
+  await lastReply(page).getByText("Still going").waitFor();
+  await field(page).fill("A draft");
+  await button(page, "Stop").dblclick({ delay: 50 });
+  await idle(page);
+  assert.deepEqual([requests.length, await field(page).inputValue(), await page.locator(".speed").innerText()], [1, "A draft", "stopped"]);
+});
+
+for (const colorScheme of ["light", "dark"]) {
+  onPage(`passes axe-core in the ${colorScheme} theme`, async (page) => {
+    await script(page, [{ reasoning_content: "Hm" }, { content: "## A\n\n[b](https://example.com) $x^2$\n\n```js\nlet a = 'b'; // c\n```" }]);
+    await ask(page, "Hi");
+    await script(page, [{ content: "Half" }], "");
+    await button(page, "Regenerate").click();
+    await idle(page);
+    assert.deepEqual(await violations(page), []);
+    await button(page, "Previous version").click();
+    await idle(page);
+    assert.deepEqual(await violations(page), []);
+    await button(page, "Settings").click();
+    assert.deepEqual(await violations(page), []);
+  }, { colorScheme });
+}
 
 onPage(
   "follows the system's theme unless told otherwise",
@@ -219,7 +195,8 @@ onPage(
   "fits a phone",
   async (page) => {
     await script(page, [{ content: `${"w".repeat(200)}\n\n\`\`\`\n${"x".repeat(200)}\n\`\`\`` }]);
-    await page.getByLabel("Message", { exact: true }).fill("Wide");
+    await idle(page);
+    await field(page).fill("Wide");
     await button(page, "Send").tap();
     await idle(page);
     const widths = await page.locator("html, #scroller").evaluateAll((all) => all.map((it) => it.scrollWidth));

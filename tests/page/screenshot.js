@@ -1,6 +1,6 @@
 // Remakes the README's screenshot: node tests/page/screenshot.js
 
-import { ask, launch, serve } from "./harness.js";
+import { ask, launch, serve } from "./programs.js";
 
 const [server, browser] = await Promise.all([serve("--quant", "Q8_0", "--temp", "0"), launch()]);
 const page = await browser.newPage({ viewport: { width: 1000, height: 600 } });
