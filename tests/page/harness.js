@@ -2,7 +2,8 @@
 
 import assert from "node:assert/strict";
 import { on, once } from "node:events";
-import { createServer } from "node:http";
+import { createServer, request as forward } from "node:http";
+import { pipeline } from "node:stream";
 import { after, before, test } from "node:test";
 
 import { idle, launch, serve } from "./programs.js";
@@ -14,17 +15,27 @@ export const KEY = "page-test-key";
 const COMPLETIONS = "**/v1/chat/completions";
 let server, browser;
 
+/** It stands before the server, and hands the requests that `stream` has marked to the test. */
+const proxy = createServer((request, response) => {
+  if (request.headers["x-streamed"]) return proxy.emit("streamed", response);
+  const forwarded = forward(server.url + request.url, { method: request.method, headers: request.headers }, (answer) => {
+    pipeline(answer, response.writeHead(answer.statusCode, answer.headers), () => {});
+  });
+  pipeline(request, forwarded, () => {});
+});
+
 before(async () => {
   browser = await launch();
+  await once(proxy.listen(0, "127.0.0.1").unref(), "listening");
   server = await serve("-m", tinyChatModel(), "--device", "cpu", "-t", "1", "--api-key", KEY, "--alias", "tiny", "-c", "1024");
 });
 after(() => Promise.all([server?.stop(), browser?.close()]));
 
 /** Every test also checks that no script fails, and that nothing is fetched from elsewhere. */
 export function onPage(name, body, { settings = { key: KEY, max_tokens: "12" }, ...options } = {}) {
-  test(name, async (test) => {
+  test(name, { timeout: 180_000 }, async (test) => {
     const context = await browser.newContext({ permissions: ["clipboard-read", "clipboard-write"], ...options });
-    test.after(() => context.close());
+    test.after(() => context.close().then(() => proxy.removeAllListeners("streamed")));
     const [faults, requests] = [[], []];
     context.setDefaultTimeout(60_000);
     context.on("weberror", (fault) => faults.push(fault.error().message));
@@ -32,8 +43,8 @@ export function onPage(name, body, { settings = { key: KEY, max_tokens: "12" }, 
       if (!request.url().replace(/^blob:/, "").startsWith("http://127.0.0.1:")) faults.push(request.url());
       if (request.url().endsWith("/chat/completions")) requests.push(request.postDataJSON());
     });
-    await context.addInitScript((text) => (localStorage["sconce.settings"] ??= text), JSON.stringify(settings));
-    await body(await newTab(context, server.url), requests);
+    await context.addInitScript((text) => location.host && (localStorage["sconce.settings"] ??= text), JSON.stringify(settings));
+    await body(await newTab(context, `http://127.0.0.1:${proxy.address().port}`), requests);
     assert.deepEqual(faults, []);
   });
 }
@@ -66,13 +77,11 @@ export function script(page, deltas, ending = "data: [DONE]\n\n") {
 
 /** Stands in for a model that writes when the test says. `next` waits for a request, and gives its reply. */
 export async function stream(page) {
-  const mock = createServer().listen(0, "127.0.0.1").unref();
-  const requests = on(mock, "request");
-  await once(mock, "listening");
-  await page.context().route(COMPLETIONS, (route) => route.continue({ url: `http://127.0.0.1:${mock.address().port}/` }));
+  const responses = on(proxy, "streamed");
+  await page.context().route(COMPLETIONS, (route) => route.continue({ headers: { ...route.request().headers(), "x-streamed": "1" } }));
   return {
     async next() {
-      const [, response] = (await requests.next()).value;
+      const [response] = (await responses.next()).value;
       response.writeHead(200, { "Content-Type": "text/event-stream" }).flushHeaders();
       return { send: (content) => response.write(event({ content })), end: () => response.end("data: [DONE]\n\n"), closed: once(response, "close") };
     },
