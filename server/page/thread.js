@@ -58,7 +58,8 @@ export class Thread {
   async show(chat, isBusy) {
     const [messages, versions, draw] = [branch(chat), children(chat), ++this.#draws];
     const start = messages.findIndex(({ id }) => id === chat?.header.start);
-    const earlier = this.#views;
+    const [earlier, focused] = [this.#views, document.activeElement];
+    const focusedAt = [...list.children].findIndex((article) => article.contains(focused));
     this.#views = new Map();
     const drawn = messages.map((message, index) => {
       const view = earlier.get(message.id) ?? new TurnView(message, this.#actions, this.#transport);
@@ -71,6 +72,8 @@ export class Thread {
       return view.show(message, versions.get(message.parent) ?? [], state);
     });
     while (list.children.length > messages.length) list.lastElementChild?.remove();
+    // An arrow goes with its version, and the keyboard would lose its place.
+    if (focused?.closest(".versions") && !focused.isConnected) [...this.#views.values()][focusedAt]?.focusArrow(focused.ariaLabel);
     list.classList.toggle("busy", isBusy);
     list.ariaBusy = "true";
     await Promise.all(drawn);

@@ -61,8 +61,9 @@ export class TurnView {
     const { role } = message.said;
     this.#markup = role === "assistant" ? new Markup(this.#content, (text) => transport.markup(text)) : undefined;
     const footer = element("footer", {}, [this.#versions, copyButton(() => this.#message.said.content), this.#editButton, this.#rest]);
-    const properties = { className: role === "user" || role === "assistant" ? role : "other", ariaLabel: SPEAKERS[role] ?? "Tool" };
-    this.root = element("article", properties, [this.#start, this.#reasoning, this.#content, this.#problem, footer]);
+    const speaker = element("h2", { className: "speaker" }, [SPEAKERS[role] ?? "Tool"]);
+    const className = role === "user" || role === "assistant" ? role : "other";
+    this.root = element("article", { className }, [this.#start, speaker, this.#reasoning, this.#content, this.#problem, footer]);
     const draft = draftOf(message.id);
     if (draft !== null) this.#edit(draft);
   }
@@ -86,6 +87,16 @@ export class TurnView {
     if (drawn !== this.#drawn) this.#showAround(versions, state);
     this.#drawn = drawn;
     return this.#rendered;
+  }
+
+  /**
+   * Focuses the arrow of this name, or else the other.
+   * @param {string | null} name
+   * @returns {void}
+   */
+  focusArrow(name) {
+    const arrows = [...this.#versions.querySelectorAll("button")].filter((arrow) => !arrow.disabled);
+    (arrows.find((arrow) => arrow.ariaLabel === name) ?? arrows[0])?.focus();
   }
 
   /**

@@ -65,6 +65,7 @@ onPage("an edit or a regeneration keeps the old branch, even if it fails", async
   assert.deepEqual(await reloaded(page), ["Un", "Uno"]);
   await button(page.locator(".user"), "Previous version").click();
   assert.deepEqual(await page.locator(".versions").filter({ visible: true }).allInnerTexts(), ["‹1 / 2›", "‹2 / 2›"]);
+  assert.equal(await page.locator(":focus").getAttribute("aria-label"), "Next version");
   await button(page.locator(".assistant"), "Previous version").click();
   await idle(page);
   assert.deepEqual(await contents(page), ["One", "1", "Two", "2"]);
