@@ -48,9 +48,11 @@ function buildSite() {
   for (const serverOnly of ["main.js", "http.js"]) rmSync(join(SITE, "page", serverOnly));
   const page = edited(readFileSync("server/page/index.html", "utf8"), [
     ["<title>", `<meta http-equiv="Content-Security-Policy" content="${POLICY}" />\n    <title>`],
-    ['<script type="module" src="page/main.js">', '<link rel="stylesheet" href="picker.css" />\n    <script type="module" src="main.js">'],
+    ['<script type="module" src="page/main.js">', '<link rel="stylesheet" href="site.css" />\n    <script type="module" src="main.js">'],
     ['<button id="open-settings"', '<button id="open-models" type="button">Models</button>\n        $&'],
     ['<label class="wide">API key', '<label hidden>API key'],
+    ['      <div id="scroller"', `${readFileSync("web/site/welcome.html", "utf8")}$&`],
+    ['      <p id="notice"', `${readFileSync("web/site/activity.html", "utf8")}$&`],
     ["    <noscript>", `${readFileSync("web/site/picker.html", "utf8")}$&`],
   ]);
   writeFileSync(join(SITE, "index.html"), page);

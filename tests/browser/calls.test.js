@@ -2,13 +2,16 @@
 
 import assert from "node:assert/strict";
 
-import { filesIn, inBrowser, sconce, smollm2Folder, SMOLLM2 } from "./harness.js";
+import { tinyChatModel } from "../page/tiny.js";
+import { filesIn, inBrowser, sconce } from "./harness.js";
 
-function withSmolLM2(name, body) {
+const TINY = tinyChatModel();
+
+function withModel(name, body) {
   inBrowser(name, async ({ page }) => {
-    await page.setInputFiles("input", filesIn(smollm2Folder()));
+    await page.setInputFiles("input", filesIn(TINY));
     await page.evaluate(async () => {
-      const model = await api.load(chosen(), { device: "cpu", context: 512 });
+      const model = await api.load(chosen(), { device: "cpu", context: 32768 });
       const messages = [{ role: "user", content: "Tell a story." }];
       window.model = model;
       window.ask = (fields, options) => model.chat.completions.create({ messages, temperature: 0, max_tokens: 8, ...fields }, options);
@@ -18,9 +21,9 @@ function withSmolLM2(name, body) {
   });
 }
 
-withSmolLM2("a stop never breaks the next call", async (page) => {
+withModel("a stop never breaks the next call", async (page) => {
   const { expected, outcomes } = await page.evaluate(async () => {
-    const [expected, endless, outcomes] = [await say(), { max_tokens: 400, ignore_eos: true }, []];
+    const [expected, endless, outcomes] = [await say(), { max_tokens: 30_000, ignore_eos: true }, []];
     const stops = [
       async () => {
         const controller = new AbortController();
@@ -44,7 +47,7 @@ withSmolLM2("a stop never breaks the next call", async (page) => {
   assert.deepEqual(outcomes, [...endings.map((ending) => [ending, expected]), ["closed", "closed"]]);
 });
 
-withSmolLM2("streams, seeds, schemas and refusals are the server's", async (page) => {
+withModel("streams, seeds, schemas and refusals are the server's", async (page) => {
   const seen = await page.evaluate(async () => {
     const chunks = await Array.fromAsync(await ask({ stream: true, stream_options: { include_usage: true } }));
     const schema = { type: "object", properties: { ok: { type: "boolean" } }, required: ["ok"], additionalProperties: false };
@@ -57,12 +60,12 @@ withSmolLM2("streams, seeds, schemas and refusals are the server's", async (page
       fresh: await Promise.all([say(wild), say(wild)]),
       json: await say({ max_tokens: 40, response_format: { type: "json_schema", json_schema: { schema } } }),
       wrong: await failure(ask({ temperature: "hot", stream: true })),
-      long: await failure(ask({ messages: [{ role: "user", content: "word ".repeat(600) }], stream: true })),
+      long: await failure(ask({ messages: [{ role: "user", content: "word ".repeat(7000) }], stream: true })),
     };
   });
   assert.equal(seen.streamed, seen.whole);
   assert.deepEqual(seen.last, ["length", [], 8]);
-  assert.equal(seen.seeded, JSON.parse(sconce("run", "-m", SMOLLM2, "Tell a story.", "-n", 16, "--temp", 1.5, "--seed", 7, "--device", "cpu", "--json")).text);
+  assert.equal(seen.seeded, JSON.parse(sconce("run", "-m", TINY, "Tell a story.", "-n", 16, "--temp", 1.5, "--seed", 7, "--device", "cpu", "--json")).text);
   assert.notEqual(...seen.fresh);
   assert.equal(typeof JSON.parse(seen.json).ok, "boolean");
   assert.deepEqual([seen.wrong.name, seen.wrong.param, seen.long.code], ["SconceError", "temperature", "context_length_exceeded"]);

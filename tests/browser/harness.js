@@ -19,6 +19,8 @@ export function sconce(...words) {
   return execFileSync(process.env.SCONCE ?? "target/debug/sconce", words.map(String), options).trim();
 }
 
+/** As `skip`, for the tests that no other model will do for. */
+export const WITHOUT_SMOLLM2 = process.env.SCONCE_WITHOUT_SMOLLM2 === "1" && "SCONCE_WITHOUT_SMOLLM2 says that the hub lacks SmolLM2";
 export const smollm2Folder = () => sconce("pull", SMOLLM2);
 export const filesIn = (folder) => readdirSync(folder).map((name) => join(folder, name));
 
@@ -43,16 +45,16 @@ let browser;
 after(async () => (await browser)?.close());
 
 /** Each test has an origin of its own. It also checks that no script fails, and that nothing is fetched from elsewhere. */
-export function inBrowser(name, body, { prelude = "", path = "/blank", slow = prelude.includes(AS_HARDWARE) } = {}) {
+export function inBrowser(name, body, { prelude = "", path = "/blank", skip = false, slow = prelude.includes(AS_HARDWARE) } = {}) {
   if (process.env.SCONCE_BROWSER_TESTS === (slow ? "quick" : "slow")) return;
-  test(name, { timeout: 2_400_000 }, async (context) => {
+  test(name, { timeout: 2_400_000, skip }, async (context) => {
     browser ??= launch();
     const [session, host, faults] = [await (await browser).newContext(), await new Host().start(), []];
     context.after(() => session.close().then(() => host.stop()));
     host.prelude = prelude + OWN_HUB;
+    session.setDefaultTimeout(180_000);
+    session.on("weberror", (fault) => faults.push(fault.error().message));
     const page = await session.newPage();
-    page.setDefaultTimeout(180_000);
-    page.on("pageerror", (error) => faults.push(error.message));
     session.on("request", (request) => !/^(blob:)?http:\/\/127\.0\.0\.1:/.test(request.url()) && faults.push(request.url()));
     const open = async () => {
       await page.goto(host.url + path);

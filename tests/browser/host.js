@@ -17,7 +17,7 @@ export class Host {
   prelude = "";
   /** For each request of a model's file: `{ path, start, sent }`. */
   requests = [];
-  /** May answer such a request itself, or give `{ cutAt, flipAt, ranges, version }`. */
+  /** May answer such a request itself, or give `{ cutAt, flipAt, ranges, version, held }`. With `held`, it stalls halfway until that promise resolves. */
   fault = () => ({});
   headers = {};
   #server = createServer((request, response) => this.#answer(request, response).catch(() => response.destroy()));
@@ -56,7 +56,7 @@ export class Host {
     const asked = /^bytes=(\d+)-/.exec(request.headers.range ?? "")?.[1];
     const record = { path: request.url, start: Number(asked ?? 0), sent: 0 };
     this.requests.push(record);
-    const { cutAt = Infinity, flipAt, ranges = true, version = "1" } = this.fault(record, response) ?? {};
+    const { cutAt = Infinity, flipAt, held, ranges = true, version = "1" } = this.fault(record, response) ?? {};
     if (response.headersSent) return;
     const [start, size] = [ranges ? record.start : 0, statSync(file).size];
     const range = ranges && asked ? { "Content-Range": `bytes ${start}-${size - 1}/${size}` } : undefined;
@@ -65,6 +65,7 @@ export class Host {
       for await (const chunk of createReadStream(file, { start })) {
         const at = start + record.sent;
         if (flipAt >= at && flipAt < at + chunk.length) chunk[flipAt - at] ^= 1;
+        if (held && at >= size / 2) await held;
         record.sent += chunk.length;
         yield chunk.subarray(0, Math.max(cutAt - at, 0));
         // After a pause, so that the browser takes what came before.

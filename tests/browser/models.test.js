@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { closeSync, openSync, readdirSync, readFileSync, writeSync } from "node:fs";
 import { join } from "node:path";
 
-import { DEFAULT_LIMITS, MODELS, SMOLLM2, filesIn, inBrowser, nativeGreedy, sconce, scratch, smollm2Folder } from "./harness.js";
+import { DEFAULT_LIMITS, MODELS, SMOLLM2, WITHOUT_SMOLLM2, filesIn, inBrowser, nativeGreedy, sconce, scratch, smollm2Folder } from "./harness.js";
 
 const answers = (name) => JSON.parse(readFileSync(join(MODELS, name, "answers.json"))).cases;
 const DEVICES = { gpu: /^gpu (?!.*baseline)/, cpu: /^cpu \(simd128/ };
@@ -41,7 +41,7 @@ for (const [device, quantization] of [["gpu"], ["cpu"], ["cpu", "Q8_0"]]) {
     assert.match(used, DEVICES[device]);
     assert.deepEqual(reply.choices[0].logprobs.content.map(({ id }) => id), native.tokens);
     assert.deepEqual([reply.choices[0].message.content, reply.usage.prompt_tokens], [native.text, native.prompt_tokens.length]);
-  }, { prelude: DEFAULT_LIMITS, slow: device === "gpu" });
+  }, { prelude: DEFAULT_LIMITS, slow: device === "gpu", skip: WITHOUT_SMOLLM2 });
 }
 
 const GAP = 2 ** 32 + 2 ** 20;

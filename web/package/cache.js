@@ -91,12 +91,31 @@ export class Entry {
     const writable = await (await this.handle(MANIFEST, true)).createWritable();
     await writable.write(JSON.stringify(manifest));
     await writable.close();
+    announce();
   }
 
   /** @returns {Promise<void>} */
   async delete() {
     await (await root()).removeEntry(this.id, { recursive: true }).catch(absent);
+    announce();
   }
+}
+
+/**
+ * Tells every tab that the list of models has changed.
+ * @returns {void}
+ */
+export function announce() {
+  const channel = new BroadcastChannel(ROOT);
+  channel.postMessage(null);
+  channel.close();
+}
+
+/** @type {typeof import("./index.js").watchCached} */
+export function watchCached(onChange) {
+  const channel = new BroadcastChannel(ROOT);
+  channel.onmessage = () => onChange();
+  return () => channel.close();
 }
 
 /**

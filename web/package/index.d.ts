@@ -31,6 +31,8 @@ export interface LoadOptions extends Abortable {
   /** For the hub's private and gated models. It is sent nowhere else, and not stored. */
   token?: string;
   onProgress?: (progress: Progress) => void;
+  /** Hears that another call, perhaps in another tab, is downloading or opening this model. This one goes on after it. */
+  onWait?: () => void;
   /** Hears of a failed self-test, and of a request's fields that had no effect. By default `console.warn`. */
   onWarning?: (message: string) => void;
 }
@@ -44,6 +46,9 @@ export interface Progress {
 
 /** Downloads a model unless it is cached, and loads it in a worker of its own. */
 export function load(source: ModelSource, options?: LoadOptions): Promise<Model>;
+
+/** Downloads a model unless it is cached, and checks its files. It takes nothing of the device. */
+export function download(source: ModelSource, options?: LoadOptions): Promise<void>;
 
 /** Says whether `load` would succeed, from the model's header alone. */
 export function check(source: ModelSource, options?: LoadOptions): Promise<Fit>;
@@ -69,6 +74,8 @@ export interface Diagnosis {
 export function listCached(): Promise<CachedModel[]>;
 /** A model that is loaded from it may then fail. */
 export function deleteCached(id: string): Promise<void>;
+/** Calls `onChange` when any tab adds to the cache or deletes from it. Gives a function that ends this. */
+export function watchCached(onChange: () => void): () => void;
 
 export interface CachedModel {
   id: string;

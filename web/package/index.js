@@ -4,7 +4,7 @@ import { Channel } from "./channel.js";
 import { endpoint } from "./endpoint.js";
 import { SconceError } from "./errors.js";
 
-export { deleteCached, listCached } from "./cache.js";
+export { deleteCached, listCached, watchCached } from "./cache.js";
 export { SconceError };
 
 /** @import * as api from "./index.js" */
@@ -12,7 +12,7 @@ export { SconceError };
 /** @type {typeof api.load} */
 export async function load(source, options = {}) {
   const channel = new Channel(options.onWarning);
-  const props = await channel.lead("load", describe(source, options), options.signal, options.onProgress);
+  const props = await channel.lead("load", describe(source, options), options.signal, follow(options));
   /** @type {(route: string, body: object) => Promise<any>} */
   const ask = (route, body) => channel.call("submit", { route, body: JSON.stringify(body) });
   return {
@@ -28,6 +28,12 @@ export async function load(source, options = {}) {
     wasmBytes: () => channel.call("wasmBytes"),
     close: () => channel.close(),
   };
+}
+
+/** @type {typeof api.download} */
+export async function download(source, options = {}) {
+  const channel = new Channel(options.onWarning);
+  await channel.lead("download", describe(source, options), options.signal, follow(options)).finally(() => channel.close());
 }
 
 /** @type {typeof api.check} */
@@ -48,6 +54,14 @@ export async function adapter() {
   if (!info) return undefined;
   const name = info.description || `${info.vendor} ${info.architecture}`.trim() || "a GPU";
   return { name, software: Boolean(info.isFallbackAdapter) };
+}
+
+/**
+ * @param {api.LoadOptions} options
+ * @returns {(step: import("./messages.js").Step) => void}
+ */
+function follow({ onWait, onProgress }) {
+  return (step) => (step === "wait" ? onWait?.() : onProgress?.(step));
 }
 
 /**

@@ -1,4 +1,6 @@
-/** What `load` and `check` tell the worker. */
+import type { Progress } from "./index.js";
+
+/** What `load`, `download` and `check` tell the worker. */
 export interface Wanted {
   source: string | File[];
   /** What a relative URL starts from. */
@@ -8,6 +10,9 @@ export interface Wanted {
   /** JSON, for web/src/settings.rs. */
   settings: string;
 }
+
+/** What `load` and `download` hear on their way. */
+export type Step = Progress | "wait";
 
 export interface Call {
   id: number;

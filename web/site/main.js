@@ -1,17 +1,35 @@
+import { startActivity } from "./activity.js";
+import { acceptDrops } from "./drops.js";
+import { forVisitors } from "./failures.js";
+import { Models } from "./models.js";
 import { App } from "./page/app.js";
 import { Picker } from "./picker.js";
+import { startReports } from "./reports.js";
+import { startStored } from "./stored.js";
+import { startWelcome } from "./welcome.js";
 
-const picker = new Picker(() => app.describe());
+const models = new Models(() => app.describe());
 const app = new App({
   async describe() {
-    const { name, context, defaults } = picker.model();
-    return { name, context, defaults };
+    return models.state.loaded?.model;
   },
   markup: async (text) => text,
   async *chat(request, signal) {
-    yield* await (await picker.loaded()).chat.completions.create({ ...request, stream: true }, { signal });
+    const { model, giveBack } = await models.borrow(signal);
+    try {
+      yield* await model.chat.completions.create({ ...request, stream: true }, { signal });
+    } catch (error) {
+      models.dropIfBroken(model, error);
+      throw forVisitors(error);
+    } finally {
+      giveBack();
+    }
   },
 });
+
+const picker = new Picker(models);
+startWelcome(models, picker);
+for (const start of [startActivity, startStored, startReports, acceptDrops]) start(models);
 
 // Without it, the page only needs the network to open.
 navigator.serviceWorker?.register("service-worker.js").catch(() => {});

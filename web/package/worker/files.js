@@ -1,11 +1,14 @@
 // From what `load` was given to files that can be read.
 
-import { Entry, totalSize } from "../cache.js";
+import { announce, Entry, totalSize } from "../cache.js";
 import { SconceError } from "../errors.js";
 import { download } from "./download.js";
 import { ggufName, remote } from "./remote.js";
 
 /** @import { Manifest, RemoteFile, Wanted } from "../messages.js" */
+
+/** How often other tabs hear that a download has grown. */
+const ANNOUNCEMENT_MS = 1000;
 
 /**
  * @param {File[]} files
@@ -36,14 +39,15 @@ export function isResumable(earlier, files) {
  * turns out to be no sound model.
  * @template T
  * @param {Wanted} wanted
- * @param {(loaded: number, total: number) => void} onProgress
+ * @param {{ onWait: () => void, onProgress: (loaded: number, total: number) => void }} listeners
  * @param {(name: string, names: string[], blobs: Blob[]) => T} open
  * @returns {Promise<T>}
  */
-export async function withFiles(wanted, onProgress, open) {
+export async function withFiles(wanted, { onWait, onProgress }, open) {
   if (typeof wanted.source !== "string") return open(...local(wanted.source));
   const { name, source, address, headers, list } = remote(wanted.source, wanted);
   const entry = await Entry.of(address);
+  if ((await navigator.locks.query()).held?.some((lock) => lock.name === entry.lock)) onWait();
   return navigator.locks.request(entry.lock, async () => {
     const cached = await entry.read();
     const files = cached.complete && cached.manifest ? cached.manifest.files : await list();
@@ -52,9 +56,15 @@ export async function withFiles(wanted, onProgress, open) {
     if (!cached.complete) {
       if (!isResumable(cached.manifest, files)) await entry.delete();
       await entry.write(manifest);
+      let announced = performance.now();
       for (const [index, file] of files.entries()) {
         const before = totalSize(files.slice(0, index));
-        await download(file, headers, await entry.handle(index, true), (bytes) => onProgress(before + bytes, totalSize(files)));
+        await download(file, headers, await entry.handle(index, true), (bytes) => {
+          onProgress(before + bytes, totalSize(files));
+          if (performance.now() - announced < ANNOUNCEMENT_MS) return;
+          announced = performance.now();
+          announce();
+        });
       }
     }
     let opened;

@@ -7,7 +7,7 @@ import { withFiles } from "./files.js";
 import { remote } from "./remote.js";
 import { Runner } from "./runner.js";
 
-/** @import { Call, Failure, Report, Update, Wanted } from "../messages.js" */
+/** @import { Call, Failure, Report, Step, Update, Wanted } from "../messages.js" */
 
 const PROGRESS_INTERVAL_MS = 100;
 const QUOTA = "The browser has no room left for this model. Delete a stored one or free some disk, and the download will go on from where it stopped.";
@@ -43,31 +43,56 @@ const METHODS = {
   },
 
   /** @param {Wanted} wanted */
+  async download(wanted, emit) {
+    (await open(wanted, throttled(emit), () => {})).session.free();
+  },
+
+  /** @param {Wanted} wanted */
   async load(wanted, emit) {
-    let [last, loaded, total] = [-Infinity, 0, 0];
-    /** @type {(phase: string, loaded: number, total: number) => void} */
-    const progress = (phase, loaded, total) => {
-      if (loaded < total && performance.now() - last < PROGRESS_INTERVAL_MS) return;
-      last = performance.now();
-      emit({ phase, loaded, total });
-    };
+    const tell = throttled(emit);
+    let [loaded, total] = [0, 0];
     /** @param {number} bytes */
-    const onRead = (bytes) => total > 0 && progress("load", (loaded = Math.min(loaded + bytes, total - 1)), total);
-    const session = await withFiles(
-      wanted,
-      (loaded, total) => progress("download", loaded, total),
-      (name, names, blobs) => {
-        total = totalSize(blobs);
-        return new Session(name, names, blobs, wanted.settings, onRead);
-      },
-    );
+    const onRead = (bytes) => total > 0 && tell({ phase: "load", loaded: (loaded = Math.min(loaded + bytes, total - 1)), total });
+    const { session, bytes } = await open(wanted, tell, onRead);
+    total = bytes;
     const props = JSON.parse(await session.load());
-    progress("load", total, total);
+    tell({ phase: "load", loaded: total, total });
     total = 0;
     runner = new Runner(session, (updates) => report({ updates }), failure);
     return { ...props, source: typeof wanted.source === "string" ? remote(wanted.source, wanted).source : undefined };
   },
 };
+
+/**
+ * Downloads what is missing, and checks the files.
+ * @param {Wanted} wanted
+ * @param {(step: Step) => void} tell
+ * @param {(bytes: number) => void} onRead
+ * @returns {Promise<{ session: Session, bytes: number }>}
+ */
+function open(wanted, tell, onRead) {
+  return withFiles(
+    wanted,
+    { onWait: () => tell("wait"), onProgress: (loaded, total) => tell({ phase: "download", loaded, total }) },
+    (name, names, blobs) => ({ session: new Session(name, names, blobs, wanted.settings, onRead), bytes: totalSize(blobs) }),
+  );
+}
+
+/**
+ * Leaves out progress that comes too soon, but for a phase's end.
+ * @param {(step: Step) => void} emit
+ * @returns {(step: Step) => void}
+ */
+function throttled(emit) {
+  let last = -Infinity;
+  return (step) => {
+    if (step !== "wait") {
+      if (step.loaded < step.total && performance.now() - last < PROGRESS_INTERVAL_MS) return;
+      last = performance.now();
+    }
+    emit(step);
+  };
+}
 
 /**
  * @param {any} error
