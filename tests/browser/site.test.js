@@ -225,10 +225,10 @@ const LOSABLE = `
 
 /** The second model downloads, but its worker crashes when it is to load. */
 const FAILING_LOAD = `addEventListener("message", ({ data }) => {
-  if (data.method === "load" && String(data.argument.source).includes("360M")) throw new Error("no memory");
+  if (data.method === "load" && String(data.argument.source).includes("360M")) postMessage({ crash: "RuntimeError: unreachable" });
 });`;
 
-onSite("the suggested model runs on WebGPU, outlives a lost device, and comes back if the next one fails", async ({ page, host }) => {
+onSite("the suggested model runs on WebGPU, outlives a lost device, and comes back if the next one fails", async ({ page }) => {
   await start(page);
   assert.deepEqual(await remembered(page), { source: SMOLLM2, device: "gpu" });
   await answers(page);
@@ -238,12 +238,11 @@ onSite("the suggested model runs on WebGPU, outlives a lost device, and comes ba
   await button(page, "Try again").click();
   await idle(page);
 
-  host.prelude += FAILING_LOAD;
   await downloadSecond(page);
-  await shows(page, "#problem", "The engine stopped");
+  await shows(page, "#problem", "The engine stopped, perhaps");
   await shows(page, "#running", `${SMOLLM2} runs on the GPU`);
   await button(page, "Measure").click();
   await shows(page, "#report", /device: +gpu.*decode: +[\d.]+ tok\/s/s);
   await button(page, "Close").click();
   await answers(page);
-}, { inPage: AS_HARDWARE, prelude: LOSABLE, slow: true });
+}, { inPage: AS_HARDWARE, prelude: LOSABLE + FAILING_LOAD, slow: true });
