@@ -5,11 +5,12 @@ import { createHash } from "node:crypto";
 import { cpSync, existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join, sep } from "node:path";
 import { fileURLToPath } from "node:url";
-import { brotliCompressSync } from "node:zlib";
+import { brotliCompressSync, gzipSync } from "node:zlib";
 
 const TARGET = "wasm32-unknown-unknown";
 const SITE = "target/site";
 const MOST_WASM_BYTES = 2.5 * 2 ** 20;
+const MOST_PAGE_BYTES = 2 ** 20;
 /** Models may come from any host. Scripts come from this one alone, and no string is parsed as HTML. */
 const POLICY = "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; connect-src *; base-uri 'self'; form-action 'none'";
 
@@ -19,9 +20,10 @@ const run = (program, ...words) => execFileSync(program, words, { encoding: "utf
 /** @returns {void} */
 function buildPackage() {
   if (!existsSync(run("rustc", "--print", "target-libdir", "--target", TARGET))) run("rustup", "target", "add", TARGET);
-  run("cargo", "build", "--locked", "--profile", "web", "--target", TARGET, "-p", "sconce-web");
+  run("cargo", "build", "--locked", "--profile", "web", "--target", TARGET, "-p", "sconce-web", "-p", "sconce-markup-web");
   const folder = JSON.parse(run("cargo", "metadata", "--no-deps", "--format-version", "1")).target_directory;
   run("cargo", "run", "--locked", "-p", "sconce-bindgen", join(folder, TARGET, "web/sconce_web.wasm"), "web/package/engine");
+  cpSync(join(folder, TARGET, "web/sconce_markup_web.wasm"), "web/site/markup.wasm");
   for (const licence of ["LICENSE-APACHE", "LICENSE-MIT"]) cpSync(licence, join("web/package", licence));
 }
 
@@ -69,6 +71,13 @@ function checkSize() {
   const bytes = brotliCompressSync(readFileSync("web/package/engine/engine_bg.wasm")).length;
   console.error(`the engine takes ${(bytes / 2 ** 20).toFixed(2)} MiB with Brotli`);
   if (bytes >= MOST_WASM_BYTES) throw new Error("that is over its budget of 2.5 MiB");
+
+  const paths = readdirSync(SITE, { recursive: true, encoding: "utf8" }).map((path) => join(SITE, path));
+  const files = paths.filter((path) => statSync(path).isFile() && !path.endsWith("engine_bg.wasm"));
+  // Static hosts often have nothing better than gzip.
+  const pageBytes = files.reduce((sum, path) => sum + gzipSync(readFileSync(path)).length, 0);
+  console.error(`the rest of the site takes ${(pageBytes / 2 ** 20).toFixed(2)} MiB with gzip`);
+  if (pageBytes >= MOST_PAGE_BYTES) throw new Error("that is over its budget of 1 MiB");
 }
 
 process.chdir(fileURLToPath(new URL("..", import.meta.url)));

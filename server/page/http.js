@@ -29,7 +29,9 @@ export function httpTransport(key) {
       const { model_alias: name, default_generation_settings: settings } = await (await call("props")).json();
       return { name, context: settings.n_ctx, defaults: settings.params };
     },
-    markup: async (text) => text,
+    async markup(text) {
+      return (await call("page/markup", { method: "POST", body: text, signal: AbortSignal.timeout(20_000) })).json();
+    },
     async *chat(request, signal) {
       const body = JSON.stringify({ ...request, stream: true });
       for await (const line of lines(await call("v1/chat/completions", { method: "POST", body, signal }))) {

@@ -7,8 +7,19 @@ export interface Transport {
   /** Streams one reply. Aborting the signal ends it with an error. */
   chat(request: ChatRequest, signal: AbortSignal): AsyncIterable<Chunk>;
   /** Parses a reply's Markdown. It needs no model. */
-  markup(text: string): Promise<unknown>;
+  markup(text: string): Promise<Parsed>;
 }
+
+export interface Parsed {
+  /** An item of a top-level list is a block of its own, and names its list. */
+  blocks: { node: MarkupNode; list?: "ol" | "ul" }[];
+  /** How many of the blocks no further text can change, and how long their text is. */
+  settled: { blocks: number; length: number };
+  /** Of a code block that is open where the text ends. */
+  fence: { mark: string; indent: number } | null;
+}
+
+export type MarkupNode = string | { tag: string; attributes?: Record<string, string>; children: MarkupNode[] };
 
 export interface Description {
   name: string;

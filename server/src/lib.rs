@@ -18,6 +18,7 @@ mod connections;
 mod generation;
 mod guard;
 mod intake;
+mod markup;
 mod metrics;
 mod options;
 mod page;

@@ -23,7 +23,8 @@ pub(crate) fn router() -> Router {
         "text/javascript": "app.js", "chats.js", "composer.js", "database.js", "dom.js", "drafts.js", "http.js", "local.js",
             "main.js", "migration.js", "problems.js", "replies.js", "settings.js", "sidebar.js", "thread.js",
             "transfer.js", "tree.js", "turn.js";
-        "text/javascript": "inline.js", "markdown.js", "markup.js";
+        "text/javascript": "markup.js", "markup-nodes.js", "markup-plain.js", "markup-selection.js";
+        "text/css": "markup.css";
     };
     files.into_iter().fold(Router::new().route("/", get(index)), |router, (path, media_type, text)| {
         router.route(path, get(move || async move { respond(media_type, text) }))

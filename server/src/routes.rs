@@ -14,7 +14,7 @@ use sconce_protocols::{Protocol, llama, models};
 use serde_json::{Value, json};
 
 use crate::answer::answer;
-use crate::{App, guard};
+use crate::{App, guard, markup};
 
 type Shared = State<Arc<App>>;
 
@@ -77,7 +77,9 @@ pub fn router(app: &Arc<App>) -> Router {
         }
         router = paths.iter().fold(router, |router, path| router.route(path, handler.clone()));
     }
+    let parse = post(markup::parse).route_layer(from_fn_with_state(app.clone(), guard::check_key));
     let mut router = router
+        .route(markup::PATH, parse)
         .with_state(app.clone())
         .merge(crate::page::router())
         .fallback(no_route)
@@ -93,6 +95,10 @@ pub fn router(app: &Arc<App>) -> Router {
 /// Counts and logs every response, and gives errors on Anthropic's routes their shape.
 async fn conclude(State(app): Shared, request: Request, next: Next) -> Response {
     let route = request.extensions().get().map_or("other", MatchedPath::as_str).to_owned();
+    // The page calls it many times for each reply.
+    if route.ends_with(markup::PATH) {
+        return next.run(request).await;
+    }
     let is_anthropic = request.uri().path().starts_with("/v1/messages");
     let mut response = next.run(request).await;
     let status = response.status().as_u16();

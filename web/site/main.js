@@ -1,6 +1,7 @@
 import { startActivity } from "./activity.js";
 import { acceptDrops } from "./drops.js";
 import { forVisitors } from "./failures.js";
+import { markup } from "./markup.js";
 import { Models } from "./models.js";
 import { App } from "./page/app.js";
 import { Picker } from "./picker.js";
@@ -13,7 +14,7 @@ const app = new App({
   async describe() {
     return models.state.loaded?.model;
   },
-  markup: async (text) => text,
+  markup,
   async *chat(request, signal) {
     const { model, giveBack } = await models.borrow(signal);
     try {
