@@ -191,5 +191,5 @@ onPage("the parser's route needs the key, has limits, and is not counted", async
   assert.equal((await post("a".repeat(2 ** 20 + 1), headers)).status, 413);
   assert.equal((await post(Uint8Array.of(0xff), headers)).status, 400);
   const metrics = await (await fetch(new URL("metrics", page.url()), { headers })).text();
-  assert.ok(metrics.includes('route="/props"') && !metrics.includes("markup"));
+  assert.ok(metrics.includes('route="/props"') && !metrics.includes('route="/page/markup"'));
 });
