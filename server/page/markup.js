@@ -26,8 +26,6 @@ export class Markup {
   #parse;
   #wanted = { text: "", isComplete: false };
   #shown = "";
-  /** Whether all of `#shown` is formatted. */
-  #isParsed = true;
   /** The length of the text that is drawn for good, and its last block or item. */
   #settled = { length: 0, last: /** @type {ChildNode | undefined} */ (undefined) };
   /** @type {Overflow | undefined} */
@@ -60,7 +58,7 @@ export class Markup {
   async #update() {
     this.#isUpdateQueued = false;
     const { text, isComplete } = this.#wanted;
-    if (text === this.#shown && this.#isParsed) return;
+    if (text === this.#shown && !this.#overflow) return;
     if (text.slice(0, this.#shown.length) !== this.#shown) {
       this.#settled = { length: 0, last: undefined };
       this.#overflow = undefined;
@@ -68,8 +66,8 @@ export class Markup {
     if (isComplete || !this.#appendPlain(text)) {
       const tail = text.slice(this.#settled.length);
       const parsed = await this.#parse(tail).catch(() => undefined);
-      keepingSelection(this.#container, this.#settled.last, () => (parsed ? this.#draw(parsed, text) : this.#drawPlain(tail)));
-      this.#isParsed = !!parsed;
+      const change = () => (parsed ? this.#draw(parsed, text, isComplete) : this.#drawPlain(tail));
+      keepingSelection(this.#container, this.#settled.last, change);
     }
     this.#shown = text;
   }
@@ -84,16 +82,16 @@ export class Markup {
     overflow.mayBeClosed ||= !!overflow.closer?.test(text.slice(Math.max(0, this.#shown.length - OVERLAP)));
     if (overflow.mayBeClosed && text.length >= overflow.parseFrom) return false;
     overflow.text.append(text.slice(this.#shown.length));
-    this.#isParsed = false;
     return true;
   }
 
   /**
    * @param {Parsed} parsed
    * @param {string} text
+   * @param {boolean} isComplete
    * @returns {void}
    */
-  #draw({ blocks, settled, fence }, text) {
+  #draw({ blocks, settled, fence }, text, isComplete) {
     let last = this.#settled.last;
     blocks.forEach((block, index) => {
       last = this.#drawBlock(block, last);
@@ -106,7 +104,7 @@ export class Markup {
     // After a false sign of its end, a block must grow by a quarter, so that all its parses together take linear time.
     const parseFrom = this.#overflow && settled.blocks === 0 ? text.length + openLength / 4 : 0;
     this.#overflow = undefined;
-    if (openLength <= LONGEST_OPEN_BLOCK) return;
+    if (isComplete || openLength <= LONGEST_OPEN_BLOCK) return;
     const code = fence && last instanceof Element && [...last.querySelectorAll("pre > code")].at(-1);
     const plain = code ? new PlainText(code, fence.indent) : new PlainText(this.#addParagraph());
     // The parser leaves out the code's last line break.

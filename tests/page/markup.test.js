@@ -152,7 +152,9 @@ onPage("parses only what may still change, and ends as if the text had come whol
   assert.deepEqual(lengths, []);
   await write("\n\n@");
   assert.equal(await lastReply(page).locator("em").count(), 900);
+  await write(`${" long".repeat(1500)} @`);
   await reply.end();
+  assert.equal(await page.locator(".plain").count(), 0);
 
   const drawn = () => lastReply(page).evaluate((content) => content.innerHTML.replace("Copied", "Copy"));
   const fromStream = await drawn();
