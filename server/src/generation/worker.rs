@@ -95,13 +95,13 @@ impl Worker {
             self.publish(Status::Ready { device: engine.device(), context: engine.context() });
             let Err(cause) = without_panic(|| self.serve(engine)) else { return };
 
-            tracing::warn!("the device failed, so the model is loaded again: {cause}");
+            tracing::warn!("the engine failed, so the model is loaded again: {cause}");
             self.publish(Status::Loading);
             self.metrics.reloads.inc();
             self.metrics.observe_no_engine();
             self.metrics.failed.inc_by(self.sequences.len() as u64);
             let message =
-                format!("the device failed ({cause}). Send the request again once /health gives 200");
+                format!("the engine failed ({cause}). Send the request again once /health gives 200");
             let error = ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "device_lost", message);
             for (_, sequence) in self.sequences.drain() {
                 let _ = sequence.updates.send(Update::Failed(error.clone()));
@@ -139,7 +139,7 @@ impl Worker {
         });
     }
 
-    /// Fails if the device does.
+    /// Fails if the device does, or the model's file.
     fn serve(&mut self, mut engine: Engine) -> Result<(), String> {
         let mut preemptions = 0;
         while !self.should_stop() {

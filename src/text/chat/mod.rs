@@ -170,9 +170,6 @@ pub enum Constraint {
 impl Constraint {
     /// The keywords of a JSON schema that a reply cannot be held to, such as `uniqueItems`. All else is enforced.
     pub fn unenforced_keywords(&self) -> crate::Result<Vec<&'static str>> {
-        match self {
-            Self::JsonSchema(schema) => Ok(super::schema::lower(schema)?.unenforced.into_iter().collect()),
-            _ => Ok(vec![]),
-        }
+        Ok(super::Grammar::unenforced_in(self)?.into_iter().collect())
     }
 }

@@ -198,7 +198,8 @@ fn search(pattern: &str) -> String {
             _ => Hir::concat(vec![hir.clone(), any()]),
         }
     }
-    let hir = regex_syntax::parse(pattern).expect("lowering keeps only the patterns that compile");
+    // Whoever compiles the grammar reports a fault of syntax.
+    let Ok(hir) = regex_syntax::parse(pattern) else { return regex(pattern) };
     regex(&open(&open(&hir, Look::Start), Look::End).to_string())
 }
 

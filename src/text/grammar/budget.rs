@@ -30,7 +30,7 @@ pub(super) fn check(format: &ReplyFormat, constraint: Option<&Constraint>) -> Re
         InvalidRequest,
         "the schemas are too large to enforce: they have {bytes} bytes, and the limit is {MAX_SCHEMA_BYTES}. Shorten them"
     );
-    check_keywords(schemas)
+    check_properties(schemas)
 }
 
 fn check_text(subject: &str, text: &str) -> Result<()> {
@@ -44,7 +44,7 @@ fn check_text(subject: &str, text: &str) -> Result<()> {
 }
 
 /// Looks at every value, as a reference can make a schema of any.
-fn check_keywords(mut unseen: Vec<&Json>) -> Result<()> {
+fn check_properties(mut unseen: Vec<&Json>) -> Result<()> {
     let mut total = 0;
     while let Some(value) = unseen.pop() {
         unseen.extend(value.as_array().into_iter().flatten());
@@ -59,14 +59,12 @@ fn check_keywords(mut unseen: Vec<&Json>) -> Result<()> {
             "the schemas have too many properties to enforce. Use at most {MAX_OBJECT_PROPERTIES} in an object, and \
              {MAX_PROPERTIES} in all"
         );
-        let names = value["patternProperties"].as_object().into_iter().flat_map(|object| object.keys());
-        names.map(String::as_str).chain(value["pattern"].as_str()).try_for_each(check_pattern)?;
     }
     Ok(())
 }
 
 /// Whoever compiles a pattern reports its faults of syntax.
-fn check_pattern(pattern: &str) -> Result<()> {
+pub(in crate::text) fn check_pattern(pattern: &str) -> Result<()> {
     check_text("the regular expression", pattern)?;
     ast::parse::Parser::new().parse(pattern).map_or(Ok(()), |tree| Optional::of_pattern(&tree).map(drop))
 }

@@ -1,7 +1,7 @@
 //! Holds a reply to a constraint and to its `tool_choice`, through llguidance.
 
 mod arguments;
-mod budget;
+pub(super) mod budget;
 mod gbnf;
 mod lark;
 mod reply;
@@ -48,8 +48,19 @@ impl Grammar {
         format: &ReplyFormat,
         constraint: Option<&Constraint>,
     ) -> Result<BTreeSet<&'static str>> {
-        let tools = if Self::is_needed(format, constraint) { reply::callable(format)? } else { vec![] };
-        Ok(tools.into_iter().flat_map(|(_, lowered)| lowered.unenforced).collect())
+        if format.calls().is_none() || !Self::is_needed(format, constraint) {
+            return Ok(BTreeSet::new());
+        }
+        budget::check(format, constraint)?;
+        on_a_deep_stack(|| {
+            Ok(reply::callable(format)?.into_iter().flat_map(|(_, lowered)| lowered.unenforced).collect())
+        })
+    }
+
+    pub fn unenforced_in(constraint: &Constraint) -> Result<BTreeSet<&'static str>> {
+        let Constraint::JsonSchema(schema) = constraint else { return Ok(BTreeSet::new()) };
+        budget::check(&ReplyFormat::default(), Some(constraint))?;
+        on_a_deep_stack(|| Ok(super::schema::lower(schema)?.unenforced))
     }
 
     pub fn is_needed(format: &ReplyFormat, constraint: Option<&Constraint>) -> bool {

@@ -11,6 +11,7 @@ use super::formats::{self, Format};
 use super::lowering::malformed;
 use super::pattern;
 use crate::error::{Result, ensure};
+use crate::text::grammar::budget;
 
 /// Different ones in a schema. Each takes up to some milliseconds.
 const MAX_TRIALS: usize = 2000;
@@ -145,7 +146,12 @@ impl Leaves {
     }
 
     fn fault<'a>(&mut self, kind: &str, parts: impl IntoIterator<Item = &'a Json>) -> Result<Option<Fault>> {
-        let schema = json!({ "type": kind, "allOf": Vec::from_iter(parts) });
+        let parts = Vec::from_iter(parts);
+        for part in &parts {
+            let names = part["patternProperties"].as_object().into_iter().flat_map(Map::keys);
+            names.map(String::as_str).chain(part["pattern"].as_str()).try_for_each(budget::check_pattern)?;
+        }
+        let schema = json!({ "type": kind, "allOf": parts });
         ensure!(
             self.faults.len() < MAX_TRIALS,
             InvalidRequest,
