@@ -50,7 +50,12 @@ fn settings_that_gguf_has_no_key_for_are_refused() {
         ("gpt_oss", "/swiglu_limit", json!(5.0), "activation"),
         ("gemma3", "/text_config/query_pre_attn_scalar", json!(9), "attention scale"),
         ("qwen2", "/use_sliding_window", json!(true), "sliding window"),
-        ("ministral3", "/rope_parameters/mscale", json!(0.5), "RoPE"),
+        (
+            "gemma3",
+            "/text_config/rope_parameters",
+            json!({ "sliding_attention": { "rope_type": "linear", "factor": 2 } }),
+            "RoPE",
+        ),
     ];
     for (name, pointer, value, words) in cases {
         let scratch = tempfile::tempdir().unwrap();

@@ -211,6 +211,12 @@ fn yarns_magnitude_is_that_of_the_folder() {
     let stated = logprobs("yarn", &open(scaling("attention_factor")).unwrap());
     assert!(distance(&stated, &logprobs("yarn", &Fixture::named("yarn").folder())) > 0.01);
     assert!(distance(&stated, &logprobs("yarn", &converted(scaling("attention_factor")).unwrap())) < 1e-4);
+    let weaker = || {
+        folder_with("ministral3", "config.json", |config| config["rope_parameters"]["mscale"] = 0.5.into())
+    };
+    let [folder, file] =
+        [open(weaker()), converted(weaker())].map(|model| logprobs("ministral3", &model.unwrap()));
+    assert!(distance(&folder, &file) < 1e-4);
     // As `sconce quantize` 0.1 wrote it.
     let released = json!({
         "llama.rope.scaling.yarn_attn_factor": 0.878,
