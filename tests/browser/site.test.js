@@ -242,7 +242,7 @@ onSite("the suggested model runs on WebGPU, outlives a lost device, and comes ba
   await shows(page, "#problem", "The engine stopped, perhaps");
   await shows(page, "#running", `${SMOLLM2} runs on the GPU`);
   await button(page, "Measure").click();
-  await shows(page, "#report", /device: +gpu.*decode: +[\d.]+ tok\/s/s);
+  await shows(page, "#report", /device: +gpu.*kernels: mat_vec.*decode: +[\d.]+ tok\/s/s);
   await button(page, "Close").click();
   await answers(page);
 }, { inPage: AS_HARDWARE, prelude: LOSABLE + FAILING_LOAD, slow: true });

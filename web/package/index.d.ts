@@ -102,6 +102,8 @@ export interface Model {
   /** As `listCached` gives it. Local files have none. */
   readonly source?: string;
   readonly device: string;
+  /** What the engine chose as it loaded, such as a GPU's kernels, in order. For people, so the wording may change. */
+  readonly notes: readonly string[];
   readonly context: number;
   /** The settings of a request that gives none. */
   readonly defaults: Record<string, unknown>;

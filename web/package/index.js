@@ -19,6 +19,7 @@ export async function load(source, options = {}) {
     name: props.model_alias,
     source: props.source,
     device: props.device,
+    notes: props.notes,
     context: props.default_generation_settings.n_ctx,
     defaults: props.default_generation_settings.params,
     chat: { completions: endpoint(channel, "chat") },

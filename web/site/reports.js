@@ -77,7 +77,7 @@ async function time(models, signal) {
   const { model, giveBack } = await models.borrow(signal);
   try {
     begin(models.state);
-    add([`model:    ${model.name}`, `device:   ${model.device}`]);
+    add([`model:    ${model.name}`, `device:   ${model.device}`, ...model.notes.map((note) => `engine:   ${note}`)]);
     add(await measure(model, model.device.startsWith("gpu") && !models.state.gpu?.software, signal));
     return "Measured. Copy the text below into your report.";
   } catch (error) {

@@ -16,10 +16,10 @@ use wasm_bindgen::prelude::*;
 use self::failure::Result;
 use self::settings::Settings;
 
-/// Sends warnings and the message of a panic to these functions.
+/// `hear` gets each message and whether it is only a note, not a warning. `panicked` gets a panic's message.
 #[wasm_bindgen]
-pub fn listen(warn: js_sys::Function, panicked: js_sys::Function) {
-    warnings::send_to(warn);
+pub fn listen(hear: js_sys::Function, panicked: js_sys::Function) {
+    warnings::send_to(hear);
     std::panic::set_hook(Box::new(move |panic| {
         drop(panicked.call1(&JsValue::NULL, &panic.to_string().into()))
     }));

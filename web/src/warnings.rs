@@ -1,4 +1,5 @@
-//! Hands the library's warnings, such as a failed self-test, to JavaScript.
+//! Hands the library's warnings, such as a failed self-test, and its notes, such as the kernels chosen, to
+//! JavaScript.
 
 use std::fmt;
 
@@ -18,12 +19,14 @@ pub fn send_to(function: js_sys::Function) {
 
 impl Subscriber for Warnings {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.is_event() && *metadata.level() <= Level::WARN
+        metadata.is_event() && *metadata.level() <= Level::INFO
     }
 
     fn event(&self, event: &Event<'_>) {
+        let is_note = *event.metadata().level() == Level::INFO;
         event.record(&mut |_: &Field, message: &dyn fmt::Debug| {
-            drop(self.0.call1(&JsValue::NULL, &in_browser_words(&format!("{message:?}")).into()));
+            let message = in_browser_words(&format!("{message:?}"));
+            drop(self.0.call2(&JsValue::NULL, &message.into(), &is_note.into()));
         });
     }
 

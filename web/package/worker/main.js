@@ -15,9 +15,12 @@ const QUOTA = "The browser has no room left for this model. Delete a stored one 
 /** @type {(report: Report) => void} */
 const report = (report) => postMessage(report);
 
+/** @type {string[] | undefined} The engine's notes, until the model has loaded. */
+let notes = [];
+
 const started = init().then((engine) => {
   listen(
-    (/** @type {string} */ warning) => report({ warning }),
+    (/** @type {string} */ message, /** @type {boolean} */ isNote) => (isNote ? notes?.push(message) : report({ warning: message })),
     (/** @type {string} */ crash) => report({ crash }),
   );
   return engine;
@@ -55,7 +58,8 @@ const METHODS = {
     const onRead = (bytes) => total > 0 && tell({ phase: "load", loaded: (loaded = Math.min(loaded + bytes, total - 1)), total });
     const { session, bytes } = await open(wanted, tell, onRead);
     total = bytes;
-    const props = JSON.parse(await session.load());
+    const props = { ...JSON.parse(await session.load()), notes };
+    notes = undefined;
     tell({ phase: "load", loaded: total, total });
     total = 0;
     runner = new Runner(session, (updates) => report({ updates }), failure);
