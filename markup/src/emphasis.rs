@@ -9,8 +9,9 @@ pub fn is_unspaced(character: char) -> bool {
         | '\u{FE30}'..='\u{FE4F}' | '\u{FF00}'..='\u{FFEF}' | '\u{20000}'..='\u{3FFFF}')
 }
 
-fn is_word(character: char) -> bool {
-    character.is_alphanumeric() && !is_unspaced(character)
+/// Where words have no spaces, bold text touches its neighbours. But one star there is a product: `长*宽*高`.
+fn is_operand(character: char, run_length: usize) -> bool {
+    character.is_alphanumeric() && (run_length == 1 || !is_unspaced(character))
 }
 
 /// The text before and after the whole run that `marks` is a part of.
@@ -33,7 +34,8 @@ pub fn can_open(source: &str, marks: &Range<usize>) -> bool {
     let (outside, inside) = (last(before.trim_end_matches(['_', '\''])), first(after));
     // `**.gitignore**` and `**/etc**` are bold, but `*.py` and `*/` are patterns.
     let is_pattern = marks.len() == 1 && "./".contains(inside);
-    let follows_operand = is_word(outside) || ")]}.^\\".contains(outside) && !is_unspaced(inside);
+    let follows_operand = is_operand(outside, source.len() - before.len() - after.len())
+        || ")]}.^\\".contains(outside) && !is_unspaced(inside);
     !follows_operand && !is_pattern && !inside.is_whitespace() && !")]},;=".contains(inside)
 }
 
@@ -41,7 +43,8 @@ pub fn can_close(source: &str, marks: &Range<usize>) -> bool {
     let (before, after) = sides(source, marks);
     let (inside, outside) = (last(before), first(after.trim_start_matches('_')));
     let is_pattern = "/.".contains(inside) && "/.".contains(outside) && (marks.len() == 1 || outside == '/');
-    let precedes_operand = is_word(outside) || "([{".contains(outside) && !is_unspaced(inside);
+    let precedes_operand = is_operand(outside, source.len() - before.len() - after.len())
+        || "([{".contains(outside) && !is_unspaced(inside);
     !precedes_operand && !is_pattern && !inside.is_whitespace() && !"([{".contains(inside)
 }
 

@@ -71,7 +71,8 @@ fn markdown_is_formatted() {
     for (text, expected) in [
         ("**bold *both* end**, (*it*) ~~no~~", "p⟨strong⟨bold em⟨both⟩ end⟩, (em⟨it⟩) del⟨no⟩⟩"),
         ("***all*** **Note:** \"*so*\"", "p⟨em⟨strong⟨all⟩⟩ strong⟨Note:⟩ \"em⟨so⟩\"⟩"),
-        ("这是**重要：**的*斜体*和**\"引\"**字", "p⟨这是strong⟨重要：⟩的em⟨斜体⟩和strong⟨\"引\"⟩字⟩"),
+        ("这是**重要：**的，*斜体*，和**\"引\"**字", "p⟨这是strong⟨重要：⟩的，em⟨斜体⟩，和strong⟨\"引\"⟩字⟩"),
+        ("体积是长*宽*高", "p⟨体积是长*宽*高⟩"),
         ("**2*3 = 6** **__init__** _two words_", "p⟨strong⟨2*3 = 6⟩ strong⟨__init__⟩ em⟨_two words_⟩⟩"),
         ("'**a**' **Bob**'s _**b**_", "p⟨'strong⟨a⟩' strong⟨Bob⟩'s _strong⟨b⟩_⟩"),
         ("# C #\n\n> a\n\n---", "h2⟨C #⟩blockquote⟨p⟨a⟩⟩hr⟨⟩"),
