@@ -40,7 +40,7 @@ onPage("copies a reply's exact spacing", async (page) => {
   await amend(page, { regex: "Hi\\. \\n\\n\\n\\nA  b", max_tokens: 30 });
   await ask(page, "Hello");
   assert.equal(await copied(page, page.locator(".assistant > footer")), "Hi. \n\n\n\nA  b");
-  assert.deepEqual(await lastReply(page).locator("p").allInnerTexts(), ["Hi. ", "A  b"]);
+  assert.deepEqual(await lastReply(page).locator("p").allInnerTexts(), ["Hi.", "A  b"]);
 });
 
 onPage("streams, stops with Escape, regenerates and edits", async (page, requests) => {
