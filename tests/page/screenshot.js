@@ -3,7 +3,7 @@
 import { ask, launch, serve } from "./programs.js";
 
 const [server, browser] = await Promise.all([serve("--quant", "Q8_0", "--temp", "0"), launch()]);
-const page = await browser.newPage({ viewport: { width: 1000, height: 600 } });
+const page = await browser.newPage({ viewport: { width: 1000, height: 660 } });
 page.setDefaultTimeout(120_000);
 await page.goto(server.url);
 await ask(page, "What is the capital of France?");
