@@ -246,3 +246,12 @@ onSite("the suggested model runs on WebGPU, outlives a lost device, and comes ba
   await button(page, "Close").click();
   await answers(page);
 }, { inPage: AS_HARDWARE, prelude: LOSABLE + FAILING_LOAD, slow: true });
+
+onSite("draws a dropped chat's Markdown without a model", async ({ page }) => {
+  const content = "**Bold** 2*3*4 $x^2$\n\n```python\ndef f(): pass\n```";
+  await idle(page);
+  await drop(page, "chat.json", JSON.stringify({ messages: [{ role: "user", content: "Hi" }, { role: "assistant", content }] }));
+  await shows(page, ".content strong", "Bold");
+  assert.match((await replies(page))[0], /^Bold 2\*3\*4 /);
+  assert.deepEqual([await page.locator(".content msup").count(), await page.locator("pre span").first().textContent()], [1, "def"]);
+});
