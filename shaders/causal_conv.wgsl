@@ -20,7 +20,7 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
         return;
     }
     let span = span_number(id.y);
-    let kept = span.seat * (TAPS - 1u) * p.width + id.x;
+    let kept = span.slot * (TAPS - 1u) * p.width + id.x;
     var window: array<f32, TAPS>;
     var factors: array<f32, TAPS>;
     {% filter unroll("tap", TAPS) %}

@@ -11,6 +11,7 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     field: Option<String>,
+    remedies: Vec<Remedy>,
 }
 
 /// What went wrong, for callers that react to it.
@@ -37,9 +38,73 @@ pub enum ErrorKind {
     Cancelled,
 }
 
+/// An option that an error's message advises changing. A front end can add its own name for it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Remedy {
+    /// [`crate::DeviceChoice::Cpu`].
+    Cpu,
+    /// [`crate::DeviceChoice::Gpu`].
+    Wgpu,
+    /// The length of the context.
+    Context,
+    /// The tokens in a step.
+    Batch,
+    /// The requests that run at once.
+    Sequences,
+    /// The CPU threads.
+    Threads,
+    /// The layers on the GPU.
+    GpuLayers,
+    /// The limit on the GPU's memory.
+    GpuMemory,
+    /// Experts on the CPU.
+    CpuExperts,
+    /// How keys and values are stored.
+    CacheTypes,
+    /// The devices' shares of the layers.
+    TensorSplit,
+    /// The device with the output head.
+    MainDevice,
+    /// The list of workers.
+    Workers,
+    /// Whether a worker can be found.
+    Discoverable,
+    /// Where a worker listens.
+    Address,
+    /// A worker's folder for weights.
+    WorkerCache,
+    /// Quantizing as a model loads.
+    Quantization,
+    /// Converting weights that are already quantized.
+    Requantize,
+    /// Opening a model with settings that are not applied.
+    IgnoreUnknownSettings,
+    /// The name of a pre-tokenizer.
+    PreTokenizer,
+    /// A template in place of the model's.
+    ChatTemplate,
+    /// A prompt without the chat template.
+    PlainText,
+    /// A prompt of token ids.
+    TokenIds,
+    /// Cutting a text that is too long.
+    Truncate,
+    /// Which tokens make an embedding.
+    Pooling,
+    /// The seed.
+    Seed,
+    /// How deep in the context a check runs.
+    Depth,
+    /// A model to compare with.
+    BaseModel,
+    /// A file of predictions to compare with.
+    BasePredictions,
+}
+
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), field: None }
+        Self { kind, message: message.into(), field: None, remedies: vec![] }
     }
 
     /// An invalid request, where `problem` is a sentence whose subject is the field.
@@ -50,6 +115,15 @@ impl Error {
     /// Records the field without naming it in the message, for a setting that is also a flag.
     pub(crate) fn with_field(self, field: &str) -> Self {
         Self { field: Some(field.to_owned()), ..self }
+    }
+
+    pub(crate) fn with_remedies(self, remedies: impl Into<Vec<Remedy>>) -> Self {
+        Self { remedies: remedies.into(), ..self }
+    }
+
+    /// The options that the message advises changing, in its order.
+    pub fn remedies(&self) -> &[Remedy] {
+        &self.remedies
     }
 
     /// The part of a chat-completions request that is at fault, such as `messages[2].content`.
@@ -76,19 +150,20 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// Builds an [`Error`]: `error!(Unsupported, "…{name}…")`.
+/// Builds an [`Error`]: `error!(Unsupported, "…{name}…")`, or with each [`Remedy`], `error!(Unsupported[Cpu], "…")`.
 macro_rules! error {
-    ($kind:ident, $($message:tt)+) => {
+    ($kind:ident $([$($remedy:ident),+])?, $($message:tt)+) => {
         $crate::Error::new($crate::ErrorKind::$kind, format!($($message)+))
+            $(.with_remedies([$($crate::Remedy::$remedy),+]))?
     };
 }
 
 /// Returns an [`Error`] unless the condition holds.
 macro_rules! ensure {
-    ($condition:expr, $kind:ident, $($message:tt)+) => {
+    ($condition:expr, $kind:ident $([$($remedy:ident),+])?, $($message:tt)+) => {
         let holds: bool = $condition;
         if !holds {
-            return Err($crate::error::error!($kind, $($message)+));
+            return Err($crate::error::error!($kind $([$($remedy),+])?, $($message)+));
         }
     };
 }

@@ -53,7 +53,7 @@ pub use engine::{
     FinishReason, Fit, KernelRun, Logprob, Model, ModelOptions, Pooling, Request, RequestGroup, RequestId,
     Sampling, Ticket, Trial, doctor, tune, verify,
 };
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Remedy, Result};
 pub use format::Source;
 pub use graph::{CacheType, Memory};
 #[cfg(not(target_family = "wasm"))]

@@ -18,7 +18,7 @@ pub(crate) fn uniform(bits: u64) -> f64 {
 /// Below 2^53, so that it survives JavaScript's JSON.
 pub(crate) fn fresh_seed() -> Result<u64> {
     let bits = getrandom::u64()
-        .map_err(|cause| error!(Io, "the system gave no random seed ({cause}). Give one with --seed"))?;
+        .map_err(|cause| error!(Io[Seed], "the system gave no random seed ({cause}). Give one"))?;
     Ok(bits >> 11)
 }
 

@@ -9,6 +9,7 @@ mod model_word;
 mod options;
 mod output;
 mod prompt;
+mod remedies;
 mod text_file;
 
 use std::env;
@@ -82,7 +83,7 @@ fn main() -> ExitCode {
 }
 
 fn fail(error: &anyhow::Error) -> ExitCode {
-    output::status(format_args!("error: {error:#}"));
+    output::status(format_args!("error: {}", remedies::describe(error)));
     let kind = error.downcast_ref().map(sconce::Error::kind);
     let wrong_call = error.is::<WrongCall>() || kind == Some(sconce::ErrorKind::InvalidRequest);
     ExitCode::from(if wrong_call { 2 } else { 1 })

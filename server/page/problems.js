@@ -3,7 +3,7 @@
 /** An error whose message people can read. */
 export class Problem extends Error {
   /**
-   * @param {string} message It may come from the engine, whose remedies name the command's flags.
+   * @param {string} message It may come from the server, whose remedies name the command's flags.
    * @param {string} [code] The server's, such as `context_length_exceeded`.
    */
   constructor(message, code) {

@@ -2,7 +2,7 @@
 #include "common.cuh"
 
 struct Span {
-    int first, count, start, seat;
+    int first, count, start, slot;
 };
 
 struct Convolution {
@@ -19,7 +19,7 @@ KERNEL(causal_conv, Convolution, 1) {
     const Span span = p.spans[block_x()];
     const int column = block_y() * THREADS + thread(), kept = p.taps - 1;
     if (column >= p.width) return;
-    float* state = row_of(p.states, span.seat * kept, p.width) + column;
+    float* state = row_of(p.states, span.slot * kept, p.width) + column;
     // The state, and then the batch.
     const auto history = [&](int at) {
         if (at >= kept) return row_of(p.input, span.first + at - kept, p.width)[column];
@@ -52,7 +52,7 @@ KERNEL(gated_delta, Delta, 1) {
     if (column >= p.value_size) return;
     const int key_head = p.in_turn ? head % p.key_heads : head / (p.value_heads / p.key_heads);
     const int keys = p.key_heads * p.key_size, values = p.value_heads * p.value_size, own = head * p.value_size + column;
-    float* stored = row_of(p.states, span.seat * values + own, p.key_size);
+    float* stored = row_of(p.states, span.slot * values + own, p.key_size);
     const auto load = [&](const float* from, int at) { return at * WARP + lane() < p.key_size ? from[at * WARP + lane()] : 0.0f; };
     float state[OWN];
 #pragma unroll

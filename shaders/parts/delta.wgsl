@@ -76,5 +76,5 @@ fn output_start(row: u32, head: u32) -> u32 {
 }
 
 fn state_index(span: Span, head: u32, index: u32, column: u32) -> u32 {
-    return ((span.seat * p.value_heads + head) * KEY_SIZE + index) * p.value_size + column;
+    return ((span.slot * p.value_heads + head) * KEY_SIZE + index) * p.value_size + column;
 }

@@ -16,7 +16,7 @@ struct Span {
     first_row: u32,
     rows: u32,
     start: u32,
-    seat: u32,
+    slot: u32,
     at: u32,
 }
 

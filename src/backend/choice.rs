@@ -46,7 +46,7 @@ fn open_cuda(number: usize) -> Result<Box<dyn Device>> {
 fn open_cuda(_: usize) -> Result<Box<dyn Device>> {
     Err(error!(
         Unsupported,
-        "this build has no CUDA back end. Build it with `--features cuda`, or use `gpu`, which runs on NVIDIA cards too"
+        "this build has no CUDA back end. Build it with the `cuda` feature, or use `gpu`, which runs on NVIDIA cards too"
     ))
 }
 

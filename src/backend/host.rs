@@ -5,7 +5,7 @@ use bytemuck::Zeroable;
 use crate::error::{Error, Result, error, human_bytes};
 use crate::graph::Memory;
 
-const REMEDY: &str = "Use a smaller context (-c), a smaller model, or fewer bits a weight (--quant Q4_0)";
+const REMEDY: &str = "Use a smaller context, a smaller model, or fewer bits a weight";
 
 /// One for each physical core that this process may use: two threads on a core share its vector units.
 pub(super) fn default_threads() -> usize {
@@ -38,11 +38,11 @@ pub(super) fn available_memory() -> Option<u64> {
 }
 
 pub(super) fn too_little_memory(needed: Memory, finding: &str) -> Error {
-    error!(OutOfMemory, "not enough memory: the model needs {needed}, but {finding}. {REMEDY}")
+    error!(OutOfMemory[Context, Quantization], "not enough memory: the model needs {needed}, but {finding}. {REMEDY}")
 }
 
 pub(super) fn allocation_failed(bytes: u64) -> Error {
-    error!(OutOfMemory, "not enough memory: the system refused {} more. {REMEDY}", human_bytes(bytes))
+    error!(OutOfMemory[Context, Quantization], "not enough memory: the system refused {} more. {REMEDY}", human_bytes(bytes))
 }
 
 /// Zeros that take up no memory until they are written.

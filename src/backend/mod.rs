@@ -114,7 +114,11 @@ pub(crate) trait Device {
 }
 
 /// `device`, or with one warning another that has kernels for all of `graph`.
-pub(crate) async fn able(device: Box<dyn Device>, graph: &Graph, threads: Option<usize>) -> Box<dyn Device> {
+pub(crate) async fn or_fallback(
+    device: Box<dyn Device>,
+    graph: &Graph,
+    threads: Option<usize>,
+) -> Box<dyn Device> {
     let Some(lack) = device.lacks(graph) else { return device };
     let replacement = device.baseline().await.unwrap_or_else(|_| cpu::open(threads));
     tracing::warn!("{} has no kernel for {lack}, so {} runs in its place", device.name(), replacement.name());
@@ -136,7 +140,7 @@ pub(crate) trait Stage {
     /// Waits for the batch and gives the values that were asked for.
     fn finish(&mut self) -> Pending<'_, Vec<Vec<f32>>>;
 
-    /// Copies a page or a seat out, in a layout of the stage's own.
+    /// Copies a page or a slot out, in a layout of the stage's own.
     fn save(&mut self, place: Place) -> Pending<'_, Vec<u8>>;
 
     /// Puts back what [`Self::save`] gave for any place of the same store.
@@ -144,7 +148,9 @@ pub(crate) trait Stage {
 
     /// Times every kernel from now until [`Self::timings`].
     fn start_timing(&mut self) -> Result<()> {
-        Err(error!(Unsupported, "this device does not time its kernels. Use --device cpu or gpu"))
+        Err(
+            error!(Unsupported[Cpu, Wgpu], "this device does not time its kernels. Use the CPU, or a GPU without CUDA"),
+        )
     }
 
     fn timings(&mut self) -> Pending<'_, Vec<Timing>> {
@@ -167,13 +173,13 @@ pub(crate) trait Stage {
         unreachable!("only a remote stage forwards")
     }
 
-    /// Starts a batch on this stage and those that it forwards to, a leg each. It is the last that finishes.
-    fn submit_route(&mut self, _batch: &Batch, _inputs: Vec<Vec<f32>>, _route: Vec<Leg>) -> Result<()> {
+    /// Starts a batch on this stage and those that it forwards to, a subgraph each. It is the last that finishes.
+    fn submit_route(&mut self, _batch: &Batch, _inputs: Vec<Vec<f32>>, _route: Vec<Subgraph>) -> Result<()> {
         unreachable!("only a remote stage forwards")
     }
 
     /// Takes in the news of all remote stages, after waiting for some if asked to. Fails if any has been lost.
-    fn hear(&mut self, _wait: bool) -> Result<()> {
+    fn poll(&mut self, _wait: bool) -> Result<()> {
         Ok(())
     }
 
@@ -189,7 +195,7 @@ pub(crate) trait Stage {
 
 /// What one stage does with a batch: see [`Stage::submit`].
 #[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
-pub(crate) struct Leg {
+pub(crate) struct Subgraph {
     pub nodes: Range<usize>,
     pub read: Vec<ValueId>,
 }
@@ -201,7 +207,7 @@ pub(crate) struct Address {
     /// `HOST:PORT`, which may mean another process from another machine.
     pub name: String,
     pub worker: u64,
-    pub tenant: u64,
+    pub client: u64,
 }
 
 /// One run of a kernel.

@@ -59,7 +59,7 @@ fn reach(name: &str) -> Result<SocketAddr> {
     }
     Err(error!(
         Device,
-        "it cannot be reached ({last}). Start `sconce worker` there, with --host if it is another machine"
+        "it cannot be reached ({last}). Start a worker there, which listens beyond loopback if it is another machine"
     ))
 }
 

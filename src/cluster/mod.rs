@@ -1,7 +1,7 @@
 //! Stages on other machines.
 //!
 //! Zenoh carries everything, and only the payloads are ours. A worker is a peer that listens. An engine connects to
-//! each worker as a client and becomes a *tenant* there, with a thread and a device of its own. Calls are queries.
+//! each worker as a client and becomes a *client* there, with a thread and a device of its own. Calls are queries.
 //! Steps are publications, which pass from worker to worker, and from the last one to the engine.
 
 mod key;

@@ -6,25 +6,25 @@ use serde_bytes::ByteBuf;
 use zenoh::bytes::ZBytes;
 
 use super::manifest::Manifest;
-use crate::backend::{Address, Leg};
+use crate::backend::{Address, Subgraph};
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::graph::{Batch, Capacity, Graph, Place};
 
 /// Both sides must build the same graph, so releases must be equal. The protocol's number changes with any payload.
-pub(super) const VERSION: &str = concat!("sconce ", env!("CARGO_PKG_VERSION"), " (protocol 1)");
+pub(super) const VERSION: &str = concat!("sconce ", env!("CARGO_PKG_VERSION"), " (protocol 2)");
 
 /// A query with a challenge. In every version, the reply starts with the version and a newline.
 pub(super) const GREETING: &str = "sconce/greeting";
 /// The worker's liveliness token.
 pub(super) const WORKER: &str = "sconce/worker";
-// These are followed by a tenant's number.
+// These are followed by a client's number.
 /// An engine's liveliness token.
-pub(super) const TENANT: &str = "sconce/tenant";
+pub(super) const CLIENT: &str = "sconce/client";
 /// Queries with a [`Call`].
 pub(super) const CALL: &str = "sconce/call";
 /// Publications of a [`Step`].
 pub(super) const STEP: &str = "sconce/step";
-/// Publications of the values that a step gave, or of a tenancy's failure, as an [`Answer`].
+/// Publications of the values that a step gave, or of a connection's failure, as an [`Answer`].
 pub(super) const RESULT: &str = "sconce/result";
 
 /// Of a tensor, in one call.
@@ -80,12 +80,12 @@ pub(super) struct Load {
     pub fingerprint: [u8; 32],
 }
 
-/// A batch on its way. The receiver runs the first leg, and sends the rest on with what that gave.
+/// A batch on its way. The receiver runs the first subgraph, and sends the rest on with what that gave.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Step {
     pub batch: Batch,
     pub inputs: Vec<Vec<f32>>,
-    pub route: Vec<Leg>,
+    pub route: Vec<Subgraph>,
 }
 
 pub(super) type Answer<T> = Result<T, Failure>;
@@ -111,11 +111,11 @@ impl Failure {
     }
 }
 
-pub(super) fn key_of(prefix: &str, tenant: u64) -> String {
-    format!("{prefix}/{tenant}")
+pub(super) fn key_of(prefix: &str, client: u64) -> String {
+    format!("{prefix}/{client}")
 }
 
-pub(super) fn tenant_of(key: &str) -> Option<u64> {
+pub(super) fn client_of(key: &str) -> Option<u64> {
     key.rsplit_once('/')?.1.parse().ok()
 }
 

@@ -135,9 +135,7 @@ pub(super) fn discover() -> Result<Vec<Vec<SocketAddr>>> {
         let hellos = std::iter::from_fn(|| scout.recv_deadline(deadline).ok().flatten());
         zenoh::Result::Ok(hellos.map(|hello| addresses(hello.locators())).collect::<Vec<_>>())
     })
-    .map_err(|cause| {
-        error!(Device, "workers cannot be looked for ({cause}). Name them with --rpc HOST:PORT")
-    })?;
+    .map_err(|cause| error!(Device[Workers], "workers cannot be looked for ({cause}). Name them"))?;
     found.sort();
     found.dedup();
     Ok(found)

@@ -301,8 +301,8 @@ fn sizes_out_of_bounds_are_refused_and_the_worker_stays_up() {
         block_on(device.load(Plan::new(graph.clone(), capacity)))
     };
     let attempt = |spoil: fn(&mut Attempt)| {
-        let span = Span { rows: 0..2, start: 0, seat: 0, pages: vec![vec![1]] };
-        let batch = Batch { tokens: vec![1, 2], spans: vec![span], outputs: vec![1], invariant: false };
+        let span = Span { rows: 0..2, pages: vec![vec![1]], ..Span::default() };
+        let batch = Batch { tokens: vec![1, 2], spans: vec![span], outputs: vec![1], ..Batch::default() };
         let mut it = Attempt {
             batch,
             inputs: vec![vec![0.5; 2 * 64]],
@@ -323,7 +323,7 @@ fn sizes_out_of_bounds_are_refused_and_the_worker_stays_up() {
         |it| it.batch.spans[0].rows.end = usize::MAX,
         |it| it.batch.spans[0].start = usize::MAX,
         |it| it.batch.spans[0].start = 31,
-        |it| it.batch.spans[0].seat = 1,
+        |it| it.batch.spans[0].slot = 1,
         |it| it.batch.spans[0].pages[0][0] = 2,
         |it| it.batch.spans[0].pages.clear(),
         |it| it.inputs[0].push(0.0),

@@ -45,9 +45,9 @@ impl Item {
     pub fn check_source(&self, options: &QuantizeOptions) -> Result<()> {
         ensure!(
             self.tensor.format.is_dense() || options.allow_requantize,
-            InvalidRequest,
+            InvalidRequest[Requantize],
             "this model is already quantized ({} is {}), and quantizing twice loses much more. Start from its F16, \
-             BF16 or F32 release, or pass --allow-requantize",
+             BF16 or F32 release, or allow requantizing",
             self.tensor.name,
             self.tensor.format.name()
         );
@@ -111,7 +111,7 @@ pub(super) fn pin(items: &mut [Item], options: &QuantizeOptions, warnings: &mut 
     if let Some(format) = options.output_type
         && !pin_where(&|item| item.site.role == Role::Head, format)?
     {
-        warnings.push("the output head is the embedding, so --token-embedding-type decides its type".into());
+        warnings.push("the output head is the embedding, so it gets the embedding's type".into());
     }
     for (pattern, format) in &options.tensor_types {
         let regex = Regex::new(&format!("(?i){pattern}")).map_err(|_| {
@@ -121,7 +121,8 @@ pub(super) fn pin(items: &mut [Item], options: &QuantizeOptions, warnings: &mut 
             )
         })?;
         if !pin_where(&|item| regex.is_match(&item.tensor.name), *format)? {
-            warnings.push(format!("--tensor-type `{pattern}` matches no matrix whose type is still open"));
+            warnings
+                .push(format!("the tensor pattern `{pattern}` matches no matrix whose type is still open"));
         }
     }
     if !options.allow_requantize {
@@ -132,7 +133,7 @@ pub(super) fn pin(items: &mut [Item], options: &QuantizeOptions, warnings: &mut 
             && !matches!(options.target, super::Target::Mix(mix) if mix.main_format() == Format::MXFP4)
         {
             warnings.push(format!(
-                "{kept} tensors of experts stay in MXFP4. Pass --allow-requantize to convert them too"
+                "{kept} tensors of experts stay in MXFP4. Allow requantizing to convert them too"
             ));
         }
     }

@@ -168,7 +168,7 @@ fn splitting(
                 .filter(|&index| !Arc::ptr_eq(&tensors[index - 1].storage, &tensors[index].storage)),
         );
         if starts.is_empty() {
-            warnings.push("the input is not a split GGUF file, so --keep-split has no effect".into());
+            warnings.push("the input is not a split GGUF file, so there is no split to keep".into());
         }
     }
     Ok(Splitting { most_bytes: options.split_bytes, most_tensors: options.split_tensors, starts })

@@ -185,8 +185,8 @@ fn pinned_types_come_before_the_mix() {
 fn quantizing_twice_needs_consent() {
     let desk = Desk::with(&model(1));
     desk.convert(&to("Q8_0")).unwrap();
-    assert_refused(desk.plan("out.gguf", &to("Q4_0")), "--allow-requantize");
-    assert_refused(desk.plan("out.gguf", &QuantizeOptions::new(Target::Size(1 << 30))), "--allow-requantize");
+    assert_refused(desk.plan("out.gguf", &to("Q4_0")), "allow requantizing");
+    assert_refused(desk.plan("out.gguf", &QuantizeOptions::new(Target::Size(1 << 30))), "allow requantizing");
     desk.plan("out.gguf", &QuantizeOptions { allow_requantize: true, ..to("Q4_0") }).unwrap();
     desk.plan("out.gguf", &to("Q8_0")).unwrap().write(desk.path("again.gguf"), &go_on).unwrap();
     assert!(fs::read(desk.path("again.gguf")).unwrap() == fs::read(desk.path("out.gguf")).unwrap());

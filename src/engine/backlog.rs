@@ -41,7 +41,7 @@ impl Backlog {
         was_here
     }
 
-    /// Keeps enough of each group waiting in the scheduler to fill its seats.
+    /// Keeps enough of each group waiting in the scheduler to fill its slots.
     pub fn feed(&mut self, model: &Model, capacity: Capacity, scheduler: &mut Scheduler<Task>) {
         for Entry { group, first, left, masks } in &mut self.0 {
             let settings = &group.settings;

@@ -9,7 +9,7 @@ use super::scheduler::{Sequence, Step};
 use super::task::Task;
 use super::{EngineOptions, Model, RequestId};
 use crate::error::{Result, ensure};
-use crate::model::Output;
+use crate::graph::Output;
 
 /// A draft ends with a token that the small model finds less likely than this.
 const LEAST_PROBABILITY: f32 = 0.5;

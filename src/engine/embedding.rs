@@ -1,47 +1,9 @@
 //! A prompt's hidden states, pooled into one vector.
 
-use std::str::FromStr;
-
 use super::prediction::Prediction;
-use crate::error::{Error, Result, error};
-use crate::format::Metadata;
+use crate::error::Result;
 use crate::graph::Norm;
-
-/// Which tokens of a prompt make its embedding.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Pooling {
-    /// The mean of all.
-    Mean,
-    /// The first, which llama.cpp calls `cls`.
-    First,
-    /// The last.
-    Last,
-}
-
-impl FromStr for Pooling {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        match text {
-            "mean" => Ok(Self::Mean),
-            "cls" | "first" => Ok(Self::First),
-            "last" => Ok(Self::Last),
-            _ => Err(error!(InvalidRequest, "`{text}` is no kind of pooling. Use mean, last or cls")),
-        }
-    }
-}
-
-impl Pooling {
-    pub(super) fn declared(metadata: &Metadata, architecture: &str) -> Result<Option<Self>> {
-        Ok(match metadata.get::<usize>(&format!("{architecture}.pooling_type"))? {
-            Some(1) => Some(Self::Mean),
-            Some(2) => Some(Self::First),
-            Some(3) => Some(Self::Last),
-            _ => None,
-        })
-    }
-}
+use crate::model::Pooling;
 
 /// Sums the hidden states of some positions.
 pub(super) struct Pooler {

@@ -37,7 +37,6 @@ use self::backlog::Backlog;
 pub use self::bench::{BenchOptions, BenchReport};
 pub use self::diagnosis::{Diagnosis, Trial, doctor, tune, verify};
 use self::drafter::Drafter;
-pub use self::embedding::Pooling;
 #[cfg(not(target_family = "wasm"))]
 pub use self::evaluation::{Baseline, Calibration, Corpus, Divergence, Perplexity};
 pub use self::event::{EngineStats, Event, FinishReason, Logprob, RequestId, Ticket};
@@ -53,8 +52,9 @@ pub use self::sampler::Sampling;
 use self::scheduler::{Pace, Saved, Scheduler, Step};
 use self::task::Task;
 
+use crate::graph::Output;
 use crate::graph::Place;
-use crate::model::Output;
+pub use crate::model::Pooling;
 use crate::{Result, random};
 
 /// The longest that a step waits for masks with nothing else to do. The caller may have new requests by then.
@@ -99,7 +99,7 @@ impl Engine {
         let taken = drafter.as_ref().map_or(0, Drafter::gpu_bytes);
         let gpu_memory = options.gpu_memory.map(|cap| cap.saturating_sub(taken));
         let mut runner = Runner::load(model, &EngineOptions { gpu_memory, ..options.clone() }).await?;
-        // At a single seat, nobody would gain by it.
+        // At a single slot, nobody would gain by it.
         let share_time = options.share_time && options.sequences > 1;
         if share_time {
             runner.scheduler.pace = Pace::timed();
@@ -197,7 +197,7 @@ impl Engine {
 
     async fn step_within(&mut self, tokens: usize) -> Result<Vec<Event>> {
         if self.is_idle() {
-            return self.runner.stages.hear(false).map(|()| vec![]);
+            return self.runner.stages.poll(false).map(|()| vec![]);
         }
         let events = self.try_step(tokens).await;
         // After a failure, nothing on the device can be trusted.
@@ -236,7 +236,7 @@ impl Engine {
         wanted.sort_unstable();
         wanted.dedup();
         let states = self.runner.save_states(drafting.clone()).await?;
-        self.runner.scheduler.take_off(&step);
+        self.runner.scheduler.mark_in_flight(&step);
         self.runner.stages.launch(&step.batch, &wanted);
         self.launched.push_back(Launched {
             step,

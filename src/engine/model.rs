@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::embedding::Pooling;
 use super::options::EngineOptions;
 use super::sampler::Sampling;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{Checkpoint, Scope, Source, Sourced, Storage};
 use crate::graph::{Memory, Plan};
-use crate::model::{self, Network};
+use crate::model::{self, Network, Pooling};
 use crate::quant::Quantization;
 use crate::synthetic::Synthetic;
 use crate::text::{ChatTemplate, Tokenizer, declared_end_tokens, suppressed_tokens};
@@ -40,7 +39,6 @@ struct Opened {
     end_tokens: Vec<u32>,
     suppressed_tokens: Vec<u32>,
     sampling: Sampling,
-    pooling: Option<Pooling>,
     #[cfg(feature = "cluster")]
     description: crate::cluster::Description,
 }
@@ -99,11 +97,9 @@ impl Model {
             Err(_) => declared_end_tokens(&checkpoint.metadata)?,
         };
         let sampling = Sampling::recommended(&checkpoint.metadata)?;
-        let pooling = Pooling::declared(&checkpoint.metadata, network.architecture)?;
         Ok(Self(Arc::new(Opened {
             suppressed_tokens: suppressed_tokens(&checkpoint.metadata, network.vocabulary)?,
             network,
-            pooling,
             tokenizer,
             template,
             end_tokens,
@@ -146,7 +142,7 @@ impl Model {
 
     /// The pooling that its file declares for embeddings.
     pub fn pooling(&self) -> Option<Pooling> {
-        self.0.pooling
+        self.0.network.retrieval.pooling
     }
 
     /// The length of its embeddings.

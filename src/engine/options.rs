@@ -3,7 +3,7 @@
 use super::Model;
 use super::scheduler::Layout;
 use crate::backend::{Device, DeviceChoice};
-use crate::error::{Result, ensure};
+use crate::error::{Remedy, Result, ensure, error};
 use crate::graph::{CacheType, Capacity, Graph};
 
 /// Long trained contexts would take gigabytes that most prompts never use.
@@ -151,7 +151,7 @@ impl EngineOptions {
     pub(super) async fn open_device(&self, model: &Model) -> Result<Box<dyn Device>> {
         let no_gpu = self.gpu_layers == Some(0) && self.device != DeviceChoice::Reference;
         let device = if no_gpu { DeviceChoice::Cpu } else { self.device }.open(self.threads).await?;
-        Ok(crate::backend::able(device, &model.network().graph, self.threads).await)
+        Ok(crate::backend::or_fallback(device, &model.network().graph, self.threads).await)
     }
 
     /// The model's graph, with the caches that these options ask for.
@@ -179,20 +179,24 @@ impl EngineOptions {
     pub(super) fn capacity(&self, model: &Model) -> Result<Capacity> {
         let context = self.context_for(model);
         let limits = [
-            ("the context (-c)", context, Capacity::MOST_CONTEXT),
-            ("the batch (-b, -ub)", self.batch_tokens, usize::MAX),
-            ("the number of parallel sequences (-np)", self.sequences, Capacity::MOST_SEQUENCES),
-            ("the number of threads (-t)", self.threads.unwrap_or(1), 1024),
+            ("the context", Remedy::Context, context, Capacity::MOST_CONTEXT),
+            ("the batch", Remedy::Batch, self.batch_tokens, usize::MAX),
+            ("the number of parallel sequences", Remedy::Sequences, self.sequences, Capacity::MOST_SEQUENCES),
+            ("the number of threads", Remedy::Threads, self.threads.unwrap_or(1), 1024),
         ];
-        for (name, value, most) in limits {
-            ensure!(value > 0, InvalidRequest, "{name} is 0. Use 1 or more");
-            ensure!(value <= most, InvalidRequest, "{name} is {value}. Use {most} or less");
+        for (name, remedy, value, most) in limits {
+            let error = match value {
+                0 => error!(InvalidRequest, "{name} is 0. Use 1 or more"),
+                _ if value > most => error!(InvalidRequest, "{name} is {value}. Use {most} or less"),
+                _ => continue,
+            };
+            return Err(error.with_remedies([remedy]));
         }
         let pool = self.pool_tokens.unwrap_or(usize::MAX);
         ensure!(
             pool >= context,
-            InvalidRequest,
-            "a KV pool of {pool} tokens cannot hold one context of {context}. Enlarge it, or lower the context (-c)"
+            InvalidRequest[Context],
+            "a KV pool of {pool} tokens cannot hold one context of {context}. Enlarge it, or lower the context"
         );
 
         let tokens = self.batch_tokens.min(context.saturating_mul(self.sequences)).min(Capacity::MOST_TOKENS);

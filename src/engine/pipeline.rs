@@ -4,10 +4,10 @@
 //! the first stage is on the second of them while the next stage is on the first.
 
 use super::stages::{Part, Stages};
-use crate::backend::Leg;
+use crate::backend::Subgraph;
 use crate::error::{Result, ensure};
+use crate::graph::Output;
 use crate::graph::{Batch, Node, Op};
-use crate::model::Output;
 
 /// Fewer tokens would read the weights more often than running side by side makes up for.
 const LEAST_MICRO_BATCH: usize = 32;
@@ -34,13 +34,17 @@ impl Stages {
 
     pub fn launch(&mut self, batch: &Batch, wanted: &[Output]) {
         let tokens = batch.tokens.len();
-        let count = if self.depth > 1 {
+        let count = if self.depth > 1 && batch.is_divisible() {
             (tokens / LEAST_MICRO_BATCH).clamp(1, MICRO_BATCHES_A_STAGE * self.depth)
         } else {
             1
         };
         for index in 0..count {
-            let batch = batch.part(index * tokens / count..(index + 1) * tokens / count);
+            let batch = if count == 1 {
+                batch.clone()
+            } else {
+                batch.part(index * tokens / count..(index + 1) * tokens / count)
+            };
             let wanted = if batch.outputs.is_empty() { vec![] } else { wanted.into() };
             self.flights.push_back(Flight {
                 batch,
@@ -75,14 +79,14 @@ impl Stages {
             }
             self.start()?;
             if !self.collect().await? {
-                self.hear(true)?;
+                self.poll(true)?;
             }
         }
     }
 
     /// Takes in the workers' news, after waiting for some if asked to. Fails if one has been lost.
-    pub fn hear(&mut self, wait: bool) -> Result<()> {
-        self.parts.iter_mut().find(|part| part.is_remote).map_or(Ok(()), |part| part.stage.hear(wait))
+    pub fn poll(&mut self, wait: bool) -> Result<()> {
+        self.parts.iter_mut().find(|part| part.is_remote).map_or(Ok(()), |part| part.stage.poll(wait))
     }
 
     /// Starts every flight that has a stage free. The CPU comes last, because its submission is its work.
@@ -98,7 +102,7 @@ impl Stages {
                 for flight in waiting.take(if is_remote { usize::MAX } else { 1 }) {
                     let last = index + self.parts[index..].iter().take_while(|part| part.forwards).count();
                     let mut route: Vec<_> =
-                        (index..=last).map(|part| leg(&self.parts, part, &flight.wanted)).collect();
+                        (index..=last).map(|part| subgraph(&self.parts, part, &flight.wanted)).collect();
                     let (stage, inputs) = (&mut self.parts[index].stage, std::mem::take(&mut flight.values));
                     if self.runs.is_some() {
                         stage.start_timing()?;
@@ -106,7 +110,7 @@ impl Stages {
                     if is_remote {
                         stage.submit_route(&flight.batch, inputs, route)?;
                     } else {
-                        let Leg { nodes, read } = route.remove(0);
+                        let Subgraph { nodes, read } = route.remove(0);
                         stage.submit(&flight.batch, &inputs, nodes, &read)?;
                     }
                     (flight.part, flight.is_running) = (last, true);
@@ -118,7 +122,7 @@ impl Stages {
 
     /// Finishes what runs here, and what has come back from elsewhere. Tells whether there was any.
     async fn collect(&mut self) -> Result<bool> {
-        self.hear(false)?;
+        self.poll(false)?;
         let mut any = false;
         for index in 0..self.flights.len() {
             let at = self.flights[index].part;
@@ -129,7 +133,7 @@ impl Stages {
             if self.parts[at].is_remote {
                 ensure_expected(
                     &self.parts[at],
-                    &leg(&self.parts, at, &flight.wanted),
+                    &subgraph(&self.parts, at, &flight.wanted),
                     &flight.batch,
                     &values,
                 )?;
@@ -143,21 +147,21 @@ impl Stages {
     }
 }
 
-fn leg(parts: &[Part], index: usize, wanted: &[Output]) -> Leg {
+fn subgraph(parts: &[Part], index: usize, wanted: &[Output]) -> Subgraph {
     let graph = &parts[index].graph;
     let read: Vec<_> = match index + 1 == parts.len() {
-        true => wanted.iter().map(|&output| graph.outputs[output as usize]).collect(),
+        true => wanted.iter().filter_map(|&output| graph.output(output)).collect(),
         false => graph.outputs.clone(),
     };
     // A back end may leave a cache's write to the attention that follows it.
     let needed = |node: &Node| {
         node.op.has_effect() || matches!(node.op, Op::Attention(_)) || read.contains(&node.output)
     };
-    Leg { nodes: 0..graph.nodes.iter().rposition(needed).map_or(0, |index| index + 1), read }
+    Subgraph { nodes: 0..graph.nodes.iter().rposition(needed).map_or(0, |index| index + 1), read }
 }
 
-fn ensure_expected(part: &Part, leg: &Leg, batch: &Batch, values: &[Vec<f32>]) -> Result<()> {
-    let shapes = leg.read.iter().map(|&value| part.graph.shape(value));
+fn ensure_expected(part: &Part, subgraph: &Subgraph, batch: &Batch, values: &[Vec<f32>]) -> Result<()> {
+    let shapes = subgraph.read.iter().map(|&value| part.graph.shape(value));
     ensure!(
         values.iter().map(Vec::len).eq(shapes.map(|shape| batch.length(shape))),
         Device,

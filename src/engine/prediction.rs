@@ -4,7 +4,7 @@ use super::Logprob;
 use super::sampler::{Candidate, keep_best};
 use super::scheduler::Step;
 use crate::error::{Error, Result, error};
-use crate::model::Output;
+use crate::graph::Output;
 
 /// An output that no request of the step needs is empty.
 #[derive(Clone, Copy)]
@@ -35,8 +35,8 @@ impl<'a> Prediction<'a> {
     pub fn not_finite(&self, what: &str) -> Error {
         error!(
             NotFinite,
-            "the model computed NaN or infinite {what} at position {}. Run `sconce verify` with the same model and \
-             device to learn which of the two is at fault",
+            "the model computed NaN or infinite {what} at position {}. Verify the model on this device \
+             (`sconce verify`) to learn which of the two is at fault",
             self.position
         )
     }

@@ -103,9 +103,9 @@ impl Request {
         );
         ensure!(
             prompt.len() < context + usize::from(self.max_tokens == Some(0)),
-            ContextOverflow,
+            ContextOverflow[Context],
             "the prompt has {} tokens, which leaves no room for a reply in a context of {context} (the model was \
-             trained for {}). Shorten the prompt, or raise the context (-c)",
+             trained for {}). Shorten the prompt, or raise the context",
             prompt.len(),
             model.context_length()
         );

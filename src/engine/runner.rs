@@ -5,8 +5,8 @@ use super::stages::Stages;
 use super::{EngineOptions, Model};
 use crate::Result;
 use crate::backend::self_test;
+use crate::graph::Output;
 use crate::graph::Place;
-use crate::model::Output;
 
 pub(super) struct Runner<T> {
     pub stages: Stages,
@@ -53,8 +53,8 @@ impl<T> Runner<T> {
         self.transfer().await?;
         let mut states = vec![];
         for index in sequences.into_iter().filter(|_| self.layout.recurrent) {
-            let seat = self.scheduler.running[index].seat();
-            states.push((seat, self.stages.save(seat).await?));
+            let slot = self.scheduler.running[index].slot();
+            states.push((slot, self.stages.save(slot).await?));
         }
         Ok(states)
     }

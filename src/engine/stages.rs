@@ -45,8 +45,8 @@ impl Stages {
             let cap = options.gpu_memory.filter(|_| placer.device.is_gpu()).unwrap_or(u64::MAX);
             ensure!(
                 needs <= cap,
-                OutOfMemory,
-                "the layers on the GPU need {}, and --gpu-memory allows {}. Raise it, or leave out -ngl",
+                OutOfMemory[GpuMemory, GpuLayers],
+                "the layers on the GPU need {}, and the limit on its memory is {}. Raise it, or leave the number of layers open",
                 human_bytes(needs),
                 human_bytes(cap)
             );

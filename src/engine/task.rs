@@ -10,7 +10,7 @@ use super::reply::{Ending, Reply};
 use super::sampler::Sampler;
 use super::scheduler::Sequence;
 use super::{Event, FinishReason, Model, RequestId};
-use crate::model::Output;
+use crate::graph::Output;
 
 pub(super) struct Task {
     pub id: RequestId,
@@ -69,7 +69,7 @@ impl Sequence<Task> {
     pub fn prepare(&mut self, model: &Model, position: usize) -> &'static [Output] {
         let Work::Reply(reply) = &mut self.state.work else { return &[Output::Hidden] };
         let network = model.network();
-        let ranked = network.graph.width(network.graph.outputs[Output::Ranked as usize]) / 2;
+        let ranked = network.graph.output_width(Output::Ranked) / 2;
         let started = Instant::now();
         let needed = reply.prepare(model, &self.tokens, position);
         self.sampling_time = started.elapsed();

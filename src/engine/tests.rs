@@ -90,7 +90,7 @@ fn a_late_mask_holds_up_only_its_own_group_and_changes_no_token() {
     let mut run = Run::new(false);
     let stalled = run.submit(Some(PATTERN), 4);
     let stall = run.stall(stalled[0]);
-    // Every seat is now waiting for a mask, and a step still comes back.
+    // Every slot is now waiting for a mask, and a step still comes back.
     (0..3).for_each(|_| run.step());
     let others = [run.submit(None, 1)[0], run.submit(Some("[A-Z]{99}"), 1)[0]];
     while others.iter().any(|&request| run.count(request) < 24) {

@@ -12,11 +12,39 @@ pub(crate) const PAGE: usize = 32;
 #[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Batch {
     pub tokens: Vec<u32>,
+    /// For each row, which text of a pair it belongs to. Empty if all are of type 0.
+    pub token_types: Vec<u32>,
+    /// For each row, its rotary position on three axes. Empty if all three are its position in its sequence.
+    pub rotary: Vec<[u32; 3]>,
+    /// Rows that are given, and not looked up. In order.
+    pub embeddings: Vec<Embeddings>,
     pub spans: Vec<Span>,
-    /// The rows whose logits are wanted.
+    /// The rows whose results are wanted.
     pub outputs: Vec<u32>,
+    /// For each output, how many rows of its span are pooled into it, ending with its own. Empty if 1 for all.
+    pub pooled: Vec<u32>,
     /// Asks for kernels that give a token the same bits whatever else is in the batch.
     pub invariant: bool,
+}
+
+/// The first layer's input for some rows. Their token ids still serve any other table.
+#[derive(Debug, Clone, PartialEq)]
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
+pub(crate) struct Embeddings {
+    pub rows: Range<usize>,
+    /// As wide as the model for each row.
+    pub values: Vec<f32>,
+}
+
+/// What the rows of a span attend to, besides the positions before the span.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
+pub(crate) enum Mask {
+    /// Themselves and the rows before them.
+    #[default]
+    Causal,
+    /// The whole span. A window reaches as far ahead as back.
+    Bidirectional,
 }
 
 /// A part of what a stage remembers between batches.
@@ -24,7 +52,7 @@ pub(crate) struct Batch {
 #[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Place {
     pub store: Store,
-    /// The page or the seat.
+    /// The page or the slot.
     pub index: u32,
 }
 
@@ -33,19 +61,20 @@ pub(crate) struct Place {
 pub(crate) enum Store {
     /// The KV pages of a cache group.
     Pages(usize),
-    /// Recurrent state, a seat for each sequence.
-    Seats,
+    /// Recurrent state, a slot for each sequence.
+    States,
 }
 
 /// One sequence's part of a batch.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 #[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Span {
     pub rows: Range<usize>,
     /// The position of the first row in its sequence.
     pub start: usize,
     /// Which of the plan's sequences it is, for recurrent state.
-    pub seat: usize,
+    pub slot: usize,
+    pub mask: Mask,
     /// For each cache group, the page of every [`PAGE`] positions. Entries behind a window are stale.
     pub pages: Vec<Vec<u32>>,
 }
@@ -58,6 +87,13 @@ impl Batch {
     /// The floats in a value of this shape.
     pub fn length(&self, shape: Shape) -> usize {
         self.count(shape.rows) * shape.width
+    }
+
+    /// Whether [`Self::part`] can cut it anywhere.
+    pub fn is_divisible(&self) -> bool {
+        self.spans.iter().all(|span| span.mask == Mask::Causal)
+            && self.embeddings.is_empty()
+            && self.pooled.is_empty()
     }
 
     /// Some of its rows as a batch, to be run after those before them.
@@ -75,7 +111,10 @@ impl Batch {
             tokens: self.tokens[rows.clone()].into(),
             spans: self.spans.iter().filter_map(cut).collect(),
             outputs: outputs.map(|row| row - rows.start as u32).collect(),
+            token_types: self.token_types.get(rows.clone()).unwrap_or_default().into(),
+            rotary: self.rotary.get(rows).unwrap_or_default().into(),
             invariant: self.invariant,
+            ..Self::default()
         }
     }
 
@@ -86,7 +125,13 @@ impl Batch {
 
     /// The cosines and sines of every row, end to end.
     pub fn angles(&self, rotation: &Rotation) -> impl Iterator<Item = [f32; 2]> {
-        self.positions().flat_map(|(_, position)| rotation.angles(position))
+        self.rotary_positions().flat_map(|position| rotation.angles(position))
+    }
+
+    pub fn rotary_positions(&self) -> impl Iterator<Item = [usize; 3]> {
+        self.positions().enumerate().map(|(row, (_, position))| {
+            self.rotary.get(row).map_or([position; 3], |axes| axes.map(|axis| axis as usize))
+        })
     }
 }
 
@@ -101,7 +146,7 @@ impl Span {
     }
 
     /// Where in a cache of `group` the position is kept.
-    pub fn slot(&self, group: usize, position: usize) -> usize {
+    pub fn cache_slot(&self, group: usize, position: usize) -> usize {
         self.pages[group][position / PAGE] as usize * PAGE + position % PAGE
     }
 

@@ -15,7 +15,7 @@ mod tests;
 mod traffic;
 mod weights;
 
-pub(crate) use batch::{Batch, PAGE, Place, Span, Store};
+pub(crate) use batch::{Batch, Embeddings, Mask, PAGE, Place, Span, Store};
 pub(crate) use cache::Cache;
 pub use cache::CacheType;
 pub(crate) use op::{
@@ -75,6 +75,20 @@ pub(crate) struct Node {
     pub layer: usize,
 }
 
+/// What a model's graph may give, with a row for each of a batch's outputs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Output {
+    /// A row of [`Op::TopK`].
+    Ranked,
+    Logits,
+    /// The last layer's result, before the final norm.
+    Hidden,
+    /// Pooled, and not yet scaled to length 1.
+    Embedding,
+    /// A reranker's logit for each label.
+    Scores,
+}
+
 /// Nodes in the order that they run.
 #[derive(Clone, Default)]
 pub(crate) struct Graph {
@@ -88,7 +102,10 @@ pub(crate) struct Graph {
     pub states: Vec<usize>,
     /// Values that come with the batch, from the stage before.
     pub inputs: Vec<ValueId>,
+    /// Values that may be read after a batch.
     pub outputs: Vec<ValueId>,
+    /// Those of the whole model, by name.
+    pub named: Vec<(Output, ValueId)>,
     /// The layer that new nodes belong to.
     pub layer: usize,
 }
@@ -100,6 +117,21 @@ impl Graph {
 
     pub fn width(&self, value: ValueId) -> usize {
         self.shape(value).width
+    }
+
+    /// Makes a value one of the outputs.
+    pub fn expose(&mut self, name: Output, value: ValueId) {
+        self.outputs.push(value);
+        self.named.push((name, value));
+    }
+
+    pub fn output(&self, name: Output) -> Option<ValueId> {
+        self.named.iter().find(|(other, _)| *other == name).map(|&(_, value)| value)
+    }
+
+    /// 0 if the model lacks it.
+    pub fn output_width(&self, name: Output) -> usize {
+        self.output(name).map_or(0, |value| self.width(value))
     }
 
     pub fn cache(&self, cache: CacheId) -> Cache {

@@ -224,6 +224,8 @@ pub(crate) struct Rotation {
     /// `(beta, length)`: a further factor of `1 + beta * ln(1 + floor(position / length))`.
     pub growth: Option<(f64, usize)>,
     pub pairing: Pairing,
+    /// For each pair, which axis of a position turns it. Empty if the first turns all.
+    pub axes: Vec<usize>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -236,11 +238,12 @@ pub(crate) enum Pairing {
 
 impl Rotation {
     /// Each pair's cosine and sine. Angles are f64 on the host, as f32 loses them deep in a context.
-    pub fn angles(&self, position: usize) -> impl Iterator<Item = [f32; 2]> {
-        let growth = self.growth.map_or(0.0, |(beta, length)| beta * ((position / length) as f64).ln_1p());
+    pub fn angles(&self, position: [usize; 3]) -> impl Iterator<Item = [f32; 2]> {
+        let growth = self.growth.map_or(0.0, |(beta, length)| beta * ((position[0] / length) as f64).ln_1p());
         let magnitude = self.magnitude * (1.0 + growth);
-        self.frequencies.iter().map(move |frequency| {
-            let (sin, cos) = (frequency * position as f64).sin_cos();
+        self.frequencies.iter().enumerate().map(move |(pair, frequency)| {
+            let axis = self.axes.get(pair).copied().unwrap_or(0);
+            let (sin, cos) = (frequency * position[axis] as f64).sin_cos();
             [(cos * magnitude) as f32, (sin * magnitude) as f32]
         })
     }

@@ -93,7 +93,7 @@ impl Plan {
     }
 
     /// The positions that a cache has room for.
-    pub fn slots(&self, cache: CacheId) -> usize {
+    pub fn cache_slots(&self, cache: CacheId) -> usize {
         self.pages[self.graph.cache(cache).group] * PAGE
     }
 
@@ -107,7 +107,7 @@ impl Plan {
 
     /// What a back end needs for this plan, apart from its own padding.
     pub fn memory(&self) -> Memory {
-        let cache_bytes = |id| self.slots(id) as u64 * self.graph.cache(id).position_bytes();
+        let cache_bytes = |id| self.cache_slots(id) as u64 * self.graph.cache(id).position_bytes();
         let states: u64 = self.graph.used_states().map(|state| 4 * self.graph.states[state.0] as u64).sum();
         Memory {
             weights: self.graph.multiplied().map(|matrix| matrix.size()).sum(),

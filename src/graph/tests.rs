@@ -69,7 +69,7 @@ fn only_the_residual_crosses_between_stages() {
 #[test]
 fn angles_hold_deep_in_a_context() {
     // cos and sin of 170,000 radians, from Python's math module.
-    let [cos, sin] = data::rotation(1, Pairing::Halves).angles(170_000).next().unwrap();
+    let [cos, sin] = data::rotation(1, Pairing::Halves).angles([170_000; 3]).next().unwrap();
     let magnitude = data::rotation(1, Pairing::Halves).magnitude as f32;
     assert!(
         (cos / magnitude + 0.537553).abs() < 1e-6 && (sin / magnitude - 0.843230).abs() < 1e-6,

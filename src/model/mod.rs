@@ -9,6 +9,7 @@ mod llama;
 mod net;
 mod qwen;
 mod qwen35;
+mod retrieval;
 mod rotation;
 mod settings;
 mod tensors;
@@ -19,12 +20,14 @@ pub(crate) mod unread;
 use std::cell::RefCell;
 
 use self::net::Net;
+pub use self::retrieval::Pooling;
+pub(crate) use self::retrieval::{Retrieval, Score};
 use self::settings::{CONTEXT, Settings};
 #[cfg(not(target_family = "wasm"))]
 pub(crate) use self::to_gguf::to_gguf;
 use crate::error::{Error, Result, ensure, error};
 use crate::format::{Checkpoint, Dialect};
-use crate::graph::{Graph, Norm};
+use crate::graph::{Graph, Norm, Output};
 use crate::quant::{Quantization, Traits};
 
 /// The most tokens that the device ranks for the sampler.
@@ -53,22 +56,14 @@ const FAMILIES: &[Family] = &[
     gpt_oss::FAMILY,
 ];
 
-/// The outputs of a model's graph, in order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Output {
-    /// A row of [`crate::graph::Op::TopK`].
-    Ranked,
-    Logits,
-    /// The last layer's result, before [`Network::final_norm`].
-    Hidden,
-}
-
 /// A model as a graph from token ids to each [`Output`].
 pub(crate) struct Network {
     pub graph: Graph,
     pub architecture: &'static str,
     pub layers: usize,
+    /// How many token ids it takes.
     pub vocabulary: usize,
+    pub retrieval: Retrieval,
     pub final_norm: Norm,
     /// The length that it was trained for.
     pub context: usize,
@@ -88,7 +83,11 @@ pub(crate) fn build(checkpoint: &Checkpoint, quantization: Option<Quantization>)
             final_norm: net.final_norm.expect("a forward pass ends with the head"),
             architecture: net.settings.architecture,
             layers: net.layers,
-            vocabulary: graph.width(graph.outputs[Output::Logits as usize]),
+            retrieval: Retrieval {
+                pooling: Pooling::declared(&checkpoint.metadata, net.settings.architecture)?,
+                ..Retrieval::default()
+            },
+            vocabulary: graph.output_width(Output::Logits),
             context: net.settings.size(CONTEXT)?,
             unread: unread::keys(net.settings, &checkpoint.metadata),
             traits: net.traits,

@@ -5,7 +5,7 @@ use super::settings::{Names, Settings};
 use super::tensors::Tensors;
 use crate::error::{Result, ensure};
 use crate::format::{Checkpoint, Tensor};
-use crate::graph::{Activation, Graph, Matrix, Norm, Unary, ValueId, Vector};
+use crate::graph::{Activation, Graph, Matrix, Norm, Output, Unary, ValueId, Vector};
 use crate::quant::{Quantization, Site, Traits};
 
 const EMBEDDING: Names<'_> = ["token_embd", "embed_tokens"];
@@ -92,7 +92,9 @@ impl<'a> Net<'a> {
             logits = self.graph.unary(logits, Unary::SoftCap(cap as f32));
         }
         let candidates = self.graph.top_k(logits, CANDIDATES.min(self.graph.width(logits)));
-        self.graph.outputs = vec![candidates, logits, wanted];
+        self.graph.expose(Output::Ranked, candidates);
+        self.graph.expose(Output::Logits, logits);
+        self.graph.expose(Output::Hidden, wanted);
         Ok(())
     }
 
@@ -176,9 +178,9 @@ impl<'a> Net<'a> {
         // A folder may hold experts in MXFP4 beside other weights that can still be quantized.
         ensure!(
             self.quantization.is_none() || tensor.format.is_dense() || !self.settings.is_gguf(),
-            InvalidRequest,
+            InvalidRequest[Quantization],
             "this model is already quantized ({} is {}), and quantizing twice loses much more. \
-             Leave out --quant, or start from an F16, BF16 or F32 model",
+             Run it as it is, or start from an F16, BF16 or F32 model",
             tensor.name,
             tensor.format.name()
         );

@@ -202,7 +202,7 @@ impl<'a> Rope<'a> {
         let beta =
             self.settings.get(["attention.temperature_scale", ""])?.or(self.get("", "llama_4_scaling_beta")?);
         let growth = beta.map(|beta| Ok((beta, self.original_context()?.max(1.0) as usize))).transpose()?;
-        Ok(Rotation { frequencies, magnitude, growth, pairing: self.pairing })
+        Ok(Rotation { frequencies, magnitude, growth, pairing: self.pairing, axes: vec![] })
     }
 }
 

@@ -173,9 +173,9 @@ pub(crate) fn refuse(keys: &[String], ignore: bool) -> Result<()> {
     }
     ensure!(
         ignore,
-        Unsupported,
+        Unsupported[IgnoreUnknownSettings],
         "the model sets {names}, which Sconce does not apply, so it could answer wrongly. Use a standard model of \
-         this family, or pass --ignore-unknown-settings if you know that it does not matter"
+         this family, or ignore unknown settings if you know that it does not matter"
     );
     tracing::warn!("the model sets {names}, which Sconce does not apply");
     Ok(())

@@ -34,7 +34,7 @@ impl Synthetic {
         ensure!(
             (1..=most).contains(&layers),
             InvalidRequest,
-            "{name} cannot be cut to {layers} layers. Give --layers from 1 to {most}"
+            "{name} cannot be cut to {layers} layers. Ask for 1 to {most}"
         );
         Ok(Self { layers, ..self })
     }

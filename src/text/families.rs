@@ -91,8 +91,8 @@ impl Family {
             };
             let known: Vec<_> = FAMILIES.iter().map(|family| family.names[0]).collect();
             error!(
-                Unsupported,
-                "{problem}, and a wrong one degrades answers. Pass `--pre-tokenizer NAME` with the one that \
+                Unsupported[PreTokenizer],
+                "{problem}, and a wrong one degrades answers. Name the pre-tokenizer that \
                  the model was trained with: {}",
                 known.join(", ")
             )
@@ -111,7 +111,7 @@ pub(super) fn built_in_split(pattern: &'static str) -> Step {
 
 pub(super) fn override_does_not_apply() -> crate::Error {
     error!(
-        InvalidRequest,
-        "this model has a SentencePiece vocabulary, which takes no pre-tokenizer. Leave out `--pre-tokenizer`"
+        InvalidRequest[PreTokenizer],
+        "this model has a SentencePiece vocabulary, which takes no pre-tokenizer. Name none"
     )
 }

@@ -26,9 +26,9 @@ pub(super) fn load(checkpoint: &Checkpoint, pre_tokenizer_override: Option<&str>
         |text: &str| build(serde_json::from_str(text).map_err(damaged)?, &settings, &checkpoint.metadata);
     let mut tokenizer = side_files::parse(checkpoint, "tokenizer.json", parse)?.ok_or_else(|| {
         error!(
-            Unsupported,
+            Unsupported[TokenIds],
             "the folder has no tokenizer.json, so the model cannot read or write text. Add that file, or give \
-             token ids with `--tokens`"
+             token ids"
         )
     })?;
     match (pre_tokenizer_override, tokenizer.alphabet) {

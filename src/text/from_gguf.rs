@@ -80,8 +80,8 @@ fn read_scheme(metadata: &Metadata, pre_tokenizer_override: Option<&str>) -> Res
     let pre_tokenizer = pre_tokenizer_override.or(metadata.get("tokenizer.ggml.pre")?);
     match metadata.get("tokenizer.ggml.model")? {
         None | Some("none" | "no_vocab") => Err(error!(
-            Unsupported,
-            "the model has no vocabulary, so it cannot read or write text. Give it token ids with `--tokens`"
+            Unsupported[TokenIds],
+            "the model has no vocabulary, so it cannot read or write text. Give it token ids"
         )),
         Some("llama" | "gemma4") if pre_tokenizer_override.is_some() => Err(override_does_not_apply()),
         Some("llama") => Ok(Scheme::SentencePiece),
@@ -89,9 +89,9 @@ fn read_scheme(metadata: &Metadata, pre_tokenizer_override: Option<&str>) -> Res
         Some("gpt2") if pre_tokenizer == Some("gemma4") => Ok(Scheme::Gemma4),
         Some("gpt2") => Family::named(pre_tokenizer).map(Scheme::ByteLevel),
         Some(other) => Err(error!(
-            Unsupported,
+            Unsupported[TokenIds],
             "the tokenizer `{other}` is not supported, only `llama`, `gpt2` and `gemma4` are. Give the model \
-             token ids with `--tokens`"
+             token ids"
         )),
     }
 }

@@ -72,9 +72,9 @@ pub(crate) fn describe_tokenizer(
         let (again, options) = (super::from_gguf::load(metadata, None)?, EncodeOptions::default());
         ensure!(
             again.encode(PROBE, &options)? == tokenizer.encode(PROBE, &options)?,
-            Unsupported,
+            Unsupported[Quantization],
             "GGUF cannot describe this model's tokenizer, so a converted file would read text wrongly. Run the \
-             folder itself, with --quant to make it smaller"
+             folder itself, quantized as it loads to make it smaller"
         );
     }
     let irregular = tokenizer.added.irregular() + tokenizer.added_after_normalizing.irregular();
@@ -203,9 +203,9 @@ fn describe_words(tokenizer: &Tokenizer, chosen: Option<&str>, metadata: &mut Me
     let alike = FAMILIES.iter().filter(|family| own.is_some() && words(&family.steps()) == own);
     let name = chosen.or(alike.min_by_key(differences).map(|family| family.names[0])).ok_or_else(|| {
         error!(
-            Unsupported,
+            Unsupported[PreTokenizer],
             "this model splits or normalizes text in a way that GGUF has no name for, so a converted file would read \
-             text wrongly. Run the folder itself, or accept the nearest with `--pre-tokenizer NAME`"
+             text wrongly. Run the folder itself, or name the nearest pre-tokenizer"
         )
     })?;
     metadata.set("tokenizer.ggml.model", "gpt2");

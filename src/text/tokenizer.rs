@@ -227,9 +227,9 @@ fn check_length(tokens: usize, context: Option<usize>) -> Result<()> {
     let most = context.saturating_add(COUNTED_EXCESS);
     ensure!(
         tokens <= most,
-        ContextOverflow,
+        ContextOverflow[Context],
         "the prompt has more than {most} tokens, which leaves no room for a reply in a context of {context}. Shorten \
-         the prompt, or raise the context (-c)"
+         the prompt, or raise the context"
     );
     Ok(())
 }

@@ -70,9 +70,9 @@ impl<'a> Model<'a> {
             .any(|affix| affix.as_deref().is_some_and(|affix| !affix.is_empty()));
         ensure!(
             self.kind.as_deref().is_none_or(|kind| kind == "BPE") && self.merges.is_some() && !has_affix,
-            Unsupported,
+            Unsupported[TokenIds],
             "this {} tokenizer is not supported, only byte-level and SentencePiece BPE are. Give the model \
-             token ids with `--tokens`",
+             token ids",
             self.kind.as_deref().unwrap_or("kind of")
         );
         self.vocab.deserialize_map(Tokens).map_err(damaged)

@@ -61,7 +61,7 @@ fn layers_that_were_given_and_exceed_the_cap_are_refused() {
         (options.gpu_layers, options.gpu_memory) = (Some(1), Some(1000));
         let error = block_on(sconce::Engine::new(&Fixture::named("llama3").gguf(), &options)).err().unwrap();
         assert!(
-            error.kind() == ErrorKind::OutOfMemory && error.to_string().contains("--gpu-memory"),
+            error.kind() == ErrorKind::OutOfMemory && error.remedies().contains(&sconce::Remedy::GpuMemory),
             "{error}"
         );
     }

@@ -122,7 +122,7 @@ fn a_gguf_key_that_nothing_reads_is_named() {
     ];
     for (fixture, key, value) in keys {
         let files = gguf_with(fixture, json!({ key: value }));
-        assert_error(open(files), ErrorKind::Unsupported, &[key, "--ignore-unknown-settings"]);
+        assert_error(open(files), ErrorKind::Unsupported, &[key, "ignore unknown settings"]);
     }
     answers_as("qwen3", &open_anyway(gguf_with("qwen3", json!({ "qwen3.attention.causal": false }))));
 }

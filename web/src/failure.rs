@@ -7,20 +7,6 @@ use wasm_bindgen::JsValue;
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
-/// The library's remedies name the command's flags. These are the package's options for the same.
-const OPTIONS: [(&str, &str); 7] = [
-    (
-        ". Update its driver, or use --device cpu",
-        ". Try again, update the browser and the driver, or use the CPU",
-    ),
-    ("--device cpu", "the CPU"),
-    (" or fewer GPU layers (-ngl)", " or a smaller model"),
-    (" (-ngl N keeps all but N layers on the CPU)", ""),
-    (" (-c)", ""),
-    ("(--quant Q4_0)", "(quantization Q4_0)"),
-    ("Run `sconce verify`", "On a desktop, run `sconce verify`"),
-];
-
 /// The fields of a `SconceError`.
 #[derive(Clone, Serialize)]
 pub struct Failure {
@@ -29,13 +15,9 @@ pub struct Failure {
     param: Option<String>,
 }
 
-pub fn in_browser_words(message: &str) -> String {
-    OPTIONS.iter().fold(message.to_owned(), |message, (flag, option)| message.replace(flag, option))
-}
-
 impl Failure {
     pub fn new(code: &'static str, message: impl ToString) -> Self {
-        Self { code, message: in_browser_words(&message.to_string()), param: None }
+        Self { code, message: message.to_string(), param: None }
     }
 }
 

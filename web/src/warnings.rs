@@ -8,8 +8,6 @@ use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata, Subscriber};
 use wasm_bindgen::JsValue;
 
-use crate::failure::in_browser_words;
-
 struct Warnings(js_sys::Function);
 
 pub fn send_to(function: js_sys::Function) {
@@ -25,7 +23,7 @@ impl Subscriber for Warnings {
     fn event(&self, event: &Event<'_>) {
         let is_note = *event.metadata().level() == Level::INFO;
         event.record(&mut |_: &Field, message: &dyn fmt::Debug| {
-            let message = in_browser_words(&format!("{message:?}"));
+            let message = format!("{message:?}");
             drop(self.0.call2(&JsValue::NULL, &message.into(), &is_note.into()));
         });
     }

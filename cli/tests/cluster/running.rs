@@ -79,7 +79,11 @@ fn layers_are_placed_by_memory_and_the_placement_is_printed() {
         1,
         &["do not fit", "1.0 KiB", &full.address],
     );
-    assert_refused(&mut sconce(&format!("{call} {} -ts 1", rpc([&full]))), 1, &["--memory", &full.address]);
+    assert_refused(
+        &mut sconce(&format!("{call} {} -ts 1", rpc([&full]))),
+        1,
+        &["memory limit", &full.address],
+    );
     let placement =
         check("gemma3/folder", &format!("{} --device cpu -ts 1,1,1 -ngl 5 -mg 0", rpc([&first, &second])));
     assert!(

@@ -135,7 +135,7 @@ fn too_little_memory_is_an_error() {
     let folder = Folder::new();
     folder
         .sconce("bench --device cpu -c 16000000 --parallel 1000")
-        .assert_refused(1, &["not enough memory", "KV cache", "(-c)"]);
+        .assert_refused(1, &["not enough memory", "KV cache", "(-c, --quant)"]);
 
     let mut limited = std::process::Command::new("sh");
     limited.args([

@@ -143,7 +143,7 @@ impl Pages {
     pub fn write<S: Simd>(&mut self, simd: S, batch: &Batch, keys: &HeadReader<'_>, values: &HeadReader<'_>) {
         let mut floats = vec![0.0; self.shape.head_size];
         for (token, (span, position)) in batch.positions().enumerate() {
-            let slot = span.slot(self.shape.group, position);
+            let slot = span.cache_slot(self.shape.group, position);
             for head in 0..self.shape.heads {
                 let sheet = slot / PAGE * self.shape.heads + head;
                 keys.read(simd, token, head, &mut floats);

@@ -11,24 +11,24 @@ use crate::simd::Simd;
 
 const COLUMNS_A_TASK: usize = 256;
 
-/// An op's state, by task, then seat. The locks are never contended.
+/// An op's state, by task, then slot. The locks are never contended.
 pub(super) struct State(Vec<Mutex<Vec<f32>>>);
 
 impl State {
-    pub fn new(op: &Op, width: usize, floats: usize, seats: usize) -> crate::Result<Self> {
+    pub fn new(op: &Op, width: usize, floats: usize, slots: usize) -> crate::Result<Self> {
         let (tasks, floats_a_task) = match op {
             Op::GatedDelta(delta) => (delta.shape.value_heads, floats / delta.shape.value_heads),
             _ => (width.div_ceil(COLUMNS_A_TASK), floats / width * COLUMNS_A_TASK),
         };
-        let part = |_| crate::backend::host::zeros(seats * floats_a_task).map(Mutex::new);
+        let part = |_| crate::backend::host::zeros(slots * floats_a_task).map(Mutex::new);
         Ok(Self((0..tasks).map(part).collect::<crate::Result<_>>()?))
     }
 
-    pub fn seat_bytes(&mut self, seat: usize, seats: usize) -> impl Iterator<Item = &mut [u8]> {
+    pub fn slot_bytes(&mut self, slot: usize, slots: usize) -> impl Iterator<Item = &mut [u8]> {
         self.0.iter_mut().map(move |task| {
             let states = task.get_mut().expect("a panic ends the stage");
-            let length = states.len() / seats;
-            bytemuck::cast_slice_mut(&mut states[seat * length..][..length])
+            let length = states.len() / slots;
+            bytemuck::cast_slice_mut(&mut states[slot * length..][..length])
         })
     }
 }
@@ -37,7 +37,7 @@ pub(super) struct Scan<'a, S> {
     pub simd: S,
     pub batch: &'a Batch,
     pub state: &'a State,
-    pub seats: usize,
+    pub slots: usize,
 }
 
 impl<S: Simd> Scan<'_, S> {
@@ -50,7 +50,7 @@ impl<S: Simd> Scan<'_, S> {
         strip: usize,
         step: impl Fn(usize, Range<usize>, &mut [f32], &mut Block<'_, f32>) + Sync,
     ) {
-        let (tokens, seats) = (self.batch.tokens.len(), self.seats);
+        let (tokens, slots) = (self.batch.tokens.len(), self.slots);
         let width = output.len() / tokens;
         pool.fill(
             output,
@@ -59,12 +59,12 @@ impl<S: Simd> Scan<'_, S> {
             |mut block| {
                 let task = block.columns().start / strip;
                 let mut states = self.state.0[task].lock().expect("a panic ends the stage");
-                let length = states.len() / seats;
+                let length = states.len() / slots;
                 self.simd.vectorize(
                     #[inline(always)]
                     || {
                         for span in &self.batch.spans {
-                            let state = &mut states[span.seat * length..][..length];
+                            let state = &mut states[span.slot * length..][..length];
                             if span.start == 0 {
                                 state.fill(0.0);
                             }

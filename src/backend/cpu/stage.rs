@@ -60,7 +60,7 @@ pub(super) struct CpuStage<S> {
 impl<S: Simd> CpuStage<S> {
     pub fn load(simd: S, pool: Rc<Pool>, plan: Plan) -> Result<Self> {
         let graph = &plan.graph;
-        let new_cache = |id| Ok((id, Pages::new(graph.cache(id), plan.slots(id), tile_width::<S>())?));
+        let new_cache = |id| Ok((id, Pages::new(graph.cache(id), plan.cache_slots(id), tile_width::<S>())?));
         let caches = graph.written_caches().map(new_cache).collect::<Result<_>>()?;
         let buffers = plan.buffers.iter().map(|&length| host::zeros(length)).collect::<Result<_>>()?;
         let new_state = |node: &Node| {
@@ -103,14 +103,14 @@ impl<S: Simd> CpuStage<S> {
 
     /// The memory of a place, always in the same order.
     fn parts_of(&mut self, Place { store, index }: Place) -> Vec<&mut [u8]> {
-        let (index, seats) = (index as usize, self.plan.capacity.sequences);
+        let (index, slots) = (index as usize, self.plan.capacity.sequences);
         match store {
             Store::Pages(group) => {
                 let caches = self.caches.values_mut().filter(|pages| pages.shape.group == group);
                 caches.flat_map(|pages| pages.page_bytes(index)).collect()
             }
-            Store::Seats => {
-                self.states.values_mut().flat_map(|state| state.seat_bytes(index, seats)).collect()
+            Store::States => {
+                self.states.values_mut().flat_map(|state| state.slot_bytes(index, slots)).collect()
             }
         }
     }
@@ -123,7 +123,7 @@ impl<S: Simd> CpuStage<S> {
         let value = |value: ValueId| &buffers[plan.buffer(value)][..batch.length(plan.graph.shape(value))];
         let row = |of: ValueId, row: usize| &value(of)[row * graph.width(of)..][..graph.width(of)];
         let reader = |heads| HeadReader::new(graph, heads, value, angles);
-        let scan = |state| Scan { simd, batch, state: &self.states[state], seats: plan.capacity.sequences };
+        let scan = |state| Scan { simd, batch, state: &self.states[state], slots: plan.capacity.sequences };
         match &node.op {
             Op::Gather { table } => {
                 table.gather(&batch.tokens, output)?;

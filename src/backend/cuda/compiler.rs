@@ -29,8 +29,9 @@ pub(super) struct Compiled {
 }
 
 fn check(code: nvrtcResult) -> Result<()> {
-    code.result()
-        .map_err(|_| error!(Device, "NVRTC failed with {code:?}. Install it again, or use --device gpu"))
+    code.result().map_err(|_| {
+        error!(Device[Wgpu], "NVRTC failed with {code:?}. Install it again, or use the GPU without CUDA")
+    })
 }
 
 fn terminated<T: Into<Vec<u8>>>(texts: impl IntoIterator<Item = T>) -> Vec<CString> {
@@ -47,17 +48,17 @@ impl Compiler {
         let is_present = unsafe { sys::is_culib_present() };
         ensure!(
             is_present,
-            Device,
+            Device[Wgpu],
             "CUDA is missing: its compiler NVRTC (libnvrtc) is not on the library path. Install the CUDA 12 toolkit or its \
-             cuda-nvrtc package, or use --device gpu"
+             cuda-nvrtc package, or use the GPU without CUDA"
         );
         let ([mut major, mut minor], mut count) = ([0; 2], 0);
         // SAFETY: it writes two integers.
         check(unsafe { sys::nvrtcVersion(&mut major, &mut minor) })?;
         ensure!(
             major >= 12,
-            Device,
-            "NVRTC {major}.{minor} is too old. Install version 12, or use --device gpu"
+            Device[Wgpu],
+            "NVRTC {major}.{minor} is too old. Install version 12, or use the GPU without CUDA"
         );
         // SAFETY: it writes one integer.
         check(unsafe { sys::nvrtcGetNumSupportedArchs(&mut count) })?;

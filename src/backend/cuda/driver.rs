@@ -20,14 +20,14 @@ use crate::error::{Error, Result, ensure, error};
 /// Turing, the first with `ldmatrix`.
 const LEAST_ARCHITECTURE: i32 = 75;
 const LEAST_DRIVER: i32 = 12_000;
-const REMEDY: &str = "or use --device gpu";
+const REMEDY: &str = "or use the GPU without CUDA";
 
 fn failed(DriverError(code): DriverError) -> Error {
     match code {
         CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
-            error!(OutOfMemory, "the GPU has too little memory. Use a smaller context (-c)")
+            error!(OutOfMemory[Context], "the GPU has too little memory. Use a smaller context")
         }
-        _ => error!(Device, "CUDA failed with {code:?}. Update NVIDIA's driver, {REMEDY}"),
+        _ => error!(Device[Wgpu], "CUDA failed with {code:?}. Update NVIDIA's driver, {REMEDY}"),
     }
 }
 
@@ -46,7 +46,7 @@ impl Card {
         let is_present = unsafe { sys::is_culib_present() };
         ensure!(
             is_present,
-            Device,
+            Device[Wgpu],
             "CUDA is missing: NVIDIA's driver (libcuda) is not installed. Install it, {REMEDY}"
         );
         let mut driver = 0;
@@ -54,7 +54,7 @@ impl Card {
         unsafe { sys::cuDriverGetVersion(&mut driver) }.result().map_err(failed)?;
         ensure!(
             driver >= LEAST_DRIVER,
-            Device,
+            Device[Wgpu],
             "NVIDIA's driver is older than CUDA 12. Install version 525 or later, {REMEDY}"
         );
         let count = match CudaContext::device_count() {
@@ -63,7 +63,7 @@ impl Card {
         };
         ensure!(
             count > 0,
-            Device,
+            Device[Wgpu],
             "CUDA is missing: the driver finds no GPU. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES, {REMEDY}"
         );
         ensure!(number < count, Device, "there is no cuda:{number}. The last is cuda:{}", count - 1);
@@ -74,8 +74,8 @@ impl Card {
         let architecture = 10 * major + minor;
         ensure!(
             architecture >= LEAST_ARCHITECTURE,
-            Unsupported,
-            "{name} is sm_{architecture}, and the CUDA kernels need sm_{LEAST_ARCHITECTURE} or later. Use --device gpu"
+            Unsupported[Wgpu],
+            "{name} is sm_{architecture}, and the CUDA kernels need sm_{LEAST_ARCHITECTURE} or later. Use the GPU without CUDA"
         );
         let multiprocessors = context
             .attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
@@ -215,7 +215,7 @@ impl Buffer {
         let end = offset + size_of_val(values);
         ensure!(
             end <= self.bytes,
-            Device,
+            Device[Wgpu],
             "a copy ends at byte {end} of {}. Report this, {REMEDY}",
             self.bytes
         );

@@ -125,7 +125,7 @@ impl Device for Cuda {
 
     fn check_limits(&self, plan: &Plan) -> Result<()> {
         self.lacks(&plan.graph).map_or(Ok(()), |lack| {
-            Err(error!(Unsupported, "CUDA has no kernel for {lack}. Use --device gpu"))
+            Err(error!(Unsupported[Wgpu], "CUDA has no kernel for {lack}. Use the GPU without CUDA"))
         })
     }
 
@@ -138,10 +138,8 @@ impl Device for Cuda {
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => {
                     self.0.ran_out.set(true);
                     let free = human_bytes(self.0.card.free_bytes().unwrap_or(0));
-                    let finding = format!(
-                        "{} has {free} free (-ngl N keeps all but N layers on the CPU)",
-                        self.0.card.name
-                    );
+                    let finding =
+                        format!("{} has {free} free (some layers can stay on the CPU)", self.0.card.name);
                     Err(host::too_little_memory(needed, &finding))
                 }
                 Err(error) => Err(error),

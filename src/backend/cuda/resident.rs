@@ -101,7 +101,7 @@ impl Resident {
         vectors.write(0, &floats)?;
         let cache = |id| {
             let [keys, values] =
-                page_bytes(plan, id).map(|bytes| context.allocate(plan.slots(id) / PAGE * bytes));
+                page_bytes(plan, id).map(|bytes| context.allocate(plan.cache_slots(id) / PAGE * bytes));
             Ok((id, [keys?, values?]))
         };
         let state =
@@ -127,7 +127,7 @@ impl Resident {
         self.vectors.at(self.vector_offsets[&vector.as_ptr()] + 4 * start)
     }
 
-    /// The buffer, the offset and the size of each piece of a page or a seat.
+    /// The buffer, the offset and the size of each piece of a page or a slot.
     pub fn parts_of(&self, plan: &Plan, Place { store, index }: Place) -> Vec<(&Buffer, usize, usize)> {
         let graph = &plan.graph;
         let parts: Vec<_> = match store {
@@ -135,7 +135,7 @@ impl Resident {
                 let own = graph.written_caches().filter(|&id| graph.cache(id).group == group);
                 own.flat_map(|id| self.caches[&id].iter().zip(page_bytes(plan, id))).collect()
             }
-            Store::Seats => {
+            Store::States => {
                 graph.used_states().map(|id| (&self.states[&id], 4 * graph.states[id.0])).collect()
             }
         };

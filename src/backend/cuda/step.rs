@@ -110,7 +110,7 @@ pub(super) fn write(graph: &Graph, batch: &Batch, tables: &Tables, words: &mut V
     words.clear();
     words.extend(batch.positions().map(|(_, position)| position as u32));
     words.extend(&batch.outputs);
-    let spans = batch.spans.iter().flat_map(|span| [span.rows.start, span.rows.len(), span.start, span.seat]);
+    let spans = batch.spans.iter().flat_map(|span| [span.rows.start, span.rows.len(), span.start, span.slot]);
     words.extend(spans.chain(batch.spans.iter().flat_map(runs).flatten()).map(|word| word as u32));
     let groups = (0..graph.windows.len()).flat_map(|group| batch.spans.iter().map(move |span| (group, span)));
     let mut pages = tables.pages;

@@ -104,7 +104,7 @@ fn a_graph_with_another_format_goes_to_wgpu() {
         let output = case.graph.mat_mul(input, case.random.matrix(format, 3, 256), None);
         let case = case.run(&[output], &[1]);
         for device in devices() {
-            let device = block_on(crate::backend::able(device, &case.graph, None));
+            let device = block_on(crate::backend::or_fallback(device, &case.graph, None));
             assert!(device.name().starts_with(name), "{}", device.name());
             block_on(case.check(&*device)).unwrap();
         }

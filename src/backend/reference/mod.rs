@@ -23,7 +23,7 @@ pub(crate) struct Reference(pub Rounding);
 pub(crate) struct Past {
     /// The key and the value in each written slot of each cache, as storing rounds them.
     caches: HashMap<(CacheId, usize), [Vec<f32>; 2]>,
-    /// By seat.
+    /// By slot.
     states: HashMap<(StateId, usize), Vec<f64>>,
 }
 
@@ -97,7 +97,7 @@ impl Stage for ReferenceStage {
                     ));
                 }
             }
-            Store::Seats => {
+            Store::States => {
                 for state in self.graph.used_states() {
                     saved.extend(bytemuck::cast_slice::<_, u8>(&self.past.states[&(state, index as usize)]));
                 }
@@ -113,7 +113,7 @@ impl Stage for ReferenceStage {
                     self.past.caches.insert(slot, [(); 2].map(|()| take(&mut saved, width)));
                 }
             }
-            Store::Seats => {
+            Store::States => {
                 for state in self.graph.used_states() {
                     self.past
                         .states

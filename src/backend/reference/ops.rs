@@ -64,7 +64,8 @@ impl Operands<'_> {
                     let stored = [(key, types[0]), (value, types[1])].map(|(row, kind)| {
                         row.chunks(head_size).flat_map(|head| rounded(head, kind)).collect()
                     });
-                    past.caches.insert((*cache, span.slot(self.graph.cache(*cache).group, position)), stored);
+                    past.caches
+                        .insert((*cache, span.cache_slot(self.graph.cache(*cache).group, position)), stored);
                 }
                 vec![]
             }
@@ -149,7 +150,7 @@ impl Operands<'_> {
 
     /// Each token's heads, end to end.
     fn heads(&self, heads: &Heads) -> Vec<Vec<f32>> {
-        let read = |(row, (_, position)): (&[f32], _)| {
+        let read = |(row, position): (&[f32], _)| {
             let mut row = row[heads.start..][..heads.count * heads.size].to_vec();
             if let Some(norm) = &heads.norm {
                 row = rms_norm(&row, norm);
@@ -164,7 +165,7 @@ impl Operands<'_> {
             }
             row
         };
-        self.rows(heads.input).zip(self.batch.positions()).map(read).collect()
+        self.rows(heads.input).zip(self.batch.rotary_positions()).map(read).collect()
     }
 
     fn attention(&self, attention: &Attention, past: &Past) -> Vec<f32> {
@@ -173,7 +174,7 @@ impl Operands<'_> {
         let mut result = vec![];
         for (queries, (span, position)) in self.heads(&attention.query).iter().zip(self.batch.positions()) {
             let seen: Vec<_> = Span::visible(position, self.graph.window(attention.cache))
-                .map(|earlier| &past.caches[&(attention.cache, span.slot(cache.group, earlier))])
+                .map(|earlier| &past.caches[&(attention.cache, span.cache_slot(cache.group, earlier))])
                 .collect();
             for (head, query) in queries.chunks(size).enumerate() {
                 let start = head / (attention.query.count / cache.heads) * size;

@@ -14,7 +14,7 @@ impl Operands<'_> {
     ) -> Vec<f32> {
         let mut results = vec![];
         for (row, (span, position)) in self.batch.positions().enumerate() {
-            let state = past.states.entry((id, span.seat)).or_default();
+            let state = past.states.entry((id, span.slot)).or_default();
             if position == 0 {
                 *state = vec![0.0; self.graph.states[id.0]];
             }

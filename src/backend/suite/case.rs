@@ -6,7 +6,7 @@ use std::fmt;
 use super::data::Random;
 use crate::backend::Device;
 use crate::backend::reference::{Reference, Rounding};
-use crate::graph::{Batch, Capacity, Graph, PAGE, Plan, Span, ValueId};
+use crate::graph::{Batch, Capacity, Graph, Mask, PAGE, Plan, Span, ValueId};
 
 /// Of a value, or of the typical one if that is larger: f32 rounding, and nothing more.
 const TOLERANCE: f32 = 1e-4;
@@ -96,7 +96,8 @@ impl Case {
             batch.spans.push(Span {
                 rows,
                 start: self.lengths[sequence],
-                seat: sequence,
+                slot: sequence,
+                mask: Mask::Causal,
                 pages: vec![table; self.graph.windows.len()],
             });
             self.lengths[sequence] += count;

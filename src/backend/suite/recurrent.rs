@@ -20,7 +20,7 @@ pub(super) fn cases() -> Vec<Case> {
     [(1, 1), (5, 2), (257, 4)].map(convolution).into_iter().chain(shapes.map(delta)).collect()
 }
 
-/// Ragged batches, and then a new sequence in a seat that another left full of NaN.
+/// Ragged batches, and then a new sequence in a slot that another left full of NaN.
 fn with_batches(mut case: Case) -> Case {
     for counts in [[1, 0], [2, 19], [1, 1], [0, 65]] {
         case.batch(&counts);

@@ -90,8 +90,8 @@ pub(super) async fn ranked(rank: usize) -> Result<Adapter> {
     );
     if adapters.is_empty() {
         return Err(error!(
-            Device,
-            "no GPU adapter was found. Install your GPU's driver (on Linux also the Vulkan loader, libvulkan), or use --device cpu"
+            Device[Cpu],
+            "no GPU adapter was found. Install your GPU's driver (on Linux also the Vulkan loader, libvulkan), or use the CPU"
         ));
     }
     let adapter = adapters.get(rank).cloned().ok_or_else(|| {
@@ -110,7 +110,7 @@ pub(super) async fn ranked(rank: usize) -> Result<Adapter> {
         static WARNING: Once = Once::new();
         WARNING.call_once(|| {
             tracing::warn!(
-                "DX12 found no dxcompiler.dll, so only the slow baseline kernels can run. Put that file beside the program, or build with `--features static-dxc`"
+                "DX12 found no dxcompiler.dll, so only the slow baseline kernels can run. Put that file beside the program, or build with the `static-dxc` feature"
             );
         });
     }

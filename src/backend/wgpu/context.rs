@@ -7,16 +7,17 @@ use futures_channel::oneshot;
 use web_time::Instant;
 use wgpu::{Buffer, BufferUsages, Features};
 
-use super::abilities::Abilities;
+use super::capabilities::Capabilities;
 use super::constants::{Constants, Region};
 use super::pipeline_cache::PipelineCache;
 use super::pipelines::Pipelines;
 use super::receipt::Receipt;
 use super::scopes::Scopes;
 use super::{Restrictions, adapter, dispatch, experimental};
+use crate::Remedy;
 use crate::backend::Counters;
 use crate::backend::record::Record;
-use crate::error::{Error, ErrorKind, Result, ensure, error, human_bytes};
+use crate::error::{Error, ErrorKind, Result, error, human_bytes};
 
 /// Byte offsets within a binding must fit a signed 32-bit integer on some drivers.
 const LARGEST_BINDING: u64 = (1 << 31) - 256;
@@ -30,7 +31,7 @@ pub(super) struct Context {
     pub adapter: wgpu::Adapter,
     pub restrictions: Restrictions,
     pub binding_limit: u64,
-    pub abilities: Abilities,
+    pub capabilities: Capabilities,
     pub pipelines: Pipelines,
     constants: Constants,
     pub pipeline_cache: Option<PipelineCache>,
@@ -56,14 +57,14 @@ impl Context {
         let (info, offered) = (adapter::info(adapter), adapter.limits());
         let binding_limit = (offered.max_storage_buffer_binding_size.min(offered.max_buffer_size))
             .min(restrictions.binding_limit.unwrap_or(LARGEST_BINDING));
-        let abilities = Abilities::of(adapter, &restrictions);
-        let features = abilities.features()
+        let capabilities = Capabilities::of(adapter, &restrictions);
+        let features = capabilities.features()
             | adapter.features() & (Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE);
         // Asking for WebGPU's defaults makes wgpu hold every kernel to them, on any adapter.
         let required_limits = wgpu::Limits {
             max_storage_buffer_binding_size: binding_limit,
             max_compute_workgroup_storage_size: (offered.max_compute_workgroup_storage_size)
-                .min(abilities.workgroup_bytes as u32),
+                .min(capabilities.workgroup_bytes as u32),
             max_buffer_size: offered.max_buffer_size,
             ..wgpu::Limits::default().or_worse_values_from(&offered)
         };
@@ -77,7 +78,7 @@ impl Context {
             ..Default::default()
         };
         let (device, queue) = adapter.request_device(&descriptor).await.map_err(|cause| {
-            error!(Device, "{} does not open: {cause}. Update its driver, or use --device cpu", info.name)
+            error!(Device[Cpu], "{} does not open: {cause}. Update its driver, or use the CPU", info.name)
         })?;
         tracing::info!("{}: driver {} {}, {features:?}", info.name, info.driver, info.driver_info);
 
@@ -104,7 +105,7 @@ impl Context {
             adapter: adapter.clone(),
             restrictions,
             binding_limit,
-            abilities,
+            capabilities,
             constants: Constants::default(),
             pipelines: Pipelines::default(),
             pipeline_cache,
@@ -169,14 +170,16 @@ impl Context {
     }
 
     /// Storage for `purpose`, whose size the user can lower by `remedy`.
-    pub fn bindable(&self, bytes: u64, purpose: &str, remedy: &str) -> Result<Buffer> {
-        let [needed, limit] = [bytes, self.binding_limit].map(human_bytes);
-        ensure!(
-            bytes <= self.binding_limit,
-            OutOfMemory,
-            "{purpose} needs a buffer of {needed}, but {} binds at most {limit}. Use {remedy}",
-            self.info.name
-        );
+    pub fn bindable(&self, bytes: u64, purpose: &str, advice: &str, remedy: Remedy) -> Result<Buffer> {
+        if bytes > self.binding_limit {
+            let [needed, limit] = [bytes, self.binding_limit].map(human_bytes);
+            let name = &self.info.name;
+            let error = error!(
+                OutOfMemory,
+                "{purpose} needs a buffer of {needed}, but {name} binds at most {limit}. Use {advice}"
+            );
+            return Err(error.with_remedies([remedy]));
+        }
         Ok(self.storage(bytes))
     }
 
@@ -270,8 +273,8 @@ fn explain(name: &str, cause: wgpu::Error) -> Error {
     match cause {
         wgpu::Error::OutOfMemory { .. } => {
             error!(
-                OutOfMemory,
-                "{name} is out of memory. Use a smaller context (-c) or fewer GPU layers (-ngl)"
+                OutOfMemory[Context, GpuLayers],
+                "{name} is out of memory. Use a smaller context, or put less of the model on the GPU"
             )
         }
         cause => device_failed(name, cause),
@@ -279,5 +282,5 @@ fn explain(name: &str, cause: wgpu::Error) -> Error {
 }
 
 fn device_failed(name: &str, cause: impl std::fmt::Display) -> Error {
-    error!(Device, "{name} failed: {}. Update its driver, or use --device cpu", cause.to_string().trim())
+    error!(Device[Cpu], "{name} failed: {}. Update its driver, or use the CPU", cause.to_string().trim())
 }

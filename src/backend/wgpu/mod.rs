@@ -1,9 +1,9 @@
 //! The GPU back end: WGSL kernels through wgpu.
 
-mod abilities;
 mod adapter;
 mod bandwidth;
 mod budget;
+mod capabilities;
 mod constants;
 mod context;
 mod dispatch;
@@ -71,11 +71,12 @@ impl Gpu {
         let context = Rc::new(Context::open(adapter, restrictions).await?);
         // Unit tests name the kernels that they mean.
         let record = Tuning::record(&context.info).filter(|_| restrictions.kernels.is_none() && !cfg!(test));
-        let measured = record.as_ref().and_then(|record| Tuning::parse(&record.read()?, context.abilities));
-        let tuning = measured.unwrap_or_else(|| Tuning::defaults(context.abilities, restrictions.kernels));
+        let measured =
+            record.as_ref().and_then(|record| Tuning::parse(&record.read()?, context.capabilities));
+        let tuning = measured.unwrap_or_else(|| Tuning::defaults(context.capabilities, restrictions.kernels));
         tracing::info!("{} kernels: {tuning}", if measured.is_some() { "tuned" } else { "default" });
         // Where no outcome can be kept, as in a browser, a race could give every load other kernels.
-        let awaits_race = record.is_some() && measured.is_none() && !context.abilities.is_software;
+        let awaits_race = record.is_some() && measured.is_none() && !context.capabilities.is_software;
         Ok(Self { context, tuning, awaits_race })
     }
 
@@ -86,8 +87,9 @@ impl Gpu {
 
     #[cfg(test)]
     pub fn without_integer_units(self) -> Self {
-        let abilities = abilities::Abilities { has_integer_units: false, ..self.context.abilities };
-        Self { tuning: Tuning::defaults(abilities, None), ..self }
+        let capabilities =
+            capabilities::Capabilities { has_integer_units: false, ..self.context.capabilities };
+        Self { tuning: Tuning::defaults(capabilities, None), ..self }
     }
 
     pub async fn count() -> usize {
@@ -119,12 +121,12 @@ impl Gpu {
 
     /// What it uses until something is measured.
     pub fn defaults(&self) -> Tuning {
-        Tuning::defaults(self.context.abilities, self.context.restrictions.kernels)
+        Tuning::defaults(self.context.capabilities, self.context.restrictions.kernels)
     }
 
     /// Those that this adapter has the features for.
     pub fn candidates(&self, work: Work) -> Vec<Variant> {
-        work.candidates(self.context.abilities)
+        work.candidates(self.context.capabilities)
     }
 
     /// The same adapter with other kernels. It is opened again if an earlier kernel has made it fail.
@@ -160,7 +162,7 @@ impl Device for Gpu {
     }
 
     fn details(&self) -> String {
-        let Context { info, adapter, binding_limit, abilities, .. } = &*self.context;
+        let Context { info, adapter, binding_limit, capabilities, .. } = &*self.context;
         let limits = adapter.limits();
         let features: Vec<_> = adapter
             .features()
@@ -187,7 +189,7 @@ impl Device for Gpu {
                 human_bytes(limits.max_compute_workgroup_storage_size.into()),
                 limits.max_compute_invocations_per_workgroup
             ),
-            format!("kernels:  {}; shuffles across {}", self.tuning, abilities.narrowest),
+            format!("kernels:  {}; shuffles across {}", self.tuning, capabilities.narrowest),
             #[cfg(test)]
             format!("tested:   {:?}", self.context.restrictions),
         ];
@@ -289,10 +291,7 @@ impl Device for Gpu {
                 Ok(stage) => Ok(Box::new(stage) as Box<dyn Stage>),
                 Err(_) if self.context.ran_out_of_memory() => Err(host::too_little_memory(
                     needed,
-                    &format!(
-                        "{} has less free (-ngl N keeps all but N layers on the CPU)",
-                        self.context.info.name
-                    ),
+                    &format!("{} has less free (some layers can stay on the CPU)", self.context.info.name),
                 )),
                 Err(error) => Err(error),
             }

@@ -6,11 +6,11 @@ use std::io::Write;
 use std::process::Command;
 
 use naga::back::{hlsl, msl, spv};
-use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
+use naga::valid::{ModuleInfo, ValidationFlags, Validator};
 use naga::{AddressSpace, Expression, MathFunction, Module};
 use rayon::prelude::*;
 
-use super::abilities::Abilities;
+use super::capabilities::Capabilities;
 use super::shader::{Constant, Shader};
 use super::tests::{load, open};
 use super::*;
@@ -21,13 +21,13 @@ use crate::backend::suite::{Case, TABLES, Workload};
 const WIDTHS: [(usize, usize); 10] =
     [(1, 1), (4, 4), (4, 64), (8, 32), (32, 32), (32, 64), (64, 128), (4, 128), (16, 16), (128, 128)];
 
-fn with_widths((narrowest, widest): (usize, usize)) -> Abilities {
-    Abilities { narrowest, widest, has_integer_units: true, ..Abilities::BASELINE }
+fn with_widths((narrowest, widest): (usize, usize)) -> Capabilities {
+    Capabilities { narrowest, widest, has_integer_units: true, ..Capabilities::BASELINE }
 }
 
 /// Of Apple, NVIDIA and AMD.
-fn with_matrices() -> [Abilities; 3] {
-    [(32, 8, 32), (32, 16, 48), (64, 16, 64)].map(|(widest, side, kibibytes)| Abilities {
+fn with_matrices() -> [Capabilities; 3] {
+    [(32, 8, 32), (32, 16, 48), (64, 16, 64)].map(|(widest, side, kibibytes)| Capabilities {
         matrix_side: Some(side),
         workgroup_bytes: kibibytes << 10,
         has_integer_units: side == 16,
@@ -52,7 +52,7 @@ fn lower(gpu: &Gpu, tuning: Tuning, cases: &[Case]) {
 fn lower_defaults(gpu: &Gpu) {
     let cases: Vec<Case> = TABLES.iter().flat_map(|table| table()).collect();
     lower(gpu, gpu.tuning, &cases);
-    lower(gpu, Tuning::defaults(Abilities::BASELINE, Some(Kernels::Baseline)), &cases);
+    lower(gpu, Tuning::defaults(Capabilities::BASELINE, Some(Kernels::Baseline)), &cases);
     lower(gpu, Tuning::defaults(with_widths(WIDTHS[0]), None), &cases);
     lower(gpu, Tuning::defaults(with_widths((32, 64)), None), &cases);
     for widths in WIDTHS {
@@ -76,14 +76,16 @@ fn every_shader() -> Vec<Shader> {
     let Some(gpu) = open(Restrictions::default()) else { return vec![] };
     lower_defaults(&gpu);
     let cases: Vec<Case> = TABLES.iter().flat_map(|table| table()).collect();
-    with_matrices().into_iter().for_each(|abilities| lower(&gpu, Tuning::defaults(abilities, None), &cases));
+    with_matrices()
+        .into_iter()
+        .for_each(|capabilities| lower(&gpu, Tuning::defaults(capabilities, None), &cases));
     // The most workgroup memory is needed with the narrowest subgroups.
-    for abilities in [(1, 1), (4, 64), (4, 128)].map(with_widths).into_iter().chain(with_matrices()) {
+    for capabilities in [(1, 1), (4, 64), (4, 128)].map(with_widths).into_iter().chain(with_matrices()) {
         for work in Work::ALL {
             let experts = (work == Work::Experts).then_some(4);
             let case = [Workload { rows: 2, columns: 4096, tokens: LONG_PROMPT, experts }.case()];
-            for variant in work.candidates(abilities) {
-                lower(&gpu, Tuning::defaults(abilities, None).with(work, variant), &case);
+            for variant in work.candidates(capabilities) {
+                lower(&gpu, Tuning::defaults(capabilities, None).with(work, variant), &case);
             }
         }
     }
@@ -105,13 +107,13 @@ fn validated(shader: &Shader) -> (Module, ModuleInfo) {
     let module = naga::front::wgsl::parse_str(&source)
         .unwrap_or_else(|error| panic!("{shader}: {}", error.emit_to_string(&source)));
     let shuffles = constant(shader, "SHUFFLED").is_some_and(|run| run != Constant::Count(1));
-    let mut capabilities = Capabilities::default();
-    capabilities.set(Capabilities::SUBGROUP, shuffles || cooperative);
+    let mut capabilities = naga::valid::Capabilities::default();
+    capabilities.set(naga::valid::Capabilities::SUBGROUP, shuffles || cooperative);
     capabilities.set(
-        Capabilities::SHADER_FLOAT16,
+        naga::valid::Capabilities::SHADER_FLOAT16,
         cooperative || constant(shader, "HALF") == Some(Constant::Flag(true)),
     );
-    capabilities.set(Capabilities::COOPERATIVE_MATRIX, cooperative);
+    capabilities.set(naga::valid::Capabilities::COOPERATIVE_MATRIX, cooperative);
     let info = Validator::new(ValidationFlags::all(), capabilities).validate(&module);
     (module, info.unwrap_or_else(|error| panic!("{shader}: {}", error.emit_to_string(&source))))
 }

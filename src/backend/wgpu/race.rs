@@ -44,7 +44,7 @@ async fn run_heats(
     let (mut chosen, mut longest_trial) = (None, Duration::ZERO);
     for (work, tokens, followers) in HEATS {
         let mut best: Option<(usize, Variant, Duration)> = None;
-        for (rung, variant) in work.ladder(defaults.abilities).into_iter().enumerate() {
+        for (rung, variant) in work.ladder(defaults.capabilities).into_iter().enumerate() {
             // Compiling cannot be interrupted, so a trial starts only if one well beyond the longest so far would fit.
             let started = elapsed();
             if started + 2 * longest_trial > BUDGET {
@@ -61,7 +61,7 @@ async fn run_heats(
         }
         if let Some((rung, variant, _)) = best {
             let follow =
-                |tuning: Tuning, &work: &Work| tuning.with(work, work.ladder(tuning.abilities)[rung]);
+                |tuning: Tuning, &work: &Work| tuning.with(work, work.ladder(tuning.capabilities)[rung]);
             chosen = Some(followers.iter().fold(chosen.unwrap_or(defaults).with(work, variant), follow));
         }
     }
@@ -72,19 +72,19 @@ async fn run_heats(
 mod tests {
     use std::cell::Cell;
 
-    use super::super::abilities::Abilities;
+    use super::super::capabilities::Capabilities;
     use super::*;
     use crate::error::error;
 
     fn defaults() -> Tuning {
-        let abilities = Abilities {
+        let capabilities = Capabilities {
             narrowest: 32,
             widest: 32,
             has_integer_units: true,
             matrix_side: Some(16),
-            ..Abilities::BASELINE
+            ..Capabilities::BASELINE
         };
-        Tuning::defaults(abilities, None)
+        Tuning::defaults(capabilities, None)
     }
 
     /// The outcome and the time taken, where each trial takes `trial` and a variant runs in `microseconds`.

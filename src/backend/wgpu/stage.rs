@@ -142,7 +142,7 @@ impl Stage for GpuStage {
             self.upload(batch, &sizes, inputs, &mut encoder)?;
         }
         // A software adapter shares the host's cores, and makes a second submission wait for the first.
-        let overlap = !self.context.abilities.is_software;
+        let overlap = !self.context.capabilities.is_software;
         for (index, commands) in
             schedule(self.program.dispatches_of(nodes.clone()), &sizes, overlap).iter().enumerate()
         {

@@ -140,7 +140,7 @@ pub(super) fn write(graph: &Graph, batch: &Batch, sizes: &Sizes, words: &mut Vec
     for (number, span) in batch.spans.iter().enumerate() {
         let at = spans_at + number * span_words;
         words[HEADER_WORDS + at..][..SPAN_WORDS].copy_from_slice(
-            &[span.rows.start, span.rows.len(), span.start, span.seat].map(|word| word as u32),
+            &[span.rows.start, span.rows.len(), span.start, span.slot].map(|word| word as u32),
         );
         for (group, pages) in span.pages.iter().enumerate() {
             point_here(words, at + SPAN_WORDS + group);

@@ -208,7 +208,10 @@ fn a_cache_beyond_the_binding_limit_names_the_context() {
     };
     let error = load(&gpu, &deep_attention(1, 5000)).err().unwrap();
     assert_eq!(error.kind(), ErrorKind::OutOfMemory);
-    assert!(error.to_string().contains("4096 positions") && error.to_string().contains("(-c)"), "{error}");
+    assert!(
+        error.to_string().contains("4096 positions") && error.remedies() == [crate::Remedy::Context],
+        "{error}"
+    );
 }
 
 #[test]

@@ -23,7 +23,7 @@ impl Timer {
         ensure!(
             context.device.features().contains(wgpu::Features::TIMESTAMP_QUERY),
             Unsupported,
-            "{} has no timestamp queries, so its kernels cannot be timed. Leave out --profile",
+            "{} has no timestamp queries, so its kernels cannot be timed. Run without a profile",
             context.info.name
         );
         Ok(Self::default())

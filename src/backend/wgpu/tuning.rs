@@ -2,28 +2,28 @@
 
 use std::fmt;
 
-use super::abilities::Abilities;
+use super::capabilities::Capabilities;
 use super::restrictions::Kernels;
 use super::variant::{Variant, Work};
 use crate::backend::record::Record;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Tuning {
-    pub(super) abilities: Abilities,
+    pub(super) capabilities: Capabilities,
     variants: [Variant; Work::ALL.len()],
 }
 
 impl Tuning {
-    pub(super) fn defaults(abilities: Abilities, kernels: Option<Kernels>) -> Self {
+    pub(super) fn defaults(capabilities: Capabilities, kernels: Option<Kernels>) -> Self {
         let variants = Work::ALL.map(|work| {
-            let ladder = work.ladder(abilities);
+            let ladder = work.ladder(capabilities);
             match kernels {
-                _ if abilities.is_software => work.for_software(),
+                _ if capabilities.is_software => work.for_software(),
                 Some(Kernels::Baseline | Kernels::Float) => ladder[ladder.len() - 1],
                 _ => ladder[0],
             }
         });
-        Self { abilities, variants }
+        Self { capabilities, variants }
     }
 
     pub fn of(self, work: Work) -> Variant {
@@ -47,7 +47,7 @@ impl Tuning {
     /// With the next simpler variant in the place of each of `faulty`, unless none of them has one.
     pub(super) fn without(self, faulty: &[Variant]) -> Option<Self> {
         let replace = |tuning: Self, work: Work| {
-            let (ladder, own) = (work.ladder(self.abilities), self.of(work));
+            let (ladder, own) = (work.ladder(self.capabilities), self.of(work));
             // A measured variant may be on no rung, and then gives way to the simplest.
             let rung = ladder.iter().position(|&rung| rung == own).map_or(ladder.len() - 1, |rung| rung + 1);
             ladder.get(rung).filter(|_| faulty.contains(&own)).map_or(tuning, |&next| tuning.with(work, next))
@@ -65,12 +65,12 @@ impl Tuning {
     }
 
     /// Only candidates are accepted, so no file can ask for a kernel that was never validated.
-    pub(super) fn parse(text: &[u8], abilities: Abilities) -> Option<Self> {
+    pub(super) fn parse(text: &[u8], capabilities: Capabilities) -> Option<Self> {
         let mut names = str::from_utf8(text).ok()?.split(", ");
-        let tuning = Work::ALL.into_iter().try_fold(Self::defaults(abilities, None), |tuning, work| {
+        let tuning = Work::ALL.into_iter().try_fold(Self::defaults(capabilities, None), |tuning, work| {
             let name = names.next()?;
             let variant =
-                work.candidates(abilities).into_iter().find(|variant| variant.to_string() == name)?;
+                work.candidates(capabilities).into_iter().find(|variant| variant.to_string() == name)?;
             Some(tuning.with(work, variant))
         });
         tuning.filter(|_| names.next().is_none())
@@ -87,23 +87,23 @@ impl fmt::Display for Tuning {
 mod tests {
     use super::*;
 
-    const RDNA_2: Abilities =
-        Abilities { narrowest: 32, widest: 64, has_integer_units: true, ..Abilities::BASELINE };
-    const RDNA_3: Abilities = Abilities { matrix_side: Some(16), ..RDNA_2 };
-    const APPLE: Abilities =
-        Abilities { narrowest: 32, widest: 32, matrix_side: Some(8), ..Abilities::BASELINE };
+    const RDNA_2: Capabilities =
+        Capabilities { narrowest: 32, widest: 64, has_integer_units: true, ..Capabilities::BASELINE };
+    const RDNA_3: Capabilities = Capabilities { matrix_side: Some(16), ..RDNA_2 };
+    const APPLE: Capabilities =
+        Capabilities { narrowest: 32, widest: 32, matrix_side: Some(8), ..Capabilities::BASELINE };
 
     #[test]
     fn defaults_follow_the_adapter() {
-        let without_subgroups = Abilities { has_integer_units: true, ..Abilities::BASELINE };
-        for (abilities, expected) in [
+        let without_subgroups = Capabilities { has_integer_units: true, ..Capabilities::BASELINE };
+        for (capabilities, expected) in [
             (RDNA_3, ["mat_vec_staged 2x1/32 int8", "mat_cooperative 128x128", "attention_cooperative"]),
             (RDNA_2, ["mat_vec_staged 2x1/32 int8", "mat_tiled 128x64/8x8 int8", "attention"]),
             (APPLE, ["mat_vec_staged 4x1/32", "mat_cooperative 64x64", "attention_cooperative"]),
             (without_subgroups, ["mat_vec_staged 4x1/32", "mat_tiled 128x64/8x8 int8", "attention"]),
-            (Abilities { is_software: true, ..RDNA_3 }, ["mat_vec 8x1/1", "mat_vec 4x8/1", "attention"]),
+            (Capabilities { is_software: true, ..RDNA_3 }, ["mat_vec 8x1/1", "mat_vec 4x8/1", "attention"]),
         ] {
-            let tuning = Tuning::defaults(abilities, None);
+            let tuning = Tuning::defaults(capabilities, None);
             let works = [Work::OneToken, Work::Prompt, Work::Attention];
             assert_eq!(works.map(|work| tuning.of(work).to_string()), expected);
         }

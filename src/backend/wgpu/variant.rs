@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::abilities::Abilities;
+use super::capabilities::Capabilities;
 
 /// The kinds of work that each have a variant of their own.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -74,9 +74,9 @@ impl Work {
         [Self::OneToken, Self::FewTokens, Self::ShortPrompt, Self::Prompt, Self::Experts, Self::Attention];
 
     /// A real GPU's defaults: it takes the first that it has the units for, and the next if that one fails.
-    pub(super) fn ladder(self, abilities: Abilities) -> Vec<Variant> {
+    pub(super) fn ladder(self, capabilities: Capabilities) -> Vec<Variant> {
         // A subgroup keeps 4 by 4 matrices in its registers.
-        let large = 8 * abilities.matrix_side.unwrap_or(0);
+        let large = 8 * capabilities.matrix_side.unwrap_or(0);
         let small = [tiled_bytes([64, 32], [8, 4]), tiled([64, 32], [8, 4])];
         let rungs = match self {
             Self::OneToken => vec![staged_bytes(32, [2, 1]), staged(32, [4, 1]), direct(32, [4, 1])],
@@ -88,7 +88,7 @@ impl Work {
             Self::Experts => vec![cooperative([large, 64]), small[0], small[1]],
             Self::Attention => vec![Variant::CooperativeAttention, Variant::Attention],
         };
-        rungs.into_iter().filter(|variant| variant.runs_with(abilities)).collect()
+        rungs.into_iter().filter(|variant| variant.runs_with(capabilities)).collect()
     }
 
     /// A software adapter pays most for loads whose address differs between invocations, in workgroup memory too.
@@ -103,7 +103,7 @@ impl Work {
     }
 
     /// All that `sconce tune` may try, with the likeliest first.
-    pub(super) fn candidates(self, abilities: Abilities) -> Vec<Variant> {
+    pub(super) fn candidates(self, capabilities: Capabilities) -> Vec<Variant> {
         let others = match self {
             Self::OneToken => vec![
                 staged_bytes(16, [2, 1]),
@@ -125,9 +125,9 @@ impl Work {
             Self::Experts => vec![cooperative([64, 32]), tiled_bytes([64, 64], [8, 4]), direct(32, [4, 8])],
             Self::Attention => vec![],
         };
-        let mut all = self.ladder(abilities);
+        let mut all = self.ladder(capabilities);
         for variant in others.into_iter().chain([self.for_software()]) {
-            if variant.runs_with(abilities) && !all.contains(&variant) {
+            if variant.runs_with(capabilities) && !all.contains(&variant) {
                 all.push(variant);
             }
         }
@@ -166,12 +166,14 @@ impl Variant {
         }
     }
 
-    fn runs_with(self, abilities: Abilities) -> bool {
+    fn runs_with(self, capabilities: Capabilities) -> bool {
         match self {
             // Four neighbours round a group together.
-            Self::Staged { integer: true, .. } => abilities.has_integer_units && abilities.narrowest >= 4,
-            Self::Tiled { integer: true, .. } => abilities.has_integer_units,
-            _ => !self.uses_matrices() || abilities.matrix_side.is_some(),
+            Self::Staged { integer: true, .. } => {
+                capabilities.has_integer_units && capabilities.narrowest >= 4
+            }
+            Self::Tiled { integer: true, .. } => capabilities.has_integer_units,
+            _ => !self.uses_matrices() || capabilities.matrix_side.is_some(),
         }
     }
 }

@@ -87,8 +87,8 @@ impl Stack<'_> {
             let most = fitting & !1;
             ensure!(
                 most > 0,
-                Unsupported,
-                "the rows of {} are too long for {}. Use --device cpu",
+                Unsupported[Cpu],
+                "the rows of {} are too long for {}. Use the CPU",
                 run[0].name(),
                 context.info.name
             );

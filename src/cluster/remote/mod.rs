@@ -1,6 +1,6 @@
 //! A worker as an engine sees it: a device, whose stage is on another machine.
 
-mod tenancy;
+mod connection;
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -8,12 +8,12 @@ use std::rc::Rc;
 
 use serde_bytes::ByteBuf;
 
-use self::tenancy::{Inbox, Tenancy};
+use self::connection::{Connection, Inbox};
 use super::key::Credentials;
 use super::manifest::chunks;
 use super::payloads::{Call, Load, Step, Traits, VERSION, fingerprint};
 use super::session;
-use crate::backend::{Address, Counters, Device, Leg, Pending, Stage};
+use crate::backend::{Address, Counters, Device, Pending, Stage, Subgraph};
 use crate::error::{ErrorKind, Result, ensure, human_bytes};
 use crate::graph::{Batch, CacheType, Memory, Place, Plan, ValueId};
 use crate::{EngineOptions, Model};
@@ -29,9 +29,9 @@ pub(crate) fn connect(
 ) -> Result<Vec<Option<Box<dyn Device>>>> {
     let (credentials, inbox) = (Credentials::of(options.cluster_key.as_ref())?, Rc::new(Inbox::new()));
     let join = |name: &str| {
-        let tenancy = Tenancy::open(name, credentials.as_ref(), &inbox)?;
-        let traits = RefCell::new(tenancy.call(&Call::Join { version: VERSION.into() })?);
-        Ok(Box::new(Remote { tenancy: Rc::new(tenancy), traits, model: model.clone(), self_test })
+        let connection = Connection::open(name, credentials.as_ref(), &inbox)?;
+        let traits = RefCell::new(connection.call(&Call::Join { version: VERSION.into() })?);
+        Ok(Box::new(Remote { connection: Rc::new(connection), traits, model: model.clone(), self_test })
             as Box<dyn Device>)
     };
     let mut devices = vec![];
@@ -48,8 +48,8 @@ pub(crate) fn connect(
             }
             ensure!(
                 devices.len() > before || options.skip_missing_workers,
-                Device,
-                "no worker was found on the local network. Start them with --discoverable, or name them with --rpc HOST:PORT"
+                Device[Discoverable, Workers],
+                "no worker was found on the local network. Start them as discoverable, or name them"
             );
             continue;
         }
@@ -65,7 +65,7 @@ pub(crate) fn connect(
 }
 
 struct Remote {
-    tenancy: Rc<Tenancy>,
+    connection: Rc<Connection>,
     traits: RefCell<Traits>,
     model: Model,
     self_test: bool,
@@ -76,7 +76,7 @@ impl Remote {
     fn send_weights(&self, plan: &Plan) -> Result<()> {
         let description = self.model.description();
         let missing: Vec<usize> =
-            self.tenancy.call(&Call::Offer(description.manifest(self.model.network(), &plan.graph)?))?;
+            self.connection.call(&Call::Offer(description.manifest(self.model.network(), &plan.graph)?))?;
         let tensors: Vec<_> =
             missing.into_iter().filter_map(|index| Some((index, description.tensors.get(index)?))).collect();
         let bytes = tensors.iter().map(|(_, tensor)| tensor.size()).sum();
@@ -85,15 +85,15 @@ impl Remote {
             tracing::warn!(
                 "sending {} to worker {}, which keeps them for the next time",
                 human_bytes(bytes),
-                self.tenancy.name
+                self.connection.name
             );
         } else {
-            tracing::info!("sending {} to worker {}", human_bytes(bytes), self.tenancy.name);
+            tracing::info!("sending {} to worker {}", human_bytes(bytes), self.connection.name);
         }
         for (index, tensor) in tensors {
             for rows in chunks(tensor) {
                 let bytes = ByteBuf::from(tensor.read_rows(rows)?);
-                self.tenancy.call::<()>(&Call::Chunk { tensor: index, bytes })?;
+                self.connection.call::<()>(&Call::Chunk { tensor: index, bytes })?;
             }
         }
         Ok(())
@@ -102,11 +102,11 @@ impl Remote {
 
 impl Device for Remote {
     fn name(&self) -> String {
-        format!("{} at {}", self.traits.borrow().name, self.tenancy.name)
+        format!("{} at {}", self.traits.borrow().name, self.connection.name)
     }
 
     fn details(&self) -> String {
-        format!("worker {}: {}", self.tenancy.name, self.traits.borrow().details)
+        format!("worker {}: {}", self.connection.name, self.traits.borrow().details)
     }
 
     fn rounds_inputs(&self) -> bool {
@@ -142,23 +142,23 @@ impl Device for Remote {
                 self_test: self.self_test,
                 fingerprint: fingerprint(&plan.graph),
             };
-            let before = self.traits.replace(self.tenancy.call(&Call::Load(load))?).name;
-            let (worker, now) = (&self.tenancy.name, &self.traits.borrow().name);
+            let before = self.traits.replace(self.connection.call(&Call::Load(load))?).name;
+            let (worker, now) = (&self.connection.name, &self.traits.borrow().name);
             if before != *now {
                 tracing::warn!(
                     "worker {worker}: a kernel failed its self-test on {before}, so it uses {now}. Its log names the kernel"
                 );
             }
-            Ok(Box::new(RemoteStage(self.tenancy.clone())) as Box<dyn Stage>)
+            Ok(Box::new(RemoteStage(self.connection.clone())) as Box<dyn Stage>)
         })
     }
 
     fn bandwidth(&self) -> Pending<'_, f64> {
-        Box::pin(async { self.tenancy.call(&Call::Bandwidth) })
+        Box::pin(async { self.connection.call(&Call::Bandwidth) })
     }
 }
 
-struct RemoteStage(Rc<Tenancy>);
+struct RemoteStage(Rc<Connection>);
 
 impl Stage for RemoteStage {
     fn submit(
@@ -169,7 +169,7 @@ impl Stage for RemoteStage {
         read: &[ValueId],
     ) -> Result<()> {
         let inputs = if nodes.start == 0 { inputs.to_vec() } else { vec![] };
-        self.submit_route(batch, inputs, vec![Leg { nodes, read: read.into() }])
+        self.submit_route(batch, inputs, vec![Subgraph { nodes, read: read.into() }])
     }
 
     fn finish(&mut self) -> Pending<'_, Vec<Vec<f32>>> {
@@ -187,7 +187,7 @@ impl Stage for RemoteStage {
     fn start_timing(&mut self) -> Result<()> {
         Err(crate::error::error!(
             Unsupported,
-            "a worker's kernels cannot be timed from here. Run `sconce bench --profile` on its machine"
+            "a worker's kernels cannot be timed from here. Profile them on its machine"
         ))
     }
 
@@ -207,11 +207,11 @@ impl Stage for RemoteStage {
         self.0.call(&Call::Forward(next))
     }
 
-    fn submit_route(&mut self, batch: &Batch, inputs: Vec<Vec<f32>>, route: Vec<Leg>) -> Result<()> {
+    fn submit_route(&mut self, batch: &Batch, inputs: Vec<Vec<f32>>, route: Vec<Subgraph>) -> Result<()> {
         self.0.send(&Step { batch: batch.clone(), inputs, route })
     }
 
-    fn hear(&mut self, wait: bool) -> Result<()> {
+    fn poll(&mut self, wait: bool) -> Result<()> {
         self.0.inbox.receive(wait)
     }
 

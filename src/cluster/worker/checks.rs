@@ -1,6 +1,6 @@
 //! Every number from the network is checked against the plan before a back end sees it.
 
-use crate::backend::Leg;
+use crate::backend::Subgraph;
 use crate::cluster::payloads::Load;
 use crate::error::{Error, Result, error};
 use crate::graph::{Batch, Capacity, PAGE, Place, Plan, Store};
@@ -36,7 +36,7 @@ pub(super) fn batch(batch: &Batch, plan: &Plan, vocabulary: usize) -> Result<()>
         "a token is not in the vocabulary",
     )?;
     require(batch.outputs.iter().all(|&row| (row as usize) < tokens), "an output is not in its batch")?;
-    let (mut row, mut is_seated) = (0, vec![false; capacity.sequences]);
+    let (mut row, mut is_taken) = (0, vec![false; capacity.sequences]);
     for span in &batch.spans {
         require(
             span.rows.start == row && !span.rows.is_empty() && span.rows.end <= tokens,
@@ -47,8 +47,8 @@ pub(super) fn batch(batch: &Batch, plan: &Plan, vocabulary: usize) -> Result<()>
             "a sequence is longer than the context",
         )?;
         require(
-            is_seated.get_mut(span.seat).is_some_and(|taken| !std::mem::replace(taken, true)),
-            "a seat is missing or taken",
+            is_taken.get_mut(span.slot).is_some_and(|taken| !std::mem::replace(taken, true)),
+            "a slot is missing or taken",
         )?;
         let is_sound = |(table, &pages): (&Vec<u32>, &usize)| {
             table.len() >= span.end().div_ceil(PAGE) && table.iter().all(|&page| (page as usize) < pages)
@@ -62,22 +62,25 @@ pub(super) fn batch(batch: &Batch, plan: &Plan, vocabulary: usize) -> Result<()>
     require(row == tokens, "sequences do not cover their batch")
 }
 
-pub(super) fn leg(leg: &Leg, plan: &Plan) -> Result<()> {
+pub(super) fn subgraph(subgraph: &Subgraph, plan: &Plan) -> Result<()> {
     let graph = &plan.graph;
-    require(leg.nodes.start <= leg.nodes.end && leg.nodes.end <= graph.nodes.len(), "there are no such ops")?;
+    require(
+        subgraph.nodes.start <= subgraph.nodes.end && subgraph.nodes.end <= graph.nodes.len(),
+        "there are no such ops",
+    )?;
     let is_known =
         |value| graph.inputs.contains(value) || graph.nodes.iter().rev().any(|node| node.output == *value);
     let is_readable = |value| is_known(value) && graph.width(*value) > 0;
     require(
-        leg.read.len() <= graph.outputs.len() + 2 && leg.read.iter().all(is_readable),
+        subgraph.read.len() <= graph.outputs.len() + 2 && subgraph.read.iter().all(is_readable),
         "there are no such values",
     )
 }
 
 /// They come with the first op only.
-pub(super) fn inputs(inputs: &[Vec<f32>], batch: &Batch, leg: &Leg, plan: &Plan) -> Result<()> {
+pub(super) fn inputs(inputs: &[Vec<f32>], batch: &Batch, subgraph: &Subgraph, plan: &Plan) -> Result<()> {
     let shapes =
-        plan.graph.inputs.iter().filter(|_| leg.nodes.start == 0).map(|&value| plan.graph.shape(value));
+        plan.graph.inputs.iter().filter(|_| subgraph.nodes.start == 0).map(|&value| plan.graph.shape(value));
     require(
         inputs.iter().map(Vec::len).eq(shapes.map(|shape| batch.length(shape))),
         "the activations have the wrong size",
@@ -87,7 +90,7 @@ pub(super) fn inputs(inputs: &[Vec<f32>], batch: &Batch, leg: &Leg, plan: &Plan)
 pub(super) fn place(Place { store, index }: Place, plan: &Plan) -> Result<()> {
     let count = match store {
         Store::Pages(group) => plan.pages.get(group).copied().unwrap_or(0),
-        Store::Seats => plan.capacity.sequences,
+        Store::States => plan.capacity.sequences,
     };
-    require((index as usize) < count, "there is no such page or seat")
+    require((index as usize) < count, "there is no such page or slot")
 }

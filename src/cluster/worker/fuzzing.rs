@@ -8,7 +8,7 @@ use pollster::block_on;
 use super::loaded::{self, Loaded};
 use super::weights;
 use crate::Result;
-use crate::backend::{Leg, cpu};
+use crate::backend::{Subgraph, cpu};
 use crate::cluster::Description;
 use crate::cluster::manifest::Manifest;
 use crate::cluster::payloads::{self, Call, Load, Step};
@@ -22,7 +22,7 @@ pub(crate) const WORKER_TARGET: Target = Target { run: |bytes| run(bytes).is_ok(
 const CAPACITY: Capacity = Capacity { tokens: 12, outputs: 2, sequences: 2, context: 64, pool: 128 };
 
 thread_local! {
-    static TENANT: RefCell<(Network, Loaded)> = {
+    static CLIENT: RefCell<(Network, Loaded)> = {
         let (network, _) = open();
         let (_, plan) = loaded::plan(&network, &whole(&network)).expect("a sound load");
         let stage = block_on(cpu::open(Some(1)).load(plan.clone())).expect("a tiny model");
@@ -48,7 +48,7 @@ fn whole(network: &Network) -> Load {
 
 fn run(bytes: &[u8]) -> Result<()> {
     let (kind, payload) = bytes.split_first().unwrap_or((&0, &[]));
-    TENANT.with_borrow_mut(|(network, loaded)| {
+    CLIENT.with_borrow_mut(|(network, loaded)| {
         if *kind == 0 {
             return loaded.run(&payloads::decode(&payload.into())?, || {}).map(drop);
         }
@@ -83,17 +83,21 @@ fn build(manifest: Manifest) -> Result<Network> {
 fn seeds() -> Vec<Vec<u8>> {
     let (network, description) = open();
     let (_, plan) = loaded::plan(&network, &whole(&network)).expect("a sound load");
-    let span =
-        |rows, seat: usize| Span { rows, start: 0, seat, pages: vec![vec![seat as u32]; plan.pages.len()] };
+    let span = |rows, slot: usize| Span {
+        rows,
+        slot,
+        pages: vec![vec![slot as u32]; plan.pages.len()],
+        ..Span::default()
+    };
     let batch = Batch {
         tokens: (0..11).collect(),
         spans: vec![span(0..10, 0), span(10..11, 1)],
         outputs: vec![9, 10],
-        invariant: false,
+        ..Batch::default()
     };
-    let route = vec![Leg { nodes: 0..plan.graph.nodes.len(), read: plan.graph.outputs.clone() }];
-    let place = Place { store: Store::Seats, index: 1 };
-    let saved = TENANT.with_borrow_mut(|(_, loaded)| loaded.save(place)).expect("a seat");
+    let route = vec![Subgraph { nodes: 0..plan.graph.nodes.len(), read: plan.graph.outputs.clone() }];
+    let place = Place { store: Store::States, index: 1 };
+    let saved = CLIENT.with_borrow_mut(|(_, loaded)| loaded.save(place)).expect("a slot");
     let calls = [
         Call::Offer(description.manifest(&network, &network.graph).expect("a fixture")),
         Call::Load(whole(&network)),

@@ -7,7 +7,7 @@ use pollster::block_on;
 
 use super::checks;
 use crate::Result;
-use crate::backend::{Leg, Stage};
+use crate::backend::{Stage, Subgraph};
 use crate::cluster::payloads::{Load, Step};
 use crate::graph::{Batch, CacheType, Graph, Place, Plan};
 use crate::model::Network;
@@ -43,7 +43,7 @@ impl Loaded {
 
     pub fn kernels(&self, batch: &Batch, node: usize) -> Result<Vec<String>> {
         checks::batch(batch, &self.plan, self.vocabulary)?;
-        checks::leg(&Leg { nodes: node..node.saturating_add(1), read: vec![] }, &self.plan)?;
+        checks::subgraph(&Subgraph { nodes: node..node.saturating_add(1), read: vec![] }, &self.plan)?;
         Ok(self.stage.kernels(batch, node))
     }
 
@@ -60,22 +60,22 @@ impl Loaded {
         block_on(self.stage.restore(place, saved))
     }
 
-    /// Runs the step's first leg, and calls `pulse` before each part of it.
+    /// Runs the step's first subgraph, and calls `pulse` before each part of it.
     pub fn run(&mut self, Step { batch, inputs, route }: &Step, pulse: impl Fn()) -> Result<Vec<Vec<f32>>> {
         let Self { plan, stage, vocabulary, quick, latest } = self;
-        let Some(leg) = route.first() else { return Err(checks::refusal("a step has no route")) };
+        let Some(subgraph) = route.first() else { return Err(checks::refusal("a step has no route")) };
         checks::batch(batch, plan, *vocabulary)?;
-        checks::leg(leg, plan)?;
-        checks::inputs(inputs, batch, leg, plan)?;
+        checks::subgraph(subgraph, plan)?;
+        checks::inputs(inputs, batch, subgraph, plan)?;
         // Otherwise ops would read what others left in their buffers, and take it for the numbers of experts.
-        if leg.nodes.start > 0 && (batch, leg.nodes.start) != (&latest.0, latest.1) {
+        if subgraph.nodes.start > 0 && (batch, subgraph.nodes.start) != (&latest.0, latest.1) {
             return Err(checks::refusal("a step does not go on from the one before"));
         }
-        *latest = (batch.clone(), leg.nodes.end);
+        *latest = (batch.clone(), subgraph.nodes.end);
 
         // Op by op, unless it is known to be quick, so that a slow device can be told from a hung one.
         let (started, kind, nodes) =
-            (Instant::now(), batch.tokens.len().next_power_of_two(), leg.nodes.clone());
+            (Instant::now(), batch.tokens.len().next_power_of_two(), subgraph.nodes.clone());
         let last =
             if quick.contains(&kind) { nodes.start } else { nodes.end.saturating_sub(1).max(nodes.start) };
         let mut run = |nodes, read| {
@@ -84,7 +84,7 @@ impl Loaded {
             block_on(stage.finish())
         };
         (nodes.start..last).try_for_each(|node| run(node..node + 1, &[]).map(drop))?;
-        let values = run(last..nodes.end, &leg.read)?;
+        let values = run(last..nodes.end, &subgraph.read)?;
         stage.rest();
         _ = if started.elapsed() < QUICK { quick.insert(kind) } else { quick.remove(&kind) };
         Ok(values)

@@ -1,11 +1,11 @@
 //! A process that runs ranges of layers for engines elsewhere.
 
 mod checks;
+mod client;
 #[cfg(any(test, fuzzing))]
 pub(super) mod fuzzing;
 mod loaded;
 mod store;
-mod tenant;
 mod weights;
 
 use std::collections::HashMap;
@@ -21,12 +21,12 @@ use zenoh::liveliness::LivelinessToken;
 use zenoh::query::Query;
 use zenoh::sample::{Sample, SampleKind};
 
+use self::client::{Handle, Message};
 use self::store::Store;
-use self::tenant::{Handle, Message};
 use super::key::Credentials;
 use super::link::{fresh_number, greeting};
 use super::payloads::{
-    self, Answer, CALL, Call, GREETING, RESULT, STEP, TENANT, VERSION, WORKER, key_of, tenant_of,
+    self, Answer, CALL, CLIENT, Call, GREETING, RESULT, STEP, VERSION, WORKER, client_of, key_of,
 };
 use super::session::{self, Session, failed};
 use crate::backend::{Device, DeviceChoice};
@@ -34,7 +34,7 @@ use crate::engine::ClusterKey;
 use crate::error::{Error, Result, ensure, error};
 use crate::format::Checkpoint;
 
-const MOST_TENANTS: usize = 16;
+const MOST_CLIENTS: usize = 16;
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 
 /// How a [`Worker`] runs.
@@ -86,7 +86,7 @@ pub struct Worker {
     address: SocketAddr,
     device: String,
     _presence: LivelinessToken,
-    /// Dropping it ends the dispatcher, and that every tenancy.
+    /// Dropping it ends the dispatcher, and that every connection.
     events: Option<Arc<mpsc::SyncSender<Event>>>,
     dispatcher: Option<JoinHandle<()>>,
 }
@@ -94,7 +94,7 @@ pub struct Worker {
 /// A seam for tests, which plant faults in a device.
 pub(super) type Opener = Box<dyn Fn(&WorkerOptions) -> Result<Box<dyn Device>> + Send + Sync>;
 
-/// What tenants share.
+/// What clients share.
 struct Shared {
     options: WorkerOptions,
     open_device: Opener,
@@ -103,7 +103,7 @@ struct Shared {
     store: Store,
     copies: Vec<Checkpoint>,
     bandwidth: OnceLock<f64>,
-    tenants: Mutex<HashMap<u64, Handle>>,
+    clients: Mutex<HashMap<u64, Handle>>,
 }
 
 /// What needs more than a queue, and so is kept off Zenoh's threads.
@@ -135,12 +135,12 @@ impl Worker {
                 let cause = std::net::TcpListener::bind(address)
                     .err()
                     .map_or(cause.to_string(), |cause| cause.to_string());
-                error!(Io, "cannot listen on {address}: {cause}. Choose another --host or --port")
+                error!(Io[Address], "cannot listen on {address}: {cause}. Choose another host or port")
             })?;
         let port = session::addresses(&session.info().locators().wait())
             .first()
             .map_or(address.port(), SocketAddr::port);
-        let (bandwidth, tenants) = Default::default();
+        let (bandwidth, clients) = Default::default();
         let shared = Arc::new(Shared {
             options,
             open_device,
@@ -149,7 +149,7 @@ impl Worker {
             store,
             copies,
             bandwidth,
-            tenants,
+            clients,
         });
 
         let (events, inbox) = mpsc::sync_channel(256);
@@ -203,15 +203,15 @@ fn listening_address(options: &WorkerOptions) -> Result<SocketAddr> {
     );
     ensure!(
         !options.discoverable || !address.ip().is_loopback(),
-        InvalidRequest,
-        "a worker on loopback cannot be found from the network. Add --host 0.0.0.0"
+        InvalidRequest[Address],
+        "a worker on loopback cannot be found from the network. Let it listen on 0.0.0.0"
     );
     Ok(address)
 }
 
 impl Shared {
-    fn tenants(&self) -> MutexGuard<'_, HashMap<u64, Handle>> {
-        self.tenants.lock().unwrap_or_else(PoisonError::into_inner)
+    fn clients(&self) -> MutexGuard<'_, HashMap<u64, Handle>> {
+        self.clients.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Callbacks hold weak references, or the session would keep itself alive.
@@ -223,14 +223,14 @@ impl Shared {
     ) -> zenoh::Result<LivelinessToken> {
         let (session, weak, events) = (&self.session, Arc::downgrade(self), Arc::downgrade(events));
         let shared = weak.clone();
-        let deliver = move |tenant: Option<u64>, message: Message| {
-            let (Some(tenant), Some(shared), Some(events)) = (tenant, shared.upgrade(), events.upgrade())
+        let deliver = move |client: Option<u64>, message: Message| {
+            let (Some(client), Some(shared), Some(events)) = (client, shared.upgrade(), events.upgrade())
             else {
                 return;
             };
-            let event = match (shared.tenants().get(&tenant), message) {
-                (Some(handle), message) => (!handle.send(message)).then_some(Event::Overrun(tenant)),
-                (None, Message::Call(query)) => Some(Event::Stranger(tenant, query)),
+            let event = match (shared.clients().get(&client), message) {
+                (Some(handle), message) => (!handle.send(message)).then_some(Event::Overrun(client)),
+                (None, Message::Call(query)) => Some(Event::Stranger(client, query)),
                 (None, _) => None,
             };
             if let Some(event) = event {
@@ -238,21 +238,21 @@ impl Shared {
             }
         };
         let (steps, departures) = (deliver.clone(), deliver.clone());
-        let on_call = move |query: Query| deliver(tenant_of(query.key_expr()), Message::Call(query));
+        let on_call = move |query: Query| deliver(client_of(query.key_expr()), Message::Call(query));
         session.declare_queryable(format!("{CALL}/*")).callback(on_call).background().wait()?;
         let on_step = move |sample: Sample| {
-            steps(tenant_of(sample.key_expr()), Message::Step(sample.payload().clone()))
+            steps(client_of(sample.key_expr()), Message::Step(sample.payload().clone()))
         };
         session.declare_subscriber(format!("{STEP}/*")).callback(on_step).background().wait()?;
         let on_token = move |token: Sample| {
             departures(
-                tenant_of(token.key_expr()).filter(|_| token.kind() == SampleKind::Delete),
+                client_of(token.key_expr()).filter(|_| token.kind() == SampleKind::Delete),
                 Message::Gone,
             );
         };
         session
             .liveliness()
-            .declare_subscriber(format!("{TENANT}/*"))
+            .declare_subscriber(format!("{CLIENT}/*"))
             .callback(on_token)
             .background()
             .wait()?;
@@ -269,35 +269,35 @@ impl Shared {
         session.liveliness().declare_token(WORKER).wait()
     }
 
-    /// Admits tenants, and evicts those whose device hangs.
+    /// Admits clients, and evicts those whose device hangs.
     fn dispatch(self: Arc<Self>, events: &mpsc::Receiver<Event>) {
         loop {
             match events.recv_timeout(WATCH_INTERVAL) {
-                Ok(Event::Stranger(tenant, query)) => self.admit(tenant, query),
-                Ok(Event::Overrun(tenant)) => {
-                    self.evict(tenant, error!(Device, "too many steps are waiting. Report this"))
+                Ok(Event::Stranger(client, query)) => self.admit(client, query),
+                Ok(Event::Overrun(client)) => {
+                    self.evict(client, error!(Device, "too many steps are waiting. Report this"))
                 }
                 Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => return self.tenants().clear(),
+                Err(RecvTimeoutError::Disconnected) => return self.clients().clear(),
             }
             let patience = self.options.patience;
             let hung: Vec<_> = self
-                .tenants()
+                .clients()
                 .iter()
                 .filter(|(_, handle)| handle.is_stuck(patience))
-                .map(|(&tenant, _)| tenant)
+                .map(|(&client, _)| client)
                 .collect();
-            for tenant in hung {
+            for client in hung {
                 let cause = error!(
                     Device,
-                    "its device has finished nothing for {patience:?}. Restart it; or if it is merely slow, lower -ub or raise its --patience"
+                    "its device has finished nothing for {patience:?}. Restart it; or if it is merely slow, use a smaller micro-batch or raise its patience"
                 );
-                self.evict(tenant, cause);
+                self.evict(client, cause);
             }
         }
     }
 
-    fn admit(self: &Arc<Self>, tenant: u64, query: Query) {
+    fn admit(self: &Arc<Self>, client: u64, query: Query) {
         let admitted = (|| {
             let call = payloads::decode(query.payload().unwrap_or(&Default::default()))?;
             ensure!(
@@ -305,13 +305,13 @@ impl Shared {
                 Device,
                 "it no longer holds these layers. Load the model again"
             );
-            let mut tenants = self.tenants();
+            let mut clients = self.clients();
             ensure!(
-                tenants.len() < MOST_TENANTS,
+                clients.len() < MOST_CLIENTS,
                 Device,
-                "it already serves {MOST_TENANTS} engines. Stop one"
+                "it already serves {MOST_CLIENTS} engines. Stop one"
             );
-            tenants.insert(tenant, Handle::spawn(self.clone(), tenant, query.clone())?);
+            clients.insert(client, Handle::spawn(self.clone(), client, query.clone())?);
             Ok(())
         })();
         if let Err(error) = admitted {
@@ -319,14 +319,14 @@ impl Shared {
         }
     }
 
-    /// Ends a tenancy, and tells its engine why.
-    fn evict(&self, tenant: u64, cause: Error) {
-        let handle = self.tenants().remove(&tenant);
+    /// Ends a connection, and tells its engine why.
+    fn evict(&self, client: u64, cause: Error) {
+        let handle = self.clients().remove(&client);
         if handle.is_some() {
             tracing::warn!("an engine's layers are dropped: {cause}");
             _ = self
                 .session
-                .publish(key_of(RESULT, tenant), payloads::encode(&Answer::<()>::Err(cause.into())));
+                .publish(key_of(RESULT, client), payloads::encode(&Answer::<()>::Err(cause.into())));
         }
     }
 }

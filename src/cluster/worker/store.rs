@@ -31,7 +31,7 @@ impl Store {
         let folder = folder.or_else(|| Some(dirs::cache_dir()?.join("sconce").join("worker")));
         let this = Self(
             folder
-                .ok_or_else(|| error!(Io, "there is no cache folder. Set HOME, or name one with --cache"))?,
+                .ok_or_else(|| error!(Io[WorkerCache], "there is no cache folder. Set HOME, or name one"))?,
         );
         for entry in fs::create_dir_all(&this.0)
             .and_then(|()| fs::read_dir(&this.0))
@@ -51,8 +51,8 @@ impl Store {
 
     fn failed(&self, cause: io::Error) -> Error {
         error!(
-            Io,
-            "its cache {} cannot be written: {cause}. Free space there, or choose another with --cache",
+            Io[WorkerCache],
+            "its cache {} cannot be written: {cause}. Free space there, or choose another",
             self.0.display()
         )
     }

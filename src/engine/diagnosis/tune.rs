@@ -51,8 +51,8 @@ pub async fn tune(choice: DeviceChoice, budget: Duration, mut report: impl FnMut
         DeviceChoice::Gpu(rank) => rank,
         _ => {
             return Err(error!(
-                InvalidRequest,
-                "only a GPU under wgpu has kernels to tune. Use --device gpu or gpu:N"
+                InvalidRequest[Wgpu],
+                "only a GPU under wgpu has kernels to tune. Choose one"
             ));
         }
     };
@@ -64,8 +64,8 @@ pub async fn tune(choice: DeviceChoice, budget: Duration, mut report: impl FnMut
         trials.into_iter().for_each(&mut report);
         let best = best.ok_or_else(|| {
             error!(
-                Device,
-                "no kernel ran correctly on {}. Update its driver, or use --device cpu",
+                Device[Cpu],
+                "no kernel ran correctly on {}. Update its driver, or use the CPU",
                 gpu.name()
             )
         })?;

@@ -66,8 +66,8 @@ async fn trace(
     let length = depth.saturating_add(steps.iter().sum());
     ensure!(
         length <= stages.capacity.context,
-        InvalidRequest,
-        "the check needs {length} tokens of context. Raise -c, or lower --depth"
+        InvalidRequest[Context, Depth],
+        "the check needs {length} tokens of context. Raise the context, or lower the depth"
     );
 
     let mut past = Past::default();

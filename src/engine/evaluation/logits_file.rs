@@ -35,8 +35,8 @@ impl LogitsWriter {
         _ = File::open(path).and_then(|file| file.take(MAGIC.len() as u64).read_to_end(&mut start));
         ensure!(
             start.is_empty() || start == MAGIC,
-            InvalidRequest,
-            "{} exists and holds no predictions, so it is not replaced. To compare with a model, give it as --base",
+            InvalidRequest[BaseModel],
+            "{} exists and holds no predictions, so it is not replaced. To compare with a model, give it as the base",
             path.display()
         );
         let mut this = Self(Unfinished::create(path, file_bytes(corpus, vocabulary))?);
@@ -75,11 +75,7 @@ pub(super) struct LogitsReader {
 }
 
 fn unreadable(path: &Path, cause: std::io::Error) -> Error {
-    error!(
-        Io,
-        "{}: cannot be read: {cause}. Record it with --kl-divergence-base on the base model",
-        path.display()
-    )
+    error!(Io[BasePredictions], "{}: cannot be read: {cause}. Record it from the base model", path.display())
 }
 
 impl LogitsReader {
@@ -87,8 +83,8 @@ impl LogitsReader {
         let failed = |cause| unreadable(path, cause);
         let damaged = || {
             error!(
-                InvalidModel,
-                "{}: this is not a whole file of predictions. Record it again with --kl-divergence-base, or give a model as --base",
+                InvalidModel[BasePredictions, BaseModel],
+                "{}: this is not a whole file of predictions. Record it again, or give a model as the base",
                 path.display()
             )
         };

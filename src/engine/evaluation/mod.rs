@@ -25,13 +25,13 @@ impl Corpus {
     pub fn new(mut tokens: Vec<u32>, chunk_tokens: usize) -> Result<Self> {
         ensure!(
             chunk_tokens >= 4,
-            InvalidRequest,
-            "a chunk of {chunk_tokens} tokens is too short. Use -c 4 or more"
+            InvalidRequest[Context],
+            "a chunk of {chunk_tokens} tokens is too short. Use a context of 4 or more"
         );
         ensure!(
             tokens.len() >= chunk_tokens,
-            InvalidRequest,
-            "the text has {} tokens, fewer than one chunk of {chunk_tokens}. Give a longer text, or a smaller -c",
+            InvalidRequest[Context],
+            "the text has {} tokens, fewer than one chunk of {chunk_tokens}. Give a longer text, or a smaller context",
             tokens.len()
         );
         tokens.truncate(tokens.len() / chunk_tokens * chunk_tokens);

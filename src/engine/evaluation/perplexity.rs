@@ -9,7 +9,7 @@ use crate::engine::runner::Runner;
 use crate::engine::scheduler::Sharing;
 use crate::engine::{EngineOptions, Model};
 use crate::error::{Result, ensure};
-use crate::model::Output;
+use crate::graph::Output;
 use crate::progress::{Progress, report};
 
 /// As in llama.cpp, whose files hold no smaller log-probabilities, less likely tokens add nothing to a divergence.

@@ -107,9 +107,9 @@ impl<'a> Placer<'a> {
     pub fn notice(&self, placement: &Placement, budget: u64) -> Option<String> {
         let (context, layers) = self.wanted();
         let change = if placement.capacity.context < context {
-            format!("the context is {} tokens instead of {context} (-c)", placement.capacity.context)
+            format!("the context is {} tokens instead of {context}", placement.capacity.context)
         } else if placement.gpu_layers < layers {
-            format!("it runs {} of {layers} layers, and the CPU the rest (-ngl)", placement.gpu_layers)
+            format!("it runs {} of {layers} layers, and the CPU the rest", placement.gpu_layers)
         } else {
             return None;
         };

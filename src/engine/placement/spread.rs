@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::{Placement, cuts};
-use crate::backend::{Device, DeviceChoice, able, cpu, self_test};
+use crate::backend::{Device, DeviceChoice, cpu, or_fallback, self_test};
 use crate::engine::{EngineOptions, Model};
 use crate::error::{Result, ensure, error, human_bytes};
 use crate::graph::{Capacity, Graph, Plan};
@@ -24,21 +24,21 @@ impl<'a> Spread<'a> {
         let split = &options.tensor_split;
         ensure!(
             !options.cpu_experts,
-            InvalidRequest,
-            "--cpu-moe works with one GPU only. Leave it out, or list `cpu` as a further device"
+            InvalidRequest[CpuExperts],
+            "experts can stay on the CPU only beside a single GPU. Turn that off, or list `cpu` as a further device"
         );
         ensure!(
             split.is_empty()
                 || split.iter().all(|share| (0.0..=1e9).contains(share)) && split.iter().sum::<f32>() > 0.0,
-            InvalidRequest,
-            "the shares of -ts must be 0 or more, and not all 0. Write them as 3,1"
+            InvalidRequest[TensorSplit],
+            "the shares of the layers must be 0 or more, and not all 0. Write them as 3,1"
         );
         let capacity = options.capacity(model)?;
         let mut devices = workers(model, options, self_test)?;
         let is_whole = devices.iter().all(Option::is_some);
         for (index, choice) in options.devices().enumerate() {
             let device = choice.open(options.threads).await?;
-            let mut device = able(device, &model.network().graph, options.threads).await;
+            let mut device = or_fallback(device, &model.network().graph, options.threads).await;
             // Beside workers, a CPU that nobody asked for would only slow them down.
             let is_unasked = index == 0 && choice == DeviceChoice::Auto && !device.is_gpu();
             if is_unasked && devices.iter().any(Option::is_some) && split.len() <= devices.len() {
@@ -52,8 +52,8 @@ impl<'a> Spread<'a> {
         let count = devices.len();
         ensure!(
             !is_whole || split.len() <= count && options.main_device.is_none_or(|main| main < count),
-            InvalidRequest,
-            "-ts or -mg names more than the {count} devices that there are. Workers count first, then those of --device"
+            InvalidRequest[TensorSplit, MainDevice],
+            "the split or the main device names more than the {count} devices that there are. Workers count first, then the local ones"
         );
         let mut devices: Vec<_> =
             devices.into_iter().zip(split.iter().copied().chain(std::iter::repeat(0.0))).collect();
@@ -108,9 +108,7 @@ impl<'a> Spread<'a> {
             }
         };
         if context < wanted {
-            tracing::warn!(
-                "the devices have room for a context of {context} tokens instead of {wanted} (-c)"
-            );
+            tracing::warn!("the devices have room for a context of {context} tokens instead of {wanted}");
         }
 
         let on_host = (first > 0).then(|| (Rc::from(cpu::open(self.options.threads)), 0..first));
@@ -137,9 +135,9 @@ impl<'a> Spread<'a> {
             .map(|(device, &free)| format!("{} on {}", human_bytes(free), device.name()))
             .collect();
         error!(
-            OutOfMemory,
-            "the model needs about {} with a context of {context}, and its layers do not fit into {}. Add a device, lower -c, or \
-             store the cache with -ctk q8_0 -ctv q8_0",
+            OutOfMemory[Context, CacheTypes],
+            "the model needs about {} with a context of {context}, and its layers do not fit into {}. Add a device, lower the \
+             context, or store the KV cache as q8_0",
             human_bytes(needed),
             offers.join(", ")
         )

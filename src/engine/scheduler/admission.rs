@@ -1,4 +1,4 @@
-//! Which sequences hold the seats and the pages. Groups get equal shares, whenever they arrive.
+//! Which sequences hold the slots and the pages. Groups get equal shares, whenever they arrive.
 
 use std::collections::HashMap;
 
@@ -8,7 +8,7 @@ use crate::graph::PAGE;
 
 impl<T> Scheduler<T> {
     pub(super) fn fits(&self, newcomer: Option<(&[Prefix], usize, usize)>) -> bool {
-        self.memory.fits(self.running.iter().map(|other| (&other.lease, other.length())), newcomer)
+        self.memory.fits(self.running.iter().map(|other| (&other.allocation, other.length())), newcomer)
     }
 
     /// Pauses sequences until the others fit.
@@ -29,24 +29,24 @@ impl<T> Scheduler<T> {
             };
             // Where prompts have parted once, they will again.
             sequence.checkpoints[1] = self.memory.known(&sequence.prefixes, sequence.reusable()).unwrap_or(0);
-            sequence.lease = self.memory.resume(&sequence.prefixes, filled);
+            sequence.allocation = self.memory.resume(&sequence.prefixes, filled);
             sequence.reused.get_or_insert(filled);
             self.running.push(sequence);
         }
     }
 
-    /// How many seats each running group has.
-    fn seats(&self) -> HashMap<u64, usize> {
-        let mut seats = HashMap::new();
-        self.running.iter().for_each(|sequence| *seats.entry(sequence.sharing.group).or_default() += 1);
-        seats
+    /// How many slots each running group has.
+    fn slots(&self) -> HashMap<u64, usize> {
+        let mut slots = HashMap::new();
+        self.running.iter().for_each(|sequence| *slots.entry(sequence.sharing.group).or_default() += 1);
+        slots
     }
 
-    /// The first waiting sequence of the groups with the fewest seats, if it could get one.
+    /// The first waiting sequence of the groups with the fewest slots, if it could get one.
     fn next_in_turn(&mut self) -> Option<usize> {
-        let (seats, is_full) = (self.seats(), self.running.len() == self.capacity.sequences);
-        let most = seats.values().copied().max().unwrap_or(0);
-        let held = |sequence: &Sequence<T>| seats.get(&sequence.sharing.group).copied().unwrap_or(0);
+        let (slots, is_full) = (self.slots(), self.running.len() == self.capacity.sequences);
+        let most = slots.values().copied().max().unwrap_or(0);
+        let held = |sequence: &Sequence<T>| slots.get(&sequence.sharing.group).copied().unwrap_or(0);
         let mut turns: Vec<(usize, usize)> = self.waiting.iter().map(held).zip(0..).collect();
         turns.retain(|&(held, _)| !is_full || held + 2 <= most);
         turns.sort_unstable();
@@ -62,20 +62,20 @@ impl<T> Scheduler<T> {
         let end = (self.memory.resumable(&sequence.prefixes, sequence.reusable()) + 1).next_multiple_of(PAGE);
         let gives = |other: &Sequence<T>| {
             other.shares()
-                && other.lease.filled < end
+                && other.allocation.filled < end
                 && other.prefixes.get(end) == Some(&sequence.prefixes[end])
         };
         end <= sequence.reusable() && self.running.iter().any(gives)
     }
 
-    /// Gives the position where a newcomer resumes, once it has a seat and pages. No group ends up with fewer seats
-    /// than the newcomer's for its sake, so two groups never take a seat back and forth.
+    /// Gives the position where a newcomer resumes, once it has a slot and pages. No group ends up with fewer slots
+    /// than the newcomer's for its sake, so two groups never take a slot back and forth.
     fn make_room(&mut self, newcomer: &Sequence<T>) -> Option<usize> {
-        let held = self.seats().get(&newcomer.sharing.group).copied().unwrap_or(0);
+        let held = self.slots().get(&newcomer.sharing.group).copied().unwrap_or(0);
         loop {
             let filled = self.memory.resumable(&newcomer.prefixes, newcomer.reusable());
-            let has_seat = self.running.len() < self.capacity.sequences;
-            if has_seat && self.fits(Some((&newcomer.prefixes, filled, newcomer.length()))) {
+            let has_slot = self.running.len() < self.capacity.sequences;
+            if has_slot && self.fits(Some((&newcomer.prefixes, filled, newcomer.length()))) {
                 return Some(filled);
             }
             if !self.pause_one(held + 2) {
@@ -84,12 +84,12 @@ impl<T> Scheduler<T> {
         }
     }
 
-    /// Pauses the youngest sequence of the largest group, if that has the `least` number of seats or more. What it
+    /// Pauses the youngest sequence of the largest group, if that has the `least` number of slots or more. What it
     /// computed stays cached while it can.
     fn pause_one(&mut self, least: usize) -> bool {
-        let seats = self.seats();
-        let landed = self.running.iter().enumerate().filter(|(_, sequence)| !sequence.is_flying);
-        let youngest = landed.map(|(index, sequence)| (seats[&sequence.sharing.group], index)).max();
+        let slots = self.slots();
+        let landed = self.running.iter().enumerate().filter(|(_, sequence)| !sequence.is_in_flight);
+        let youngest = landed.map(|(index, sequence)| (slots[&sequence.sharing.group], index)).max();
         let Some((_, index)) = youngest.filter(|&(held, _)| held >= least) else { return false };
         let mut sequence = self.running.remove(index);
         sequence.draft.clear();

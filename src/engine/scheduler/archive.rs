@@ -1,4 +1,4 @@
-//! Copies of pages and seats in host memory. The least recently used go first.
+//! Copies of pages and slots in host memory. The least recently used go first.
 
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;

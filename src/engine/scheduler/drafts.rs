@@ -4,8 +4,8 @@ use super::{Scheduler, Sequence, Step};
 use crate::graph::{Place, Store};
 
 impl<T> Sequence<T> {
-    pub fn seat(&self) -> Place {
-        Place { store: Store::Seats, index: self.lease.seat }
+    pub fn slot(&self) -> Place {
+        Place { store: Store::States, index: self.allocation.slot }
     }
 
     /// Whether only its latest token is new, so that a draft could follow it.
@@ -18,7 +18,7 @@ impl Step {
     /// Whether committing it left a running sequence where it was.
     pub fn is_left_to_run_again<T>(&self, index: usize, sequence: &Sequence<T>) -> bool {
         let mut spans = self.spans.iter().zip(&self.batch.spans);
-        spans.any(|(&own, span)| own == index && span.start == sequence.lease.filled)
+        spans.any(|(&own, span)| own == index && span.start == sequence.allocation.filled)
     }
 }
 
@@ -35,7 +35,7 @@ impl<T> Scheduler<T> {
             let sequence = &mut self.running[index];
             sequence.draft.push(token);
             let end = sequence.length();
-            self.memory.grow(&mut sequence.lease, end);
+            self.memory.grow(&mut sequence.allocation, end);
             step.add(index, sequence, end - 1..end, end - 1);
         }
         step
@@ -43,9 +43,9 @@ impl<T> Scheduler<T> {
 
     /// A sequence in flight keeps its pages, which its step is writing.
     pub fn drop_drafts(&mut self) {
-        for sequence in self.running.iter_mut().filter(|sequence| !sequence.is_flying) {
+        for sequence in self.running.iter_mut().filter(|sequence| !sequence.is_in_flight) {
             sequence.draft.clear();
-            self.memory.trim(&mut sequence.lease);
+            self.memory.trim(&mut sequence.allocation);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What the device and the host remember of sequences, and who holds it.
 //!
-//! A page or a seat is named by the prefix that its content ends. A sequence can resume at a position if
+//! A page or a slot is named by the prefix that its content ends. A sequence can resume at a position if
 //! everything that the next token reads is found under its own prefixes.
 
 use std::ops::Range;
@@ -14,7 +14,7 @@ pub(in crate::engine) struct Memory {
     capacity: Capacity,
     windows: Vec<Option<usize>>,
     pub(super) recurrent: bool,
-    /// For each cache group, and then the seats.
+    /// For each cache group, and then the slots.
     pools: Vec<Pool>,
     pub archive: Archive,
     /// Copies that are due before the next batch: first all of these, then `restores`.
@@ -24,8 +24,8 @@ pub(in crate::engine) struct Memory {
 
 /// The places of a running sequence.
 #[derive(Default)]
-pub(super) struct Lease {
-    pub seat: u32,
+pub(super) struct Allocation {
+    pub slot: u32,
     /// For each cache group. Entries behind a window are stale.
     pub pages: Vec<Vec<u32>>,
     /// How many positions they hold.
@@ -54,16 +54,16 @@ impl Memory {
         (all, all - pools.iter().map(Pool::available).sum::<usize>())
     }
 
-    fn slot_of(&self, store: Store) -> usize {
+    fn pool_index(&self, store: Store) -> usize {
         match store {
             Store::Pages(group) => group,
-            Store::Seats => self.windows.len(),
+            Store::States => self.windows.len(),
         }
     }
 
     fn pool(&mut self, store: Store) -> &mut Pool {
-        let slot = self.slot_of(store);
-        &mut self.pools[slot]
+        let index = self.pool_index(store);
+        &mut self.pools[index]
     }
 
     /// The pages that the token after the first `filled` reads, apart from a new one of its own.
@@ -77,7 +77,7 @@ impl Memory {
     }
 
     fn has(&self, label: Label) -> bool {
-        self.pools[self.slot_of(label.0)].find(label.1).is_some() || self.archive.has(label)
+        self.pools[self.pool_index(label.0)].find(label.1).is_some() || self.archive.has(label)
     }
 
     /// How far the groups without a window know the sequence, in whole pages, if there are any.
@@ -97,7 +97,7 @@ impl Memory {
                 let mut pages = self.live_pages(group, filled).rev();
                 pages.all(|page| self.has(page_label(group, prefixes, page, filled)))
             };
-            (!self.recurrent || self.has(Label(Store::Seats, prefixes[filled])))
+            (!self.recurrent || self.has(Label(Store::States, prefixes[filled])))
                 && (0..self.windows.len()).all(has_pages)
         };
         (1..=latest).rev().find(is_whole).unwrap_or(0)
@@ -107,16 +107,16 @@ impl Memory {
     /// the position where it would resume, and its length.
     pub(super) fn fits<'a>(
         &self,
-        running: impl Iterator<Item = (&'a Lease, usize)> + Clone,
+        running: impl Iterator<Item = (&'a Allocation, usize)> + Clone,
         newcomer: Option<(&[Prefix], usize, usize)>,
     ) -> bool {
         self.windows.iter().zip(&self.pools).enumerate().all(|(group, (&window, pool))| {
             let held = |length| self.capacity.pages_held(length, window);
             // Pages that fall behind a window may stay with another holder, so they promise no room.
             let shared = |pages: &[u32]| pages.iter().filter(|&&page| pool.is_shared(page)).count();
-            let growth = |(lease, length): (&Lease, usize)| {
-                let live = &lease.pages[group][self.live_pages(group, lease.filled)];
-                let unheld = length.div_ceil(PAGE) - lease.pages[group].len();
+            let growth = |(allocation, length): (&Allocation, usize)| {
+                let live = &allocation.pages[group][self.live_pages(group, allocation.filled)];
+                let unheld = length.div_ceil(PAGE) - allocation.pages[group].len();
                 if window.is_none() { unheld } else { unheld.min(held(length) + shared(live) - live.len()) }
             };
             let arriving = newcomer.map_or(0, |(prefixes, filled, length)| {
@@ -130,22 +130,22 @@ impl Memory {
     }
 
     /// Gives a sequence the places that hold its first `filled` positions.
-    pub(super) fn resume(&mut self, prefixes: &[Prefix], filled: usize) -> Lease {
-        let mut lease = Lease { filled, ..Lease::default() };
+    pub(super) fn resume(&mut self, prefixes: &[Prefix], filled: usize) -> Allocation {
+        let mut allocation = Allocation { filled, ..Allocation::default() };
         for group in 0..self.windows.len() {
             let mut pages = vec![0; self.live_pages(group, filled).start];
             pages.extend(self.fetch(&self.page_labels(group, prefixes, filled)));
             if !filled.is_multiple_of(PAGE) {
                 self.pools[group].forget(pages[filled / PAGE]);
             }
-            lease.pages.push(pages);
+            allocation.pages.push(pages);
         }
-        lease.seat = match self.recurrent && filled > 0 {
-            true => self.fetch(&[Label(Store::Seats, prefixes[filled])])[0],
-            false => self.allocate(Store::Seats),
+        allocation.slot = match self.recurrent && filled > 0 {
+            true => self.fetch(&[Label(Store::States, prefixes[filled])])[0],
+            false => self.allocate(Store::States),
         };
-        self.pool(Store::Seats).forget(lease.seat);
-        lease
+        self.pool(Store::States).forget(allocation.slot);
+        allocation
     }
 
     fn fetch(&mut self, labels: &[Label]) -> Vec<u32> {
@@ -178,53 +178,60 @@ impl Memory {
         }
     }
 
-    pub(super) fn grow(&mut self, lease: &mut Lease, length: usize) {
-        for (group, pages) in lease.pages.iter_mut().enumerate() {
+    pub(super) fn grow(&mut self, allocation: &mut Allocation, length: usize) {
+        for (group, pages) in allocation.pages.iter_mut().enumerate() {
             pages.resize_with(length.div_ceil(PAGE), || self.allocate(Store::Pages(group)));
         }
     }
 
     /// Gives back the pages that hold nothing but a draft.
-    pub(super) fn trim(&mut self, lease: &mut Lease) {
-        for (pages, pool) in lease.pages.iter_mut().zip(&mut self.pools) {
-            pages.drain(lease.filled.div_ceil(PAGE)..).for_each(|page| pool.release(page));
+    pub(super) fn trim(&mut self, allocation: &mut Allocation) {
+        for (pages, pool) in allocation.pages.iter_mut().zip(&mut self.pools) {
+            pages.drain(allocation.filled.div_ceil(PAGE)..).for_each(|page| pool.release(page));
         }
     }
 
     /// Records that positions up to `filled` are written. Without `prefixes`, nothing is kept for others.
-    pub(super) fn advance(&mut self, lease: &mut Lease, prefixes: Option<&[Prefix]>, filled: usize) {
-        for (group, pages) in lease.pages.iter().enumerate() {
+    pub(super) fn advance(
+        &mut self,
+        allocation: &mut Allocation,
+        prefixes: Option<&[Prefix]>,
+        filled: usize,
+    ) {
+        for (group, pages) in allocation.pages.iter().enumerate() {
             if let Some(prefixes) = prefixes {
-                for page in lease.filled / PAGE..filled / PAGE {
+                for page in allocation.filled / PAGE..filled / PAGE {
                     self.pools[group].name(pages[page], prefixes[(page + 1) * PAGE]);
                 }
             }
-            let behind = self.live_pages(group, lease.filled).start..self.live_pages(group, filled).start;
+            let behind =
+                self.live_pages(group, allocation.filled).start..self.live_pages(group, filled).start;
             pages[behind].iter().for_each(|&page| self.pools[group].release(page));
         }
-        lease.filled = filled;
+        allocation.filled = filled;
     }
 
     /// Keeps a copy of the recurrent state, which the next token will overwrite.
-    pub(super) fn checkpoint(&mut self, lease: &Lease, prefixes: &[Prefix]) {
-        self.save(lease.seat, Label(Store::Seats, prefixes[lease.filled]));
+    pub(super) fn checkpoint(&mut self, allocation: &Allocation, prefixes: &[Prefix]) {
+        self.save(allocation.slot, Label(Store::States, prefixes[allocation.filled]));
     }
 
-    pub(super) fn release(&mut self, lease: Lease, prefixes: Option<&[Prefix]>) {
-        let prefixes = prefixes.filter(|_| lease.filled > 0);
-        for (group, pages) in lease.pages.iter().enumerate() {
+    pub(super) fn release(&mut self, allocation: Allocation, prefixes: Option<&[Prefix]>) {
+        let prefixes = prefixes.filter(|_| allocation.filled > 0);
+        for (group, pages) in allocation.pages.iter().enumerate() {
             // Last first, because a page is of no use without those before it.
-            for page in (self.live_pages(group, lease.filled).start..pages.len()).rev() {
-                if let Some(prefixes) = prefixes.filter(|_| page * PAGE < lease.filled) {
-                    self.pools[group].name(pages[page], page_label(group, prefixes, page, lease.filled).1);
+            for page in (self.live_pages(group, allocation.filled).start..pages.len()).rev() {
+                if let Some(prefixes) = prefixes.filter(|_| page * PAGE < allocation.filled) {
+                    self.pools[group]
+                        .name(pages[page], page_label(group, prefixes, page, allocation.filled).1);
                 }
                 self.pools[group].release(pages[page]);
             }
         }
         if let Some(prefixes) = prefixes.filter(|_| self.recurrent) {
-            self.pool(Store::Seats).name(lease.seat, prefixes[lease.filled]);
+            self.pool(Store::States).name(allocation.slot, prefixes[allocation.filled]);
         }
-        self.pool(Store::Seats).release(lease.seat);
+        self.pool(Store::States).release(allocation.slot);
     }
 }
 

@@ -16,11 +16,11 @@ use std::ops::Range;
 use std::time::Duration;
 
 pub(super) use self::archive::Saved;
-use self::memory::{Lease, Memory};
+use self::memory::{Allocation, Memory};
 use self::pace::Division;
 pub(super) use self::pace::Pace;
 use self::prefix::{Namer, Prefix};
-use crate::graph::{Batch, Capacity, PAGE, Span};
+use crate::graph::{Batch, Capacity, Mask, PAGE, Span};
 
 /// Recurrent state is kept at multiples of this, for prompts that differ in the middle.
 const CHECKPOINT_SPACING: usize = 512;
@@ -30,7 +30,7 @@ const REPLY_OPENING: usize = 8;
 /// What a sequence has in common with others. By default, it shares no prefixes.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Sharing {
-    /// The sequences of a group get one share of the seats, the pages and the time between them.
+    /// The sequences of a group get one share of the slots, the pages and the time between them.
     pub group: u64,
     /// It may use what others of this scope have left, and leaves its own to them.
     pub scope: Option<u64>,
@@ -55,9 +55,9 @@ pub(super) struct Sequence<T> {
     prefixes: Vec<Prefix>,
     /// Where its recurrent state is worth keeping, besides the regular places.
     checkpoints: [usize; 2],
-    lease: Lease,
+    allocation: Allocation,
     /// Whether it is in a step that has not come back.
-    is_flying: bool,
+    is_in_flight: bool,
 }
 
 pub(super) struct Scheduler<T> {
@@ -107,8 +107,9 @@ impl Step {
         batch.spans.push(Span {
             rows: first_row..batch.tokens.len(),
             start,
-            seat: sequence.lease.seat as usize,
-            pages: sequence.lease.pages.clone(),
+            slot: sequence.allocation.slot as usize,
+            mask: Mask::Causal,
+            pages: sequence.allocation.pages.clone(),
         });
         self.spans.push(index);
         for position in start.max(wanted)..end {
@@ -120,7 +121,7 @@ impl Step {
 
 impl<T> Sequence<T> {
     fn remaining(&self) -> usize {
-        self.tokens.len() - self.lease.filled
+        self.tokens.len() - self.allocation.filled
     }
 
     fn length(&self) -> usize {
@@ -136,8 +137,8 @@ impl<T> Sequence<T> {
     }
 
     fn next_checkpoint(&self) -> usize {
-        let ahead = self.checkpoints.into_iter().filter(|&position| position > self.lease.filled);
-        ahead.fold((self.lease.filled + 1).next_multiple_of(CHECKPOINT_SPACING), usize::min)
+        let ahead = self.checkpoints.into_iter().filter(|&position| position > self.allocation.filled);
+        ahead.fold((self.allocation.filled + 1).next_multiple_of(CHECKPOINT_SPACING), usize::min)
     }
 }
 
@@ -160,7 +161,7 @@ impl<T> Scheduler<T> {
     pub fn add(&mut self, tokens: Vec<u32>, wanted: usize, sharing: Sharing, state: T) {
         let prefixes = vec![self.namer.root(sharing.scope.unwrap_or_default())];
         let checkpoints = [tokens.len().saturating_sub(REPLY_OPENING) / PAGE * PAGE, 0];
-        let lease = Lease::default();
+        let allocation = Allocation::default();
         self.waiting.push_back(Sequence {
             tokens,
             draft: vec![],
@@ -172,8 +173,8 @@ impl<T> Scheduler<T> {
             sampling_time: Duration::ZERO,
             prefixes,
             checkpoints,
-            lease,
-            is_flying: false,
+            allocation,
+            is_in_flight: false,
         });
     }
 
@@ -188,7 +189,7 @@ impl<T> Scheduler<T> {
 
     /// A step for one of so many equal `groups` of sequences, among those that are not in flight. It may be empty.
     pub fn schedule_one_of(&mut self, groups: usize, limit: usize) -> Step {
-        if !self.running.iter().any(|sequence| sequence.is_flying) {
+        if !self.running.iter().any(|sequence| sequence.is_in_flight) {
             self.preempt();
         } else if !self.fits(None) {
             // Pausing a sequence must wait until none is in flight.
@@ -200,7 +201,7 @@ impl<T> Scheduler<T> {
         let is_ready = |sequence: &Sequence<T>| !blocked.contains(&sequence.sharing.group);
         let division = self.pace.divide(self.running.iter().filter(|sequence| is_ready(sequence)));
         let can_run =
-            |it: &Sequence<T>| is_ready(it) && !it.is_flying && !division.sits_out(it.sharing.group);
+            |it: &Sequence<T>| is_ready(it) && !it.is_in_flight && !division.sits_out(it.sharing.group);
         let mut order: Vec<usize> =
             (0..self.running.len()).filter(|&index| can_run(&self.running[index])).collect();
         order.sort_by_key(|&index| self.running[index].remaining());
@@ -216,7 +217,7 @@ impl<T> Scheduler<T> {
         let mut step = Step { division, ..Step::new(self.invariant) };
         for (turn, &index) in order.iter().enumerate() {
             let (sequence, first_row) = (&mut self.running[index], step.batch.tokens.len());
-            let start = sequence.lease.filled;
+            let start = sequence.allocation.filled;
             let end = (start + (limit - first_row).div_ceil(order.len() - turn))
                 .min(sequence.length())
                 .min(start.max(sequence.wanted) + self.capacity.outputs - step.outputs.len())
@@ -224,7 +225,7 @@ impl<T> Scheduler<T> {
             if end == start {
                 continue;
             }
-            self.memory.grow(&mut sequence.lease, end);
+            self.memory.grow(&mut sequence.allocation, end);
             step.add(index, sequence, start..end, sequence.wanted);
         }
         step
@@ -250,9 +251,9 @@ impl<T> Scheduler<T> {
             let filled = if self.memory.recurrent && sound < span.end() { span.start } else { sound };
             let at_checkpoint = self.memory.recurrent && filled == sequence.next_checkpoint();
             let prefixes = sequence.shares().then_some(&sequence.prefixes[..]);
-            self.memory.advance(&mut sequence.lease, prefixes, filled);
+            self.memory.advance(&mut sequence.allocation, prefixes, filled);
             if let Some(prefixes) = prefixes.filter(|_| at_checkpoint) {
-                self.memory.checkpoint(&sequence.lease, prefixes);
+                self.memory.checkpoint(&sequence.allocation, prefixes);
             }
         }
     }
@@ -261,16 +262,16 @@ impl<T> Scheduler<T> {
     pub fn remove(&mut self, done: impl Fn(&T) -> bool) {
         self.waiting.retain(|sequence| !done(&sequence.state));
         for mut sequence in
-            self.running.extract_if(.., |it| done(&it.state) && !it.is_flying).collect::<Vec<_>>()
+            self.running.extract_if(.., |it| done(&it.state) && !it.is_in_flight).collect::<Vec<_>>()
         {
             self.release(&mut sequence);
-            // The rest of its group queue again, so that groups take turns even at a single seat.
+            // The rest of its group queue again, so that groups take turns even at a single slot.
             self.waiting.make_contiguous().sort_by_key(|other| other.sharing.group == sequence.sharing.group);
         }
     }
 
     fn release(&mut self, sequence: &mut Sequence<T>) {
         let prefixes = sequence.shares().then_some(&sequence.prefixes[..]);
-        self.memory.release(std::mem::take(&mut sequence.lease), prefixes);
+        self.memory.release(std::mem::take(&mut sequence.allocation), prefixes);
     }
 }

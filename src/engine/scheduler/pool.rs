@@ -1,4 +1,4 @@
-//! The pages or seats of one store. One that nobody holds keeps its content until it is needed.
+//! The pages or slots of one store. One that nobody holds keeps its content until it is needed.
 
 use std::collections::{BTreeMap, HashMap};
 

@@ -15,7 +15,7 @@ fn in_group(group: u64) -> Sharing {
     Sharing { group, scope: Some(0) }
 }
 
-/// Plays the part of a device. Each slot and seat holds a digest of the tokens that led to it.
+/// Plays the part of a device. Each slot and slot holds a digest of the tokens that led to it.
 #[derive(Default)]
 struct Device(HashMap<Place, [u64; PAGE]>);
 
@@ -38,7 +38,7 @@ impl Device {
         }
     }
 
-    fn slot(&mut self, span: &Span, group: usize, position: usize) -> &mut u64 {
+    fn cache_slot(&mut self, span: &Span, group: usize, position: usize) -> &mut u64 {
         let place = Place { store: Store::Pages(group), index: span.pages[group][position / PAGE] };
         &mut self.0.entry(place).or_default()[position % PAGE]
     }
@@ -54,16 +54,16 @@ impl Device {
         for (span, past) in step.batch.spans.iter().zip(&pasts) {
             for group in 0..layout.windows.len() {
                 (span.start..span.end())
-                    .for_each(|position| *self.slot(span, group, position) = past[position]);
+                    .for_each(|position| *self.cache_slot(span, group, position) = past[position]);
             }
-            let state = self.0.entry(Place { store: Store::Seats, index: span.seat as u32 }).or_default();
+            let state = self.0.entry(Place { store: Store::States, index: span.slot as u32 }).or_default();
             assert!(!layout.recurrent || span.start == 0 || state[0] == past[span.start - 1]);
             state[0] = past[span.end() - 1];
         }
         for (span, past) in step.batch.spans.iter().zip(&pasts) {
             for (group, &window) in layout.windows.iter().enumerate() {
                 let mut seen = Span::visible(span.start, window).start..span.end();
-                assert!(seen.all(|position| *self.slot(span, group, position) == past[position]));
+                assert!(seen.all(|position| *self.cache_slot(span, group, position) == past[position]));
             }
         }
         scheduler.commit(&step);
@@ -152,10 +152,10 @@ fn running_groups<T>(scheduler: &Scheduler<T>) -> Vec<u64> {
 }
 
 #[test]
-fn a_later_group_gets_its_share_of_the_seats_and_of_the_pages() {
-    // The second has seats to spare, but pages for only four sequences.
-    for (seats, pool) in [(4, usize::MAX), (8, 4 * PAGE)] {
-        let mut layout = layout(512, seats, PAGE);
+fn a_later_group_gets_its_share_of_the_slots_and_of_the_pages() {
+    // The second has slots to spare, but pages for only four sequences.
+    for (slots, pool) in [(4, usize::MAX), (8, 4 * PAGE)] {
+        let mut layout = layout(512, slots, PAGE);
         layout.capacity.pool = pool;
         let mut scheduler = Scheduler::new(&layout);
         let mut arrive = |group, count| {
@@ -172,7 +172,7 @@ fn a_later_group_gets_its_share_of_the_seats_and_of_the_pages() {
 }
 
 #[test]
-fn groups_take_turns_at_a_single_seat() {
+fn groups_take_turns_at_a_single_slot() {
     let (mut scheduler, mut turns) = (Scheduler::new(&layout(512, 1, 64)), vec![]);
     for (id, group) in [0, 0, 0, 0, 1, 1, 2].into_iter().enumerate() {
         scheduler.add(vec![1], 0, in_group(group), id);

@@ -27,9 +27,9 @@ pub(crate) fn to_gguf(
                 .unwrap_or_else(|error| Some(format!("layers ({error})")));
         ensure!(
             difference.is_none(),
-            Unsupported,
+            Unsupported[Quantization],
             "GGUF cannot describe this model's {}, so a converted file would answer wrongly. Run the folder itself, \
-             with --quant to make it smaller",
+             quantized as it loads to make it smaller",
             difference.unwrap_or_default()
         );
         Ok(converted)

@@ -36,8 +36,8 @@ pub(in crate::text) fn compile(source: &str) -> Result<Environment<'static>> {
     };
     build().map_err(|cause: Error| {
         error!(
-            InvalidModel,
-            "the model's chat template does not compile: {cause}. Give another with --chat-template-file"
+            InvalidModel[ChatTemplate],
+            "the model's chat template does not compile: {cause}. Give another"
         )
     })
 }
@@ -55,8 +55,8 @@ pub(in crate::text) fn render(environment: &Environment<'_>, variables: Value) -
                 "the model's chat template takes too long over this conversation. Send fewer messages"
             ),
             None => error!(
-                Unsupported,
-                "the model's chat template failed: {cause}. Give another with --chat-template-file"
+                Unsupported[ChatTemplate],
+                "the model's chat template failed: {cause}. Give another"
             ),
         }
     })

@@ -55,9 +55,8 @@ impl ChatTemplate {
 
     pub fn missing() -> Error {
         error!(
-            InvalidRequest,
-            "this model has no chat template. Give it plain text to continue (--raw), or a template \
-             (--chat-template-file)"
+            InvalidRequest[PlainText, ChatTemplate],
+            "this model has no chat template. Give it plain text to continue, or a template"
         )
     }
 
@@ -82,8 +81,9 @@ impl ChatTemplate {
                 return Err(Error::in_field(
                     "tools",
                     "would be lost, as the model's chat template has no place for them. Use a model that was \
-                     trained to call tools, or give a template with --chat-template-file",
-                ));
+                     trained to call tools, or give another template",
+                )
+                .with_remedies([crate::Remedy::ChatTemplate]));
             }
         }
         Ok(prompt)

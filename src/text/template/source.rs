@@ -30,8 +30,8 @@ fn in_folder(checkpoint: &Checkpoint) -> Result<Option<String>> {
         };
         return source.and_then(Json::as_str).map(|text| Some(text.to_owned())).ok_or_else(|| {
             error!(
-                InvalidModel,
-                "{file} has no chat template named `default`. Save one as chat_template.jinja, or pass `--raw`"
+                InvalidModel[PlainText],
+                "{file} has no chat template named `default`. Save one as chat_template.jinja, or give plain text to continue"
             )
         });
     }

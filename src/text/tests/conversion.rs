@@ -58,7 +58,7 @@ fn a_tokenizer_that_gguf_cannot_name_is_refused() {
     assert_fails(
         converted("llama", &open("unusual"), 0).map(|_| ()),
         ErrorKind::Unsupported,
-        "--pre-tokenizer",
+        "nearest pre-tokenizer",
     );
 }
 

@@ -20,7 +20,7 @@ fn an_unknown_or_missing_pre_tokenizer_needs_the_override() {
     missing.metadata.0.remove("tokenizer.ggml.pre");
     for checkpoint in [unknown, missing] {
         let load = |name| Tokenizer::from_checkpoint(&checkpoint, name);
-        assert_fails(load(None), ErrorKind::Unsupported, "--pre-tokenizer NAME");
+        assert_fails(load(None), ErrorKind::Unsupported, "Name the pre-tokenizer");
         assert_fails(load(Some("torch")), ErrorKind::Unsupported, "`torch`");
         load(Some("qwen2")).unwrap();
     }
@@ -32,7 +32,7 @@ fn the_override_applies_to_folders_but_not_to_sentencepiece() {
     assert_eq!(encode("llama3", Some("qwen2")).unwrap(), encode("qwen2", None).unwrap());
     assert_ne!(encode("llama3", None).unwrap(), encode("qwen2", None).unwrap());
     for model in ["llama2", "llama2.gguf"] {
-        assert_fails(encode(model, Some("qwen2")), ErrorKind::InvalidRequest, "--pre-tokenizer");
+        assert_fails(encode(model, Some("qwen2")), ErrorKind::InvalidRequest, "takes no pre-tokenizer");
     }
 }
 
@@ -48,7 +48,7 @@ fn a_model_without_a_usable_tokenizer_is_unsupported() {
     let named = ["none", "no_vocab", "bert"]
         .map(|name| with_key(open("llama3.gguf"), "tokenizer.ggml.model", text(name)));
     for checkpoint in [bare_folder, bare_gguf, unigram].into_iter().chain(named) {
-        assert_fails(Tokenizer::from_checkpoint(&checkpoint, None), ErrorKind::Unsupported, "--tokens");
+        assert_fails(Tokenizer::from_checkpoint(&checkpoint, None), ErrorKind::Unsupported, "token ids");
     }
 }
 

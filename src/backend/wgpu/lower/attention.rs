@@ -45,20 +45,20 @@ pub(in crate::backend::wgpu) fn heads_a_shard(context: &Context, plan: &Plan, id
     let (cache, name) = (plan.graph.cache(id), &context.info.name);
     ensure!(
         cache.head_size <= LARGEST_HEAD,
-        Unsupported,
-        "heads of {} values are more than the GPU kernels take ({LARGEST_HEAD}). Use --device cpu",
+        Unsupported[Cpu],
+        "heads of {} values are more than the GPU kernels take ({LARGEST_HEAD}). Use the CPU",
         cache.head_size
     );
     let sizes = cache.types.map(|kind| kind.head_bytes(cache.head_size) as u64);
     let slot_bytes = sizes[0].max(sizes[1]);
-    let head_bytes = plan.slots(id) as u64 * slot_bytes;
+    let head_bytes = plan.cache_slots(id) as u64 * slot_bytes;
     let most = (context.binding_limit / head_bytes) as usize;
     ensure!(
         most > 0,
-        OutOfMemory,
-        "{name} binds at most {} positions of KV cache, but {} are needed. Use a smaller context (-c)",
+        OutOfMemory[Context],
+        "{name} binds at most {} positions of KV cache, but {} are needed. Use a smaller context",
         context.binding_limit / slot_bytes,
-        plan.slots(id)
+        plan.cache_slots(id)
     );
     Ok(most)
 }
@@ -104,8 +104,8 @@ impl Lowering<'_> {
         let sizes = cache.types.map(|kind| kind.head_bytes(cache.head_size) as u64);
         let shard = |first: usize| {
             let heads = first..cache.heads.min(first + most);
-            let [keys, values] =
-                sizes.map(|size| self.context.storage((heads.len() * self.plan.slots(id)) as u64 * size));
+            let [keys, values] = sizes
+                .map(|size| self.context.storage((heads.len() * self.plan.cache_slots(id)) as u64 * size));
             CacheShard { heads, keys, values }
         };
         Ok((0..cache.heads).step_by(most).map(shard).collect())
@@ -137,15 +137,15 @@ impl Lowering<'_> {
 
     /// The kernels for an op, each with the queries of its workgroup, and whether the last is on cooperative matrices.
     fn attention_kernels(&self, op: &Attention) -> (Vec<(Call, usize)>, bool) {
-        let (abilities, size) = (self.tuning.abilities, op.query.size);
+        let (capabilities, size) = (self.tuning.capabilities, op.query.size);
         let slices = size.div_ceil(4).next_power_of_two().max(2);
-        let most_quads = if abilities.is_software { 1 } else { LARGEST_HEAD / 4 / slices };
+        let most_quads = if capabilities.is_software { 1 } else { LARGEST_HEAD / 4 / slices };
         let in_f32 = |quads: usize| {
             // Every invocation should have some eight values of a key.
-            let busy = if abilities.is_software { 1 } else { slices / 2 };
+            let busy = if capabilities.is_software { 1 } else { slices / 2 };
             let workgroup = (quads * (PAGE * busy).max(slices)).clamp(64, 256);
             let call = (self.cache_call("attention", op.cache))
-                .flag("SOFTWARE", abilities.is_software)
+                .flag("SOFTWARE", capabilities.is_software)
                 .constant("WORKGROUP", workgroup)
                 .constant("QUADS", quads)
                 .constant("SLICES", slices.max(workgroup / (PAGE * quads)));
@@ -159,10 +159,11 @@ impl Lowering<'_> {
         let bytes = 144 * size.next_multiple_of(32) + 7696;
         let has_matrices = variant.uses_matrices()
             && self.graph.cache(op.cache).types == [CacheType::F16; 2]
-            && bytes <= abilities.workgroup_bytes;
+            && bytes <= capabilities.workgroup_bytes;
         if has_matrices {
             let call = self.with_matrices(self.cache_call("attention_cooperative", op.cache));
-            kernels.push((call.constant("WORKGROUP", 4 * abilities.widest).variant(variant), MOST_QUERIES));
+            kernels
+                .push((call.constant("WORKGROUP", 4 * capabilities.widest).variant(variant), MOST_QUERIES));
         }
         (kernels, has_matrices)
     }
@@ -212,7 +213,7 @@ impl Lowering<'_> {
                     launch.only_if(queries == wanted_queries(sizes))
                 });
             }
-            let lanes = if self.tuning.abilities.is_software { 1 } else { 8 };
+            let lanes = if self.tuning.capabilities.is_software { 1 } else { 8 };
             let call = self.call("attention_merge").constant("HEAD_SIZE", size).constant("LANES", lanes);
             self.push(with_partials(self, call), move |sizes| {
                 Launch::once([size.div_ceil(32), sizes.tokens, heads])

@@ -20,6 +20,7 @@ use super::context::Context;
 use super::dispatch::{Call, Dispatch, Launch};
 use super::step::{self, Sizes, Splitting};
 use super::weights::{Shard, Stack};
+use crate::Remedy;
 use crate::Result;
 use crate::graph::{Activation, CacheId, Graph, Matrix, Op, Place, Plan, Store, ValueId};
 
@@ -36,7 +37,7 @@ pub(super) struct Program {
     /// Embeddings that the host looks up, and uploads before the first dispatch.
     pub host_tables: Vec<(Matrix, ValueId)>,
     pub splitting: Splitting,
-    /// The buffers that last between batches, and the bytes of one page or seat in each.
+    /// The buffers that last between batches, and the bytes of one page or slot in each.
     lasting: Vec<(Store, Buffer, u64)>,
 }
 
@@ -87,7 +88,7 @@ fn is_tied(graph: &Graph, table: &Matrix) -> bool {
 
 pub(super) async fn lower(context: &Context, tuning: Tuning, plan: &Plan) -> Result<Program> {
     let (partial_rows, partial_bytes) = attention::partials(plan, context.binding_limit);
-    let allocate = |bytes| context.bindable(bytes, "a batch", "a smaller micro-batch (-ub)");
+    let allocate = |bytes| context.bindable(bytes, "a batch", "a smaller micro-batch", Remedy::Batch);
     let program = Program {
         step: allocate(4 * step::most_words(plan) as u64)?,
         buffers: plan.buffers.iter().map(|&length| allocate(4 * length as u64)).collect::<Result<_>>()?,
@@ -95,7 +96,7 @@ pub(super) async fn lower(context: &Context, tuning: Tuning, plan: &Plan) -> Res
         starts: vec![0],
         lasting: vec![],
         host_tables: vec![],
-        splitting: Splitting::new(partial_rows, tuning.abilities.is_software),
+        splitting: Splitting::new(partial_rows, tuning.capabilities.is_software),
     };
     let (graph, partials) = (&plan.graph, allocate(partial_bytes)?);
     let mut lowering = Lowering {
@@ -147,14 +148,14 @@ impl Lowering<'_> {
     }
 
     fn matrix_side(&self) -> usize {
-        self.tuning.abilities.matrix_side.expect("a variant runs only where it can")
+        self.tuning.capabilities.matrix_side.expect("a variant runs only where it can")
     }
 
     /// Adds what shaders/parts/matrices.wgsl reads.
     fn with_matrices(&self, call: Call) -> Call {
-        let abilities = self.tuning.abilities;
+        let capabilities = self.tuning.capabilities;
         call.constant("SIDE", self.matrix_side())
-            .constant("EMULATED", if abilities.emulates_matrices { abilities.narrowest } else { 0 })
+            .constant("EMULATED", if capabilities.emulates_matrices { capabilities.narrowest } else { 0 })
     }
 
     fn vectors(&self, values: &[f32]) -> Region {

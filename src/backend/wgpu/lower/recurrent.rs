@@ -3,6 +3,7 @@
 use wgpu::Buffer;
 
 use super::Lowering;
+use crate::Remedy;
 use crate::backend::wgpu::dispatch::Launch;
 use crate::error::{Result, ensure};
 use crate::graph::{CausalConv, GatedDelta, StateId, Store, ValueId};
@@ -15,13 +16,14 @@ impl Lowering<'_> {
     fn allocate_state(&mut self, id: StateId, registers: usize) -> Result<Buffer> {
         ensure!(
             registers <= MOST_REGISTERS,
-            Unsupported,
-            "a recurrent layer of size {registers} is more than the GPU kernels take ({MOST_REGISTERS}). Use --device cpu"
+            Unsupported[Cpu],
+            "a recurrent layer of size {registers} is more than the GPU kernels take ({MOST_REGISTERS}). Use the CPU"
         );
-        let seat_bytes = 4 * self.graph.states[id.0] as u64;
-        let bytes = seat_bytes * self.plan.capacity.sequences as u64;
-        let buffer = self.context.bindable(bytes, "recurrent state", "fewer parallel sequences (-np)")?;
-        self.program.lasting.push((Store::Seats, buffer.clone(), seat_bytes));
+        let slot_bytes = 4 * self.graph.states[id.0] as u64;
+        let bytes = slot_bytes * self.plan.capacity.sequences as u64;
+        let buffer =
+            self.context.bindable(bytes, "recurrent state", "fewer parallel sequences", Remedy::Sequences)?;
+        self.program.lasting.push((Store::States, buffer.clone(), slot_bytes));
         Ok(buffer)
     }
 

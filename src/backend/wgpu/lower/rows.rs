@@ -69,8 +69,8 @@ impl Lowering<'_> {
         let experts = self.graph.width(op.logits);
         ensure!(
             experts <= MOST_EXPERTS,
-            Unsupported,
-            "{experts} experts are more than the GPU kernels take ({MOST_EXPERTS}). Use --device cpu"
+            Unsupported[Cpu],
+            "{experts} experts are more than the GPU kernels take ({MOST_EXPERTS}). Use the CPU"
         );
         let call = (self.call("route").constant("CHOICES", op.choices))
             .flag("AMONG_CHOSEN", op.among_chosen)

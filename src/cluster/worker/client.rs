@@ -12,7 +12,7 @@ use zenoh::query::Query;
 use super::loaded::{self, Loaded};
 use super::weights::Weights;
 use super::{Shared, checks, reply};
-use crate::backend::{Address, Counters, Device, able, self_test};
+use crate::backend::{Address, Counters, Device, or_fallback, self_test};
 use crate::cluster::link::{Link, ensure_same_version};
 use crate::cluster::payloads::{self, Answer, Call, Load, RESULT, STEP, Step, Traits, fingerprint, key_of};
 use crate::error::{Result, ensure, error, human_bytes};
@@ -51,19 +51,19 @@ impl Handle {
         let own = pulse.clone();
         let serve = move || {
             let outcome =
-                catch_unwind(AssertUnwindSafe(|| Tenant::join(&shared, number, own, join)?.serve(&inbox)));
+                catch_unwind(AssertUnwindSafe(|| Client::join(&shared, number, own, join)?.serve(&inbox)));
             match outcome
                 .unwrap_or_else(|_| Err(error!(Device, "it panicked. Its log says where; report that")))
             {
                 Ok(farewell) => {
-                    shared.tenants().remove(&number);
+                    shared.clients().remove(&number);
                     farewell.inspect(|query| reply(query, Ok(())));
                 }
                 Err(cause) => shared.evict(number, cause),
             }
         };
         // As much as a main thread has, where the other commands run a device.
-        let thread = std::thread::Builder::new().name("tenant".into()).stack_size(8 << 20).spawn(serve);
+        let thread = std::thread::Builder::new().name("client".into()).stack_size(8 << 20).spawn(serve);
         thread.map_err(|cause| error!(OutOfMemory, "it cannot start a thread: {cause}. Restart it"))?;
         Ok(Self { messages, pulse })
     }
@@ -78,7 +78,7 @@ impl Handle {
     }
 }
 
-struct Tenant<'a> {
+struct Client<'a> {
     shared: &'a Arc<Shared>,
     number: u64,
     pulse: Pulse,
@@ -90,7 +90,7 @@ struct Tenant<'a> {
     network_bytes: u64,
 }
 
-impl<'a> Tenant<'a> {
+impl<'a> Client<'a> {
     fn join(shared: &'a Arc<Shared>, number: u64, pulse: Pulse, query: Query) -> Result<Self> {
         if let Some(Call::Join { version }) = query.payload().map(payloads::decode).transpose()? {
             ensure_same_version(&version)?;
@@ -205,12 +205,12 @@ impl<'a> Tenant<'a> {
         );
 
         let options = &self.shared.options;
-        self.device = self.device.take().map(|device| block_on(able(device, &part, options.threads)));
+        self.device = self.device.take().map(|device| block_on(or_fallback(device, &part, options.threads)));
         let needs = self.device()?.estimate(&plan).total();
         ensure!(
             options.memory.is_none_or(|most| needs <= most),
             OutOfMemory,
-            "its layers need {}, more than its --memory. Give it a smaller share of -ts",
+            "its layers need {}, more than its memory limit. Give it a smaller share of the layers",
             human_bytes(needs)
         );
         if load.self_test
@@ -231,7 +231,7 @@ impl<'a> Tenant<'a> {
         let on_loss = move || {
             _ = shared
                 .upgrade()
-                .map(|shared| shared.tenants().get(&number).map(|handle| handle.send(Message::NextLost)))
+                .map(|shared| shared.clients().get(&number).map(|handle| handle.send(Message::NextLost)))
         };
         let link = Link::open(&next.name, self.shared.credentials.as_ref(), on_loss)?;
         ensure!(link.worker == next.worker, Device, "from there, {} is another worker", next.name);
@@ -259,6 +259,6 @@ impl<'a> Tenant<'a> {
         }
         let (link, next) = self.next.as_ref().ok_or_else(|| checks::refusal("a step leads nowhere"))?;
         link.session
-            .publish(key_of(STEP, next.tenant), payloads::encode(&Step { batch, inputs: values, route }))
+            .publish(key_of(STEP, next.client), payloads::encode(&Step { batch, inputs: values, route }))
     }
 }

@@ -1,4 +1,4 @@
-//! An engine's place on one worker. All of an engine's tenancies share an inbox, so that waiting for one worker ends
+//! An engine's place on one worker. All of an engine's connections share an inbox, so that waiting for one worker ends
 //! when any other is lost.
 
 use std::cell::{Cell, RefCell};
@@ -17,7 +17,7 @@ use zenoh::query::{ConsolidationMode, Reply};
 use crate::backend::Address;
 use crate::cluster::key::Credentials;
 use crate::cluster::link::{Link, fresh_number};
-use crate::cluster::payloads::{self, Answer, CALL, Call, RESULT, STEP, Step, TENANT, key_of};
+use crate::cluster::payloads::{self, Answer, CALL, CLIENT, Call, RESULT, STEP, Step, key_of};
 use crate::cluster::session::failed;
 use crate::error::{Error, Result, error};
 
@@ -28,7 +28,7 @@ const FAREWELL: Duration = Duration::from_secs(2);
 enum Notice {
     /// To a call of this number; `None` once there can be no more.
     Reply(u64, Option<ZBytes>),
-    /// For the tenant of this number.
+    /// For the client of this number.
     Result(u64, ZBytes),
     Loss(u64),
 }
@@ -36,16 +36,16 @@ enum Notice {
 pub(super) struct Inbox {
     sender: mpsc::Sender<Notice>,
     notices: mpsc::Receiver<Notice>,
-    /// By the number of each open tenancy.
-    slots: RefCell<HashMap<u64, Slot>>,
-    /// How many tenancies have failed, open or not.
+    /// By the number of each open connection.
+    mailboxes: RefCell<HashMap<u64, Mailbox>>,
+    /// How many connections have failed, open or not.
     failures: Cell<usize>,
     calls: Cell<u64>,
     /// To the latest call.
     reply: RefCell<Option<Option<ZBytes>>>,
 }
 
-struct Slot {
+struct Mailbox {
     name: String,
     results: VecDeque<Vec<Vec<f32>>>,
     /// With its place among all failures. The first is the cause of the others.
@@ -58,7 +58,7 @@ impl Inbox {
         Self {
             sender,
             notices,
-            slots: Default::default(),
+            mailboxes: Default::default(),
             failures: Cell::new(0),
             calls: Cell::new(0),
             reply: RefCell::new(None),
@@ -70,24 +70,24 @@ impl Inbox {
         self.check()?;
         let first = if wait { self.notices.recv().ok() } else { None };
         for notice in first.into_iter().chain(self.notices.try_iter()) {
-            let (tenant, outcome) = match notice {
+            let (client, outcome) = match notice {
                 Notice::Reply(call, reply) => {
                     if call == self.calls.get() {
                         self.reply.borrow_mut().get_or_insert(reply);
                     }
                     continue;
                 }
-                Notice::Result(tenant, payload) => (tenant, read(&payload)),
-                Notice::Loss(tenant) => (tenant, Err(lost())),
+                Notice::Result(client, payload) => (client, read(&payload)),
+                Notice::Loss(client) => (client, Err(lost())),
             };
-            let mut slots = self.slots.borrow_mut();
+            let mut mailboxes = self.mailboxes.borrow_mut();
 
-            match (slots.get_mut(&tenant), outcome) {
-                (Some(slot), Ok(values)) => slot.results.push_back(values),
-                (Some(slot), Err(error)) => {
-                    slot.failure.get_or_insert((
+            match (mailboxes.get_mut(&client), outcome) {
+                (Some(mailbox), Ok(values)) => mailbox.results.push_back(values),
+                (Some(mailbox), Err(error)) => {
+                    mailbox.failure.get_or_insert((
                         self.failures.replace(self.failures.get() + 1),
-                        about(&slot.name, error),
+                        about(&mailbox.name, error),
                     ));
                 }
                 (None, _) => {}
@@ -97,8 +97,9 @@ impl Inbox {
     }
 
     fn check(&self) -> Result<()> {
-        let slots = self.slots.borrow();
-        let first = slots.values().filter_map(|slot| slot.failure.as_ref()).min_by_key(|(order, _)| *order);
+        let mailboxes = self.mailboxes.borrow();
+        let first =
+            mailboxes.values().filter_map(|mailbox| mailbox.failure.as_ref()).min_by_key(|(order, _)| *order);
         first.map_or(Ok(()), |(_, error)| Err(error.clone()))
     }
 }
@@ -115,7 +116,7 @@ fn read<T: DeserializeOwned>(payload: &ZBytes) -> Result<T> {
     payloads::decode::<Answer<T>>(payload)?.map_err(payloads::Failure::into_error)
 }
 
-pub(super) struct Tenancy {
+pub(super) struct Connection {
     /// The worker's address, as the user gave it.
     pub name: String,
     number: u64,
@@ -125,7 +126,7 @@ pub(super) struct Tenancy {
     link: Link,
 }
 
-impl Tenancy {
+impl Connection {
     pub fn open(name: &str, credentials: Option<&Credentials>, inbox: &Rc<Inbox>) -> Result<Self> {
         let (number, losses, results) = (fresh_number()?, inbox.sender.clone(), inbox.sender.clone());
         let link = Link::open(name, credentials, move || _ = losses.send(Notice::Loss(number)))
@@ -135,16 +136,16 @@ impl Tenancy {
             .callback(move |sample| _ = results.send(Notice::Result(number, sample.payload().clone())));
         subscriber.background().wait().map_err(failed)?;
         let presence =
-            link.session.liveliness().declare_token(key_of(TENANT, number)).wait().map_err(failed)?;
+            link.session.liveliness().declare_token(key_of(CLIENT, number)).wait().map_err(failed)?;
         inbox
-            .slots
+            .mailboxes
             .borrow_mut()
-            .insert(number, Slot { name: name.into(), results: VecDeque::new(), failure: None });
+            .insert(number, Mailbox { name: name.into(), results: VecDeque::new(), failure: None });
         Ok(Self { name: name.into(), number, inbox: inbox.clone(), _presence: presence, link })
     }
 
     pub fn address(&self) -> Address {
-        Address { name: self.name.clone(), worker: self.link.worker, tenant: self.number }
+        Address { name: self.name.clone(), worker: self.link.worker, client: self.number }
     }
 
     pub fn call<T: DeserializeOwned>(&self, call: &Call) -> Result<T> {
@@ -181,13 +182,17 @@ impl Tenancy {
     }
 
     pub fn has_result(&self) -> bool {
-        !self.inbox.slots.borrow()[&self.number].results.is_empty()
+        !self.inbox.mailboxes.borrow()[&self.number].results.is_empty()
     }
 
     pub fn next_result(&self) -> Result<Vec<Vec<f32>>> {
         loop {
-            if let Some(values) =
-                self.inbox.slots.borrow_mut().get_mut(&self.number).and_then(|slot| slot.results.pop_front())
+            if let Some(values) = self
+                .inbox
+                .mailboxes
+                .borrow_mut()
+                .get_mut(&self.number)
+                .and_then(|mailbox| mailbox.results.pop_front())
             {
                 return Ok(values);
             }
@@ -196,11 +201,11 @@ impl Tenancy {
     }
 }
 
-impl Drop for Tenancy {
+impl Drop for Connection {
     /// Waits a moment for the memory to be freed, which the next load may want to measure. After a failure, that
     /// would only delay the news of it.
     fn drop(&mut self) {
-        self.inbox.slots.borrow_mut().remove(&self.number);
+        self.inbox.mailboxes.borrow_mut().remove(&self.number);
         if self.inbox.failures.get() == 0 {
             let query =
                 self.link.session.get(key_of(CALL, self.number)).payload(payloads::encode(&Call::Leave));

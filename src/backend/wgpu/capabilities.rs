@@ -10,7 +10,7 @@ const PORTABLE_WORKGROUP_BYTES: usize = 16 << 10;
 const MATRIX_WORKGROUP_BYTES: usize = 32 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Abilities {
+pub(super) struct Capabilities {
     /// The narrowest subgroup that a kernel can meet; 1 where subgroups are not used.
     pub narrowest: usize,
     /// The widest, likewise.
@@ -26,7 +26,7 @@ pub(super) struct Abilities {
     pub workgroup_bytes: usize,
 }
 
-impl Abilities {
+impl Capabilities {
     /// Those of a real GPU with no optional feature.
     pub const BASELINE: Self = Self {
         narrowest: 1,
