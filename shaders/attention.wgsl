@@ -44,7 +44,7 @@ struct StoredKey {
 }
 
 fn load_key(slot: u32, chunk: u32) -> StoredKey {
-    let at = scale_word(slot, chunk);
+    let at = scale_word(slot, chunk, GROUPS);
     return StoredKey(keys[key_unit(slot, chunk)], {{ "keys[at / 4u][at % 4u]" if KEY_BYTES else "0u" }});
 }
 
@@ -61,7 +61,7 @@ fn unpack_key(stored: StoredKey, chunk: u32) -> array<vec4f, 2> {
 fn load_value(slot: u32, slice: u32) -> vec2u {
     let unit = value_unit(slot, slice / 2u);
     {% if VALUE_BYTES %}
-    let at = scale_word(slot, slice / 2u);
+    let at = scale_word(slot, slice / 2u, VALUE_GROUPS);
     return vec2u(values[2u * unit + slice / 2u % 2u][slice % 2u], values[at / 2u][at % 2u]);
     {% else %}
     return values[2u * unit + slice % 2u];
@@ -178,7 +178,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
         factor *= head_factor(p.query, sum_over_keys(own % QUERIES, SCORERS));
     }
 
-    let slice = min(own % SLICES, 2u * CHUNKS - 1u);
+    let slice = min(own % SLICES, 2u * VALUE_CHUNKS - 1u);
     let quad = own / SLICES % QUADS;
     let team_start = own / SLICES / QUADS * OWN_KEYS;
     var softmax = earlier_softmax(share, query);

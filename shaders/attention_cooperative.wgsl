@@ -1,5 +1,6 @@
 {% include "parts/matrices.wgsl" %}
-// Flash attention for prompts on cooperative matrices, over an f16 cache: 32 queries by a page of keys at a time.
+// Flash attention for prompts on cooperative matrices, over f16 keys and values of one size: 32 queries by a page of
+// keys at a time.
 //
 // Four subgroups each multiply a quarter; any further ones help only with the rest. WGSL cannot scale a matrix's rows,
 // so a query's weights stay relative to an old largest score until one exceeds that by `SLACK`. Only then do the sums

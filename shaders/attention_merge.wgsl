@@ -11,7 +11,7 @@ struct Parameters {
 
 @group(0) @binding(0) var<uniform> p: Parameters;
 
-const HEAD_SIZE = {{ HEAD_SIZE }}u;
+const VALUE_SIZE = {{ VALUE_SIZE }}u;
 const LANES = {{ LANES }}u;
 
 var<workgroup> merged: array<array<vec3f, 32>, LANES>;
@@ -29,11 +29,11 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_id) o
     var partial = vec3f(LOWEST, 0.0, 0.0);
     for (var split = own.y; split < division(p.group).splits; split += LANES) {
         let at = partial_index(split, row, head);
-        partial = merge(partial, vec3f(partials[at], partials[at + 1u], partials[at + 2u + min(column, HEAD_SIZE - 1u)]));
+        partial = merge(partial, vec3f(partials[at], partials[at + 1u], partials[at + 2u + min(column, VALUE_SIZE - 1u)]));
     }
     merged[own.y][own.x] = partial;
     workgroupBarrier();
-    if own.y == 0u && column < HEAD_SIZE {
+    if own.y == 0u && column < VALUE_SIZE {
         for (var lane = 1u; lane < LANES; lane++) {
             partial = merge(partial, merged[lane][own.x]);
         }

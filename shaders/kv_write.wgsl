@@ -1,4 +1,5 @@
 // A workgroup stores one head of one token's key or value in this shard of the cache, a word an invocation.
+// Where keys and values differ in size, each have a dispatch of their own, in which both sizes are theirs.
 {% include "parts/step.wgsl" %}
 {% include "parts/heads.wgsl" %}
 {% include "parts/cache.wgsl" %}
@@ -10,6 +11,8 @@ struct Parameters {
     group: u32,
     first_head: u32,
     cache_heads: u32,
+    // 1 to start with the values.
+    first_side: u32,
 }
 
 @group(0) @binding(0) var<uniform> p: Parameters;
@@ -69,14 +72,14 @@ fn store_bytes(is_key: bool, slot: u32, word: u32, factor: f32) {
     let quants = vec4i(round(staged_four(word) / max(scale, 1e-30)));
     store_word(is_key, 4u * unit_of(is_key, slot, word / 2u) + word % 4u, pack4xI8(quants));
     if word % 8u == 0u {
-        store_word(is_key, scale_word(slot, word / 2u), bitcast<u32>(scale * factor));
+        store_word(is_key, scale_word(slot, word / 2u, GROUPS), bitcast<u32>(scale * factor));
     }
 }
 
 @compute @workgroup_size(WORKGROUP)
 fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index) own: u32) {
     let row = workgroup.y;
-    let is_key = workgroup.z == 0u;
+    let is_key = p.first_side + workgroup.z == 0u;
     let heads = operand(is_key);
     let head = p.first_head + workgroup.x;
     for (var column = own; column < 32u * GROUPS; column += WORKGROUP) {

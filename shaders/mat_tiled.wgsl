@@ -137,7 +137,7 @@ fn multiply(across: u32, down: u32) {
 fn conclude(tile: Tile, across: u32, down: u32) {
     // A loop that moves the sums up, because one copy of the fused steps for each result is slow to compile.
     for (var slot = down; slot < tile.tokens; slot += DOWN) {
-        {% filter unroll("result", ROWS // 2 if ACTIVATION else ROWS) %}
+        {% filter unroll("result", ROWS // 2 if GATED else ROWS) %}
             const row = result * ROWS_A_RESULT;
             store_result(tile, slot, tile_row(across, row), vec2f(sums[0][row], sums[0][row + ROWS_A_RESULT - 1u]));
         {% endfilter %}

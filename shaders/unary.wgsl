@@ -1,8 +1,11 @@
-// Multiplies by `p.factor`, or with `SOFT_CAP` limits smoothly to it.
+// Multiplies by `p.factor`, or with `SOFT_CAP` limits smoothly to it, or applies an activation.
 {% include "parts/step.wgsl" %}
 {% include "parts/scalars.wgsl" %}
+{% include "parts/activation.wgsl" %}
 
 struct Parameters {
+    alpha: f32,
+    limit: f32,
     factor: f32,
     width: u32,
 }
@@ -33,6 +36,9 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     var value = input[index];
     if SOFT_CAP {
         value = precise_tanh(value / p.factor);
+    }
+    if ACTIVATION != 0u {
+        value = glu(value, 1.0);
     }
     output[index] = p.factor * value;
 }

@@ -76,9 +76,9 @@ KERNEL(attention, Split, 2) {
         }
     }
 
-    const int position = a.cache.positions[token], oldest = a.cache.first_visible(position);
-    const int share = (position - oldest) / p.splits + 1;
-    const int start = oldest + block_z() * share, end = least(start + share, position + 1);
+    const int2 seen = a.cache.attended(token);
+    const int share = (seen.y - seen.x) / p.splits + 1;
+    const int start = seen.x + block_z() * share, end = least(start + share, seen.y + 1);
     const int* pages = a.cache.table(token);
 #pragma unroll 2
     for (int base = start; base < end; base += TEAMS) {

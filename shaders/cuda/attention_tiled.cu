@@ -14,17 +14,17 @@ constexpr int OWN_QUADS = SIZE > 128 ? QUADS / 2 : QUADS;
 
 // The running softmax of one query. Four lanes each have a quarter of its scores.
 struct Softmax {
-    int position;
+    // The first and the last position that it attends to.
+    int2 seen;
     float peak = LOWEST, total = 0.0f;
 
     // Turns scores into weights, and gives what earlier sums fade by.
     DEVICE float weigh(const Attention& a, int page_start, float (&scores)[8]) {
-        const int oldest = a.cache.first_visible(position);
         float highest = peak;
 #pragma unroll
         for (int index = 0; index < 8; ++index) {
             const int key = page_start + index / 2 * 8 + lane() % 4 * 2 + index % 2;
-            scores[index] = oldest <= key && key <= position ? scores[index] * a.scale : __uint_as_float(0xff800000);
+            scores[index] = seen.x <= key && key <= seen.y ? scores[index] * a.scale : __uint_as_float(0xff800000);
             highest = fmaxf(highest, scores[index]);
         }
         highest = across_lanes<Largest, 4>(highest);
@@ -43,12 +43,13 @@ KERNEL(attention_tiled, Tiled, 1) {
     // Later tokens have more keys, so they start first.
     const int* run = p.runs + 2 * (gridDim.x - 1 - block_x());
     const int first = run[0], count = run[1], head = block_y(), cache_head = head / (a.query.count / a.cache.heads);
-    const int start = a.cache.positions[first], oldest = a.cache.first_visible(start), end = start + count;
+    const int oldest = a.cache.attended(first).x, end = a.cache.attended(first + count - 1).y + 1;
     const int upper_row = 16 * warp() + lane() / 4, lower_row = upper_row + 8, column = lane() % 4 * 2;
 
-    Softmax upper{start + least(upper_row, count - 1)}, lower{start + least(lower_row, count - 1)};
-    const Head upper_query = head_of<4>(a.query, first + upper.position - start, head);
-    const Head lower_query = head_of<4>(a.query, first + lower.position - start, head);
+    const int upper_token = first + least(upper_row, count - 1), lower_token = first + least(lower_row, count - 1);
+    Softmax upper{a.cache.attended(upper_token)}, lower{a.cache.attended(lower_token)};
+    const Head upper_query = head_of<4>(a.query, upper_token, head);
+    const Head lower_query = head_of<4>(a.query, lower_token, head);
     const auto pair = [&](const Head& query, int quad) {
         return pack_halves(query.at(8 * quad + column), query.at(8 * quad + column + 1));
     };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "heads.cuh"
+#include "step.cuh"
 
 constexpr int PAGE = 32;
 
@@ -23,15 +24,23 @@ struct Store {
 struct Cache {
     Store keys, values;
     Count heads;
-    // 0 for none.
+    // Without a window, any context's length.
     Count window;
-    // For each token: its position, and where in `step` its page table starts.
-    const int* positions;
+    const Row* rows;
+    const Span* spans;
+    // For each span, where in `step` its page table starts.
     const int* tables;
     const int* step;
 
-    DEVICE const int* table(int token) const { return step + tables[token]; }
-    DEVICE int first_visible(int position) const { return window ? most(position + 1 - window, 0) : 0; }
+    DEVICE const int* table(int token) const { return step + tables[rows[token].span]; }
+
+    // The first and the last position that a token attends to.
+    DEVICE int2 attended(int token) const {
+        const int position = rows[token].position;
+        const Span& span = spans[rows[token].span];
+        const int last = span.is_bidirectional ? least(position + window, span.start + span.count) - 1 : position;
+        return {most(position + 1 - window, 0), last};
+    }
 
     DEVICE int place(const int* pages, int head, u32 position) const {
         return (pages[position / PAGE] * heads + head) * PAGE + position % PAGE;

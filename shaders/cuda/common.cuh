@@ -100,7 +100,7 @@ struct Norm {
 };
 
 struct Activation {
-    enum { SILU, GELU, SIGMOID, CLAMPED_SILU };
+    enum { SILU, GELU, SIGMOID, CLAMPED_SILU, GELU_ERF };
     Count kind;
     Real alpha, limit;
 
@@ -108,6 +108,7 @@ struct Activation {
         if (kind == SILU) return gate * sigmoid(gate) * up;
         if (kind == GELU) return gate * sigmoid(1.5957691f * (gate + 0.044715f * gate * gate * gate)) * up;
         if (kind == SIGMOID) return sigmoid(gate) * up;
+        if (kind == GELU_ERF) return 0.5f * gate * (1.0f + erff(0.70710678f * gate)) * up;
         // Comparisons keep NaN.
         const float bound = limit;
         gate = gate > bound ? bound : gate;

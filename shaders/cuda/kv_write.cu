@@ -25,7 +25,7 @@ DEVICE void write(const Heads& heads, const Store& store, int index, int place) 
 KERNEL(kv_write, KvWrite, 1) {
     const int head = block_y() * WARPS + warp();
     if (head >= p.cache.heads) return;
-    const int place = p.cache.place(p.cache.table(block_x()), head, p.cache.positions[block_x()]);
+    const int place = p.cache.place(p.cache.table(block_x()), head, p.cache.rows[block_x()].position);
     if (block_z() == 0) {
         write(p.key, p.cache.keys, head, place);
     } else {

@@ -1,9 +1,6 @@
 // The ops that carry a state through the tokens of a sequence (x).
 #include "common.cuh"
-
-struct Span {
-    int first, count, start, slot;
-};
+#include "step.cuh"
 
 struct Convolution {
     const Span* spans;

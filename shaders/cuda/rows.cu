@@ -1,5 +1,6 @@
 // The ops that work on each row (x) by itself, where no fusion has taken them over.
 #include "heads.cuh"
+#include "step.cuh"
 
 // A thread for each value.
 struct Target {
@@ -27,11 +28,26 @@ struct Copy {
     Operand input;
     Count start;
     // The input's row for each of the output's, if they differ.
-    const int* chosen;
+    const Output* chosen;
 };
 
 KERNEL(copy, Copy, 1) {
-    p.target.fill([&](int column) { return p.input.row(p.chosen ? p.chosen[block_x()] : block_x())[p.start + column]; });
+    p.target.fill([&](int column) { return p.input.row(p.chosen ? p.chosen[block_x()].row : block_x())[p.start + column]; });
+}
+
+struct Pool {
+    Target target;
+    Operand input;
+    const Output* outputs;
+};
+
+KERNEL(pool, Pool, 1) {
+    const Output own = p.outputs[block_x()];
+    p.target.fill([&](int column) {
+        float sum = 0.0f;
+        for (int row = own.row + 1 - own.pooled; row <= own.row; ++row) sum += p.input.row(row)[column];
+        return sum / own.pooled;
+    });
 }
 
 struct Unary {
@@ -77,6 +93,39 @@ struct Glu {
 
 KERNEL(glu, Glu, 1) {
     p.target.fill([&](int column) { return p.activation.apply(p.gate.at(column), p.up.at(column)); });
+}
+
+// The input may be the output.
+struct Activate {
+    Target target;
+    Operand input;
+    Activation activation;
+};
+
+KERNEL(activate, Activate, 1) {
+    p.target.fill([&](int column) { return p.activation.apply(p.input.at(column), 1.0f); });
+}
+
+struct LayerNorm {
+    Target target;
+    const float* input;
+    Norm norm;
+    const float* bias;
+};
+
+KERNEL(layer_norm, LayerNorm, 1) {
+    const int width = p.target.width;
+    const float* values = row_of(p.input, block_x(), width);
+    float sum = 0.0f, squares = 0.0f;
+    for (int index = thread(); index < width; index += THREADS) sum += values[index];
+    const float mean = across_block<Sum>(sum) / width;
+    for (int index = thread(); index < width; index += THREADS) {
+        squares = fmaf(values[index] - mean, values[index] - mean, squares);
+    }
+    const float factor = p.norm.factor(across_block<Sum>(squares), width);
+    p.target.fill([&](int column) {
+        return (values[column] - mean) * factor * p.norm.weights[column] + (p.bias ? p.bias[column] : 0.0f);
+    });
 }
 
 // Here a row is one run of the norm's size.

@@ -4,8 +4,17 @@ const ACTIVATION = {{ ACTIVATION }}u;
 const GELU = 2u;
 const SIGMOID = 3u;
 const CLAMPED_SILU = 4u;
+const GELU_ERF = 5u;
 
 fn glu(gate: f32, up: f32) -> f32 {
+    if ACTIVATION == GELU_ERF {
+        // Abramowitz and Stegun's formula 26.2.17 gives the normal distribution's tail to within 1e-7.
+        let size = at_most(abs(gate), 100.0);
+        let t = 1.0 / (1.0 + 0.2316419 * size);
+        let series = t * (0.1274148 + t * (-0.14224837 + t * (0.7107069 + t * (-0.726576 + t * 0.5307027))));
+        let tail = series * exp(-0.5 * size * size);
+        return gate * select(tail, 1.0 - tail, gate >= 0.0) * up;
+    }
     if ACTIVATION == GELU {
         // (1 + tanh(y)) / 2 is sigmoid(2y), and some drivers' `tanh` gives NaN for large values.
         let bounded = within(gate, 100.0);

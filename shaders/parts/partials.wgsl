@@ -8,9 +8,9 @@ const LOWEST = -1e30;
 
 // `head` counts the query heads of this shard.
 fn partial_index(split: u32, row: u32, head: u32) -> u32 {
-    return ((split * batch.rows[0] + row) * p.heads + head) * (2u + HEAD_SIZE);
+    return ((split * batch.rows[0] + row) * p.heads + head) * (2u + VALUE_SIZE);
 }
 
 fn output_index(row: u32, head: u32) -> u32 {
-    return row * stride_of(p.width) + (p.first_query_head + head) * HEAD_SIZE;
+    return row * stride_of(p.width) + (p.first_query_head + head) * VALUE_SIZE;
 }

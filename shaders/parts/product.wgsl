@@ -1,6 +1,6 @@
 // What all kernels of a matrix product share: which results a workgroup computes, and the fused steps after them.
 //
-// The kernel defines `TILE_ROWS` and `TILE_TOKENS`. With an activation, a shard's rows alternate between gate and up.
+// The kernel defines `TILE_ROWS` and `TILE_TOKENS`. With `GATED`, a shard's rows alternate between gate and up.
 {% include "parts/step.wgsl" %}
 {% include "parts/scalars.wgsl" %}
 {% include "parts/activation.wgsl" %}
@@ -36,7 +36,7 @@ struct Parameters {
 @group(0) @binding({{ slot.route }}) var<storage, read> route: array<f32>;
 {% endif %}
 
-const ROWS_A_RESULT = select(1u, 2u, ACTIVATION != 0u);
+const ROWS_A_RESULT = {{ 2 if GATED else 1 }}u;
 
 // A workgroup's share. With experts, each of a token's choices counts as a token here.
 struct Tile {
@@ -101,7 +101,7 @@ fn input_rows() -> u32 {
     return batch.rows[p.symbol] * (p.choices / p.choices_an_input);
 }
 
-// Finishes the sum for a row of the tile, and with an activation the one for the next row.
+// Finishes the sum for a row of the tile, and with `GATED` the one for the next row.
 fn store_result(tile: Tile, slot: u32, own_row: u32, sums: vec2f) {
     let row = tile.origin + tile.first_row + own_row;
     let column = tile.first_row + own_row{{ "" if EXPERTS else " + tile.section.first_row" }};
@@ -113,7 +113,7 @@ fn store_result(tile: Tile, slot: u32, own_row: u32, sums: vec2f) {
     let at = p.bias_start + tile.section.first_row + row;
     results += vec2f(vectors[at / 4u][at % 4u], vectors[at / 4u][(at % 4u) | 1u]);
     {% endif %}
-    var result = {{ "glu(results.x, results.y)" if ACTIVATION else "results.x" }};
+    var result = {{ "glu(results.x, results.y)" if GATED else "glu(results.x, 1.0)" if ACTIVATION else "results.x" }};
     let index = token_in(tile, slot) * stride_of(p.width) + column / ROWS_A_RESULT;
     {% if RESIDUAL %}
     result += residual[index];

@@ -42,7 +42,8 @@ struct Query {
     row: u32,
     // Of this shard's query heads.
     head: u32,
-    position: u32,
+    // The first position that it sees, and how many.
+    seen: vec2u,
     partial: u32,
 }
 
@@ -50,17 +51,22 @@ fn operand_value(operand: u32, index: u32) -> f32 {
     return input[index];
 }
 
+// The first position that a span's token sees, and the one after the last.
+fn attended(span: Span, token: u32) -> vec2u {
+    let after = span.start + token + 1u;
+    let ahead = select(0u, p.window - 1u, span.is_bidirectional);
+    return vec2u(after - min(after, p.window), min(after + ahead, span.start + span.rows));
+}
+
 fn locate(workgroup: vec3u) -> Share {
     let span = span_number(workgroup.y);
     let divided = division(p.group);
     let first_query = workgroup.x * QUERIES;
     let split = workgroup.z / p.cache_heads;
-    let after_first = span.start + first_query / HEADS_A_KEY + 1u;
-    let first_key = after_first - min(after_first, p.window);
+    let first_key = attended(span, first_query / HEADS_A_KEY).x;
     let origin = first_key - first_key % select(PAGE, divided.keys_a_split, divided.aligned);
     let start = origin + (p.repeat * divided.splits + split) * divided.keys_a_split;
-    let after_last = span.start + min((first_query + QUERIES - 1u) / HEADS_A_KEY + 1u, span.rows);
-    let end = min(start + divided.keys_a_split, after_last);
+    let end = min(start + divided.keys_a_split, attended(span, (first_query + QUERIES - 1u) / HEADS_A_KEY).y);
     let is_complete = divided.splits == 1u && p.repeat + 1u == divided.passes;
     let cache_head = workgroup.z % p.cache_heads;
     return Share(span, first_query, cache_head, split, page_table(span, p.group), max(start, first_key), end, is_complete);
@@ -74,8 +80,9 @@ fn query_in(share: Share, slot: u32) -> Query {
     let number = min(share.first_query + slot, share.span.rows * HEADS_A_KEY - 1u);
     let row = share.span.first_row + number / HEADS_A_KEY;
     let head = share.cache_head * HEADS_A_KEY + number % HEADS_A_KEY;
-    let position = share.span.start + number / HEADS_A_KEY;
-    return Query(number == share.first_query + slot, row, head, position, partial_index(share.split, row, head));
+    let ends = attended(share.span, number / HEADS_A_KEY);
+    let seen = vec2u(ends.x, ends.y - ends.x);
+    return Query(number == share.first_query + slot, row, head, seen, partial_index(share.split, row, head));
 }
 
 fn query_value(query: Query, column: u32) -> f32 {
@@ -92,9 +99,9 @@ fn slot_of(share: Share, page: u32, position: u32) -> u32 {
     return cache_slot(page, share.cache_head, min(max(position, share.first_key), share.end - 1u));
 }
 
-// A key after its query wraps around to a distance beyond any window.
+// A position before the first wraps around to a distance beyond any count.
 fn sees(query: Query, position: u32) -> bool {
-    return query.position - position < p.window;
+    return position - query.seen.x < query.seen.y;
 }
 
 // The largest score and the sum of weights so far.
@@ -112,14 +119,14 @@ fn earlier_softmax(share: Share, query: Query) -> vec2f {
 }
 
 fn earlier_sum(query: Query, column: u32) -> f32 {
-    if p.repeat > 0u && column < HEAD_SIZE {
+    if p.repeat > 0u && column < VALUE_SIZE {
         return partials[query.partial + 2u + column];
     }
     return 0.0;
 }
 
 fn store_column(share: Share, query: Query, column: u32, sum: f32, softmax: vec2f) {
-    if !query.is_present || column >= HEAD_SIZE {
+    if !query.is_present || column >= VALUE_SIZE {
         return;
     }
     if share.is_complete {

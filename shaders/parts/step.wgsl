@@ -1,13 +1,14 @@
-// The batch, as src/backend/wgpu/step.rs lays it out. Fields that end in `_at` index `data`.
+// The batch, as src/backend/layout.rs lays it out. Fields that end in `_at` index `data`.
 
 struct Step {
     // Rows of a value: tokens, then outputs.
     rows: vec2u,
+    spans: u32,
     outputs_at: u32,
-    groups_at: u32,
-    rotations_at: u32,
     spans_at: u32,
-    span_words: u32,
+    divisions_at: u32,
+    page_tables_at: u32,
+    rotations_at: u32,
     data: array<u32>,
 }
 
@@ -17,7 +18,8 @@ struct Span {
     rows: u32,
     start: u32,
     slot: u32,
-    at: u32,
+    is_bidirectional: bool,
+    number: u32,
 }
 
 // How attention over one cache group is divided.
@@ -32,26 +34,35 @@ struct Division {
 
 const PAGE = 32u;
 
-fn token_id(row: u32) -> u32 {
-    return batch.data[2u * row];
+// The first three words of a row are its token id, its position and its token type.
+fn row_word(row: u32, word: u32) -> u32 {
+    return batch.data[5u * row + word];
+}
+
+fn is_given(row: u32) -> bool {
+    return row_word(row, 4u) != 0u;
 }
 
 fn output_row(output: u32) -> u32 {
-    return batch.data[batch.outputs_at + output];
+    return batch.data[batch.outputs_at + 2u * output];
+}
+
+fn pooled_rows(output: u32) -> u32 {
+    return batch.data[batch.outputs_at + 2u * output + 1u];
 }
 
 fn span_number(number: u32) -> Span {
-    let at = batch.spans_at + number * batch.span_words;
-    return Span(batch.data[at], batch.data[at + 1u], batch.data[at + 2u], batch.data[at + 3u], at);
+    let at = batch.spans_at + 5u * number;
+    return Span(batch.data[at], batch.data[at + 1u], batch.data[at + 2u], batch.data[at + 3u], batch.data[at + 4u] != 0u, number);
 }
 
 fn span_of_row(row: u32) -> Span {
-    return span_number(batch.data[2u * row + 1u]);
+    return span_number(row_word(row, 3u));
 }
 
 // Where a span's page table for a cache group starts.
 fn page_table(span: Span, group: u32) -> u32 {
-    return batch.data[span.at + 4u + group];
+    return batch.data[batch.page_tables_at + group * batch.spans + span.number];
 }
 
 fn page_of(table: u32, position: u32) -> u32 {
@@ -59,7 +70,7 @@ fn page_of(table: u32, position: u32) -> u32 {
 }
 
 fn division(group: u32) -> Division {
-    let at = batch.groups_at + 4u * group;
+    let at = batch.divisions_at + 4u * group;
     return Division(batch.data[at], batch.data[at + 1u], batch.data[at + 2u], batch.data[at + 3u] != 0u);
 }
 

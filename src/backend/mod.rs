@@ -5,6 +5,7 @@ pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
 mod host;
+mod layout;
 mod planes;
 mod record;
 pub(crate) mod reference;

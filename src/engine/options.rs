@@ -199,7 +199,10 @@ impl EngineOptions {
             "a KV pool of {pool} tokens cannot hold one context of {context}. Enlarge it, or lower the context"
         );
 
-        let tokens = self.batch_tokens.min(context.saturating_mul(self.sequences)).min(Capacity::MOST_TOKENS);
+        let tokens = self
+            .batch_tokens
+            .min(context.saturating_mul(self.sequences))
+            .min(model.network().graph.most_tokens());
         let outputs =
             self.sequences.saturating_add(self.drafted_tokens()).max(self.scored_tokens).min(tokens);
         Ok(Capacity { tokens, outputs, sequences: self.sequences, context, pool })

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Rotation, Rows, Shape};
+use super::{Input, Rotation, Rows, Shape};
 
 /// Positions in a KV page.
 pub(crate) const PAGE: usize = 32;
@@ -123,6 +123,25 @@ impl Batch {
         self.spans.iter().flat_map(|span| (span.start..span.end()).map(move |position| (span, position)))
     }
 
+    /// Its value for each row.
+    pub fn input(&self, input: Input) -> Vec<u32> {
+        match input {
+            Input::Token => self.tokens.clone(),
+            Input::Position => self.positions().map(|(_, position)| position as u32).collect(),
+            Input::TokenType => (0..self.tokens.len()).map(|row| self.token_type(row)).collect(),
+        }
+    }
+
+    pub fn token_type(&self, row: usize) -> u32 {
+        self.token_types.get(row).copied().unwrap_or(0)
+    }
+
+    /// The rows that are pooled into an output.
+    pub fn pooled_rows(&self, output: usize) -> Range<usize> {
+        let end = self.outputs[output] as usize + 1;
+        end - self.pooled.get(output).map_or(1, |&count| count as usize)..end
+    }
+
     /// The cosines and sines of every row, end to end.
     pub fn angles(&self, rotation: &Rotation) -> impl Iterator<Item = [f32; 2]> {
         self.rotary_positions().flat_map(|position| rotation.angles(position))
@@ -150,7 +169,18 @@ impl Span {
         self.pages[group][position / PAGE] as usize * PAGE + position % PAGE
     }
 
-    /// The positions that `position` attends to.
+    /// The positions that `position`, one of its own, attends to.
+    pub fn attended(&self, position: usize, window: Option<usize>) -> Range<usize> {
+        let behind = Self::visible(position, window);
+        match self.mask {
+            Mask::Causal => behind,
+            Mask::Bidirectional => {
+                behind.start..self.end().min(position.saturating_add(window.unwrap_or(usize::MAX)))
+            }
+        }
+    }
+
+    /// The positions up to `position` that it attends to.
     pub fn visible(position: usize, window: Option<usize>) -> Range<usize> {
         window.map_or(0, |window| (position + 1).saturating_sub(window))..position + 1
     }

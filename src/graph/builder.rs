@@ -1,8 +1,9 @@
 //! Adding ops to a graph. Shapes were checked against the files, so a mismatch here is a bug.
 
 use super::{
-    Activation, Attention, Cache, CacheId, CausalConv, DeltaShape, Experts, GatedDelta, Graph, Heads, MatMul,
-    Matrix, Node, Norm, Op, Rotation, RotationId, Route, Rows, Shape, StateId, Unary, ValueId, Vector,
+    Activation, Attention, Cache, CacheId, CausalConv, DeltaShape, Experts, GatedDelta, Gather, Graph, Heads,
+    Input, KvSource, MatMul, Matrix, Node, Norm, Op, Rotation, RotationId, Route, Rows, Shape, StateId,
+    Unary, ValueId, Vector,
 };
 
 impl Graph {
@@ -36,9 +37,25 @@ impl Graph {
         value
     }
 
-    pub fn gather(&mut self, table: Matrix) -> ValueId {
-        let width = table.columns;
-        self.push(Op::Gather { table }, Rows::Tokens, width)
+    /// The lookup of token ids whose rows a batch's embeddings replace. Those are not scaled.
+    pub fn embed(&mut self, table: Matrix, scale: f32) -> ValueId {
+        assert!(self.gathers().all(|(gather, _)| !gather.takes_embeddings));
+        self.push_gather(Gather { table, index: Input::Token, scale, takes_embeddings: true })
+    }
+
+    /// Any other lookup.
+    pub fn gather(&mut self, table: Matrix, index: Input, scale: f32) -> ValueId {
+        self.push_gather(Gather { table, index, scale, takes_embeddings: false })
+    }
+
+    fn push_gather(&mut self, gather: Gather) -> ValueId {
+        let width = gather.table.columns;
+        self.push(Op::Gather(gather), Rows::Tokens, width)
+    }
+
+    pub fn pool(&mut self, input: ValueId) -> ValueId {
+        assert_eq!(self.shape(input).rows, Rows::Tokens);
+        self.push(Op::Pool { input }, Rows::Outputs, self.width(input))
     }
 
     pub fn select_outputs(&mut self, input: ValueId) -> ValueId {
@@ -79,8 +96,16 @@ impl Graph {
         assert!(
             self.width(input) == weight.columns && bias.as_ref().is_none_or(|bias| bias.len() == weight.rows)
         );
-        let product =
-            MatMul { input, weights: vec![weight], bias, experts, norm: None, glu: None, residual: None };
+        let product = MatMul {
+            input,
+            weights: vec![weight],
+            bias,
+            experts,
+            norm: None,
+            glu: None,
+            activation: None,
+            residual: None,
+        };
         let width = product.stacked_rows();
         self.push(Op::MatMul(product), rows, width)
     }
@@ -144,6 +169,12 @@ impl Graph {
         self.push_same_shape(Op::RmsNorm { input, norm, residual: None })
     }
 
+    pub fn layer_norm(&mut self, input: ValueId, norm: Norm, bias: Option<Vector>) -> ValueId {
+        let width = self.width(input);
+        assert!(norm.weight.len() == width && bias.as_ref().is_none_or(|bias| bias.len() == width));
+        self.push_same_shape(Op::LayerNorm { input, norm, bias })
+    }
+
     pub fn add(&mut self, left: ValueId, right: ValueId) -> ValueId {
         self.push_same_shape(Op::Add { left, right })
     }
@@ -160,6 +191,14 @@ impl Graph {
         self.push_same_shape(Op::Rope(Heads { rotation, ..self.heads(input, head_size) }))
     }
 
+    /// Values have as many heads as keys, of whatever size their width gives.
+    fn key_and_value(&self, key: ValueId, value: ValueId, key_size: usize) -> (Heads, Heads) {
+        let key = self.heads(key, key_size);
+        let value = self.heads(value, self.width(value) / key.count);
+        assert_eq!(key.count, value.count);
+        (key, value)
+    }
+
     /// Makes a cache and writes the batch's keys and values to it.
     pub fn kv_write(
         &mut self,
@@ -168,12 +207,11 @@ impl Graph {
         head_size: usize,
         window: Option<usize>,
     ) -> CacheId {
-        assert_eq!(self.shape(key), self.shape(value));
-        let (key, value) = (self.heads(key, head_size), self.heads(value, head_size));
+        let (key, value) = self.key_and_value(key, value, head_size);
         let cache = CacheId(self.caches.len());
         self.caches.push(Cache {
             heads: key.count,
-            head_size,
+            sizes: [key.size, value.size],
             group: intern(&mut self.windows, &window),
             types: Default::default(),
         });
@@ -188,9 +226,30 @@ impl Graph {
         scale: f32,
         sinks: Option<Vector>,
     ) -> ValueId {
-        let query = self.heads(query, self.cache(cache).head_size);
-        assert!(query.count.is_multiple_of(self.cache(cache).heads));
-        self.push_same_shape(Op::Attention(Attention { query, cache, scale, sinks }))
+        let query = self.heads(query, self.cache(cache).sizes[0]);
+        self.push_attention(Attention { query, source: KvSource::Cache(cache), scale, sinks })
+    }
+
+    /// Attention among the rows of each span, which keeps nothing for later batches.
+    pub fn cacheless_attention(
+        &mut self,
+        [query, key, value]: [ValueId; 3],
+        head_size: usize,
+        window: Option<usize>,
+        scale: f32,
+        sinks: Option<Vector>,
+    ) -> ValueId {
+        intern(&mut self.cacheless_windows, &window);
+        let (key, value) = self.key_and_value(key, value, head_size);
+        let source = KvSource::Batch { key, value, window };
+        self.push_attention(Attention { query: self.heads(query, head_size), source, scale, sinks })
+    }
+
+    fn push_attention(&mut self, op: Attention) -> ValueId {
+        let cache = self.attended(&op);
+        assert!(op.query.count.is_multiple_of(cache.heads));
+        let width = op.query.count * cache.sizes[1];
+        self.push(Op::Attention(op), Rows::Tokens, width)
     }
 
     pub fn top_k(&mut self, input: ValueId, k: usize) -> ValueId {

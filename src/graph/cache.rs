@@ -18,7 +18,7 @@ pub enum CacheType {
 
 impl CacheType {
     /// For one position of one head.
-    pub(crate) fn head_bytes(self, size: usize) -> usize {
+    fn head_bytes(self, size: usize) -> usize {
         match self {
             Self::F16 => 2 * size.next_multiple_of(8),
             Self::Q8_0 => (GROUP + 4) * size.div_ceil(GROUP),
@@ -39,18 +39,24 @@ impl FromStr for CacheType {
 }
 
 /// One layer's keys and values, kept in pages.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Cache {
     pub heads: usize,
-    pub head_size: usize,
-    /// Which of [`super::Graph::windows`] it has. Caches of one group share a page table.
+    /// Of a head of the keys and of the values.
+    pub sizes: [usize; 2],
+    /// Which of [`super::Graph::group_windows`] it has. Caches of one group share a page table.
     pub group: usize,
     /// Of the keys and of the values.
     pub types: [CacheType; 2],
 }
 
 impl Cache {
+    /// For one position of one head, of the keys and of the values.
+    pub fn head_bytes(&self) -> [usize; 2] {
+        [0, 1].map(|side| self.types[side].head_bytes(self.sizes[side]))
+    }
+
     pub fn position_bytes(&self) -> u64 {
-        self.types.iter().map(|kind| (self.heads * kind.head_bytes(self.head_size)) as u64).sum()
+        (self.heads * self.head_bytes().iter().sum::<usize>()) as u64
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Op;
+use super::{KvSource, Op};
 
 impl fmt::Display for Op {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -10,7 +10,7 @@ impl fmt::Display for Op {
             format!("{} ({}, {} x {})", matrix.name(), matrix.format.name(), matrix.rows, matrix.columns)
         };
         match self {
-            Self::Gather { table } => write!(f, "lookup in {}", matrix(table)),
+            Self::Gather(op) => write!(f, "lookup in {}", matrix(&op.table)),
             Self::MatMul(product) => {
                 write!(
                     f,
@@ -19,6 +19,8 @@ impl fmt::Display for Op {
                 )
             }
             Self::SelectOutputs { .. } => f.write_str("choice of output rows"),
+            Self::Pool { .. } => f.write_str("pooling"),
+            Self::LayerNorm { .. } => f.write_str("layer norm"),
             Self::Slice { .. } => f.write_str("slice"),
             Self::RmsNorm { .. } => f.write_str("RMS norm"),
             Self::Unary { function, .. } => write!(f, "{function:?}"),
@@ -26,7 +28,10 @@ impl fmt::Display for Op {
             Self::Glu { activation, .. } => write!(f, "gate by {activation:?}"),
             Self::Rope(_) => f.write_str("RoPE"),
             Self::KvWrite { .. } => f.write_str("cache write"),
-            Self::Attention(op) => write!(f, "attention of {} heads of {}", op.query.count, op.query.size),
+            Self::Attention(op) => {
+                let kind = if matches!(op.source, KvSource::Batch { .. }) { "cacheless " } else { "" };
+                write!(f, "{kind}attention of {} heads of {}", op.query.count, op.query.size)
+            }
             Self::Route(op) => write!(f, "routing to {} of {} experts", op.choices, op.scales.len()),
             Self::ExpertCombine { .. } => f.write_str("sum of experts"),
             Self::CausalConv(_) => f.write_str("causal convolution"),

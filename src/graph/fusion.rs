@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
-use super::{Attention, Graph, Heads, MatMul, Node, Op, ValueId, Vector};
+use super::{Attention, Graph, Heads, KvSource, MatMul, Node, Op, ValueId, Vector};
 
 impl Graph {
     pub fn fused(mut self) -> Self {
         self.rewrite(gate_and_up);
+        self.rewrite(activation_into_product);
         self.stack_products();
         self.rewrite(norm_into_product);
         self.rewrite(residual_into_producer);
@@ -92,7 +93,7 @@ impl<'a> Producers<'a> {
 
 fn plain_product(op: &Op) -> Option<&MatMul> {
     match op {
-        Op::MatMul(product) if product.glu.is_none() && product.residual.is_none() => Some(product),
+        Op::MatMul(product @ MatMul { glu: None, activation: None, residual: None, .. }) => Some(product),
         _ => None,
     }
 }
@@ -122,6 +123,12 @@ fn gate_and_up(producers: &Producers<'_>, op: &Op) -> Option<Op> {
         (product.input, product.experts, product.weights[0].format, product.weights[0].rows)
     };
     (kind(gate) == kind(up)).then(|| Op::MatMul(MatMul { glu: Some(activation), ..stack(&[gate, up]) }))
+}
+
+fn activation_into_product(producers: &Producers<'_>, op: &Op) -> Option<Op> {
+    let &Op::Unary { input, function } = op else { return None };
+    let product = stackable(producers.of_read_once(input)?)?;
+    Some(Op::MatMul(MatMul { activation: Some(function.activation()?), ..product.clone() }))
 }
 
 fn norm_into_product(producers: &Producers<'_>, op: &Op) -> Option<Op> {
@@ -170,7 +177,13 @@ fn steps_into_heads(producers: &Producers<'_>, op: &Op) -> Option<Op> {
             Some(Op::KvWrite { key: fold(key), value: fold(value), cache: *cache })
         }
         Op::Attention(attention) => {
-            Some(Op::Attention(Attention { query: fold(&attention.query), ..attention.clone() }))
+            let source = match &attention.source {
+                KvSource::Batch { key, value, window } => {
+                    KvSource::Batch { key: fold(key), value: fold(value), window: *window }
+                }
+                cache => cache.clone(),
+            };
+            Some(Op::Attention(Attention { query: fold(&attention.query), source, ..attention.clone() }))
         }
         _ => None,
     }

@@ -7,6 +7,7 @@ mod builder;
 mod cache;
 mod display;
 mod fusion;
+mod gather;
 mod op;
 mod plan;
 mod split;
@@ -18,9 +19,10 @@ mod weights;
 pub(crate) use batch::{Batch, Embeddings, Mask, PAGE, Place, Span, Store};
 pub(crate) use cache::Cache;
 pub use cache::CacheType;
+pub(crate) use gather::{Gather, Input};
 pub(crate) use op::{
-    Activation, Attention, CausalConv, DeltaShape, Experts, GatedDelta, Heads, MatMul, Norm, Op, Pairing,
-    Rotation, Route, Unary,
+    Activation, Attention, CausalConv, DeltaShape, Experts, GatedDelta, Heads, KvSource, MatMul, Norm, Op,
+    Pairing, Rotation, Route, Unary,
 };
 pub use plan::Memory;
 pub(crate) use plan::{Capacity, Plan};
@@ -97,6 +99,8 @@ pub(crate) struct Graph {
     pub caches: Vec<Cache>,
     /// For each cache group, how many positions a token sees, itself included; `None` for all before it.
     pub windows: Vec<Option<usize>>,
+    /// The windows of attention without a cache. Each is a further group, whose pages last only for the op.
+    pub cacheless_windows: Vec<Option<usize>>,
     pub rotations: Vec<Rotation>,
     /// The floats that each recurrent op keeps for a sequence. They count as zero at position 0.
     pub states: Vec<usize>,
@@ -138,27 +142,67 @@ impl Graph {
         self.caches[cache.0]
     }
 
-    pub fn window(&self, cache: CacheId) -> Option<usize> {
-        self.windows[self.cache(cache).group]
+    /// The window of every group: those of the caches, and then the cacheless ones.
+    pub fn group_windows(&self) -> impl Iterator<Item = Option<usize>> {
+        self.windows.iter().chain(&self.cacheless_windows).copied()
+    }
+
+    /// The cache that an op reads. Without one, what a device that works on pages would put in its place.
+    pub fn attended(&self, op: &Attention) -> Cache {
+        match &op.source {
+            KvSource::Cache(cache) => self.cache(*cache),
+            KvSource::Batch { key, value, window } => {
+                let own = self.cacheless_windows.iter().position(|other| other == window);
+                Cache {
+                    heads: key.count,
+                    sizes: [key.size, value.size],
+                    group: self.windows.len() + own.expect("listed when the op was added"),
+                    types: [CacheType::F16; 2],
+                }
+            }
+        }
+    }
+
+    pub fn window(&self, op: &Attention) -> Option<usize> {
+        match op.source {
+            KvSource::Cache(cache) => self.windows[self.cache(cache).group],
+            KvSource::Batch { window, .. } => window,
+        }
+    }
+
+    /// The most tokens of a step: a GPU has a workgroup for each row of a value, and at most 65,535.
+    pub fn most_tokens(&self) -> usize {
+        let rows_a_token = self.shapes.iter().map(|shape| shape.rows.per_token()).max().unwrap_or(1);
+        Capacity::MOST_TOKENS.min(usize::from(u16::MAX) / rows_a_token).max(1)
     }
 
     /// The caches that these nodes write. A part of a graph lists the other parts' caches too.
     pub fn written_caches(&self) -> impl Iterator<Item = CacheId> {
-        self.nodes.iter().filter_map(|node| match node.op {
-            Op::KvWrite { cache, .. } => Some(cache),
-            _ => None,
-        })
+        self.nodes.iter().filter_map(|node| node.op.written_cache())
     }
 
     pub fn used_states(&self) -> impl Iterator<Item = StateId> {
         self.nodes.iter().filter_map(|node| node.op.state())
     }
 
-    /// The matrices in which tokens are looked up.
+    /// Each with its output.
+    pub fn gathers(&self) -> impl Iterator<Item = (&Gather, ValueId)> {
+        self.nodes.iter().filter_map(|node| match &node.op {
+            Op::Gather(gather) => Some((gather, node.output)),
+            _ => None,
+        })
+    }
+
+    /// The matrices in which rows are looked up.
     pub fn tables(&self) -> impl Iterator<Item = &Matrix> {
-        self.nodes
-            .iter()
-            .filter_map(|node| if let Op::Gather { table } = &node.op { Some(table) } else { None })
+        self.gathers().map(|(gather, _)| &gather.table)
+    }
+
+    pub fn attentions(&self) -> impl Iterator<Item = &Attention> {
+        self.nodes.iter().filter_map(|node| match &node.op {
+            Op::Attention(attention) => Some(attention),
+            _ => None,
+        })
     }
 
     /// The matrices of every product.

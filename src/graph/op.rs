@@ -1,15 +1,16 @@
 //! The ops. Fields marked "fused" are filled only by the fusion pass.
 
-use super::{CacheId, Matrix, RotationId, StateId, ValueId, Vector};
+use super::{CacheId, Gather, Matrix, RotationId, StateId, ValueId, Vector};
 
 #[derive(Clone)]
 pub(crate) enum Op {
-    /// The row of `table` for each token's id.
-    Gather {
-        table: Matrix,
-    },
+    Gather(Gather),
     /// The rows of the batch's outputs.
     SelectOutputs {
+        input: ValueId,
+    },
+    /// For each output, the mean of the rows that [`super::Batch::pooled_rows`] names.
+    Pool {
         input: ValueId,
     },
     MatMul(MatMul),
@@ -23,6 +24,12 @@ pub(crate) enum Op {
         norm: Norm,
         /// Fused: added last.
         residual: Option<ValueId>,
+    },
+    /// Takes its mean from each row, applies `norm` to the whole row, and adds `bias`.
+    LayerNorm {
+        input: ValueId,
+        norm: Norm,
+        bias: Option<Vector>,
     },
     Unary {
         input: ValueId,
@@ -77,6 +84,8 @@ pub(crate) struct MatMul {
     pub norm: Option<Norm>,
     /// Fused: there are two weights, gate and up, of one format and shape; the result is their [`Op::Glu`].
     pub glu: Option<Activation>,
+    /// Fused: applied to each result, as to a gate whose `up` is 1. Never with `glu`, `experts` or `residual`.
+    pub activation: Option<Activation>,
     /// Fused: added last.
     pub residual: Option<ValueId>,
 }
@@ -168,6 +177,22 @@ pub(crate) enum Unary {
     Scale(f32),
     /// `cap * tanh(x / cap)`.
     SoftCap(f32),
+    Tanh,
+    /// See [`Activation::Gelu`].
+    Gelu,
+    /// See [`Activation::GeluErf`].
+    GeluErf,
+}
+
+impl Unary {
+    /// The gate that computes it when `up` is 1.
+    pub fn activation(self) -> Option<Activation> {
+        match self {
+            Self::Gelu => Some(Activation::Gelu),
+            Self::GeluErf => Some(Activation::GeluErf),
+            Self::Scale(_) | Self::SoftCap(_) | Self::Tanh => None,
+        }
+    }
 }
 
 /// Divides each run of `weight.len()` values by its root mean square, then multiplies by `weight`.
@@ -182,6 +207,8 @@ pub(crate) enum Activation {
     Silu,
     /// In its tanh form.
     Gelu,
+    /// In its exact form: `g * (1 + erf(g / sqrt(2))) / 2`.
+    GeluErf,
     Sigmoid,
     /// gpt-oss's: `g * sigmoid(alpha * g) * (u + 1)`, with `g` at most `limit` and `u` within it.
     ClampedSilu {
@@ -204,15 +231,24 @@ pub(crate) struct Heads {
     pub rotation: Option<RotationId>,
 }
 
-/// Causal attention over a cache, which already holds the batch's own keys and values.
+/// Each row attends to the positions that [`super::Span::attended`] names. A head of the result is as large as a value's.
 #[derive(Clone)]
 pub(crate) struct Attention {
-    /// Each of the cache's heads serves an equal run of these.
+    /// Each head of the keys serves an equal run of these.
     pub query: Heads,
-    pub cache: CacheId,
+    pub source: KvSource,
     pub scale: f32,
     /// For each query head, the score of one more key, whose value is zero.
     pub sinks: Option<Vector>,
+}
+
+/// Where attention finds its keys and values.
+#[derive(Clone)]
+pub(crate) enum KvSource {
+    /// It already holds the batch's own.
+    Cache(CacheId),
+    /// In the batch alone, so every span must start at position 0. A GPU rounds them to f16.
+    Batch { key: Heads, value: Heads, window: Option<usize> },
 }
 
 /// A rotary position embedding, over the first `2 * frequencies.len()` values of each head.
@@ -260,8 +296,10 @@ impl Rotation {
 impl Op {
     pub fn inputs(&self) -> Vec<ValueId> {
         match self {
-            Self::Gather { .. } => vec![],
+            Self::Gather(_) => vec![],
             Self::SelectOutputs { input }
+            | Self::Pool { input }
+            | Self::LayerNorm { input, .. }
             | Self::Slice { input, .. }
             | Self::Unary { input, .. }
             | Self::Route(Route { logits: input, .. })
@@ -275,7 +313,11 @@ impl Op {
             Self::ExpertCombine { input, route } => vec![*input, *route],
             Self::GatedDelta(delta) => vec![delta.input, delta.decay, delta.strength],
             Self::Add { left, right } | Self::Glu { gate: left, up: right, .. } => vec![*left, *right],
-            Self::Rope(heads) | Self::Attention(Attention { query: heads, .. }) => vec![heads.input],
+            Self::Rope(heads) => vec![heads.input],
+            Self::Attention(Attention { query, source, .. }) => match source {
+                KvSource::Cache(_) => vec![query.input],
+                KvSource::Batch { key, value, .. } => vec![query.input, key.input, value.input],
+            },
             Self::KvWrite { key, value, .. } => vec![key.input, value.input],
         }
     }
@@ -287,17 +329,54 @@ impl Op {
         }
     }
 
-    pub fn state(&self) -> Option<StateId> {
-        match self {
+    /// The match is exhaustive, so that no new op counts as stateless by default.
+    fn remembered(&self) -> Option<Remembered> {
+        match *self {
+            Self::KvWrite { cache, .. } => Some(Remembered::Cache(cache)),
             Self::CausalConv(CausalConv { state, .. }) | Self::GatedDelta(GatedDelta { state, .. }) => {
-                Some(*state)
+                Some(Remembered::State(state))
             }
-            _ => None,
+            Self::Gather(_)
+            | Self::SelectOutputs { .. }
+            | Self::Pool { .. }
+            | Self::MatMul(_)
+            | Self::Slice { .. }
+            | Self::RmsNorm { .. }
+            | Self::LayerNorm { .. }
+            | Self::Unary { .. }
+            | Self::Add { .. }
+            | Self::Glu { .. }
+            | Self::Rope(_)
+            | Self::Attention(_)
+            | Self::Route(_)
+            | Self::ExpertCombine { .. }
+            | Self::TopK { .. } => None,
+        }
+    }
+
+    /// The recurrent state that it keeps.
+    pub fn state(&self) -> Option<StateId> {
+        match self.remembered()? {
+            Remembered::State(state) => Some(state),
+            Remembered::Cache(_) => None,
+        }
+    }
+
+    pub fn written_cache(&self) -> Option<CacheId> {
+        match self.remembered()? {
+            Remembered::Cache(cache) => Some(cache),
+            Remembered::State(_) => None,
         }
     }
 
     /// Whether it matters even if nothing reads its output.
     pub fn has_effect(&self) -> bool {
-        matches!(self, Self::KvWrite { .. }) || self.state().is_some()
+        self.remembered().is_some()
     }
+}
+
+/// What an op writes that outlasts a batch.
+enum Remembered {
+    Cache(CacheId),
+    State(StateId),
 }

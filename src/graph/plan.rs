@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{CacheId, Graph, Node, PAGE, Rows, ValueId};
+use super::{Cache, CacheId, Graph, Node, PAGE, Rows, ValueId};
 use crate::error::human_bytes;
 
 /// The largest batch that a plan serves.
@@ -19,8 +19,8 @@ pub(crate) struct Capacity {
 }
 
 impl Capacity {
-    /// Larger steps gain nothing, and would outgrow a GPU's count of workgroups.
-    pub const MOST_TOKENS: usize = 4096;
+    /// An encoder takes a whole text in one step. [`Graph::most_tokens`] may be less.
+    pub const MOST_TOKENS: usize = 8192;
     pub const MOST_SEQUENCES: usize = 1024;
     pub const MOST_CONTEXT: usize = 1 << 24;
 
@@ -33,6 +33,11 @@ impl Capacity {
         let whole = length.div_ceil(PAGE);
         // A window with a batch after it can start and end inside a page.
         window.map_or(whole, |window| whole.min((window + self.tokens).div_ceil(PAGE) + 1))
+    }
+
+    /// The most pages that a batch's own keys fill, when each span starts a page.
+    pub fn batch_pages(&self) -> usize {
+        (self.tokens + self.sequences.min(self.tokens) * (PAGE - 1)) / PAGE
     }
 
     /// The pages of a cache group.
@@ -94,7 +99,12 @@ impl Plan {
 
     /// The positions that a cache has room for.
     pub fn cache_slots(&self, cache: CacheId) -> usize {
-        self.pages[self.graph.cache(cache).group] * PAGE
+        self.slots_of(self.graph.cache(cache))
+    }
+
+    /// The same for any result of [`Graph::attended`].
+    pub fn slots_of(&self, cache: Cache) -> usize {
+        self.pages.get(cache.group).copied().unwrap_or_else(|| self.capacity.batch_pages()) * PAGE
     }
 
     /// The bytes of weights that decoding one token reads.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Graph, Node, Op, Rows, ValueId};
+use super::{Attention, Graph, KvSource, Node, Op, Rows, ValueId};
 
 impl Graph {
     /// The layers before `layer` and those from it on. The outputs of the first are the inputs of the second.
@@ -30,8 +30,8 @@ impl Graph {
         let mut readers = vec![0; self.caches.len()];
         for node in self.nodes.iter().rev() {
             match &node.op {
-                Op::Attention(attention) => {
-                    readers[attention.cache.0] = readers[attention.cache.0].max(node.layer)
+                Op::Attention(Attention { source: KvSource::Cache(cache), .. }) => {
+                    readers[cache.0] = readers[cache.0].max(node.layer)
                 }
                 Op::KvWrite { cache, .. } if readers[cache.0] >= layer => layer = layer.min(node.layer),
                 _ => {}

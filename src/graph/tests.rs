@@ -6,7 +6,7 @@ const CAPACITY: Capacity = Capacity { tokens: 16, outputs: 1, sequences: 1, cont
 
 fn decoder(layers: usize) -> Graph {
     let (mut graph, mut random) = (Graph::default(), Random::new(3));
-    let mut hidden = graph.gather(random.matrix(Format::F16, 10, 32));
+    let mut hidden = graph.embed(random.matrix(Format::F16, 10, 32), 1.0);
     for layer in 0..layers {
         graph.layer = layer;
         let mut linear =
@@ -33,6 +33,50 @@ fn decoder(layers: usize) -> Graph {
 #[test]
 fn a_layer_fuses_into_six_ops() {
     assert_eq!(decoder(3).fused().nodes.len(), 1 + 3 * 6);
+}
+
+/// BERT's layers.
+fn encoder(layers: usize) -> Graph {
+    let (mut graph, mut random) = (Graph::default(), Random::new(3));
+    let mut hidden = graph.embed(random.matrix(Format::F16, 10, 32), 1.0);
+    let norm = random.norm(32);
+    let mut linear =
+        |graph: &mut Graph, input| graph.mat_mul(input, random.matrix(Format::F16, 32, 32), None);
+    for _ in 0..layers {
+        let projections = [(); 3].map(|()| linear(&mut graph, hidden));
+        let attended = graph.cacheless_attention(projections, 8, None, 1.0, None);
+        let update = linear(&mut graph, attended);
+        hidden = graph.add(hidden, update);
+        hidden = graph.layer_norm(hidden, norm.clone(), None);
+        let inner = linear(&mut graph, hidden);
+        let inner = graph.unary(inner, Unary::GeluErf);
+        let update = linear(&mut graph, inner);
+        hidden = graph.add(hidden, update);
+        hidden = graph.layer_norm(hidden, norm.clone(), None);
+    }
+    graph.outputs = vec![graph.pool(hidden)];
+    graph
+}
+
+#[test]
+fn an_encoder_layer_fuses_into_seven_ops() {
+    assert_eq!(encoder(3).fused().nodes.len(), 2 + 3 * 7);
+}
+
+#[test]
+fn an_encoder_keeps_nothing_and_its_memory_is_linear_in_the_tokens() {
+    let memory =
+        |layers, tokens| Plan::new(encoder(layers).fused(), Capacity { tokens, ..CAPACITY }).memory();
+    assert_eq!((memory(9, 8192).cache, encoder(9).windows.len()), (0, 0));
+    assert_eq!(memory(9, 8192).scratch, 8 * memory(2, 1024).scratch);
+}
+
+#[test]
+fn a_bidirectional_window_reaches_as_far_ahead_as_back() {
+    let span = Span { rows: 0..20, start: 5, mask: Mask::Bidirectional, ..Span::default() };
+    assert_eq!([5, 12, 23].map(|position| span.attended(position, Some(4))), [2..9, 9..16, 20..25]);
+    assert_eq!(span.attended(5, None), 0..25);
+    assert_eq!(Span { mask: Mask::Causal, ..span }.attended(12, Some(4)), 9..13);
 }
 
 #[test]

@@ -69,12 +69,6 @@ impl Matrix {
         Ok(())
     }
 
-    /// Decodes the row of each token.
-    pub fn gather(&self, tokens: &[u32], rows: &mut [f32]) -> Result<()> {
-        let mut rows = tokens.iter().zip(rows.chunks_mut(self.columns));
-        rows.try_for_each(|(&token, values)| self.decode_row(token as usize, values))
-    }
-
     /// All the values of a small tensor.
     pub fn decode_vector(tensor: &Tensor) -> Result<Vector> {
         Ok(tensor.values(0..tensor.rows())?.into())

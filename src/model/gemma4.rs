@@ -7,7 +7,7 @@ use super::rotation::Rope;
 use super::settings::{HeadSettings, Settings, WINDOW};
 use super::{Family, gemma3};
 use crate::error::{Result, ensure, error};
-use crate::graph::{Activation, CacheId, Rotation, ValueId};
+use crate::graph::{Activation, CacheId, Input, Rotation, ValueId};
 
 pub(super) const FAMILY: Family = Family {
     architecture: "gemma4",
@@ -47,7 +47,7 @@ fn forward(net: &mut Net<'_>) -> Result<()> {
             [KEY, KEY_NORM, VALUE].into_iter().for_each(|names| _ = net.tensors.find(names, ".weight"));
         }
         let fits = |&cache: &CacheId| {
-            net.graph.cache(cache).head_size == heads.size
+            net.graph.cache(cache).sizes[0] == heads.size
                 && heads.queries.is_multiple_of(net.graph.cache(cache).heads)
         };
         let cache = cache.filter(fits).ok_or_else(|| {
@@ -165,8 +165,8 @@ fn per_layer_inputs(net: &mut Net<'_>, embedded: ValueId) -> Result<Option<Value
         "{} lacks rows for some tokens. Use a standard model of this family",
         table.name
     );
-    let looked_up = net.graph.gather(net.matrix(table.clone(), TABLE[0])?);
-    let looked_up = net.scale(looked_up, (size as f32).sqrt());
+    let looked_up =
+        net.graph.gather(net.matrix(table.clone(), TABLE[0])?, Input::Token, (size as f32).sqrt());
     let projected = net.linear(embedded, ["per_layer_model_proj", "per_layer_model_projection"], width)?;
     let projected = net.scale(projected, 1.0 / (net.width as f32).sqrt());
     let projected =

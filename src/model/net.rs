@@ -65,7 +65,7 @@ impl<'a> Net<'a> {
         let table = self.tensors.get(EMBEDDING, ".weight", &[vocabulary, self.width])?;
         let table = self.matrix(table.clone(), EMBEDDING[0])?;
         self.embedding = Some(table.clone());
-        Ok(self.graph.gather(table))
+        Ok(self.graph.embed(table, 1.0))
     }
 
     pub fn embedding(&self) -> &Matrix {

@@ -26,7 +26,7 @@ pub(super) struct Attend<'a, S> {
 
 impl<S: Simd> Attend<'_, S> {
     pub fn run(&self, pool: &Pool, output: &mut [f32]) {
-        let size = self.pages.shape.head_size;
+        let size = self.pages.shape.sizes[1];
         let edges: Vec<usize> = (0..=self.pages.shape.heads).map(|head| head * self.group() * size).collect();
         let tokens = self.batch.tokens.len();
         if tokens < TOKENS_A_TASK {
@@ -63,7 +63,7 @@ impl<S: Simd> Attend<'_, S> {
             let (span, token, stretch) = tasks[task];
             self.attend(span, token..token + 1, head, stretch..stretch + 1, block.row(task));
         });
-        let outputs = output.chunks_mut(self.op.query.count * self.op.query.size);
+        let outputs = output.chunks_mut(self.op.query.count * self.pages.shape.sizes[1]);
         let mut rest = partials.as_mut_slice();
         for (stretches, output) in tasks.chunk_by(|a, b| a.1 == b.1).zip(outputs) {
             let own;
@@ -93,7 +93,7 @@ impl<S: Simd> Attend<'_, S> {
 
     #[inline(always)]
     fn visible(&self, span: &Span, token: usize) -> Range<usize> {
-        Span::visible(span.position(token), self.window)
+        span.attended(span.position(token), self.window)
     }
 
     fn stretches(&self, span: &Span, tokens: &Range<usize>) -> Range<usize> {
@@ -102,7 +102,7 @@ impl<S: Simd> Attend<'_, S> {
     }
 
     fn conclude(&self, first_head: usize, partials: &[f32], output: &mut [f32]) {
-        let pairs = partials.chunks(self.partial_size()).zip(output.chunks_mut(self.op.query.size));
+        let pairs = partials.chunks(self.partial_size()).zip(output.chunks_mut(self.pages.shape.sizes[1]));
         for (head, (partial, output)) in (first_head..).zip(pairs) {
             let sink = self.op.sinks.as_ref().map_or(0.0, |sinks| (sinks[head] - partial[0]).exp());
             let inverse = 1.0 / (partial[1] + sink);

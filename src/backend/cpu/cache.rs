@@ -13,7 +13,7 @@ use crate::simd::Simd;
 
 pub(super) struct Pages {
     pub shape: Cache,
-    /// The head size, rounded up to the width of the kernel's tile.
+    /// The size of a value's head, rounded up to the width of the kernel's tile.
     pub padded_size: usize,
     /// By page, head, column, then position: a vector of scores needs no sum across lanes.
     keys: Plane,
@@ -119,8 +119,8 @@ fn scatter<T: Copy>(values: &[T], target: &mut [T], step: usize) {
 impl Pages {
     pub fn new(shape: Cache, slots: usize, tile_width: usize) -> Result<Self> {
         let (padded_size, rows) =
-            (shape.head_size.next_multiple_of(tile_width), slots.saturating_mul(shape.heads));
-        let keys = Plane::new(shape.types[0], rows, shape.head_size)?;
+            (shape.sizes[1].next_multiple_of(tile_width), slots.saturating_mul(shape.heads));
+        let keys = Plane::new(shape.types[0], rows, shape.sizes[0])?;
         Ok(Self { shape, padded_size, keys, values: Plane::new(shape.types[1], rows, padded_size)? })
     }
 
@@ -141,15 +141,15 @@ impl Pages {
 
     #[inline(always)]
     pub fn write<S: Simd>(&mut self, simd: S, batch: &Batch, keys: &HeadReader<'_>, values: &HeadReader<'_>) {
-        let mut floats = vec![0.0; self.shape.head_size];
+        let [mut key, mut value] = self.shape.sizes.map(|size| vec![0.0; size]);
         for (token, (span, position)) in batch.positions().enumerate() {
             let slot = span.cache_slot(self.shape.group, position);
             for head in 0..self.shape.heads {
                 let sheet = slot / PAGE * self.shape.heads + head;
-                keys.read(simd, token, head, &mut floats);
-                self.keys.write(sheet, slot % PAGE, [1, PAGE], &floats);
-                values.read(simd, token, head, &mut floats);
-                self.values.write(sheet, slot % PAGE, [self.padded_size, 1], &floats);
+                keys.read(simd, token, head, &mut key);
+                self.keys.write(sheet, slot % PAGE, [1, PAGE], &key);
+                values.read(simd, token, head, &mut value);
+                self.values.write(sheet, slot % PAGE, [self.padded_size, 1], &value);
             }
         }
     }

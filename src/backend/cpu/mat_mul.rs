@@ -96,6 +96,11 @@ impl<S: Simd> Product<'_, S> {
                     *gate = rows::glu(simd, activation, *gate, up);
                 }
             }
+            if let Some(activation) = self.op.activation {
+                for sum in &mut *sums {
+                    *sum = rows::glu(simd, activation, *sum, simd.splat(1.0));
+                }
+            }
             for (token, mut sum) in tokens.clone().zip(sums.iter().copied()) {
                 if let Some(residual) = self.residual {
                     sum = simd.add(sum, rows::load_some(simd, &residual[token * width + column..][..count]));

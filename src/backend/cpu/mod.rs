@@ -3,6 +3,7 @@
 mod arena;
 mod attention;
 mod cache;
+mod cacheless;
 mod delta;
 mod inputs;
 mod kernels;

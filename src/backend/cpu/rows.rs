@@ -38,6 +38,44 @@ pub(super) fn normalize<S: Simd>(simd: S, values: &mut [f32], norm: &Norm) {
     }
 }
 
+/// See [`crate::graph::Op::LayerNorm`].
+#[inline(always)]
+pub(super) fn layer_norm<S: Simd>(
+    simd: S,
+    input: &[f32],
+    norm: &Norm,
+    bias: Option<&[f32]>,
+    output: &mut [f32],
+) {
+    let mut sums = simd.splat(0.0);
+    for part in input.chunks(S::LANES) {
+        sums = simd.add(sums, load_some(simd, part));
+    }
+    let mean = S::lanes(&sums).iter().sum::<f32>() / input.len() as f32;
+    for (output, value) in output.iter_mut().zip(input) {
+        *output = value - mean;
+    }
+    normalize(simd, output, norm);
+    for (output, bias) in output.iter_mut().zip(bias.unwrap_or_default()) {
+        *output += bias;
+    }
+}
+
+/// Abramowitz and Stegun's formula 26.2.17 gives the normal distribution's tail to within 1e-7.
+#[inline(always)]
+fn gelu_erf<S: Simd>(simd: S, x: S::Floats) -> S::Floats {
+    let (zero, one) = (simd.splat(0.0), simd.splat(1.0));
+    let size = simd.max(simd.sub(zero, x), x);
+    let t = simd.div(one, simd.mul_add(size, simd.splat(0.231_641_9), one));
+    // With the density's factor of 1 / sqrt(2π).
+    let mut series = simd.splat(0.530_702_7);
+    for coefficient in [-0.726_576, 0.710_706_9, -0.142_248_37, 0.127_414_8] {
+        series = simd.mul_add(series, t, simd.splat(coefficient));
+    }
+    let tail = simd.mul(simd.mul(series, t), simd.exp(simd.mul(simd.mul(x, simd.splat(-0.5)), x)));
+    simd.sub(simd.max(zero, x), simd.mul(size, tail))
+}
+
 #[inline(always)]
 pub(super) fn glu<S: Simd>(simd: S, activation: Activation, gate: S::Floats, up: S::Floats) -> S::Floats {
     let (factor, argument, up) = match activation {
@@ -47,6 +85,7 @@ pub(super) fn glu<S: Simd>(simd: S, activation: Activation, gate: S::Floats, up:
             let slope = simd.mul_add(simd.mul(gate, gate), simd.splat(0.071_354_82), simd.splat(1.595_769_2));
             (gate, simd.mul(gate, slope), up)
         }
+        Activation::GeluErf => return simd.mul(gelu_erf(simd, gate), up),
         Activation::Sigmoid => (simd.splat(1.0), gate, up),
         Activation::ClampedSilu { alpha, limit } => {
             let gate = simd.min(simd.splat(limit), gate);
@@ -62,25 +101,27 @@ pub(super) fn glu<S: Simd>(simd: S, activation: Activation, gate: S::Floats, up:
 pub(super) fn unary<S: Simd>(simd: S, function: Unary, x: S::Floats) -> S::Floats {
     match function {
         Unary::Scale(factor) => simd.mul(x, simd.splat(factor)),
-        Unary::SoftCap(cap) => {
-            // A Padé form of tanh(y / 8), doubled three times. One by `exp` would lose precision near 0.
-            let (one, y) = (simd.splat(1.0), simd.div(x, simd.splat(cap)));
-            let y = simd.min(simd.splat(10.0), simd.max(simd.splat(-10.0), y));
-            let eighth = simd.mul(y, simd.splat(0.125));
-            let square = simd.mul(eighth, eighth);
-            let above = simd.mul_add(simd.add(square, simd.splat(105.0)), square, simd.splat(945.0));
-            let below = simd.mul_add(
-                simd.mul_add(square, simd.splat(15.0), simd.splat(420.0)),
-                square,
-                simd.splat(945.0),
-            );
-            let mut tanh = simd.div(simd.mul(eighth, above), below);
-            for _ in 0..3 {
-                tanh = simd.div(simd.add(tanh, tanh), simd.mul_add(tanh, tanh, one));
-            }
-            simd.mul(tanh, simd.splat(cap))
-        }
+        Unary::SoftCap(cap) => simd.mul(tanh(simd, simd.div(x, simd.splat(cap))), simd.splat(cap)),
+        Unary::Tanh => tanh(simd, x),
+        Unary::Gelu => glu(simd, Activation::Gelu, x, simd.splat(1.0)),
+        Unary::GeluErf => gelu_erf(simd, x),
     }
+}
+
+/// A Padé form of tanh(y / 8), doubled three times. One by `exp` would lose precision near 0.
+#[inline(always)]
+fn tanh<S: Simd>(simd: S, y: S::Floats) -> S::Floats {
+    let y = simd.min(simd.splat(10.0), simd.max(simd.splat(-10.0), y));
+    let eighth = simd.mul(y, simd.splat(0.125));
+    let square = simd.mul(eighth, eighth);
+    let above = simd.mul_add(simd.add(square, simd.splat(105.0)), square, simd.splat(945.0));
+    let below =
+        simd.mul_add(simd.mul_add(square, simd.splat(15.0), simd.splat(420.0)), square, simd.splat(945.0));
+    let mut tanh = simd.div(simd.mul(eighth, above), below);
+    for _ in 0..3 {
+        tanh = simd.div(simd.add(tanh, tanh), simd.mul_add(tanh, tanh, simd.splat(1.0)));
+    }
+    tanh
 }
 
 /// See [`Route`].
@@ -160,7 +201,7 @@ pub(super) fn top_k<S: Simd>(simd: S, values: &[f32], result: &mut [f32]) {
 
 /// Reads the heads of an operand, with its fused steps.
 pub(super) struct HeadReader<'a> {
-    heads: &'a Heads,
+    pub heads: &'a Heads,
     values: &'a [f32],
     width: usize,
     /// The pairing, the number of pairs, and every token's angles.

@@ -9,6 +9,7 @@ use web_time::Instant;
 use super::arena::Arena;
 use super::attention::Attend;
 use super::cache::Pages;
+use super::cacheless::Cacheless;
 use super::inputs::Inputs;
 use super::mat_mul::Product;
 use super::packing::{Packed, pack_all};
@@ -18,7 +19,7 @@ use super::rows::{self, HeadReader};
 use super::scores::tile_width;
 use crate::Result;
 use crate::backend::{Counters, Pending, Stage, Timing, host};
-use crate::graph::{Batch, CacheId, Node, Op, Place, Plan, StateId, Store, ValueId};
+use crate::graph::{Batch, CacheId, KvSource, Node, Op, Place, Plan, StateId, Store, ValueId};
 use crate::simd::Simd;
 
 /// Runs `$body` on every row of `$output`, vectorized and shared among the threads.
@@ -125,9 +126,15 @@ impl<S: Simd> CpuStage<S> {
         let reader = |heads| HeadReader::new(graph, heads, value, angles);
         let scan = |state| Scan { simd, batch, state: &self.states[state], slots: plan.capacity.sequences };
         match &node.op {
-            Op::Gather { table } => {
-                table.gather(&batch.tokens, output)?;
-            }
+            Op::Gather(op) => op.look_up(batch, output)?,
+            Op::Pool { input } => each_row!(simd, pool, output, width, |index, output| {
+                let pooled = batch.pooled_rows(index);
+                output.fill(0.0);
+                for token in pooled.clone() {
+                    output.iter_mut().zip(row(*input, token)).for_each(|(sum, value)| *sum += value);
+                }
+                output.iter_mut().for_each(|sum| *sum /= pooled.len() as f32);
+            }),
             Op::SelectOutputs { input } => {
                 for (&token, output) in batch.outputs.iter().zip(output.chunks_mut(width)) {
                     output.copy_from_slice(row(*input, token as usize));
@@ -164,6 +171,9 @@ impl<S: Simd> CpuStage<S> {
                         .zip(row(*residual, token))
                         .for_each(|(output, residual)| *output += residual);
                 }
+            }),
+            Op::LayerNorm { input, norm, bias } => each_row!(simd, pool, output, width, |token, output| {
+                rows::layer_norm(simd, row(*input, token), norm, bias.as_deref(), output);
             }),
             Op::Unary { input, function } => each_row!(simd, pool, output, width, |token, output| {
                 for (output, input) in output.chunks_mut(S::LANES).zip(row(*input, token).chunks(S::LANES)) {
@@ -208,9 +218,17 @@ impl<S: Simd> CpuStage<S> {
                 );
             }
             Op::Attention(op) => {
-                let (queries, pages, window) =
-                    (reader(&op.query), &self.caches[&op.cache], graph.window(op.cache));
-                Attend { simd, op, batch, queries, pages, window }.run(pool, output);
+                let (queries, window) = (reader(&op.query), graph.window(op));
+                match &op.source {
+                    KvSource::Cache(cache) => {
+                        Attend { simd, op, batch, queries, pages: &self.caches[cache], window }
+                            .run(pool, output);
+                    }
+                    KvSource::Batch { key, value, .. } => {
+                        let (keys, values) = (reader(key), reader(value));
+                        Cacheless { simd, op, batch, queries, keys, values, window }.run(pool, output);
+                    }
+                }
             }
             Op::Route(op) => each_row!(simd, pool, output, width, |token, output| {
                 rows::route(op, row(op.logits, token), output);

@@ -18,9 +18,10 @@ macro_rules! file {
     };
 }
 
-pub(super) const HEADERS: [(&str, &str); 6] = [
+pub(super) const HEADERS: [(&str, &str); 7] = [
     file!("intrinsics.cuh"),
     file!("common.cuh"),
+    file!("step.cuh"),
     file!("formats.cuh"),
     file!("product.cuh"),
     file!("heads.cuh"),
@@ -157,6 +158,7 @@ impl From<Activation> for Fields {
             Activation::Gelu => (1, 0.0, 0.0),
             Activation::Sigmoid => (2, 0.0, 0.0),
             Activation::ClampedSilu { alpha, limit } => (3, alpha, limit),
+            Activation::GeluErf => (4, 0.0, 0.0),
         };
         fields![kind, alpha, limit]
     }

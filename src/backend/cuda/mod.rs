@@ -86,6 +86,9 @@ impl Device for Cuda {
                 other.map(|weight| format!("{} weights", weight.format.name()))
             }
             Op::Attention(op) if op.query.size > 1024 => Some(format!("heads of {}", op.query.size)),
+            Op::Attention(op) if graph.attended(op).sizes != [op.query.size; 2] => {
+                Some("keys and values of different sizes".into())
+            }
             Op::GatedDelta(op) if op.shape.key_size > 256 => {
                 Some(format!("recurrent keys of {}", op.shape.key_size))
             }

@@ -7,7 +7,7 @@ use super::driver::{Buffer, Pointer};
 use super::{launches, step};
 use crate::Result;
 use crate::backend::planes::{BlockLayout, runs_of_a_format};
-use crate::graph::{CacheId, Matrix, Memory, Op, PAGE, Place, Plan, StateId, Store, Vector};
+use crate::graph::{CacheId, KvSource, Matrix, Memory, Op, PAGE, Place, Plan, StateId, Store, Vector};
 
 const CHUNK_BYTES: usize = 4 << 20;
 
@@ -64,9 +64,16 @@ fn vectors_of(op: &Op) -> Vec<&Vector> {
     let (norms, others) = match op {
         Op::MatMul(op) => (vec![op.norm.as_ref()], vec![op.bias.as_ref()]),
         Op::RmsNorm { norm, .. } => (vec![Some(norm)], vec![]),
+        Op::LayerNorm { norm, bias, .. } => (vec![Some(norm)], vec![bias.as_ref()]),
         Op::Rope(heads) => (vec![heads.norm.as_ref()], vec![]),
         Op::KvWrite { key, value, .. } => (vec![key.norm.as_ref(), value.norm.as_ref()], vec![]),
-        Op::Attention(op) => (vec![op.query.norm.as_ref()], vec![op.sinks.as_ref()]),
+        Op::Attention(op) => {
+            let mut norms = vec![op.query.norm.as_ref()];
+            if let KvSource::Batch { key, value, .. } = &op.source {
+                norms.extend([key.norm.as_ref(), value.norm.as_ref()]);
+            }
+            (norms, vec![op.sinks.as_ref()])
+        }
         Op::Route(op) => (vec![], vec![Some(&op.scales)]),
         Op::CausalConv(op) => (vec![], vec![Some(&op.weights)]),
         Op::GatedDelta(op) => (vec![], vec![Some(&op.rates), Some(&op.decay_bias)]),
@@ -78,7 +85,7 @@ fn vectors_of(op: &Op) -> Vec<&Vector> {
 /// Of the keys and of the values.
 fn page_bytes(plan: &Plan, id: CacheId) -> [usize; 2] {
     let cache = plan.graph.cache(id);
-    cache.types.map(|kind| PAGE * cache.heads * kind.head_bytes(cache.head_size))
+    cache.head_bytes().map(|bytes| PAGE * cache.heads * bytes)
 }
 
 pub(super) fn estimate(plan: &Plan) -> Memory {

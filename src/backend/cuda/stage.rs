@@ -14,7 +14,7 @@ use super::resident::Resident;
 use super::step::{self, Sizes};
 use crate::Result;
 use crate::backend::{Counters, Pending, Stage, Timing};
-use crate::graph::{Batch, Op, Place, Plan, ValueId};
+use crate::graph::{Batch, Place, Plan, ValueId};
 
 /// A busy server meets ever new sizes. Beyond this many, recording starts afresh.
 const MOST_RECORDINGS: usize = 64;
@@ -52,18 +52,17 @@ impl CudaStage {
     }
 
     /// Embeddings are looked up here, so their tables stay off the device.
-    fn upload(&mut self, batch: &Batch, sizes: &Sizes, inputs: &[Vec<f32>]) -> Result<()> {
+    fn upload(&mut self, batch: &Batch, inputs: &[Vec<f32>]) -> Result<()> {
         let Self { plan, resident, words, .. } = self;
-        step::write(&plan.graph, batch, &sizes.tables(&plan.graph), words);
+        step::write(&plan.graph, batch, words);
         resident.step.write(0, words)?;
         for (&value, rows) in plan.graph.inputs.iter().zip(inputs) {
             resident.values[plan.buffer(value)].write(0, rows)?;
         }
-        for node in &plan.graph.nodes {
-            let Op::Gather { table } = &node.op else { continue };
-            let mut rows = vec![0.0; batch.tokens.len() * table.columns];
-            table.gather(&batch.tokens, &mut rows)?;
-            resident.values[plan.buffer(node.output)].write(0, &rows)?;
+        for (gather, output) in plan.graph.gathers() {
+            let mut rows = vec![0.0; batch.tokens.len() * gather.table.columns];
+            gather.look_up(batch, &mut rows)?;
+            resident.values[plan.buffer(output)].write(0, &rows)?;
         }
         Ok(())
     }
@@ -108,7 +107,7 @@ impl Stage for CudaStage {
     ) -> Result<()> {
         let sizes = Sizes::new(&self.plan.graph, batch);
         if nodes.start == 0 {
-            self.upload(batch, &sizes, inputs)?;
+            self.upload(batch, inputs)?;
         }
         let count = match sizes.is_decoding && nodes.start == 0 && self.marks.is_none() {
             true => self.replay(sizes, nodes)?,

@@ -1,6 +1,7 @@
-//! What the device is told about a batch: tables of 32-bit words, one after the other.
+//! How a batch's work is divided.
 
-use crate::graph::{Batch, Graph, PAGE, Plan, Rows, Span};
+use crate::backend::layout::{self, Counts, Layout};
+use crate::graph::{Batch, Graph, Plan, Rows, Span};
 
 /// A batch with no more tokens of any sequence counts as decoding.
 pub(super) const FEW_TOKENS: usize = 8;
@@ -21,24 +22,11 @@ pub(super) struct Sizes {
     pub is_decoding: bool,
     /// See [`Batch::invariant`].
     pub invariant: bool,
-    /// For each cache group. Powers of two, so that they seldom change.
+    /// For each of [`Graph::group_windows`]. Powers of two, so that they seldom change.
     pub splits: Vec<usize>,
 }
 
-/// The word at which each table starts.
-pub(super) struct Tables {
-    pub positions: usize,
-    pub outputs: usize,
-    pub spans: usize,
-    pub runs: usize,
-    /// For each cache group, where each token's page table is.
-    pub page_tables: Vec<usize>,
-    /// For each rotation.
-    pub angles: Vec<usize>,
-    /// The page tables themselves come last, because they grow.
-    pages: usize,
-}
-
+/// The first token and the count of each block of attention_tiled.cu.
 fn runs(span: &Span) -> impl Iterator<Item = [usize; 2]> {
     span.rows.clone().step_by(TOKENS_A_RUN).map(|first| [first, TOKENS_A_RUN.min(span.rows.end - first)])
 }
@@ -52,7 +40,7 @@ impl Sizes {
         } else {
             1
         };
-        let splits = |window: &Option<usize>| {
+        let splits = |window: Option<usize>| {
             window.unwrap_or(longest).min(longest).div_ceil(FEWEST_KEYS_A_SPLIT).next_power_of_two().min(most)
         };
         Self {
@@ -62,7 +50,7 @@ impl Sizes {
             runs: batch.spans.iter().flat_map(runs).count(),
             is_decoding,
             invariant: batch.invariant,
-            splits: graph.windows.iter().map(splits).collect(),
+            splits: graph.group_windows().map(splits).collect(),
         }
     }
 
@@ -70,58 +58,18 @@ impl Sizes {
         rows.count(self.tokens, self.outputs)
     }
 
-    pub fn tables(&self, graph: &Graph) -> Tables {
-        Tables::new(graph, self.tokens, self.outputs, self.spans, self.runs)
-    }
-}
-
-impl Tables {
-    fn new(graph: &Graph, tokens: usize, outputs: usize, spans: usize, runs: usize) -> Self {
-        let mut end = 0;
-        let mut table = |words: usize| {
-            end += words;
-            end - words
-        };
-        Self {
-            positions: table(tokens),
-            outputs: table(outputs),
-            spans: table(4 * spans),
-            runs: table(2 * runs),
-            page_tables: graph.windows.iter().map(|_| table(tokens)).collect(),
-            angles: graph
-                .rotations
-                .iter()
-                .map(|rotation| table(2 * tokens * rotation.frequencies.len()))
-                .collect(),
-            pages: table(0),
-        }
+    pub fn layout(&self, graph: &Graph) -> Layout {
+        let Self { tokens, outputs, spans, runs, .. } = *self;
+        Layout::new(graph, Counts { tokens, outputs, spans, launch_words: 2 * runs })
     }
 }
 
 /// The most words that [`write`] gives for a batch of this plan.
-pub(super) fn most_words(Plan { graph, capacity, .. }: &Plan) -> usize {
-    let fixed =
-        Tables::new(graph, capacity.tokens, capacity.outputs, capacity.sequences, capacity.tokens).pages;
-    fixed + capacity.sequences * graph.windows.len() * capacity.context.div_ceil(PAGE)
+pub(super) fn most_words(plan: &Plan) -> usize {
+    layout::most_words(plan, 2 * plan.capacity.tokens)
 }
 
-/// In the order of [`Tables`].
-pub(super) fn write(graph: &Graph, batch: &Batch, tables: &Tables, words: &mut Vec<u32>) {
-    words.clear();
-    words.extend(batch.positions().map(|(_, position)| position as u32));
-    words.extend(&batch.outputs);
-    let spans = batch.spans.iter().flat_map(|span| [span.rows.start, span.rows.len(), span.start, span.slot]);
-    words.extend(spans.chain(batch.spans.iter().flat_map(runs).flatten()).map(|word| word as u32));
-    let groups = (0..graph.windows.len()).flat_map(|group| batch.spans.iter().map(move |span| (group, span)));
-    let mut pages = tables.pages;
-    for (_, span) in groups.clone() {
-        words.extend(span.rows.clone().map(|_| pages as u32));
-        pages += span.end().div_ceil(PAGE);
-    }
-    for rotation in &graph.rotations {
-        words.extend(batch.angles(rotation).flatten().map(f32::to_bits));
-    }
-    for (group, span) in groups {
-        words.extend(&span.pages[group][..span.end().div_ceil(PAGE)]);
-    }
+pub(super) fn write(graph: &Graph, batch: &Batch, words: &mut Vec<u32>) {
+    let runs: Vec<u32> = batch.spans.iter().flat_map(runs).flatten().map(|word| word as u32).collect();
+    layout::write(graph, batch, &runs, words);
 }

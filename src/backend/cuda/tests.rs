@@ -87,11 +87,13 @@ mod nvrtc {
 }
 
 #[test]
-fn only_other_formats_are_left_out_of_the_op_suite() {
+fn only_other_formats_and_unequal_heads_are_left_out_of_the_op_suite() {
     for device in devices() {
         for case in TABLES.iter().flat_map(|table| table()) {
             let has_other = case.graph.multiplied().any(|matrix| !FORMATS.contains(&matrix.format));
-            assert_eq!(device.lacks(&case.graph).is_some(), has_other, "{}", case.name);
+            let is_unequal =
+                case.graph.attentions().any(|op| case.graph.attended(op).sizes[1] != op.query.size);
+            assert_eq!(device.lacks(&case.graph).is_some(), has_other || is_unequal, "{}", case.name);
         }
     }
 }

@@ -90,8 +90,8 @@ impl Stage for ReferenceStage {
         let mut saved = vec![];
         match store {
             Store::Pages(group) => {
-                for (slot, width) in slots(&self.graph, group, index) {
-                    let unwritten = [vec![f32::NAN; width], vec![f32::NAN; width]];
+                for (slot, widths) in slots(&self.graph, group, index) {
+                    let unwritten = widths.map(|width| vec![f32::NAN; width]);
                     saved.extend(bytemuck::cast_slice(
                         &self.past.caches.get(&slot).unwrap_or(&unwritten).concat(),
                     ));
@@ -109,8 +109,8 @@ impl Stage for ReferenceStage {
     fn restore<'a>(&'a mut self, Place { store, index }: Place, mut saved: &'a [u8]) -> Pending<'a, ()> {
         match store {
             Store::Pages(group) => {
-                for (slot, width) in slots(&self.graph, group, index) {
-                    self.past.caches.insert(slot, [(); 2].map(|()| take(&mut saved, width)));
+                for (slot, widths) in slots(&self.graph, group, index) {
+                    self.past.caches.insert(slot, widths.map(|width| take(&mut saved, width)));
                 }
             }
             Store::States => {
@@ -133,11 +133,11 @@ impl Stage for ReferenceStage {
     }
 }
 
-/// A page's slots in every cache of a group, and the width of each.
-fn slots(graph: &Graph, group: usize, page: u32) -> impl Iterator<Item = ((CacheId, usize), usize)> {
+/// A page's slots in every cache of a group, and the widths of each one's key and value.
+fn slots(graph: &Graph, group: usize, page: u32) -> impl Iterator<Item = ((CacheId, usize), [usize; 2])> {
     graph.written_caches().filter(move |&id| graph.cache(id).group == group).flat_map(move |id| {
-        let width = graph.cache(id).heads * graph.cache(id).head_size;
-        (0..PAGE).map(move |position| ((id, page as usize * PAGE + position), width))
+        let widths = graph.cache(id).sizes.map(|size| graph.cache(id).heads * size);
+        (0..PAGE).map(move |position| ((id, page as usize * PAGE + position), widths))
     })
 }
 

@@ -1,6 +1,6 @@
 //! Each op, written plainly, with sums in f64.
 
-use std::f64::consts::FRAC_2_PI;
+use std::f64::consts::{FRAC_2_PI, TAU};
 
 use half::f16;
 
@@ -9,8 +9,8 @@ use rayon::prelude::*;
 use super::{Past, Rounding};
 use crate::Result;
 use crate::graph::{
-    Activation, Attention, Batch, Cache, CacheType, Graph, Heads, MatMul, Node, Norm, Op, Route, Rows, Span,
-    Unary, ValueId,
+    Activation, Attention, Batch, Cache, CacheType, Graph, Heads, KvSource, MatMul, Node, Norm, Op, Route,
+    Rows, Unary, ValueId,
 };
 use crate::quant::GROUP;
 
@@ -27,13 +27,21 @@ impl Operands<'_> {
     pub fn evaluate(&self, node: &Node, past: &mut Past) -> Result<Vec<f32>> {
         let width = self.graph.width(node.output);
         Ok(match &node.op {
-            Op::Gather { table } => {
+            Op::Gather(op) => {
                 let mut rows = vec![0.0; self.batch.tokens.len() * width];
-                table.gather(&self.batch.tokens, &mut rows)?;
+                op.look_up(self.batch, &mut rows)?;
                 rows
             }
             Op::SelectOutputs { input } => {
                 self.batch.outputs.iter().flat_map(|&row| self.row(*input, row as usize)).copied().collect()
+            }
+            Op::Pool { input } => {
+                let mean = |output: usize, column: usize| {
+                    let rows = self.batch.pooled_rows(output);
+                    let sum: f64 = rows.clone().map(|row| f64::from(self.row(*input, row)[column])).sum();
+                    (sum / rows.len() as f64) as f32
+                };
+                (0..self.batch.outputs.len() * width).map(|at| mean(at / width, at % width)).collect()
             }
             Op::MatMul(product) => self.mat_mul(product, self.graph.shape(node.output).rows)?,
             Op::Slice { input, start } => {
@@ -43,10 +51,16 @@ impl Operands<'_> {
                 let normed = rms_norm(&self.values[input.0], norm);
                 residual.map_or(normed.clone(), |residual| add(&normed, &self.values[residual.0]))
             }
+            Op::LayerNorm { input, norm, bias } => {
+                self.rows(*input).flat_map(|row| layer_norm(row, norm, bias.as_deref())).collect()
+            }
             Op::Unary { input, function } => {
                 let apply = |&value: &f32| match *function {
                     Unary::Scale(factor) => factor * value,
                     Unary::SoftCap(cap) => cap * (f64::from(value) / f64::from(cap)).tanh() as f32,
+                    Unary::Tanh => f64::from(value).tanh() as f32,
+                    Unary::Gelu => gelu(value.into()) as f32,
+                    Unary::GeluErf => gelu_erf(value.into()) as f32,
                 };
                 self.values[input.0].iter().map(apply).collect()
             }
@@ -60,9 +74,9 @@ impl Operands<'_> {
             Op::KvWrite { key, value, cache } => {
                 let rows = self.heads(key).into_iter().zip(self.heads(value));
                 for ((span, position), (key, value)) in self.batch.positions().zip(rows) {
-                    let Cache { head_size, types, .. } = self.graph.cache(*cache);
-                    let stored = [(key, types[0]), (value, types[1])].map(|(row, kind)| {
-                        row.chunks(head_size).flat_map(|head| rounded(head, kind)).collect()
+                    let Cache { sizes, types, .. } = self.graph.cache(*cache);
+                    let stored = [(key, 0), (value, 1)].map(|(row, side)| {
+                        row.chunks(sizes[side]).flat_map(|head| rounded(head, types[side])).collect()
                     });
                     past.caches
                         .insert((*cache, span.cache_slot(self.graph.cache(*cache).group, position)), stored);
@@ -141,6 +155,9 @@ impl Operands<'_> {
                 let (gate, up) = result.split_at(result.len() / 2);
                 *result = glu(gate, up, activation);
             }
+            if let Some(activation) = product.activation {
+                *result = glu(result, &vec![1.0; result.len()], activation);
+            }
             if let Some(residual) = product.residual {
                 *result = add(result, self.row(residual, row));
             }
@@ -169,23 +186,32 @@ impl Operands<'_> {
     }
 
     fn attention(&self, attention: &Attention, past: &Past) -> Vec<f32> {
-        let cache = self.graph.cache(attention.cache);
-        let size = cache.head_size;
+        let Cache { heads, sizes: [key_size, value_size], group, .. } = self.graph.attended(attention);
+        let own: Vec<[Vec<f32>; 2]> = match &attention.source {
+            KvSource::Cache(_) => vec![],
+            KvSource::Batch { key, value, .. } => {
+                let rows = self.heads(key).into_iter().zip(self.heads(value));
+                rows.map(|(key, value)| [key, value].map(|row| self.rounding.keys_or_values(row))).collect()
+            }
+        };
         let mut result = vec![];
         for (queries, (span, position)) in self.heads(&attention.query).iter().zip(self.batch.positions()) {
-            let seen: Vec<_> = Span::visible(position, self.graph.window(attention.cache))
-                .map(|earlier| &past.caches[&(attention.cache, span.cache_slot(cache.group, earlier))])
-                .collect();
-            for (head, query) in queries.chunks(size).enumerate() {
-                let start = head / (attention.query.count / cache.heads) * size;
+            let key_and_value = |other: usize| match attention.source {
+                KvSource::Cache(cache) => &past.caches[&(cache, span.cache_slot(group, other))],
+                KvSource::Batch { .. } => &own[span.rows.start + other],
+            };
+            let seen: Vec<_> =
+                span.attended(position, self.graph.window(attention)).map(key_and_value).collect();
+            for (head, query) in queries.chunks(key_size).enumerate() {
+                let shared = head / (attention.query.count / heads);
                 let score = |[key, _]: &&[Vec<f32>; 2]| {
-                    dot(query, &key[start..][..size]) * f64::from(attention.scale)
+                    dot(query, &key[shared * key_size..][..key_size]) * f64::from(attention.scale)
                 };
                 let sink = attention.sinks.as_ref().map(|sinks| f64::from(sinks[head]));
                 let scores: Vec<f64> = seen.iter().map(score).chain(sink).collect();
                 let normalizer = log_sum_exp(&scores);
                 let weights: Vec<f64> = scores.iter().map(|score| (score - normalizer).exp()).collect();
-                result.extend((start..start + size).map(|column| {
+                result.extend((shared * value_size..(shared + 1) * value_size).map(|column| {
                     let terms = seen
                         .iter()
                         .zip(&weights)
@@ -229,12 +255,35 @@ fn rms_norm(values: &[f32], norm: &Norm) -> Vec<f32> {
     result
 }
 
+fn layer_norm(row: &[f32], norm: &Norm, bias: Option<&[f32]>) -> Vec<f32> {
+    let mean = row.iter().copied().map(f64::from).sum::<f64>() / row.len() as f64;
+    let centered: Vec<f32> = row.iter().map(|&value| (f64::from(value) - mean) as f32).collect();
+    let normed = rms_norm(&centered, norm);
+    bias.map_or(normed.clone(), |bias| add(&normed, bias))
+}
+
+fn gelu(x: f64) -> f64 {
+    0.5 * x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044_715 * x.powi(3))).tanh())
+}
+
+/// The normal distribution function is 1/2 plus its density times `x + x³/3 + x⁵/(3·5) + …`.
+fn gelu_erf(x: f64) -> f64 {
+    // Beyond this, it is 0 or 1 to within f64.
+    let bounded = x.clamp(-9.0, 9.0);
+    let (mut sum, mut term, mut divisor) = (0.0, bounded, 1.0);
+    while term.abs() > 1e-18 {
+        sum += term;
+        divisor += 2.0;
+        term *= bounded * bounded / divisor;
+    }
+    x * (0.5 + sum * (-bounded * bounded / 2.0).exp() / TAU.sqrt())
+}
+
 fn glu(gate: &[f32], up: &[f32], activation: Activation) -> Vec<f32> {
     let combine = |gate: f64, up: f64| match activation {
         Activation::Silu => gate * sigmoid(gate) * up,
-        Activation::Gelu => {
-            0.5 * gate * (1.0 + (FRAC_2_PI.sqrt() * (gate + 0.044_715 * gate.powi(3))).tanh()) * up
-        }
+        Activation::Gelu => gelu(gate) * up,
+        Activation::GeluErf => gelu_erf(gate) * up,
         Activation::Sigmoid => sigmoid(gate) * up,
         Activation::ClampedSilu { alpha, limit } => {
             let (alpha, limit) = (f64::from(alpha), f64::from(limit));
@@ -278,4 +327,20 @@ fn top_k(row: &[f32], k: usize) -> Vec<f32> {
     result.extend(order[..k].iter().map(|&index| row[index]));
     result.extend(order[..k].iter().map(|&index| index as f32));
     result
+}
+
+#[test]
+fn exact_gelu_is_that_of_pythons_erfc() {
+    let known = [
+        (-6.0, -5.9195258702262e-09),
+        (-2.5, -1.5524163314440e-02),
+        (-0.3, -1.1462657334331e-01),
+        (0.01, 5.0398935631463e-03),
+        (1.0, 8.4134474606854e-01),
+        (4.0, 3.9998733150327e+00),
+        (30.0, 3.0000000000000e+01),
+    ];
+    for (x, expected) in known {
+        assert!((gelu_erf(x) - expected).abs() < 1e-12, "{x}: {}", gelu_erf(x));
+    }
 }

@@ -11,6 +11,7 @@ pub(crate) enum Rounding {
     /// For quantized weights, each group of inputs becomes whole 127ths of its largest.
     Bytes,
     /// For all but F32 weights, both factors get the precision of f16. Inputs keep their range.
+    /// Keys and values without a cache become f16.
     Halves,
 }
 
@@ -20,6 +21,14 @@ impl Rounding {
             Self::Bytes if !weights.is_dense() => inputs.chunks(GROUP).flat_map(to_bytes).collect(),
             Self::Halves if weights != Format::F32 => inputs.iter().copied().map(to_eleven_bits).collect(),
             _ => inputs.to_vec(),
+        }
+    }
+
+    pub(super) fn keys_or_values(self, row: Vec<f32>) -> Vec<f32> {
+        if self == Self::Halves {
+            row.into_iter().map(|value| f16::from_f32(value).to_f32()).collect()
+        } else {
+            row
         }
     }
 

@@ -3,59 +3,67 @@
 use super::Case;
 use super::data;
 use crate::graph::CacheType::{self, F16, Q8_0};
-use crate::graph::Pairing;
+use crate::graph::{Mask, Pairing};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Layer {
     pub(super) queries: usize,
     pub(super) keys: usize,
     pub(super) size: usize,
+    /// Where it is not `size`.
+    pub(super) value_size: Option<usize>,
     pub(super) window: Option<usize>,
     pub(super) pairing: Option<Pairing>,
     pub(super) norms: bool,
     pub(super) sinks: bool,
-    pub(super) types: [CacheType; 2],
+    /// `None` without a cache.
+    pub(super) types: Option<[CacheType; 2]>,
 }
 
-const SMALL: Layer = Layer {
+pub(super) const SMALL: Layer = Layer {
     queries: 1,
     keys: 1,
     size: 8,
+    value_size: None,
     window: None,
     pairing: None,
     norms: false,
     sinks: false,
-    types: [F16; 2],
+    types: Some([F16; 2]),
 };
 
 impl Layer {
     /// Adds a layer on an input that holds Q, K and V side by side, as their fused product does.
     pub(super) fn add_to(self, case: &mut Case) {
-        let (graph, widths) =
-            (&mut case.graph, [self.queries, self.keys, self.keys].map(|heads| heads * self.size));
+        let sizes = [self.size, self.size, self.value_size.unwrap_or(self.size)];
+        let widths = [self.queries * sizes[0], self.keys * sizes[1], self.keys * sizes[2]];
+        let graph = &mut case.graph;
         let input = graph.input(widths.iter().sum());
         let mut parts = [0, 1, 2].map(|part| graph.slice(input, widths[..part].iter().sum(), widths[part]));
         if self.norms {
-            parts = parts.map(|part| graph.rms_norm(part, case.random.norm(self.size)));
+            parts = [0, 1, 2].map(|part| graph.rms_norm(parts[part], case.random.norm(sizes[part])));
         }
         if let Some(pairing) = self.pairing {
             for part in &mut parts[..2] {
                 *part = graph.rope(*part, self.size, &data::rotation(self.size / 2, pairing));
             }
         }
-        let cache = graph.kv_write(parts[1], parts[2], self.size, self.window);
-        graph.caches[cache.0].types = self.types;
         let sinks = self.sinks.then(|| case.random.floats(self.queries, 9.0).into());
         // Large, so that scores differ enough for a wrong one to show.
-        let output = graph.attention(
-            parts[0],
-            cache,
-            if self.norms { 2.0 } else { 6.0 } / (self.size as f32).sqrt(),
-            sinks,
-        );
+        let scale = if self.norms { 2.0 } else { 6.0 } / (self.size as f32).sqrt();
+        let output = match self.types {
+            Some(types) => {
+                let cache = graph.kv_write(parts[1], parts[2], self.size, self.window);
+                graph.caches[cache.0].types = types;
+                graph.attention(parts[0], cache, scale, sinks)
+            }
+            None => graph.cacheless_attention(parts, self.size, self.window, scale, sinks),
+        };
         graph.outputs.push(output);
-        // Keys and values are stored as f16, which a device may round towards zero.
-        case.tolerance = 0.01;
+        if self.types.is_some() {
+            // Keys and values are stored as f16, which a device may round towards zero.
+            case.tolerance = 0.01;
+        }
     }
 }
 
@@ -73,8 +81,8 @@ pub(super) fn cases() -> Vec<Case> {
             ..SMALL
         },
         Layer { queries: 3, keys: 3, size: 72, sinks: true, window: Some(1), ..SMALL },
-        Layer { queries: 2, keys: 2, size: 72, norms: true, types: [Q8_0; 2], ..SMALL },
-        Layer { queries: 3, size: 10, pairing: Some(Pairing::Halves), types: [Q8_0, F16], ..SMALL },
+        Layer { queries: 2, keys: 2, size: 72, norms: true, types: Some([Q8_0; 2]), ..SMALL },
+        Layer { queries: 3, size: 10, pairing: Some(Pairing::Halves), types: Some([Q8_0, F16]), ..SMALL },
         Layer {
             queries: 5,
             size: 64,
@@ -84,7 +92,9 @@ pub(super) fn cases() -> Vec<Case> {
             pairing: Some(Pairing::Halves),
             ..SMALL
         },
-        Layer { size: 64, window: Some(33), types: [F16, Q8_0], ..SMALL },
+        Layer { size: 64, window: Some(33), types: Some([F16, Q8_0]), ..SMALL },
+        Layer { queries: 4, keys: 2, size: 72, value_size: Some(20), norms: true, ..SMALL },
+        Layer { size: 10, value_size: Some(64), types: Some([Q8_0; 2]), ..SMALL },
     ];
     layers
         .map(ragged)
@@ -111,6 +121,7 @@ pub(super) fn in_usual_steps() -> Case {
     for counts in [[1, 0], [120, 3], [11, 0], [1, 1]] {
         case.batch(&counts);
     }
+    case.texts(&[45, 9]);
     case
 }
 
@@ -131,6 +142,12 @@ fn ragged(layer: Layer) -> Case {
     ];
     for counts in batches {
         case.batch(&counts);
+    }
+    // As an image in a prompt, beside a sequence that goes on as before.
+    for counts in [[70, 2, 41], [5, 1, 3]] {
+        for span in case.batch(&counts).0.spans.iter_mut().step_by(2) {
+            span.mask = Mask::Bidirectional;
+        }
     }
     case
 }
@@ -162,7 +179,7 @@ fn long_context() -> Case {
 
 fn stale_pages(kind: CacheType) -> Case {
     let mut case = Case::new(format!("{kind:?} pages that an earlier sequence filled with NaN"));
-    Layer { types: [kind; 2], ..SMALL }.add_to(&mut case);
+    Layer { types: Some([kind; 2]), ..SMALL }.add_to(&mut case);
     case.batch(&[70]).1[0].fill(f32::NAN);
     case.seek(0, 0);
     for count in [3, 1, 30] {

@@ -116,6 +116,14 @@ impl Case {
         self.batches.last_mut().expect("just pushed")
     }
 
+    /// Adds a batch of whole texts under a bidirectional mask.
+    pub fn texts(&mut self, lengths: &[usize]) -> &mut (Batch, Vec<Vec<f32>>) {
+        self.lengths.fill(0);
+        let added = self.batch(lengths);
+        added.0.spans.iter_mut().for_each(|span| span.mask = Mask::Bidirectional);
+        added
+    }
+
     pub fn plan(&self, graph: Graph) -> Plan {
         let most = |count: fn(&Batch) -> usize| {
             self.batches.iter().map(|(batch, _)| count(batch)).max().unwrap_or(1)
@@ -144,12 +152,14 @@ impl Case {
         Ok(known.get_or_init(|| results))
     }
 
-    /// The ways in which a device may round a batch's products, each with its tolerance.
+    /// The ways in which a device may round a batch's factors, each with its tolerance.
     fn roundings(&self, device: &dyn Device, batch: &Batch) -> Vec<(Rounding, f32)> {
         let has_products = self.graph.multiplied().next().is_some();
+        let rounds_products = has_products && batch.tokens.len() > 1 && device.rounds_to_halves();
+        let rounds_keys = device.is_gpu() && !self.graph.cacheless_windows.is_empty();
         let rounded = [
             (self.inexact_in_8_bits && device.rounds_inputs()).then_some(Rounding::Bytes),
-            (has_products && batch.tokens.len() > 1 && device.rounds_to_halves()).then_some(Rounding::Halves),
+            (rounds_products || rounds_keys).then_some(Rounding::Halves),
         ];
         let rounded = rounded.into_iter().flatten().map(|rounding| (rounding, ROUNDED_TOLERANCE));
         [(Rounding::None, self.tolerance)].into_iter().chain(rounded).collect()

@@ -1,9 +1,9 @@
 //! Small cases that use the same kernel variants as a real model does.
 
 use super::attention::Layer;
-use super::{Case, experts, recurrent, rows};
+use super::{Case, encoders, experts, recurrent, rows};
 use crate::backend::Device;
-use crate::graph::{Activation, Capacity, DeltaShape, Graph, Op, Route};
+use crate::graph::{Activation, Capacity, DeltaShape, Graph, KvSource, Op, Route, Unary};
 use crate::quant::Format;
 
 /// What decides a node's kernel variants.
@@ -13,6 +13,7 @@ pub(crate) enum Miniature {
     Product(Product),
     Attention(Layer),
     RowOps,
+    EncoderRowOps,
     Route { experts: usize, choices: usize, among_chosen: bool },
     Convolution { taps: usize },
     Delta(DeltaShape),
@@ -27,6 +28,7 @@ pub(crate) struct Product {
     norm: bool,
     bias: bool,
     glu: Option<Activation>,
+    activation: Option<Activation>,
     residual: bool,
     experts: bool,
     token_counts: Vec<usize>,
@@ -38,7 +40,7 @@ impl Miniature {
         let mut all = vec![];
         for node in &graph.nodes {
             let own = match &node.op {
-                Op::Gather { table } => vec![Self::Lookup(table.format)],
+                Op::Gather(op) => vec![Self::Lookup(op.table.format)],
                 Op::MatMul(op) => {
                     let mut formats: Vec<_> = op.weights.iter().map(|weight| weight.format).collect();
                     formats.dedup();
@@ -52,22 +54,27 @@ impl Miniature {
                         norm: op.norm.is_some(),
                         bias: op.bias.is_some(),
                         glu: op.glu,
+                        activation: op.activation,
                         residual: op.residual.is_some(),
                         experts: op.experts.is_some(),
                         token_counts,
                     };
                     vec![Self::Product(product)]
                 }
-                Op::Attention(op) => vec![Self::Attention(Layer {
-                    queries: op.query.count / graph.cache(op.cache).heads,
-                    keys: 1,
-                    size: op.query.size,
-                    window: graph.window(op.cache).map(|_| 130),
-                    pairing: op.query.rotation.map(|id| graph.rotations[id.0].pairing),
-                    norms: op.query.norm.is_some(),
-                    sinks: op.sinks.is_some(),
-                    types: graph.cache(op.cache).types,
-                })],
+                Op::Attention(op) => {
+                    let cache = graph.attended(op);
+                    vec![Self::Attention(Layer {
+                        queries: op.query.count / cache.heads,
+                        keys: 1,
+                        size: op.query.size,
+                        value_size: Some(cache.sizes[1]),
+                        window: graph.window(op).map(|_| 130),
+                        pairing: op.query.rotation.map(|id| graph.rotations[id.0].pairing),
+                        norms: op.query.norm.is_some(),
+                        sinks: op.sinks.is_some(),
+                        types: matches!(op.source, KvSource::Cache(_)).then_some(cache.types),
+                    })]
+                }
                 // Attention's case writes a cache, and that of experts combines them.
                 Op::KvWrite { .. } | Op::ExpertCombine { .. } => vec![],
                 Op::Route(op) => {
@@ -84,6 +91,10 @@ impl Miniature {
                     vec![Self::Delta(DeltaShape { key_heads: 2, value_heads: 4, value_size: 9, ..op.shape })]
                 }
                 Op::TopK { input, k } => vec![Self::TopK { width: graph.width(*input), k: *k }],
+                Op::Pool { .. }
+                | Op::LayerNorm { .. }
+                | Op::Unary { function: Unary::Tanh | Unary::Gelu | Unary::GeluErf, .. }
+                | Op::Glu { activation: Activation::GeluErf, .. } => vec![Self::EncoderRowOps],
                 Op::SelectOutputs { .. }
                 | Op::Slice { .. }
                 | Op::RmsNorm { .. }
@@ -103,17 +114,23 @@ impl Miniature {
 
     pub fn case(&self) -> Case {
         let mut case = match *self {
-            Self::Lookup(format) => super::products::lookup(format),
+            Self::Lookup(format) => encoders::lookups(format, 512),
             Self::Product(ref product) => product.case(),
             Self::Attention(layer) => {
                 let mut case = Case::with_sequences(format!("{layer:?}"), 1, 192);
                 layer.add_to(&mut case);
                 for count in [1, 2, 3, 5, 8, 140, 1] {
-                    case.batch(&[count]);
+                    if layer.types.is_some() {
+                        case.batch(&[count]);
+                    } else {
+                        case.texts(&[count]);
+                    }
                 }
+                case.texts(&[40]);
                 case
             }
             Self::RowOps => rows::elementwise(3, 37),
+            Self::EncoderRowOps => encoders::row_ops(111),
             Self::Route { experts, choices, among_chosen } => {
                 experts::routing(experts, choices, among_chosen)
             }
@@ -154,6 +171,10 @@ impl Product {
         if let Some(activation) = self.glu {
             let up = product(graph, self.formats[0]);
             output = graph.glu(output, up, activation);
+        }
+        let mut functions = [Unary::Gelu, Unary::GeluErf].into_iter();
+        if let Some(function) = functions.find(|function| function.activation() == self.activation) {
+            output = graph.unary(output, function);
         }
         if let Some(route) = route {
             output = graph.expert_combine(output, route);

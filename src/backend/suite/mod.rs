@@ -5,6 +5,7 @@
 mod attention;
 mod case;
 pub(crate) mod data;
+mod encoders;
 mod experts;
 mod miniature;
 mod products;
@@ -18,5 +19,12 @@ pub(crate) use self::case::{Case, Fault};
 pub(crate) use self::miniature::Miniature;
 pub(crate) use self::workload::Workload;
 
-pub(crate) const TABLES: [fn() -> Vec<Case>; 6] =
-    [products::formats, products::fused, rows::cases, attention::cases, experts::cases, recurrent::cases];
+pub(crate) const TABLES: [fn() -> Vec<Case>; 7] = [
+    products::formats,
+    products::fused,
+    rows::cases,
+    attention::cases,
+    experts::cases,
+    recurrent::cases,
+    encoders::cases,
+];

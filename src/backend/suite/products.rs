@@ -23,10 +23,10 @@ pub(super) fn in_format(format: Format) -> Case {
 }
 
 /// Kernels must decode to the very values that `Format::decode` gives.
-pub(super) fn lookup(format: Format) -> Case {
+fn lookup(format: Format) -> Case {
     let mut case = Case::new(format!("lookup in {}", format.name()));
     let table = case.random.matrix(format, 9, if format.is_dense() { 2051 } else { 2304 });
-    case.graph.outputs = vec![case.graph.gather(table)];
+    case.graph.outputs = vec![case.graph.embed(table, 1.0)];
     case.tolerance = 0.0;
     case.batch(&[4]).0.tokens = vec![8, 0, 3, 3];
     case
@@ -113,7 +113,7 @@ fn stacked(parts: &[(Format, usize, bool)]) -> Case {
 fn tied() -> Case {
     let mut case = Case::new("an embedding tied to a head");
     let table = case.random.matrix(Format::F16, 2101, 45);
-    let embedded = case.graph.gather(table.clone());
+    let embedded = case.graph.embed(table.clone(), 1.0);
     let wanted = case.graph.select_outputs(embedded);
     let logits = case.graph.mat_mul(wanted, table, None);
     case.graph.outputs = vec![embedded, logits];
@@ -128,7 +128,7 @@ fn large_table() -> Case {
     let (input, table) = (case.graph.input(33), case.random.matrix(Format::F32, 1500, 33));
     let doubled = case.graph.add(input, input);
     let tripled = case.graph.add(doubled, input);
-    let embedded = case.graph.gather(table);
+    let embedded = case.graph.embed(table, 1.0);
     case.graph.outputs = vec![case.graph.add(tripled, embedded)];
     case.batch(&[3]).0.tokens = vec![1499, 0, 700];
     case
@@ -180,7 +180,7 @@ fn smallest_scales() -> Case {
 fn smallest_normal_scales() -> Case {
     let mut case = Case::new("a lookup of MXFP4's smallest normal scales");
     let table = microscaled(&mut case, &[[2, 3, 4, 2]]);
-    case.graph.outputs = vec![case.graph.gather(table)];
+    case.graph.outputs = vec![case.graph.embed(table, 1.0)];
     case.tolerance = 0.0;
     case.batch(&[1]);
     case

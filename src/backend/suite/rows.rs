@@ -2,10 +2,10 @@
 
 use super::Case;
 use super::data;
-use crate::graph::{Activation, Pairing, Unary};
+use crate::graph::{Activation, Pairing, Rotation, Unary};
 
 pub(super) fn cases() -> Vec<Case> {
-    let mut cases = vec![extreme_gates(), far_positions()];
+    let mut cases = vec![extreme_gates(), far_positions(), three_axes()];
     cases.extend([(1, 1), (3, 5), (1, 65), (2, 1027)].map(|(runs, size)| elementwise(runs, size)));
     cases.extend([(1, 1), (7, 7), (129, 128), (4097, 128), (9001, 5)].map(|(width, k)| top_k(width, k)));
     cases
@@ -37,10 +37,12 @@ fn extreme_gates() -> Case {
     let mut case = Case::new("gates far from zero");
     let (gate, up) = (case.graph.input(GATES.len()), case.graph.input(GATES.len()));
     let clamped = Activation::ClampedSilu { alpha: 1.702, limit: 7.0 };
-    let mut outputs = [Activation::Silu, Activation::Gelu, Activation::Sigmoid, clamped]
+    let mut outputs = [Activation::Silu, Activation::Gelu, Activation::GeluErf, Activation::Sigmoid, clamped]
         .map(|activation| case.graph.glu(gate, up, activation))
         .to_vec();
     outputs.extend([30.0, 10_000.0].map(|cap| case.graph.unary(gate, Unary::SoftCap(cap))));
+    outputs
+        .extend([Unary::Tanh, Unary::Gelu, Unary::GeluErf].map(|function| case.graph.unary(gate, function)));
     case = case.run(&outputs, &[3]);
     let ups = [1.0, 9.0, -9.0].into_iter().flat_map(|up| [up; GATES.len()]);
     case.batches[0].1 = vec![GATES.repeat(3), ups.collect()];
@@ -58,6 +60,15 @@ fn far_positions() -> Case {
     for position in [0, 257, 15_962, 170_000] {
         case.seek(0, position).batch(&[3]);
     }
+    case
+}
+
+fn three_axes() -> Case {
+    let mut case = Case::new("rotation by three axes");
+    let input = case.graph.input(20);
+    let rotation = Rotation { axes: vec![0, 1, 2, 1, 0], ..data::rotation(5, Pairing::Halves) };
+    case.graph.outputs = vec![case.graph.rope(input, 10, &rotation)];
+    case.batch(&[3]).0.rotary = vec![[4, 4, 4], [5, 5, 9], [5, 11, 5]];
     case
 }
 

@@ -188,6 +188,11 @@ macro_rules! on_every_back_end {
             fn recurrent() {
                 check(recurrent::cases());
             }
+
+            #[test]
+            fn encoders() {
+                check(encoders::cases());
+            }
         }
     )+};
 }

@@ -275,9 +275,8 @@ impl Device for Gpu {
     }
 
     fn check_limits(&self, plan: &Plan) -> Result<()> {
-        plan.graph
-            .written_caches()
-            .try_for_each(|cache| lower::heads_a_shard(&self.context, plan, cache).map(drop))
+        let mut caches = plan.graph.attentions().map(|op| plan.graph.attended(op));
+        caches.try_for_each(|cache| lower::heads_a_shard(&self.context, plan, cache).map(drop))
     }
 
     fn load(&self, plan: Plan) -> Pending<'_, Box<dyn Stage>> {

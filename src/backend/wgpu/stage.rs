@@ -89,11 +89,12 @@ impl GpuStage {
             );
         };
         plan.graph.inputs.iter().zip(inputs).for_each(|(&value, rows)| append(value, rows));
-        for (table, value) in &program.host_tables {
-            let mut rows = vec![0.0; batch.tokens.len() * table.columns];
-            table.gather(&batch.tokens, &mut rows)?;
+        for (gather, value) in &program.host_tables {
+            let mut rows = vec![0.0; batch.tokens.len() * gather.table.columns];
+            gather.look_up(batch, &mut rows)?;
             append(*value, &rows);
         }
+        program.stage_embeddings(&self.context, plan, batch);
         words.push(self.context.receipt().stamp_copies(encoder, upload, 4 * words.len() as u64));
         let mut view = upload
             .get_mapped_range_mut(..4 * words.len() as u64)

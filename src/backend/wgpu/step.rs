@@ -1,6 +1,7 @@
-//! What the device is told about a batch. shaders/parts/step.wgsl reads it.
+//! How a batch's work is divided.
 
-use crate::graph::{Batch, Graph, PAGE, Plan, Rows};
+use crate::backend::layout;
+use crate::graph::{Batch, Graph, Mask, PAGE, Plan, Rows};
 
 /// Up to this many tokens, a batch counts as decoding.
 pub(super) const FEW_TOKENS: usize = 8;
@@ -15,9 +16,7 @@ pub(super) const MOST_SPLITS: usize = 256;
 /// The queries of a workgroup of attention_cooperative.wgsl. No kernel takes more, so a workgroup's keys outnumber a
 /// window's by no more.
 pub(super) const MOST_QUERIES: usize = 32;
-const HEADER_WORDS: usize = 7;
-/// Before a span's page tables.
-const SPAN_WORDS: usize = 4;
+const DIVISION_WORDS: usize = 4;
 
 /// How attention over one cache group is divided: among workgroups, and then among dispatches.
 #[derive(Debug, Clone, Copy)]
@@ -54,7 +53,7 @@ pub(super) struct Sizes {
     pub spans: usize,
     /// The most tokens of one sequence.
     pub longest_span: usize,
-    /// For each cache group.
+    /// For each of [`Graph::group_windows`].
     pub divisions: Vec<Division>,
 }
 
@@ -63,10 +62,12 @@ impl Sizes {
         let tokens = batch.tokens.len();
         let longest = batch.spans.iter().map(|span| span.end()).max().unwrap_or(1);
         let longest_span = batch.spans.iter().map(|span| span.rows.len()).max().unwrap_or(0);
-        let divide = |(group, window): (usize, &Option<usize>)| {
+        let sides = if batch.spans.iter().any(|span| span.mask == Mask::Bidirectional) { 2 } else { 1 };
+        let divide = |(group, window): (usize, Option<usize>)| {
             // A workgroup starts at the start of a page.
-            let keys =
-                window.map_or(longest, |window| longest.min(window + tokens.min(MOST_QUERIES) + PAGE - 2));
+            let keys = window.map_or(longest, |window| {
+                longest.min(sides * window.min(longest) + tokens.min(MOST_QUERIES) + PAGE - 2)
+            });
             if batch.invariant {
                 let passes = (keys.div_ceil(MOST_KEYS_A_SPLIT) + 1).min(longest.div_ceil(MOST_KEYS_A_SPLIT));
                 return Division { splits: 1, keys_a_split: MOST_KEYS_A_SPLIT, passes, aligned: true };
@@ -89,7 +90,7 @@ impl Sizes {
             invariant: batch.invariant,
             spans: batch.spans.len(),
             longest_span,
-            divisions: graph.windows.iter().enumerate().map(divide).collect(),
+            divisions: graph.group_windows().enumerate().map(divide).collect(),
         }
     }
 
@@ -100,51 +101,13 @@ impl Sizes {
 
 /// The most words that [`write`] gives for a batch of this plan.
 pub(super) fn most_words(plan: &Plan) -> usize {
-    let (graph, capacity) = (&plan.graph, plan.capacity);
-    let groups = graph.windows.len();
-    let angles: usize =
-        graph.rotations.iter().map(|rotation| 1 + 2 * capacity.tokens * rotation.frequencies.len()).sum();
-    let span = SPAN_WORDS + groups * (1 + capacity.context.div_ceil(PAGE));
-    HEADER_WORDS + 2 * capacity.tokens + capacity.outputs + 4 * groups + angles + capacity.sequences * span
+    layout::most_words(plan, DIVISION_WORDS * plan.graph.group_windows().count())
 }
 
 pub(super) fn write(graph: &Graph, batch: &Batch, sizes: &Sizes, words: &mut Vec<u32>) {
-    let span_words = SPAN_WORDS + graph.windows.len();
-    let outputs_at = 2 * sizes.tokens;
-    let groups_at = outputs_at + sizes.outputs;
-    let rotations_at = groups_at + 4 * graph.windows.len();
-    let spans_at = rotations_at + graph.rotations.len();
-    let header: [_; HEADER_WORDS] =
-        [sizes.tokens, sizes.outputs, outputs_at, groups_at, rotations_at, spans_at, span_words];
-    words.clear();
-    words.extend(header.map(|word| word as u32));
-    for (number, span) in (0..).zip(&batch.spans) {
-        words.extend(batch.tokens[span.rows.clone()].iter().flat_map(|&token| [token, number]));
-    }
-    words.extend(&batch.outputs);
-    for division in &sizes.divisions {
-        words.extend(
-            [division.splits, division.keys_a_split, division.passes, division.aligned.into()]
-                .map(|word| word as u32),
-        );
-    }
-
-    // The rest is tables of any length, and before them the words that point to them.
-    words.resize(HEADER_WORDS + spans_at + sizes.spans * span_words, 0);
-    let point_here =
-        |words: &mut Vec<u32>, at: usize| words[HEADER_WORDS + at] = (words.len() - HEADER_WORDS) as u32;
-    for (index, rotation) in graph.rotations.iter().enumerate() {
-        point_here(words, rotations_at + index);
-        words.extend(batch.angles(rotation).flatten().map(f32::to_bits));
-    }
-    for (number, span) in batch.spans.iter().enumerate() {
-        let at = spans_at + number * span_words;
-        words[HEADER_WORDS + at..][..SPAN_WORDS].copy_from_slice(
-            &[span.rows.start, span.rows.len(), span.start, span.slot].map(|word| word as u32),
-        );
-        for (group, pages) in span.pages.iter().enumerate() {
-            point_here(words, at + SPAN_WORDS + group);
-            words.extend(&pages[..span.end().div_ceil(PAGE)]);
-        }
-    }
+    let words_of = |division: &Division| -> [_; DIVISION_WORDS] {
+        [division.splits, division.keys_a_split, division.passes, division.aligned.into()]
+    };
+    let divisions: Vec<u32> = sizes.divisions.iter().flat_map(words_of).map(|word| word as u32).collect();
+    layout::write(graph, batch, &divisions, words);
 }

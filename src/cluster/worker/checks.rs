@@ -3,7 +3,7 @@
 use crate::backend::Subgraph;
 use crate::cluster::payloads::Load;
 use crate::error::{Error, Result, error};
-use crate::graph::{Batch, Capacity, PAGE, Place, Plan, Store};
+use crate::graph::{Batch, Capacity, PAGE, Place, Plan, Span, Store};
 
 pub(super) fn refusal(what: &str) -> Error {
     error!(Device, "it refuses a message, because {what}. Install one build on every machine, or report this")
@@ -57,9 +57,58 @@ pub(super) fn batch(batch: &Batch, plan: &Plan, vocabulary: usize) -> Result<()>
             span.pages.len() == plan.pages.len() && span.pages.iter().zip(&plan.pages).all(is_sound),
             "a page table is wrong",
         )?;
+        require(
+            span.start == 0 || plan.graph.cacheless_windows.is_empty(),
+            "a text does not start at its beginning",
+        )?;
         row = span.rows.end;
     }
-    require(row == tokens, "sequences do not cover their batch")
+    require(row == tokens, "sequences do not cover their batch")?;
+    pooling(batch)?;
+    lookups(batch, plan)
+}
+
+fn pooling(batch: &Batch) -> Result<()> {
+    let is_in_one_span = |(&last, &count): (&u32, &u32)| {
+        let holds = |span: &Span| {
+            span.rows.contains(&(last as usize))
+                && (1..=last as usize + 1 - span.rows.start).contains(&(count as usize))
+        };
+        batch.spans.iter().any(holds)
+    };
+    require(
+        [0, batch.outputs.len()].contains(&batch.pooled.len())
+            && batch.outputs.iter().zip(&batch.pooled).all(is_in_one_span),
+        "an output pools rows outside its sequence",
+    )
+}
+
+fn lookups(batch: &Batch, plan: &Plan) -> Result<()> {
+    let tokens = batch.tokens.len();
+    require(
+        [batch.token_types.len(), batch.rotary.len()].iter().all(|length| [0, tokens].contains(length)),
+        "token types or rotary positions do not cover their batch",
+    )?;
+    let mut end = 0;
+    for given in &batch.embeddings {
+        require(
+            end <= given.rows.start && !given.rows.is_empty() && given.rows.end <= tokens,
+            "embeddings overlap, or are not in their batch",
+        )?;
+        end = given.rows.end;
+    }
+    for (gather, _) in plan.graph.gathers() {
+        require(
+            batch.input(gather.index).iter().all(|&index| (index as usize) < gather.table.rows),
+            "a token, a position or a token type is not in its table",
+        )?;
+        let mut given = batch.embeddings.iter().filter(|_| gather.takes_embeddings);
+        require(
+            given.all(|given| given.values.len() == given.rows.len() * gather.table.columns),
+            "embeddings have the wrong size",
+        )?;
+    }
+    Ok(())
 }
 
 pub(super) fn subgraph(subgraph: &Subgraph, plan: &Plan) -> Result<()> {

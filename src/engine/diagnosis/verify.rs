@@ -11,7 +11,7 @@ use crate::engine::scheduler::{Scheduler, Sharing};
 use crate::engine::stages::{Part, Stages};
 use crate::engine::{EngineOptions, Model};
 use crate::error::{Result, ensure};
-use crate::graph::{Batch, Graph, Node, Op, Rows};
+use crate::graph::{Attention, Batch, Graph, KvSource, Node, Op, Rows};
 use crate::random;
 
 /// Token counts that reach every kernel: for prompts, for a few tokens, and for one.
@@ -156,9 +156,8 @@ impl Trace<'_> {
         };
         let mut kernels = self.part.stage.kernels(self.batch, index);
         // A cache cannot be read back, so a fault in its write shows here.
-        if let Op::Attention(attention) = &node.op {
-            let writes =
-                |node: &Node| matches!(node.op, Op::KvWrite { cache, .. } if cache == attention.cache);
+        if let Op::Attention(Attention { source: KvSource::Cache(cache), .. }) = node.op {
+            let writes = |node: &Node| node.op.written_cache() == Some(cache);
             kernels.extend(
                 graph
                     .nodes

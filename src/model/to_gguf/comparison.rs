@@ -14,9 +14,7 @@ pub(super) fn difference(a: &Graph, b: &Graph) -> Option<String> {
     }
     a.nodes.iter().zip(&b.nodes).find_map(|(node, other)| {
         let what = match (&node.op, &other.op) {
-            (Op::Attention(x), Op::Attention(y)) if a.window(x.cache) != b.window(y.cache) => {
-                "sliding window"
-            }
+            (Op::Attention(x), Op::Attention(y)) if a.window(x) != b.window(y) => "sliding window",
             (Op::Attention(x), Op::Attention(y)) if !is_near(x.scale.into(), y.scale.into()) => {
                 "attention scale"
             }

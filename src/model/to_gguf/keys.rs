@@ -142,9 +142,9 @@ impl Keys<'_, '_> {
             "attention.head_count",
             layers.iter().map(|(layer, _)| layer.query.count).collect(),
         );
-        let keys = layers.iter().map(|(layer, _)| graph.cache(layer.cache).heads);
+        let keys = layers.iter().map(|(layer, _)| graph.attended(layer).heads);
         self.set_by_layer("attention.head_count_kv", keys.collect());
-        let windows: Vec<_> = layers.iter().map(|(layer, _)| graph.window(layer.cache)).collect();
+        let windows: Vec<_> = layers.iter().map(|(layer, _)| graph.window(layer)).collect();
         self.windows(&windows);
 
         let has_two_rotations = self.is(&gemma3::FAMILY) || self.is(&gemma4::FAMILY);

@@ -9,14 +9,15 @@ pub(super) use self::top_k::RANKED_A_PART;
 use super::driver::Pointer;
 use super::kernel::{Fields, Launch, Source, fields};
 use super::resident::Resident;
-use super::step::{Sizes, Tables};
-use crate::graph::{Graph, Node, Norm, Op, Plan, Unary, ValueId, Vector};
+use super::step::Sizes;
+use crate::backend::layout::{HEADER_WORDS, Layout};
+use crate::graph::{Activation, Graph, Node, Norm, Op, Plan, Unary, ValueId, Vector};
 
 /// The size of each scratch buffer.
 pub(super) fn scratch_bytes(plan: &Plan) -> [usize; 3] {
     let needs = plan.graph.nodes.iter().map(|node| match &node.op {
         Op::MatMul(op) => product::scratch_bytes(plan, op),
-        Op::Attention(op) => attention::scratch_bytes(op),
+        Op::Attention(op) => attention::scratch_bytes(plan, op),
         Op::TopK { input, k } => top_k::scratch_bytes(plan, *input, *k),
         _ => [0; 3],
     });
@@ -28,12 +29,12 @@ pub(super) struct Launches<'a> {
     graph: &'a Graph,
     resident: &'a Resident,
     sizes: &'a Sizes,
-    tables: Tables,
+    layout: Layout,
 }
 
 impl<'a> Launches<'a> {
     pub fn new(plan: &'a Plan, resident: &'a Resident, sizes: &'a Sizes) -> Self {
-        Self { plan, graph: &plan.graph, resident, sizes, tables: sizes.tables(&plan.graph) }
+        Self { plan, graph: &plan.graph, resident, sizes, layout: sizes.layout(&plan.graph) }
     }
 
     pub fn of(&self, index: usize) -> Vec<Launch> {
@@ -49,10 +50,11 @@ impl<'a> Launches<'a> {
         let row_op = |entry, fields| each_value(entry, [rows, width], fields);
         let operand = |value| fields![self.value(value, 0), self.graph.width(value)];
         match *op {
-            Op::Gather { .. } => vec![],
+            Op::Gather(_) => vec![],
             Op::SelectOutputs { input } => {
-                row_op("copy", fields![operand(input), 0, self.table(self.tables.outputs)])
+                row_op("copy", fields![operand(input), 0, self.table(self.layout.outputs)])
             }
+            Op::Pool { input } => row_op("pool", fields![operand(input), self.table(self.layout.outputs)]),
             Op::Slice { input, start } => row_op("copy", fields![operand(input), start, Pointer::default()]),
             Op::Unary { input, function: Unary::Scale(factor) } => {
                 row_op("scale", fields![operand(input), factor])
@@ -60,6 +62,17 @@ impl<'a> Launches<'a> {
             Op::Unary { input, function: Unary::SoftCap(cap) } => {
                 row_op("soft_cap", fields![operand(input), cap])
             }
+            Op::Unary { input, function: Unary::Tanh } => row_op("soft_cap", fields![operand(input), 1.0]),
+            Op::Unary { input, function: Unary::Gelu } => {
+                row_op("activate", fields![operand(input), Activation::Gelu])
+            }
+            Op::Unary { input, function: Unary::GeluErf } => {
+                row_op("activate", fields![operand(input), Activation::GeluErf])
+            }
+            Op::LayerNorm { input, ref norm, ref bias } => row_op(
+                "layer_norm",
+                fields![self.value(input, 0), self.norm(Some(norm)), self.vector_or_null(bias.as_ref(), 0)],
+            ),
             Op::Add { left, right } => row_op("add", fields![operand(left), operand(right)]),
             Op::Glu { gate, up, activation } => {
                 row_op("glu", fields![operand(gate), operand(up), activation])
@@ -88,8 +101,14 @@ impl<'a> Launches<'a> {
                 let fields = fields![pointers, rows, op.scales.len(), op.choices, op.among_chosen];
                 vec![Source::Experts.launch("route", [rows.div_ceil(Source::Experts.warps()), 1, 1], fields)]
             }
-            Op::MatMul(ref op) => self.product(op, &self.resident.weights[index], output),
-            Op::KvWrite { ref key, ref value, cache } => vec![self.kv_write(key, value, cache)],
+            Op::MatMul(ref op) => {
+                let mut launches = self.product(op, &self.resident.weights[index], output);
+                if let Some(activation) = op.activation {
+                    launches.extend(row_op("activate", fields![operand(output), activation]));
+                }
+                launches
+            }
+            Op::KvWrite { ref key, ref value, cache } => vec![self.kv_write(key, value, self.cache(cache))],
             Op::Attention(ref op) => self.attention(op, output),
             Op::CausalConv(ref op) => vec![self.causal_conv(op, output)],
             Op::GatedDelta(ref op) => vec![self.gated_delta(op, output)],
@@ -118,7 +137,7 @@ impl<'a> Launches<'a> {
     }
 
     fn table(&self, word: usize) -> Pointer {
-        self.resident.step.at(4 * word)
+        self.resident.step.at(4 * (HEADER_WORDS + word))
     }
 
     fn scratch(&self, index: usize) -> Pointer {

@@ -11,7 +11,7 @@ impl Launches<'_> {
         let width = self.graph.width(output);
         let fields = fields![
             fields![
-                self.table(self.tables.spans),
+                self.table(self.layout.spans),
                 self.value(op.input, 0),
                 self.resident.vector(&op.weights, 0)
             ],
@@ -31,7 +31,7 @@ impl Launches<'_> {
             [op.input, op.decay, op.strength, output].map(|value| self.value(value, 0));
         let [rates, decay_bias] = [&op.rates, &op.decay_bias].map(|vector| self.resident.vector(vector, 0));
         let fields = fields![
-            fields![self.table(self.tables.spans), input, decay, strength, rates, decay_bias],
+            fields![self.table(self.layout.spans), input, decay, strength, rates, decay_bias],
             fields![self.resident.states[&op.state].at(0), output],
             fields![key_heads, value_heads, key_size, value_size, in_turn, DeltaShape::EPSILON],
         ];

@@ -1,5 +1,6 @@
 //! The ops on heads: rotation, the cache write and attention.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use wgpu::Buffer;
@@ -10,7 +11,9 @@ use crate::backend::wgpu::context::Context;
 use crate::backend::wgpu::dispatch::Launch;
 use crate::backend::wgpu::step::{FEW_TOKENS, MOST_KEYS_A_SPLIT, MOST_QUERIES, MOST_SPLITS, Sizes};
 use crate::error::{Result, ensure};
-use crate::graph::{Attention, CacheId, CacheType, Heads, Op, PAGE, Pairing, Plan, Store, ValueId};
+use crate::graph::{
+    Attention, Cache, CacheId, CacheType, Heads, KvSource, PAGE, Pairing, Plan, Store, ValueId,
+};
 
 /// A workgroup of attention.wgsl keeps at least four queries in 8 KiB of its memory.
 const LARGEST_HEAD: usize = 512;
@@ -27,11 +30,8 @@ pub(super) struct CacheShard {
 
 /// The rows and the bytes of the buffer of partial softmaxes that all layers share.
 pub(in crate::backend::wgpu) fn partials(plan: &Plan, binding_limit: u64) -> (usize, u64) {
-    let row_bytes = plan.graph.nodes.iter().map(|node| match &node.op {
-        Op::Attention(attention) => 4 * (attention.query.count * (2 + attention.query.size)) as u64,
-        _ => 4,
-    });
-    let row_bytes = row_bytes.max().unwrap_or(4);
+    let row_bytes = |op: &Attention| 4 * (op.query.count * (2 + plan.graph.attended(op).sizes[1])) as u64;
+    let row_bytes = plan.graph.attentions().map(row_bytes).max().unwrap_or(4);
     let most_splits = plan.capacity.context.div_ceil(PAGE).min(MOST_SPLITS);
     let for_splits =
         (plan.capacity.tokens * most_splits).min(PARTIAL_ROWS).min((binding_limit / row_bytes) as usize);
@@ -40,33 +40,48 @@ pub(in crate::backend::wgpu) fn partials(plan: &Plan, binding_limit: u64) -> (us
     (rows, rows as u64 * row_bytes)
 }
 
+/// The bytes that hold the keys and values of attention without a cache, while it runs.
+pub(in crate::backend::wgpu) fn cacheless_bytes(plan: &Plan) -> u64 {
+    let cacheless = plan.graph.attentions().filter(|op| matches!(op.source, KvSource::Batch { .. }));
+    let shapes: HashSet<Cache> = cacheless.map(|op| plan.graph.attended(op)).collect();
+    shapes.into_iter().map(|cache| plan.slots_of(cache) as u64 * cache.position_bytes()).sum()
+}
+
 /// How many of a cache's heads fit a binding.
-pub(in crate::backend::wgpu) fn heads_a_shard(context: &Context, plan: &Plan, id: CacheId) -> Result<usize> {
-    let (cache, name) = (plan.graph.cache(id), &context.info.name);
+pub(in crate::backend::wgpu) fn heads_a_shard(context: &Context, plan: &Plan, cache: Cache) -> Result<usize> {
+    let size = cache.sizes[0].max(cache.sizes[1]);
     ensure!(
-        cache.head_size <= LARGEST_HEAD,
+        size <= LARGEST_HEAD,
         Unsupported[Cpu],
-        "heads of {} values are more than the GPU kernels take ({LARGEST_HEAD}). Use the CPU",
-        cache.head_size
+        "heads of {size} values are more than the GPU kernels take ({LARGEST_HEAD}). Use the CPU"
     );
-    let sizes = cache.types.map(|kind| kind.head_bytes(cache.head_size) as u64);
-    let slot_bytes = sizes[0].max(sizes[1]);
-    let head_bytes = plan.cache_slots(id) as u64 * slot_bytes;
-    let most = (context.binding_limit / head_bytes) as usize;
+    let [key_bytes, value_bytes] = cache.head_bytes();
+    let fitting = context.binding_limit / key_bytes.max(value_bytes) as u64;
+    let (name, needed) = (&context.info.name, plan.slots_of(cache) as u64);
+    let is_cacheless = cache.group >= plan.graph.windows.len();
     ensure!(
-        most > 0,
+        needed <= fitting || is_cacheless,
         OutOfMemory[Context],
-        "{name} binds at most {} positions of KV cache, but {} are needed. Use a smaller context",
-        context.binding_limit / slot_bytes,
-        plan.cache_slots(id)
+        "{name} binds at most {fitting} positions of KV cache, but {needed} are needed. Use a smaller context"
     );
-    Ok(most)
+    ensure!(
+        needed <= fitting,
+        OutOfMemory[Batch],
+        "{name} binds the keys of at most {fitting} tokens, but a step needs {needed}. Use a smaller micro-batch"
+    );
+    Ok((fitting / needed) as usize)
 }
 
 impl Lowering<'_> {
     /// Adds what shaders/parts/heads.wgsl reads: a `Heads` parameter for each operand, and `vectors`, which
-    /// holds `first` and then the operands' norms.
-    fn with_heads(&self, mut call: Call, operands: &[(&'static str, &Heads)], first: &[f32]) -> Call {
+    /// holds `first` and then the operands' norms. The kernel reads only operands of `size`.
+    fn with_heads(
+        &self,
+        mut call: Call,
+        size: usize,
+        operands: &[(&'static str, &Heads)],
+        first: &[f32],
+    ) -> Call {
         let mut vectors = first.to_vec();
         for (operand, &(name, heads)) in operands.iter().enumerate() {
             let rotation = heads.rotation.map(|id| &self.graph.rotations[id.0]);
@@ -83,68 +98,94 @@ impl Lowering<'_> {
             call = call.parameter(name, &words.map(|word| word as u32));
             vectors.extend(heads.norm.iter().flat_map(|norm| norm.weight.iter()));
         }
-        call.constant("HEAD_SIZE", operands[0].1.size).reads("vectors", self.vectors(&vectors))
+        call.constant("HEAD_SIZE", size).reads("vectors", self.vectors(&vectors))
     }
 
     pub(super) fn rope(&mut self, heads: &Heads, output: ValueId) {
         let call = self
-            .with_heads(self.call("rope"), &[("heads", heads)], &[])
+            .with_heads(self.call("rope"), heads.size, &[("heads", heads)], &[])
             .reads("input", self.buffer(heads.input));
         self.push_by_element(call, output);
     }
 
-    /// With the flags of shaders/parts/cache.wgsl.
-    fn cache_call(&self, kernel: &'static str, id: CacheId) -> Call {
-        let [keys, values] = self.graph.cache(id).types.map(|kind| kind == CacheType::Q8_0);
-        self.call(kernel).flag("KEY_BYTES", keys).flag("VALUE_BYTES", values)
+    /// With the constants of shaders/parts/cache.wgsl.
+    fn cache_call(&self, kernel: &'static str, cache: Cache) -> Call {
+        let [keys, values] = cache.types.map(|kind| kind == CacheType::Q8_0);
+        self.call(kernel)
+            .flag("KEY_BYTES", keys)
+            .flag("VALUE_BYTES", values)
+            .constant("VALUE_SIZE", cache.sizes[1])
     }
 
-    fn allocate_cache(&self, id: CacheId) -> Result<Vec<CacheShard>> {
-        let (cache, most) = (self.graph.cache(id), heads_a_shard(self.context, self.plan, id)?);
-        let sizes = cache.types.map(|kind| kind.head_bytes(cache.head_size) as u64);
+    fn allocate_cache(&self, cache: Cache) -> Result<Vec<CacheShard>> {
+        let most = heads_a_shard(self.context, self.plan, cache)?;
         let shard = |first: usize| {
             let heads = first..cache.heads.min(first + most);
-            let [keys, values] = sizes
-                .map(|size| self.context.storage((heads.len() * self.plan.cache_slots(id)) as u64 * size));
+            let slots = (heads.len() * self.plan.slots_of(cache)) as u64;
+            let [keys, values] = cache.head_bytes().map(|bytes| self.context.storage(slots * bytes as u64));
             CacheShard { heads, keys, values }
         };
         Ok((0..cache.heads).step_by(most).map(shard).collect())
     }
 
     pub(super) fn kv_write(&mut self, key: &Heads, value: &Heads, id: CacheId) -> Result<()> {
-        let shards = self.allocate_cache(id)?;
-        for shard in &shards {
-            let call = self
-                .with_heads(self.cache_call("kv_write", id), &[("key", key), ("value", value)], &[])
-                .count("group", self.graph.cache(id).group)
-                .count("first_head", shard.heads.start)
-                .count("cache_heads", shard.heads.len())
-                .reads("key_input", self.buffer(key.input))
-                .reads("value_input", self.buffer(value.input))
-                .writes("keys", &shard.keys)
-                .writes("values", &shard.values);
-            let heads = shard.heads.len();
-            self.push(call, move |sizes| Launch::once([heads, sizes.tokens, 2]));
-            let group = self.graph.cache(id).group;
-            for buffer in [&shard.keys, &shard.values] {
-                let page_bytes = buffer.size() / self.plan.pages[group] as u64;
-                self.program.lasting.push((Store::Pages(group), buffer.clone(), page_bytes));
-            }
+        let cache = self.graph.cache(id);
+        let shards = self.allocate_cache(cache)?;
+        self.write_pages(key, value, cache, &shards);
+        for buffer in shards.iter().flat_map(|shard| [&shard.keys, &shard.values]) {
+            let page_bytes = buffer.size() / self.plan.pages[cache.group] as u64;
+            self.program.lasting.push((Store::Pages(cache.group), buffer.clone(), page_bytes));
         }
         self.caches.insert(id, shards);
         Ok(())
     }
 
+    fn write_pages(&mut self, key: &Heads, value: &Heads, cache: Cache, shards: &[CacheShard]) {
+        // The kernel is compiled for one size of head.
+        let sides_a_dispatch = if key.size == value.size { 2 } else { 1 };
+        for shard in shards {
+            for first_side in (0..2).step_by(sides_a_dispatch) {
+                let size = cache.sizes[first_side];
+                let call = self.cache_call("kv_write", Cache { sizes: [size; 2], ..cache });
+                let call = (self.with_heads(call, size, &[("key", key), ("value", value)], &[]))
+                    .count("group", cache.group)
+                    .count("first_head", shard.heads.start)
+                    .count("cache_heads", shard.heads.len())
+                    .count("first_side", first_side)
+                    .reads("key_input", self.buffer(key.input))
+                    .reads("value_input", self.buffer(value.input))
+                    .writes("keys", &shard.keys)
+                    .writes("values", &shard.values);
+                let heads = shard.heads.len();
+                self.push(call, move |sizes| Launch::once([heads, sizes.tokens, sides_a_dispatch]));
+            }
+        }
+    }
+
+    /// The pages that an op reads. Without a cache, this adds the dispatches that fill them.
+    fn pages_of(&mut self, op: &Attention) -> Result<Vec<CacheShard>> {
+        let (key, value) = match &op.source {
+            KvSource::Cache(id) => return Ok(self.caches[id].clone()),
+            KvSource::Batch { key, value, .. } => (key, value),
+        };
+        let cache = self.graph.attended(op);
+        let shards = self.cacheless.remove(&cache).map_or_else(|| self.allocate_cache(cache), Ok)?;
+        self.write_pages(key, value, cache, &shards);
+        self.cacheless.insert(cache, shards.clone());
+        Ok(shards)
+    }
+
     /// The kernels for an op, each with the queries of its workgroup, and whether the last is on cooperative matrices.
     fn attention_kernels(&self, op: &Attention) -> (Vec<(Call, usize)>, bool) {
-        let (capabilities, size) = (self.tuning.capabilities, op.query.size);
+        let (capabilities, cache) = (self.tuning.capabilities, self.graph.attended(op));
+        let size = cache.sizes[0].max(cache.sizes[1]);
         let slices = size.div_ceil(4).next_power_of_two().max(2);
         let most_quads = if capabilities.is_software { 1 } else { LARGEST_HEAD / 4 / slices };
         let in_f32 = |quads: usize| {
             // Every invocation should have some eight values of a key.
             let busy = if capabilities.is_software { 1 } else { slices / 2 };
             let workgroup = (quads * (PAGE * busy).max(slices)).clamp(64, 256);
-            let call = (self.cache_call("attention", op.cache))
+            let call = (self.cache_call("attention", cache))
                 .flag("SOFTWARE", capabilities.is_software)
                 .constant("WORKGROUP", workgroup)
                 .constant("QUADS", quads)
@@ -158,18 +199,20 @@ impl Lowering<'_> {
         // Its queries and keys or values, then its weights and scores.
         let bytes = 144 * size.next_multiple_of(32) + 7696;
         let has_matrices = variant.uses_matrices()
-            && self.graph.cache(op.cache).types == [CacheType::F16; 2]
+            && cache.types == [CacheType::F16; 2]
+            && cache.sizes == [size; 2]
             && bytes <= capabilities.workgroup_bytes;
         if has_matrices {
-            let call = self.with_matrices(self.cache_call("attention_cooperative", op.cache));
+            let call = self.with_matrices(self.cache_call("attention_cooperative", cache));
             kernels
                 .push((call.constant("WORKGROUP", 4 * capabilities.widest).variant(variant), MOST_QUERIES));
         }
         (kernels, has_matrices)
     }
 
-    pub(super) fn attention(&mut self, op: &Attention, output: ValueId) {
-        let (cache, size) = (self.graph.cache(op.cache), op.query.size);
+    pub(super) fn attention(&mut self, op: &Attention, output: ValueId) -> Result<()> {
+        let cache = self.graph.attended(op);
+        let [key_size, value_size] = cache.sizes;
         let heads_a_key = op.query.count / cache.heads;
         let (kernels, has_matrices) = self.attention_kernels(op);
         let most_in_f32 = kernels[kernels.len() - 1 - usize::from(has_matrices)].1;
@@ -178,7 +221,7 @@ impl Lowering<'_> {
             tokens if tokens > FEW_TOKENS && has_matrices => MOST_QUERIES,
             tokens => (tokens * heads_a_key).next_power_of_two().clamp(4, most_in_f32),
         };
-        for shard in self.caches[&op.cache].clone() {
+        for shard in self.pages_of(op)? {
             let (cache_heads, heads) = (shard.heads.len(), shard.heads.len() * heads_a_key);
             let with_partials = |this: &Self, call: Call| {
                 call.count("group", cache.group)
@@ -189,13 +232,17 @@ impl Lowering<'_> {
                     .writes("output", this.buffer(output))
             };
             for (call, queries) in kernels.clone() {
-                let call =
-                    self.with_heads(call, &[("query", &op.query)], op.sinks.as_deref().unwrap_or_default());
+                let call = self.with_heads(
+                    call,
+                    key_size,
+                    &[("query", &op.query)],
+                    op.sinks.as_deref().unwrap_or_default(),
+                );
                 let call = with_partials(self, call)
                     .flag("SINKS", op.sinks.is_some())
                     .constant("HEADS_A_KEY", heads_a_key)
                     .count("cache_heads", cache_heads)
-                    .count("window", self.graph.window(op.cache).unwrap_or(usize::MAX).min(i32::MAX as usize))
+                    .count("window", self.graph.window(op).unwrap_or(usize::MAX).min(i32::MAX as usize))
                     .float("scale", op.scale)
                     .reads("input", self.buffer(op.query.input))
                     .reads("keys", &shard.keys)
@@ -207,18 +254,21 @@ impl Lowering<'_> {
                     let launch = Launch {
                         workgroups: [tiles, sizes.spans, cache_heads * division.splits],
                         repeats: division.passes,
-                        work: (sizes.tokens * heads * 2 * size) as u64
+                        work: (sizes.tokens * heads) as u64
+                            * (key_size + value_size) as u64
                             * (division.splits * division.keys_a_split) as u64,
                     };
                     launch.only_if(queries == wanted_queries(sizes))
                 });
             }
             let lanes = if self.tuning.capabilities.is_software { 1 } else { 8 };
-            let call = self.call("attention_merge").constant("HEAD_SIZE", size).constant("LANES", lanes);
+            let call =
+                self.call("attention_merge").constant("VALUE_SIZE", value_size).constant("LANES", lanes);
             self.push(with_partials(self, call), move |sizes| {
-                Launch::once([size.div_ceil(32), sizes.tokens, heads])
+                Launch::once([value_size.div_ceil(32), sizes.tokens, heads])
                     .only_if(sizes.divisions[cache.group].splits > 1)
             });
         }
+        Ok(())
     }
 }

@@ -12,7 +12,7 @@ use std::ops::Range;
 use wgpu::Buffer;
 
 use self::attention::CacheShard;
-pub(super) use self::attention::{heads_a_shard, partials};
+pub(super) use self::attention::{cacheless_bytes, heads_a_shard, partials};
 pub(super) use self::product::prepared_bytes;
 use super::Tuning;
 use super::constants::Region;
@@ -22,7 +22,10 @@ use super::step::{self, Sizes, Splitting};
 use super::weights::{Shard, Stack};
 use crate::Remedy;
 use crate::Result;
-use crate::graph::{Activation, CacheId, Graph, Matrix, Op, Place, Plan, Store, ValueId};
+use crate::backend::layout;
+use crate::graph::{
+    Activation, Batch, Cache, CacheId, Gather, Graph, Matrix, Op, Place, Plan, Store, ValueId,
+};
 
 /// Beyond this size a table that no product shares stays on the host: a step reads only a row of it.
 const LARGEST_OWN_TABLE: u64 = 64 << 20;
@@ -35,7 +38,9 @@ pub(super) struct Program {
     /// Where each node's dispatches start, and then where the last end.
     starts: Vec<usize>,
     /// Embeddings that the host looks up, and uploads before the first dispatch.
-    pub host_tables: Vec<(Matrix, ValueId)>,
+    pub host_tables: Vec<(Gather, ValueId)>,
+    /// The value that a batch's embeddings go to, if its other rows are looked up on the device.
+    embedded: Option<ValueId>,
     pub splitting: Splitting,
     /// The buffers that last between batches, and the bytes of one page or slot in each.
     lasting: Vec<(Store, Buffer, u64)>,
@@ -46,6 +51,22 @@ impl Program {
     pub fn parts_of(&self, place: Place) -> impl Iterator<Item = (&Buffer, u64, u64)> {
         let own = self.lasting.iter().filter(move |(store, ..)| *store == place.store);
         own.map(move |(_, buffer, size)| (buffer, u64::from(place.index) * size, *size))
+    }
+
+    /// Writes a batch's embeddings to the rows that the lookup leaves alone. Few steps have any, so the upload buffer
+    /// keeps no room for them.
+    pub fn stage_embeddings(&self, context: &Context, plan: &Plan, batch: &Batch) {
+        let Some(value) = self.embedded else { return };
+        let width = plan.graph.width(value);
+        let stride = width.next_multiple_of(4);
+        for given in &batch.embeddings {
+            let mut padded = vec![0.0; given.rows.len() * stride];
+            for (target, row) in padded.chunks_mut(stride).zip(given.values.chunks(width)) {
+                target[..width].copy_from_slice(row);
+            }
+            let offset = 4 * (given.rows.start * stride) as u64;
+            context.stage(&self.buffers[plan.buffer(value)], offset, bytemuck::cast_slice(&padded));
+        }
     }
 
     pub fn dispatches_of(&self, nodes: Range<usize>) -> &[Dispatch] {
@@ -62,6 +83,8 @@ struct Lowering<'a> {
     /// Embedding tables on the device, which a tied head shares.
     tables: Vec<(Matrix, Vec<Shard>)>,
     caches: HashMap<CacheId, Vec<CacheShard>>,
+    /// What stands in for a cache while an op without one runs. Layers of one shape share it.
+    cacheless: HashMap<Cache, Vec<CacheShard>>,
     partials: Buffer,
     prepared: Buffer,
     /// For each route, its choices sorted by expert.
@@ -70,11 +93,9 @@ struct Lowering<'a> {
 
 /// The embedding tables that are uploaded for their lookups alone.
 pub(super) fn own_tables(graph: &Graph, binding_limit: u64) -> impl Iterator<Item = &Matrix> {
-    let tables = graph.nodes.iter().filter_map(|node| match &node.op {
-        Op::Gather { table } => Some(table),
-        _ => None,
-    });
-    tables.filter(move |table| !is_tied(graph, table) && table.size() <= LARGEST_OWN_TABLE.min(binding_limit))
+    graph
+        .tables()
+        .filter(move |table| !is_tied(graph, table) && table.size() <= LARGEST_OWN_TABLE.min(binding_limit))
 }
 
 /// Whether an embedding table is on the device, and not looked up on the host.
@@ -96,6 +117,7 @@ pub(super) async fn lower(context: &Context, tuning: Tuning, plan: &Plan) -> Res
         starts: vec![0],
         lasting: vec![],
         host_tables: vec![],
+        embedded: None,
         splitting: Splitting::new(partial_rows, tuning.capabilities.is_software),
     };
     let (graph, partials) = (&plan.graph, allocate(partial_bytes)?);
@@ -107,6 +129,7 @@ pub(super) async fn lower(context: &Context, tuning: Tuning, plan: &Plan) -> Res
         program,
         tables: vec![],
         caches: HashMap::new(),
+        cacheless: HashMap::new(),
         partials,
         prepared: allocate(prepared_bytes(plan, tuning))?,
         sorted: HashMap::new(),
@@ -114,17 +137,19 @@ pub(super) async fn lower(context: &Context, tuning: Tuning, plan: &Plan) -> Res
     for node in &graph.nodes {
         let output = node.output;
         match &node.op {
-            Op::Gather { table } => lowering.gather(table, output).await?,
+            Op::Gather(op) => lowering.gather(op, output).await?,
+            Op::Pool { input } => lowering.pool(*input, output),
             Op::SelectOutputs { input } => lowering.copy(*input, 0, output),
             Op::MatMul(product) => lowering.mat_mul(product, output).await?,
             Op::Slice { input, start } => lowering.copy(*input, *start, output),
             Op::RmsNorm { input, norm, residual } => lowering.rms_norm(*input, norm, *residual, output),
+            Op::LayerNorm { input, norm, bias } => lowering.layer_norm(*input, norm, bias.as_deref(), output),
             Op::Unary { input, function } => lowering.unary(*input, *function, output),
             Op::Add { left, right } => lowering.binary(*left, *right, None, output),
             Op::Glu { gate, up, activation } => lowering.binary(*gate, *up, Some(*activation), output),
             Op::Rope(heads) => lowering.rope(heads, output),
             Op::KvWrite { key, value, cache } => lowering.kv_write(key, value, *cache)?,
-            Op::Attention(attention) => lowering.attention(attention, output),
+            Op::Attention(attention) => lowering.attention(attention, output)?,
             Op::Route(route) => lowering.route(route, output)?,
             Op::ExpertCombine { input, route } => lowering.expert_combine(*input, *route, output),
             Op::CausalConv(op) => lowering.causal_conv(op, output)?,
@@ -175,16 +200,23 @@ impl Lowering<'_> {
         self.push(call, move |sizes| Launch::once([workgroups, sizes.count(shape.rows), 1]));
     }
 
-    async fn gather(&mut self, table: &Matrix, output: ValueId) -> Result<()> {
+    async fn gather(&mut self, op: &Gather, output: ValueId) -> Result<()> {
+        let table = &op.table;
         if !holds_table(self.graph, table, self.context.binding_limit) {
-            self.program.host_tables.push((table.clone(), output));
+            self.program.host_tables.push((op.clone(), output));
             return Ok(());
+        }
+        if op.takes_embeddings {
+            self.program.embedded = Some(output);
         }
         let shards =
             Stack { matrices: std::slice::from_ref(table), alternating: false }.upload(self.context).await?;
         for shard in &shards {
             let call = (self.call("gather").weights(shard))
                 .count("columns", table.columns)
+                .count("word", layout::input_word(op.index))
+                .count("takes_embeddings", op.takes_embeddings.into())
+                .float("scale", op.scale)
                 .writes("output", self.buffer(output));
             let workgroups = table.columns.div_ceil(16 * 64);
             self.push(call, move |sizes| Launch::once([workgroups, sizes.tokens, 1]));
@@ -202,6 +234,7 @@ fn with_activation(call: Call, activation: Option<Activation>) -> Call {
         Some(Activation::Gelu) => (2, 0.0, 0.0),
         Some(Activation::Sigmoid) => (3, 0.0, 0.0),
         Some(Activation::ClampedSilu { alpha, limit }) => (4, alpha, limit),
+        Some(Activation::GeluErf) => (5, 0.0, 0.0),
     };
     call.constant("ACTIVATION", code).float("alpha", alpha).float("limit", limit)
 }

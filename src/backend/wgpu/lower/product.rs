@@ -198,7 +198,8 @@ impl Lowering<'_> {
     /// Adds what shaders/parts/product.wgsl reads, but for the route and the vectors.
     fn with_operands(&self, call: Call, op: &MatMul, shard: &Shard, output: ValueId) -> Call {
         let shape = self.graph.shape(output);
-        let call = with_activation(call.weights(shard), op.glu)
+        let call = with_activation(call.weights(shard), op.glu.or(op.activation))
+            .flag("GATED", op.glu.is_some())
             .flag("BIAS", op.bias.is_some())
             .flag("RESIDUAL", op.residual.is_some())
             .flag("EXPERTS", op.experts.is_some())

@@ -56,10 +56,28 @@ impl Lowering<'_> {
         self.push_by_row(call, self.graph.width(output) / norm.weight.len(), output);
     }
 
+    pub(super) fn layer_norm(&mut self, input: ValueId, norm: &Norm, bias: Option<&[f32]>, output: ValueId) {
+        let mut vectors = [&norm.weight, bias.unwrap_or_default()].concat();
+        vectors.resize(2 * norm.weight.len(), 0.0);
+        let call = (self.call("layer_norm"))
+            .float("epsilon", norm.epsilon)
+            .reads("input", self.buffer(input))
+            .reads("vectors", self.vectors(&vectors))
+            .writes("output", self.buffer(output));
+        self.push_by_row(call, 1, output);
+    }
+
+    pub(super) fn pool(&mut self, input: ValueId, output: ValueId) {
+        self.push_by_element(self.call("pool").reads("input", self.buffer(input)), output);
+    }
+
     pub(super) fn unary(&mut self, input: ValueId, function: Unary, output: ValueId) {
-        let (Unary::Scale(factor) | Unary::SoftCap(factor)) = function;
-        let call = (self.call("unary"))
-            .flag("SOFT_CAP", matches!(function, Unary::SoftCap(_)))
+        let factor = match function {
+            Unary::Scale(factor) | Unary::SoftCap(factor) => factor,
+            Unary::Tanh | Unary::Gelu | Unary::GeluErf => 1.0,
+        };
+        let call = with_activation(self.call("unary"), function.activation())
+            .flag("SOFT_CAP", matches!(function, Unary::SoftCap(_) | Unary::Tanh))
             .float("factor", factor)
             .reads("input", self.buffer(input));
         self.push_by_element(call, output);
