@@ -49,9 +49,9 @@ pub use backend::DeviceChoice;
 #[cfg(feature = "cluster")]
 pub use cluster::{CLUSTER_ENVIRONMENT, Worker, WorkerOptions};
 pub use engine::{
-    BenchOptions, BenchReport, ClusterKey, Diagnosis, Engine, EngineOptions, EngineStats, Event,
-    FinishReason, Fit, KernelRun, Logprob, Model, ModelOptions, Pooling, Request, RequestGroup, RequestId,
-    Sampling, Ticket, Trial, doctor, tune, verify,
+    BenchOptions, BenchReport, ClusterKey, Diagnosis, EmbeddingInput, EmbeddingOptions, Engine,
+    EngineOptions, EngineStats, Event, FinishReason, Fit, KernelRun, Logprob, Model, ModelOptions, Pooling,
+    Purpose, Request, RequestGroup, RequestId, Sampling, Segment, Ticket, Trial, doctor, tune, verify,
 };
 pub use error::{Error, ErrorKind, Remedy, Result};
 pub use format::Source;

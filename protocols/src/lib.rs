@@ -10,6 +10,7 @@ mod body;
 mod chat;
 mod completions;
 mod constraints;
+pub mod driver;
 mod embeddings;
 pub mod error;
 pub mod fields;

@@ -1,6 +1,6 @@
 //! From the engine's events to what a reply grows by.
 
-use sconce::{Event, RequestId};
+use sconce::Event;
 use web_time::Instant;
 
 use crate::error::Result;
@@ -17,17 +17,6 @@ pub enum Progress {
 pub struct Stopwatch {
     pub accepted: Instant,
     pub first_token: Option<Instant>,
-}
-
-pub fn request_of(event: &Event) -> Option<RequestId> {
-    match *event {
-        Event::Token { request, .. }
-        | Event::PromptToken { request, .. }
-        | Event::Embedding { request, .. }
-        | Event::Finished { request, .. }
-        | Event::Failed { request, .. } => Some(request),
-        _ => None,
-    }
 }
 
 impl Stopwatch {

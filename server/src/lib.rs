@@ -34,7 +34,7 @@ use sconce::Model;
 use sconce_protocols::Served;
 use tokio::net::TcpListener;
 
-use self::generation::{Generator, Probe};
+use self::generation::Generator;
 use self::intake::Intake;
 use self::metrics::Metrics;
 pub use self::options::ServerOptions;
@@ -69,13 +69,9 @@ impl Server {
     /// Checks the options and begins to load the model. Until that is done, `/health` and the routes that
     /// generate give 503. Where the library refused an option, the error holds its [`sconce::Error`].
     pub fn start(model: &Model, options: ServerOptions) -> io::Result<Self> {
-        Self::start_probed(model, options, Box::new(|_| Ok(())))
-    }
-
-    fn start_probed(model: &Model, options: ServerOptions, probe: Probe) -> io::Result<Self> {
         options.check(model)?;
         let metrics = Arc::new(Metrics::default());
-        let generator = Generator::start(model, &options, metrics.clone(), probe)?;
+        let generator = Generator::start(model, &options, metrics.clone())?;
         let intake = Intake::new(&options);
         let started = sconce_protocols::unix_time();
         Ok(Self(Arc::new(App { model: model.clone(), options, generator, metrics, intake, started })))

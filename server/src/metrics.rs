@@ -77,12 +77,6 @@ impl Metrics {
         }
     }
 
-    pub fn observe_no_engine(&self) {
-        for gauge in &self.engine {
-            gauge.set(0);
-        }
-    }
-
     pub fn to_text(&self) -> Result<String, std::fmt::Error> {
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry)?;

@@ -36,6 +36,8 @@ pub struct ServerOptions {
     pub grace: Duration,
     /// The longest silence in a stream.
     pub(crate) heartbeat: Duration,
+    #[cfg(test)]
+    pub(crate) gates: crate::tests::Gates,
 }
 
 impl ServerOptions {
@@ -59,6 +61,8 @@ impl ServerOptions {
             timeout: Duration::from_secs(60),
             grace: Duration::from_secs(30),
             heartbeat: Duration::from_secs(10),
+            #[cfg(test)]
+            gates: Default::default(),
         }
     }
 

@@ -8,7 +8,7 @@ use super::masks::MaskThread;
 use super::scheduler::{Scheduler, Sharing};
 use super::task::Task;
 use super::{Model, RequestGroup, RequestId, Ticket};
-use crate::graph::Capacity;
+use crate::graph::{Capacity, Mask};
 
 #[derive(Default)]
 pub(super) struct Backlog(Vec<Entry>);
@@ -45,8 +45,9 @@ impl Backlog {
     pub fn feed(&mut self, model: &Model, capacity: Capacity, scheduler: &mut Scheduler<Task>) {
         for Entry { group, first, left, masks } in &mut self.0 {
             let settings = &group.settings;
-            let sharing =
-                Sharing { group: first.id.0, scope: settings.reuse_prefix.then_some(settings.cache_scope) };
+            // An encoder's tokens depend on those after them, so it has no prefixes.
+            let shares = settings.reuse_prefix && model.network().retrieval.mask == Mask::Causal;
+            let sharing = Sharing { group: first.id.0, scope: shares.then_some(settings.cache_scope) };
             let waiting =
                 scheduler.waiting.iter().filter(|other| other.sharing.group == sharing.group).count();
             for id in (waiting..capacity.sequences).map_while(|_| left.pop_first()) {
@@ -55,7 +56,7 @@ impl Backlog {
                 let member = Member { ticket, settings, prompt, choice: settings.choice.wrapping_add(index) };
                 let (task, wanted) =
                     Task::new(model, capacity.context, &member, masks.as_ref().map(MaskThread::follow));
-                scheduler.add(prompt.to_vec(), wanted, sharing, task);
+                scheduler.add(model.schedulable(prompt.clone()), wanted, sharing, task);
             }
         }
         self.0.retain(|entry| !entry.left.is_empty());

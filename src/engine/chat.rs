@@ -1,6 +1,6 @@
 //! From a conversation to a request.
 
-use super::{Model, Request};
+use super::{Model, Purpose, Request};
 use crate::error::Result;
 use crate::text::{Chat, ChatTemplate, Message};
 
@@ -27,6 +27,7 @@ impl Model {
     }
 
     fn required_template(&self) -> Result<&ChatTemplate> {
+        self.ensure_serves(Purpose::Generation)?;
         self.tokenizer()?;
         self.template()?.ok_or_else(ChatTemplate::missing)
     }

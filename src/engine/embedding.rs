@@ -1,41 +1,78 @@
-//! A prompt's hidden states, pooled into one vector.
+//! From a text's pooled rows to its embedding or its score.
+
+use std::ops::Range;
 
 use super::prediction::Prediction;
+use super::request::Goal;
+use super::{Event, Model, RequestId};
 use crate::error::Result;
-use crate::graph::Norm;
-use crate::model::Pooling;
+use crate::graph::Output;
+use crate::model::{Pooling, Score};
 
-/// Sums the hidden states of some positions.
+/// A text that runs in several steps gives a mean for each. This joins them.
 pub(super) struct Pooler {
-    pub positions: std::ops::Range<usize>,
-    sum: Vec<f64>,
+    goal: Goal,
+    /// Those that are still to come.
+    positions: Range<usize>,
+    count: usize,
+    mean: Vec<f64>,
 }
 
 impl Pooler {
-    pub fn new(pooling: Pooling, length: usize) -> Self {
-        let positions = match pooling {
-            Pooling::Mean => 0..length,
-            Pooling::First => 0..1,
-            Pooling::Last => length - 1..length,
-        };
-        Self { positions, sum: vec![] }
+    pub fn new(goal: Goal, positions: Range<usize>) -> Self {
+        Self { goal, count: positions.len(), positions, mean: vec![] }
     }
 
-    /// Gives the embedding, of length 1, after the last position.
-    pub fn add(&mut self, prediction: Prediction<'_>, norm: &Norm) -> Result<Option<Vec<f32>>> {
-        let hidden = || prediction.hidden.iter().map(|&value| f64::from(value));
-        let mean_square = hidden().map(|value| value * value).sum::<f64>() / prediction.hidden.len() as f64;
-        if !mean_square.is_finite() {
+    pub fn outputs(&self) -> &'static [Output] {
+        if self.goal == Goal::Score { &[Output::Scores] } else { &[Output::Embedding] }
+    }
+
+    /// Gives the result after the last position.
+    pub fn add(
+        &mut self,
+        model: &Model,
+        request: RequestId,
+        prediction: Prediction<'_>,
+    ) -> Result<Option<Event>> {
+        if !prediction.pooled.iter().all(|value| value.is_finite()) {
             return Err(prediction.not_finite("values"));
         }
-        let scale = (mean_square + f64::from(norm.epsilon)).sqrt().recip();
-        self.sum.resize(prediction.hidden.len(), 0.0);
-        for ((sum, value), &weight) in self.sum.iter_mut().zip(hidden()).zip(norm.weight.iter()) {
-            *sum += value * scale * f64::from(weight);
+        let share = (prediction.position + 1 - self.positions.start) as f64 / self.count as f64;
+        self.positions.start = prediction.position + 1;
+        self.mean.resize(prediction.pooled.len(), 0.0);
+        for (mean, &value) in self.mean.iter_mut().zip(prediction.pooled) {
+            *mean += share * f64::from(value);
         }
-        Ok((prediction.position + 1 == self.positions.end).then(|| {
-            let length = self.sum.iter().map(|sum| sum * sum).sum::<f64>().sqrt().max(f64::MIN_POSITIVE);
-            self.sum.iter().map(|sum| (sum / length) as f32).collect()
+        Ok(self.positions.is_empty().then(|| match self.goal {
+            Goal::Embedding { dimensions, .. } => Event::Embedding {
+                request,
+                vector: normalized(&self.mean[..dimensions.unwrap_or(self.mean.len())]),
+            },
+            _ => Event::Score { request, score: score(model.network().retrieval.score, &self.mean) as f32 },
         }))
+    }
+}
+
+fn normalized(values: &[f64]) -> Vec<f32> {
+    let length = values.iter().map(|value| value * value).sum::<f64>().sqrt().max(f64::MIN_POSITIVE);
+    values.iter().map(|value| (value / length) as f32).collect()
+}
+
+fn score(kind: Score, logits: &[f64]) -> f64 {
+    match kind {
+        Score::Logit => logits[0],
+        Score::Probability => logits.iter().map(|logit| (logit - logits[0]).exp()).sum::<f64>().recip(),
+    }
+}
+
+impl Pooling {
+    /// Of a text of `length` tokens. A mean leaves out the first `skipped`.
+    pub(super) fn positions(self, skipped: usize, length: usize) -> Range<usize> {
+        let last = length.saturating_sub(1);
+        match self {
+            Self::Mean => skipped.min(last)..length,
+            Self::First => 0..1,
+            Self::Last => last..length,
+        }
     }
 }

@@ -51,13 +51,21 @@ pub enum Event {
         /// The model's most likely tokens here, best first.
         logprobs: Vec<Logprob>,
     },
-    /// The answer to [`crate::Request::embedding`].
+    /// The answer to [`crate::Request::embedding`], or to one of [`crate::Model::embedding_requests`].
     #[non_exhaustive]
     Embedding {
         /// Whose embedding it is.
         request: RequestId,
         /// Of length 1.
         vector: Vec<f32>,
+    },
+    /// The answer to one of [`crate::Model::rerank_requests`].
+    #[non_exhaustive]
+    Score {
+        /// Whose score it is.
+        request: RequestId,
+        /// Higher for a document that answers the query better. Its scale is the model's.
+        score: f32,
     },
     /// The reply is complete.
     #[non_exhaustive]
@@ -79,6 +87,20 @@ pub enum Event {
         /// Why.
         error: Error,
     },
+}
+
+impl Event {
+    /// Whose event it is.
+    pub fn request(&self) -> RequestId {
+        match *self {
+            Self::Token { request, .. }
+            | Self::PromptToken { request, .. }
+            | Self::Embedding { request, .. }
+            | Self::Score { request, .. }
+            | Self::Finished { request, .. }
+            | Self::Failed { request, .. } => request,
+        }
+    }
 }
 
 /// A token and the natural logarithm of its probability.

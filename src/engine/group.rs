@@ -1,7 +1,9 @@
 //! Requests that come from one call.
 
+use super::prompt::Prompt;
 use super::{EngineOptions, Model, Request, Ticket};
 use crate::error::{Result, ensure};
+use crate::graph::Capacity;
 use crate::text::{Grammar, Mask};
 
 /// Requests that differ only in their prompts and choices, for [`crate::Engine::submit_group`].
@@ -9,7 +11,7 @@ use crate::text::{Grammar, Mask};
 /// They have one seed and one compiled grammar, and together get the share of an engine that a single request does.
 pub struct RequestGroup {
     pub(super) settings: Request,
-    prompts: Vec<Vec<u32>>,
+    prompts: Vec<Prompt>,
     choices: usize,
     /// Once it is compiled: the grammar at its start, and what it allows first.
     pub(super) grammar: Option<(Grammar, Mask)>,
@@ -19,7 +21,7 @@ pub struct RequestGroup {
 pub(super) struct Member<'a> {
     pub ticket: Ticket,
     pub settings: &'a Request,
-    pub prompt: &'a [u32],
+    pub prompt: &'a Prompt,
     pub choice: u64,
 }
 
@@ -27,6 +29,11 @@ impl RequestGroup {
     /// Asks for so many `choices` of each prompt, with everything else as in `settings`. The requests are in the
     /// order of their prompts, and count up from its [`Request::choice`].
     pub fn new(settings: Request, prompts: Vec<Vec<u32>>, choices: usize) -> Self {
+        let prompts = prompts.into_iter().map(|tokens| settings.whole_prompt(tokens)).collect();
+        Self::of(settings, prompts, choices)
+    }
+
+    pub(super) fn of(settings: Request, prompts: Vec<Prompt>, choices: usize) -> Self {
         Self { settings: Request { prompt: vec![], ..settings }, prompts, choices, grammar: None }
     }
 
@@ -35,21 +42,27 @@ impl RequestGroup {
         &self.settings
     }
 
-    /// The prompt of each request.
-    pub fn prompts(&self) -> impl ExactSizeIterator<Item = &[u32]> {
-        (0..self.prompts.len() * self.choices).map(|index| self.prompt(index))
+    /// Sets [`Request::reuse_prefix`] and [`Request::cache_scope`] for all.
+    pub fn share_prefixes(&mut self, reuse_prefix: bool, cache_scope: u64) {
+        self.settings.reuse_prefix = reuse_prefix;
+        self.settings.cache_scope = cache_scope;
     }
 
-    pub(super) fn prompt(&self, index: usize) -> &[u32] {
+    /// The prompt of each request.
+    pub fn prompts(&self) -> impl ExactSizeIterator<Item = &[u32]> {
+        (0..self.prompts.len() * self.choices).map(|index| &self.prompt(index).tokens[..])
+    }
+
+    pub(super) fn prompt(&self, index: usize) -> &Prompt {
         &self.prompts[index / self.choices]
     }
 
     /// Like [`Request::check`].
     pub fn check(&self, model: &Model, options: &EngineOptions) -> Result<()> {
-        self.check_within(model, options.capacity(model)?.context)
+        self.check_within(model, options.capacity(model)?)
     }
 
-    pub(super) fn check_within(&self, model: &Model, context: usize) -> Result<()> {
+    pub(super) fn check_within(&self, model: &Model, capacity: Capacity) -> Result<()> {
         ensure!(
             matches!(self.prompts.len().checked_mul(self.choices), Some(1..)),
             InvalidRequest,
@@ -57,7 +70,7 @@ impl RequestGroup {
             self.prompts.len(),
             self.choices
         );
-        self.settings.check_prompts(model, context, &self.prompts)
+        self.settings.check_prompts(model, capacity, &self.prompts)
     }
 
     /// Whether [`Self::compile`] has work to do.

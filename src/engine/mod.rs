@@ -18,11 +18,14 @@ mod pipeline;
 mod placement;
 mod prediction;
 mod profile;
+mod prompt;
 mod reply;
 mod request;
+mod retrieval;
 mod runner;
 mod sampler;
 mod scheduler;
+mod segment;
 mod stages;
 mod task;
 #[cfg(test)]
@@ -47,9 +50,11 @@ pub use self::placement::Fit;
 use self::prediction::Prediction;
 pub use self::profile::KernelRun;
 pub use self::request::Request;
+pub use self::retrieval::{EmbeddingInput, EmbeddingOptions, Purpose};
 use self::runner::Runner;
 pub use self::sampler::Sampling;
 use self::scheduler::{Pace, Saved, Scheduler, Step};
+pub use self::segment::Segment;
 use self::task::Task;
 
 use crate::graph::Output;
@@ -137,7 +142,7 @@ impl Engine {
 
     /// Checks a group's requests, and queues all of them or none. Gives a ticket for each.
     pub fn submit_group(&mut self, mut group: RequestGroup) -> Result<Vec<Ticket>> {
-        group.check_within(&self.model, self.context())?;
+        group.check_within(&self.model, self.runner.stages.capacity)?;
         group.compile(&self.model)?;
         let seed = group.settings.seed.map_or_else(random::fresh_seed, Ok)?;
         let ids = (self.submitted..).take(group.prompts().len());

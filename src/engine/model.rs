@@ -7,7 +7,7 @@ use super::options::EngineOptions;
 use super::sampler::Sampling;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{Checkpoint, Scope, Source, Sourced, Storage};
-use crate::graph::{Memory, Plan};
+use crate::graph::{Memory, Output, Plan};
 use crate::model::{self, Network, Pooling};
 use crate::quant::Quantization;
 use crate::synthetic::Synthetic;
@@ -119,6 +119,11 @@ impl Model {
         self.0.network.context
     }
 
+    /// The most tokens of a text that it embeds or scores.
+    pub fn text_length(&self) -> usize {
+        self.0.network.retrieval.most_tokens.unwrap_or(usize::MAX).min(self.context_length())
+    }
+
     /// The format that most of its weights will run in, such as `Q4_K`.
     pub fn weight_format(&self) -> &str {
         let matrices = || self.0.network.graph.multiplied();
@@ -147,7 +152,7 @@ impl Model {
 
     /// The length of its embeddings.
     pub fn embedding_width(&self) -> usize {
-        self.0.network.final_norm.weight.len()
+        self.0.network.graph.output_width(Output::Embedding)
     }
 
     /// Its tokenizer, or why it has none.

@@ -1,13 +1,15 @@
 //! How an engine is sized and where it runs.
 
-use super::Model;
 use super::scheduler::Layout;
+use super::{Model, Purpose};
 use crate::backend::{Device, DeviceChoice};
 use crate::error::{Remedy, Result, ensure, error};
-use crate::graph::{CacheType, Capacity, Graph};
+use crate::graph::{CacheType, Capacity, Graph, Mask, PAGE};
 
 /// Long trained contexts would take gigabytes that most prompts never use.
 const DEFAULT_CONTEXT: usize = 4096;
+/// The texts that share a step of a model for retrieval, unless more sequences are asked for.
+const TEXTS_A_STEP: usize = 64;
 
 /// The secret that the machines of a cluster share. It should be long and random: whoever can connect to a worker
 /// can try guesses at it.
@@ -61,9 +63,9 @@ pub struct EngineOptions {
     pub context: Option<usize>,
     /// The tokens that a default context has at least, up to the trained length.
     pub least_context: usize,
-    /// The most tokens in one step. Longer prompts take several.
+    /// The most tokens in one step. Longer prompts take several, but an encoder takes a text whole.
     pub batch_tokens: usize,
-    /// Requests that run at once. Others wait.
+    /// Requests that run at once. Others wait. A model for retrieval takes at least 64 texts at once.
     pub sequences: usize,
     /// Times the steps, and holds prompts and large groups back so that other replies keep over half their speed.
     /// For servers: which requests are in a step then depends on the clock.
@@ -79,7 +81,7 @@ pub struct EngineOptions {
     pub pool_tokens: Option<usize>,
     /// Host memory for prefixes that the device has no more room for, and for checkpoints of recurrent state.
     pub cache_bytes: u64,
-    /// The most prompt tokens that a step scores or pools. Each takes a row of logits.
+    /// The most prompt tokens that a step scores. Each takes a row of logits.
     pub scored_tokens: usize,
     /// Gives a request the same bits whatever else is in its batch, and whether or not its prefix was cached.
     pub deterministic: bool,
@@ -135,6 +137,11 @@ impl Default for EngineOptions {
 impl EngineOptions {
     /// The context that an engine for `model` will have if memory allows. See [`Engine::context`](super::Engine::context).
     pub fn context_for(&self, model: &Model) -> usize {
+        let network = model.network();
+        if network.retrieval.mask == Mask::Bidirectional {
+            let longest = model.text_length().min(network.graph.most_tokens());
+            return self.context.map_or(longest, |context| context.min(longest));
+        }
         self.context.unwrap_or(DEFAULT_CONTEXT.max(self.least_context).min(model.context_length()))
     }
 
@@ -171,6 +178,7 @@ impl EngineOptions {
             capacity,
             windows: graph.windows.clone(),
             recurrent: !graph.states.is_empty(),
+            step_tokens: self.batch_tokens,
             archive_bytes: self.cache_bytes,
             invariant: self.deterministic,
         }
@@ -199,12 +207,20 @@ impl EngineOptions {
             "a KV pool of {pool} tokens cannot hold one context of {context}. Enlarge it, or lower the context"
         );
 
-        let tokens = self
-            .batch_tokens
-            .min(context.saturating_mul(self.sequences))
-            .min(model.network().graph.most_tokens());
-        let outputs =
-            self.sequences.saturating_add(self.drafted_tokens()).max(self.scored_tokens).min(tokens);
-        Ok(Capacity { tokens, outputs, sequences: self.sequences, context, pool })
+        let network = model.network();
+        let is_for_retrieval = model.pooling().is_some() || model.purpose() != Purpose::Generation;
+        // Short texts share the pages that long ones would take.
+        let (sequences, pool) = match is_for_retrieval && network.graph.states.is_empty() {
+            true => {
+                let pages = self.sequences * context.div_ceil(PAGE);
+                (self.sequences.max(TEXTS_A_STEP), pool.min(pages * PAGE))
+            }
+            false => (self.sequences, pool),
+        };
+        let whole_text = if network.retrieval.mask == Mask::Bidirectional { context } else { 0 };
+        let tokens = self.batch_tokens.min(context.saturating_mul(sequences)).max(whole_text);
+        let tokens = tokens.min(network.graph.most_tokens());
+        let outputs = sequences.saturating_add(self.drafted_tokens()).max(self.scored_tokens).min(tokens);
+        Ok(Capacity { tokens, outputs, sequences, context, pool })
     }
 }

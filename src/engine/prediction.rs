@@ -13,19 +13,25 @@ pub(super) struct Prediction<'a> {
     /// A row of [`crate::graph::Op::TopK`].
     pub ranked: &'a [f32],
     pub logits: &'a [f32],
-    pub hidden: &'a [f32],
+    /// A row of [`Output::Embedding`] or of [`Output::Scores`]. No model has both.
+    pub pooled: &'a [f32],
 }
 
 impl<'a> Prediction<'a> {
     /// One row of a step's `outputs`, which are those that were `wanted`.
     pub fn of(outputs: &'a [Vec<f32>], wanted: &[Output], step: &Step, row: usize) -> Self {
-        let [ranked, logits, hidden] = [Output::Ranked, Output::Logits, Output::Hidden].map(|output| {
+        let row_of = |names: &[Output]| {
             let all =
-                wanted.iter().position(|&other| other == output).map_or(&[][..], |found| &outputs[found]);
+                wanted.iter().position(|name| names.contains(name)).map_or(&[][..], |found| &outputs[found]);
             let width = all.len() / step.outputs.len();
             &all[row * width..][..width]
-        });
-        Self { position: step.outputs[row].1, ranked, logits, hidden }
+        };
+        Self {
+            position: step.outputs[row].1,
+            ranked: row_of(&[Output::Ranked]),
+            logits: row_of(&[Output::Logits]),
+            pooled: row_of(&[Output::Embedding, Output::Scores]),
+        }
     }
 
     pub fn check_logits(&self) -> Result<()> {

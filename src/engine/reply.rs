@@ -32,6 +32,7 @@ pub(super) struct Ending {
 impl Reply {
     pub fn new(model: &Model, context: usize, member: &Member<'_>, masks: Option<Masks>) -> Self {
         let Member { ticket, settings, prompt, choice } = *member;
+        let prompt = &prompt.tokens;
         // Calls in other turns and choices of the same seed must get other ids.
         let call_seed = random::draw(random::draw(ticket.seed, choice), prompt.len() as u64);
         let stream = |tokenizer| {

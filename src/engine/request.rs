@@ -1,7 +1,9 @@
 //! What is asked of an engine.
 
-use super::{EngineOptions, Model, Pooling, Sampling};
-use crate::error::{Result, ensure, error};
+use super::prompt::Prompt;
+use super::{EngineOptions, Model, Pooling, Purpose, Sampling, Segment};
+use crate::error::{Error, Result, ensure, error};
+use crate::graph::Capacity;
 use crate::text::{Constraint, Grammar, ReplyFormat};
 
 /// A prompt to continue.
@@ -10,6 +12,8 @@ use crate::text::{Constraint, Grammar, ReplyFormat};
 pub struct Request {
     /// Token ids, from [`crate::Model::encode_chat`] or [`crate::Tokenizer::encode`].
     pub prompt: Vec<u32>,
+    /// What follows those in the prompt, where token ids do not say enough.
+    pub segments: Vec<Segment>,
     /// By default, the reply runs until the model ends it or the context is full.
     pub max_tokens: Option<usize>,
     /// How tokens are chosen.
@@ -34,8 +38,15 @@ pub struct Request {
     /// the others have sent.
     pub cache_scope: u64,
     pub(crate) format: ReplyFormat,
-    /// Set for an embedding.
-    pub(super) pooling: Option<Pooling>,
+    pub(crate) goal: Goal,
+}
+
+/// What a request is answered with.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Goal {
+    Reply,
+    Embedding { pooling: Pooling, dimensions: Option<usize> },
+    Score,
 }
 
 impl Default for Request {
@@ -49,6 +60,7 @@ impl Request {
     pub fn new(prompt: Vec<u32>) -> Self {
         Self {
             prompt,
+            segments: vec![],
             max_tokens: None,
             sampling: Sampling::default(),
             seed: None,
@@ -61,18 +73,18 @@ impl Request {
             reuse_prefix: true,
             cache_scope: 0,
             format: ReplyFormat::default(),
-            pooling: None,
+            goal: Goal::Reply,
         }
     }
 
     /// Asks for [`crate::Event::Embedding`] instead of a reply.
     pub fn embedding(prompt: Vec<u32>, pooling: Pooling) -> Self {
-        Self { pooling: Some(pooling), max_tokens: Some(0), ..Self::new(prompt) }
+        Self { goal: Goal::Embedding { pooling, dimensions: None }, max_tokens: Some(0), ..Self::new(prompt) }
     }
 
     /// Gives the error that an engine with these options would, without loading any weights.
     pub fn check(&self, model: &Model, options: &EngineOptions) -> Result<()> {
-        self.check_prompts(model, options.capacity(model)?.context, std::slice::from_ref(&self.prompt))
+        self.check_prompts(model, options.capacity(model)?, &[self.whole_prompt(self.prompt.clone())])
     }
 
     /// The keywords of the tools' schemas that calls cannot be held to, where they are held to the rest. See also
@@ -85,16 +97,59 @@ impl Request {
         self.format.clone().under(self.constraint.as_ref())
     }
 
+    /// `tokens` in place of its own, and then its segments.
+    pub(super) fn whole_prompt(&self, tokens: Vec<u32>) -> Prompt {
+        let mut prompt = Prompt::from(tokens);
+        self.segments.iter().for_each(|segment| prompt.push(segment.clone()));
+        if let Goal::Embedding { pooling, .. } = self.goal {
+            prompt.structure.pooled = Some(pooling.positions(0, prompt.tokens.len()));
+        }
+        prompt
+    }
+
     /// Checks it with each of these in place of its own prompt.
-    pub(super) fn check_prompts(&self, model: &Model, context: usize, prompts: &[Vec<u32>]) -> Result<()> {
+    pub(super) fn check_prompts(&self, model: &Model, capacity: Capacity, prompts: &[Prompt]) -> Result<()> {
+        self.check_goal(model)?;
+        self.segments.iter().try_for_each(|segment| segment.check(&model.network().graph))?;
         self.sampling.validate(model.network().vocabulary)?;
         if !self.stop.is_empty() {
             model.tokenizer()?;
         }
-        prompts.iter().try_for_each(|prompt| self.check_prompt(model, context, prompt))
+        for prompt in prompts {
+            self.check_tokens(model, capacity.context, &prompt.tokens)?;
+            let longest =
+                model.blocks_of(prompt).iter().map(|block| block.positions.len()).max().unwrap_or(0);
+            ensure!(
+                longest <= capacity.tokens,
+                ContextOverflow[Batch],
+                "{longest} tokens of the prompt must run in one step, which holds {}. Shorten them, or raise the batch",
+                capacity.tokens
+            );
+        }
+        Ok(())
     }
 
-    fn check_prompt(&self, model: &Model, context: usize, prompt: &[u32]) -> Result<()> {
+    fn check_goal(&self, model: &Model) -> Result<()> {
+        match self.goal {
+            Goal::Reply => model.ensure_serves(Purpose::Generation),
+            Goal::Score => model.ensure_serves(Purpose::Reranking),
+            Goal::Embedding { dimensions, .. } => {
+                model.ensure_serves(Purpose::Embedding)?;
+                let width = model.embedding_width();
+                match dimensions.filter(|dimensions| !(1..=width).contains(dimensions)) {
+                    Some(dimensions) => Err(Error::in_field(
+                        "dimensions",
+                        format_args!(
+                            "is {dimensions}, and this model's embeddings have {width}. Use 1 to {width}"
+                        ),
+                    )),
+                    None => Ok(()),
+                }
+            }
+        }
+    }
+
+    fn check_tokens(&self, model: &Model, context: usize, prompt: &[u32]) -> Result<()> {
         let vocabulary = model.network().vocabulary;
         ensure!(
             !prompt.is_empty(),

@@ -1,4 +1,4 @@
-//! A request while the engine has it: a reply to generate, or a prompt to embed.
+//! A request while the engine has it: a reply to generate, or a text to embed or to score.
 
 use web_time::Instant;
 
@@ -20,17 +20,17 @@ pub(super) struct Task {
 
 enum Work {
     Reply(Box<Reply>),
-    Embedding(Pooler),
+    Pooling(Pooler),
 }
 
 impl Task {
     /// Also gives the first position whose output it needs.
     pub fn new(model: &Model, context: usize, member: &Member<'_>, masks: Option<Masks>) -> (Self, usize) {
         let Member { ticket, settings, prompt, .. } = *member;
-        let (wanted, work) = match settings.pooling.map(|pooling| Pooler::new(pooling, prompt.len())) {
-            Some(pooler) => (pooler.positions.start, Work::Embedding(pooler)),
+        let (wanted, work) = match prompt.structure.pooled.clone() {
+            Some(pooled) => (pooled.start, Work::Pooling(Pooler::new(settings.goal, pooled))),
             None => {
-                let wanted = if settings.prompt_logprobs { 0 } else { prompt.len() - 1 };
+                let wanted = if settings.prompt_logprobs { 0 } else { prompt.tokens.len() - 1 };
                 (wanted, Work::Reply(Box::new(Reply::new(model, context, member, masks))))
             }
         };
@@ -67,7 +67,10 @@ impl Sequence<Task> {
 
     /// Gets ready for a position's prediction, and names the outputs that it takes.
     pub fn prepare(&mut self, model: &Model, position: usize) -> &'static [Output] {
-        let Work::Reply(reply) = &mut self.state.work else { return &[Output::Hidden] };
+        let reply = match &mut self.state.work {
+            Work::Reply(reply) => reply,
+            Work::Pooling(pooler) => return pooler.outputs(),
+        };
         let network = model.network();
         let ranked = network.graph.output_width(Output::Ranked) / 2;
         let started = Instant::now();
@@ -89,8 +92,8 @@ impl Sequence<Task> {
                 self.sampling_time += started.elapsed();
                 outcome
             }
-            Work::Embedding(pooler) => pooler.add(prediction, &model.network().final_norm).map(|vector| {
-                events.push(Event::Embedding { request, vector: vector? });
+            Work::Pooling(pooler) => pooler.add(model, request, prediction).map(|result| {
+                events.push(result?);
                 Some(Ending { reason: FinishReason::Stop, stop: None })
             }),
         };

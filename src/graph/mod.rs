@@ -83,8 +83,6 @@ pub(crate) enum Output {
     /// A row of [`Op::TopK`].
     Ranked,
     Logits,
-    /// The last layer's result, before the final norm.
-    Hidden,
     /// Pooled, and not yet scaled to length 1.
     Embedding,
     /// A reranker's logit for each label.

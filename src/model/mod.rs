@@ -27,7 +27,7 @@ use self::settings::{CONTEXT, Settings};
 pub(crate) use self::to_gguf::to_gguf;
 use crate::error::{Error, Result, ensure, error};
 use crate::format::{Checkpoint, Dialect};
-use crate::graph::{Graph, Norm, Output};
+use crate::graph::{Graph, Output};
 use crate::quant::{Quantization, Traits};
 
 /// The most tokens that the device ranks for the sampler.
@@ -64,7 +64,6 @@ pub(crate) struct Network {
     /// How many token ids it takes.
     pub vocabulary: usize,
     pub retrieval: Retrieval,
-    pub final_norm: Norm,
     /// The length that it was trained for.
     pub context: usize,
     /// The keys of the settings that it does not follow. See [`unread::refuse`].
@@ -80,7 +79,6 @@ pub(crate) fn build(checkpoint: &Checkpoint, quantization: Option<Quantization>)
     with_net(checkpoint, quantization, |net| {
         let graph = net.graph;
         Ok(Network {
-            final_norm: net.final_norm.expect("a forward pass ends with the head"),
             architecture: net.settings.architecture,
             layers: net.layers,
             retrieval: Retrieval {

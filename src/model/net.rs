@@ -23,7 +23,6 @@ pub(super) struct Net<'a> {
     pub width: usize,
     /// Whether norms store their weights less 1.
     pub norms_from_zero: bool,
-    pub final_norm: Option<Norm>,
     pub traits: Traits,
     epsilon: f32,
     quantization: Option<Quantization>,
@@ -43,7 +42,6 @@ impl<'a> Net<'a> {
             layers: settings.size(["block_count", "num_hidden_layers"])?,
             width: settings.size(["embedding_length", "hidden_size"])?,
             norms_from_zero: false,
-            final_norm: None,
             traits: settings.traits(),
             epsilon: settings.epsilon()?,
             quantization,
@@ -80,7 +78,7 @@ impl<'a> Net<'a> {
         let norm =
             Norm { weight: self.norm_weight(["output_norm", "norm"], self.width)?, epsilon: self.epsilon };
         let normed = self.graph.rms_norm(wanted, norm.clone());
-        self.final_norm = Some(norm);
+
         let mut weight = self.embedding().clone();
         if !self.is_tied()? {
             let stored = self.tensors.get(HEAD, ".weight", &[weight.rows, self.width])?;
@@ -94,7 +92,9 @@ impl<'a> Net<'a> {
         let candidates = self.graph.top_k(logits, CANDIDATES.min(self.graph.width(logits)));
         self.graph.expose(Output::Ranked, candidates);
         self.graph.expose(Output::Logits, logits);
-        self.graph.expose(Output::Hidden, wanted);
+        let every_token = self.graph.rms_norm(hidden, norm);
+        let pooled = self.graph.pool(every_token);
+        self.graph.expose(Output::Embedding, pooled);
         Ok(())
     }
 

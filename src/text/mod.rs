@@ -19,6 +19,7 @@ mod surrogates;
 mod template;
 #[cfg(test)]
 mod tests;
+mod texts;
 #[cfg(not(target_family = "wasm"))]
 mod to_gguf;
 mod tokenizer;

@@ -1,6 +1,7 @@
 //! Errors as JavaScript gets them.
 
 use sconce::ErrorKind;
+use sconce_protocols::driver;
 use sconce_protocols::error::ApiError;
 use serde::Serialize;
 use wasm_bindgen::JsValue;
@@ -32,6 +33,15 @@ impl From<sconce::Error> for Failure {
             _ => return ApiError::from(error).into(),
         };
         Self::new(code, error)
+    }
+}
+
+impl From<driver::Failure> for Failure {
+    fn from(failure: driver::Failure) -> Self {
+        match failure {
+            driver::Failure::Engine(error) => error.into(),
+            driver::Failure::Panic(_) => Self::new("crashed", failure),
+        }
     }
 }
 

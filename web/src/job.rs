@@ -1,6 +1,7 @@
 //! One call's replies, as they grow.
 
-use sconce::{Engine, Event, RequestGroup, RequestId};
+use sconce::{Event, RequestGroup};
+use sconce_protocols::driver::Driver;
 use sconce_protocols::fields::Names;
 use sconce_protocols::progress::{Progress, Stopwatch};
 use sconce_protocols::reply::Reply;
@@ -26,7 +27,8 @@ pub enum Update {
 }
 
 pub struct Job {
-    sequences: Vec<(RequestId, Stopwatch)>,
+    /// For each reply.
+    stopwatches: Vec<Stopwatch>,
     replies: Vec<Reply>,
     output: Output,
     names: Names,
@@ -42,33 +44,26 @@ fn chunks(frames: Vec<Frame>) -> Vec<Update> {
 
 impl Job {
     pub fn start(
-        engine: &mut Engine,
+        driver: &mut Driver,
+        call: u32,
         requests: RequestGroup,
         mut output: Output,
         names: Names,
     ) -> Result<(Self, Vec<Update>)> {
         let mut replies: Vec<_> = requests.prompts().map(|prompt| Reply::new(prompt.len())).collect();
-        let tickets = engine.submit_group(requests).map_err(|error| names.apply(error.into()))?;
-        replies.iter_mut().zip(&tickets).for_each(|(reply, ticket)| reply.seed = ticket.seed);
+        let seed = driver.submit(call.into(), requests).map_err(|error| names.apply(error.into()))?;
+        replies.iter_mut().for_each(|reply| reply.seed = seed);
         let opening = match &mut output {
             Output::Stream(streamer) => chunks(streamer.start(&replies)),
             Output::Whole(_) => vec![],
         };
-        let sequences = tickets.iter().map(|ticket| (ticket.id, Stopwatch::start())).collect();
-        Ok((Self { sequences, replies, output, names }, opening))
-    }
-
-    pub fn choice_of(&self, request: RequestId) -> Option<usize> {
-        self.sequences.iter().position(|(own, _)| *own == request)
-    }
-
-    pub fn cancel(self, engine: &mut Engine) {
-        self.sequences.into_iter().for_each(|(request, _)| engine.cancel(request));
+        let stopwatches = replies.iter().map(|_| Stopwatch::start()).collect();
+        Ok((Self { stopwatches, replies, output, names }, opening))
     }
 
     pub fn advance(&mut self, choice: usize, event: Event) -> Vec<Update> {
         let failed = |error| Update::Error(self.names.apply(error).into());
-        let progress = match self.sequences[choice].1.progress(event) {
+        let progress = match self.stopwatches[choice].progress(event) {
             Some(Ok(progress)) => progress,
             Some(Err(error)) => return vec![failed(error)],
             None => return vec![],

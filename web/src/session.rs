@@ -1,9 +1,10 @@
 //! A loaded model and its calls.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use sconce::{Engine, Request};
-use sconce_protocols::progress::request_of;
+use sconce::Request;
+use sconce_protocols::driver::{Delivery, Driver};
 use sconce_protocols::{Plan, Protocol, Served, llama};
 use serde_json::json;
 use wasm_bindgen::prelude::*;
@@ -17,8 +18,7 @@ use crate::settings::Settings;
 #[wasm_bindgen]
 pub struct Session {
     served: Served,
-    /// Absent before `load`, and after the device has failed.
-    engine: Option<Engine>,
+    driver: Driver,
     jobs: BTreeMap<u32, Job>,
 }
 
@@ -47,18 +47,23 @@ impl Session {
             device: None,
             started: sconce_protocols::unix_time(),
         };
-        Ok(Self { served, engine: None, jobs: BTreeMap::new() })
+        let driver = Driver::new(served.model.clone(), served.engine.clone());
+        Ok(Self { served, driver, jobs: BTreeMap::new() })
     }
 
     /// Puts the weights on the device, unless they are there. Gives what llama-server's `/props` would.
     pub async fn load(&mut self) -> Result<String> {
-        if self.engine.is_none() {
-            let engine = Engine::new(&self.served.model, &self.served.engine).await?;
-            (self.served.device, self.served.engine.context) =
-                (Some(engine.device()), Some(engine.context()));
-            self.engine = Some(engine);
+        loop {
+            let failure = match self.driver.load().await {
+                Ok(engine) => {
+                    self.served.device = Some(engine.device());
+                    self.served.engine.context = Some(engine.context());
+                    return Ok(llama::props(&self.served).to_string());
+                }
+                Err(failure) => failure,
+            };
+            sleep(self.driver.pause_after(&failure).ok_or(failure)?).await;
         }
-        Ok(llama::props(&self.served).to_string())
     }
 
     /// Begins a call.
@@ -81,19 +86,18 @@ impl Session {
             Plan::Whole(requests, writer) => (requests, Output::Whole(Some(writer))),
             Plan::Stream(requests, streamer) => (requests, Output::Stream(streamer)),
         };
-        let engine = self.engine.as_mut().ok_or_else(|| Failure::new("device", "the model is not loaded"))?;
+        self.driver.engine().ok_or_else(|| Failure::new("device", "the model is not loaded"))?;
         sconce_protocols::compile(&self.served.model, &mut requests)
             .map_err(|error| fields.names.apply(error))?;
-        let (job, opening) = Job::start(engine, requests, output, fields.names)?;
+        let (job, opening) = Job::start(&mut self.driver, call, requests, output, fields.names)?;
         self.jobs.insert(call, job);
         Ok(json!(opening.iter().map(|update| (call, update)).collect::<Vec<_>>()).to_string())
     }
 
     /// Ends a call, which hears nothing more.
     pub fn cancel(&mut self, call: u32) {
-        if let (Some(job), Some(engine)) = (self.jobs.remove(&call), &mut self.engine) {
-            job.cancel(engine);
-        }
+        self.jobs.remove(&call);
+        self.driver.cancel(call.into());
     }
 
     /// Whether there is nothing to step.
@@ -105,14 +109,14 @@ impl Session {
     /// Runs one batch. If the device fails, so does every call, and the model must be loaded again.
     pub async fn step(&mut self) -> String {
         let mut updates = vec![];
-        let Some(engine) = &mut self.engine else { return "[]".into() };
-        match engine.step().await {
-            Ok(events) => events.into_iter().for_each(|event| updates.extend(self.deliver(event))),
-            Err(error) => {
-                let failure = Failure::from(error);
+        match self.driver.step().await {
+            Ok(deliveries) => {
+                deliveries.into_iter().for_each(|delivery| updates.extend(self.deliver(delivery)))
+            }
+            Err(failure) => {
+                let failure = Failure::from(failure);
                 let calls = std::mem::take(&mut self.jobs).into_keys();
                 updates.extend(calls.map(|call| (call, Update::Error(failure.clone()))));
-                self.engine = None;
             }
         }
         json!(updates).to_string()
@@ -120,14 +124,24 @@ impl Session {
 }
 
 impl Session {
-    fn deliver(&mut self, event: sconce::Event) -> Vec<(u32, Update)> {
-        let request = request_of(&event);
-        let owner = self.jobs.iter_mut().find_map(|(&call, job)| Some((call, job.choice_of(request?)?, job)));
-        let Some((call, choice, job)) = owner else { return vec![] };
+    fn deliver(&mut self, Delivery { call, choice, event, .. }: Delivery) -> Vec<(u32, Update)> {
+        let call = call as u32;
+        let Some(job) = self.jobs.get_mut(&call) else { return vec![] };
         let updates = job.advance(choice, event);
         if matches!(updates.last(), Some(Update::Done(_) | Update::Error(_))) {
             self.cancel(call);
         }
         updates.into_iter().map(|update| (call, update)).collect()
     }
+}
+
+#[wasm_bindgen]
+extern "C" {
+    #[wasm_bindgen(js_name = setTimeout)]
+    fn set_timeout(callback: &js_sys::Function, milliseconds: f64);
+}
+
+async fn sleep(pause: Duration) {
+    let timer = js_sys::Promise::new(&mut |resolve, _| set_timeout(&resolve, pause.as_secs_f64() * 1e3));
+    _ = wasm_bindgen_futures::JsFuture::from(timer).await;
 }

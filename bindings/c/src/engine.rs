@@ -1,27 +1,36 @@
 //! The thread that owns a model's engine. An engine cannot move between threads, whereas callers do.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 
 use pollster::block_on;
-use sconce::{Engine, EngineOptions, Event, Model, RequestGroup, RequestId, Ticket};
-use sconce_protocols::progress::request_of;
+use sconce::{EngineOptions, Model, RequestGroup};
+use sconce_protocols::driver::{Delivery, Driver};
 
 use crate::abi::without_panic;
 use crate::error::{Result, SconceError, SconceErrorKind};
 use crate::stream::{SconceStream, Update};
 
 pub enum Command {
-    Submit(Box<RequestGroup>, Sender<Update>, Sender<Result<(u64, Ticket)>>),
-    /// With the number of the engine that has the request.
-    Cancel(u64, RequestId),
+    Submit {
+        call: u64,
+        requests: Box<RequestGroup>,
+        updates: Sender<Update>,
+        /// Gets the seed.
+        receipt: Sender<Result<u64>>,
+    },
+    Cancel {
+        call: u64,
+    },
     Stop,
 }
 
 pub struct EngineThread {
     commands: Sender<Command>,
     thread: Option<JoinHandle<()>>,
+    calls: AtomicU64,
 }
 
 pub struct Loaded {
@@ -43,10 +52,8 @@ impl EngineThread {
                 .without_time()
                 .with_max_level(tracing::Level::WARN);
             let _log = (!quiet).then(|| tracing::subscriber::set_default(log.finish()));
-            let mut owner = Owner { model, options, engine: None, loads: 0, streams: HashMap::new() };
-            _ = report.send(without_panic(|| {
-                owner.engine().map(|engine| Loaded { device: engine.device(), context: engine.context() })
-            }));
+            let mut owner = Owner { driver: Driver::new(model, options), streams: HashMap::new() };
+            _ = report.send(owner.load());
             owner.serve(&inbox);
             owner.fail(&stopped());
         };
@@ -55,23 +62,24 @@ impl EngineThread {
         let thread = thread.map_err(|cause| {
             SconceError::new(SconceErrorKind::OutOfMemory, format!("no thread can be started: {cause}"))
         })?;
-        let this = Self { commands, thread: Some(thread) };
+        let this = Self { commands, thread: Some(thread), calls: AtomicU64::new(0) };
         Ok((this, loaded.recv().map_err(|_| stopped())??))
     }
 
-    /// Takes a group of one request.
-    pub fn submit(&self, request: RequestGroup) -> Result<SconceStream> {
-        let ((sender, updates), (receipt, received)) = (mpsc::channel(), mpsc::channel());
-        self.commands
-            .send(Command::Submit(Box::new(request), sender.clone(), receipt))
-            .map_err(|_| stopped())?;
-        let (engine, ticket) = received.recv().map_err(|_| stopped())??;
+    pub fn submit(&self, requests: RequestGroup) -> Result<SconceStream> {
+        let (sender, updates) = mpsc::channel();
+        let (receipt, received) = mpsc::channel();
+        let call = self.calls.fetch_add(1, Ordering::Relaxed);
+        let command =
+            Command::Submit { call, requests: Box::new(requests), updates: sender.clone(), receipt };
+        self.commands.send(command).map_err(|_| stopped())?;
+        let seed = received.recv().map_err(|_| stopped())??;
         let commands = self.commands.clone();
         let cancel = move || {
-            _ = commands.send(Command::Cancel(engine, ticket.id));
+            _ = commands.send(Command::Cancel { call });
             _ = sender.send(Update::Cancelled);
         };
-        Ok(SconceStream::new(ticket.seed, updates, Box::new(cancel)))
+        Ok(SconceStream::new(seed, updates, Box::new(cancel)))
     }
 }
 
@@ -83,61 +91,56 @@ impl Drop for EngineThread {
 }
 
 struct Owner {
-    model: Model,
-    options: EngineOptions,
-    /// Absent after a failure, until the next request.
-    engine: Option<Engine>,
-    loads: u64,
-    streams: HashMap<RequestId, Sender<Update>>,
+    driver: Driver,
+    streams: HashMap<u64, Sender<Update>>,
 }
 
 impl Owner {
-    fn engine(&mut self) -> Result<&mut Engine> {
-        let engine = match self.engine.take() {
-            Some(engine) => engine,
-            None => block_on(Engine::new(&self.model, &self.options)).inspect(|_| self.loads += 1)?,
-        };
-        Ok(self.engine.insert(engine))
+    /// After a failure, the next request does this.
+    fn load(&mut self) -> Result<Loaded> {
+        loop {
+            let failure = match block_on(self.driver.load()) {
+                Ok(engine) => return Ok(Loaded { device: engine.device(), context: engine.context() }),
+                Err(failure) => failure,
+            };
+            thread::sleep(self.driver.pause_after(&failure).ok_or(failure)?);
+        }
     }
 
     fn serve(&mut self, inbox: &Receiver<Command>) {
         loop {
-            let is_idle = self.engine.as_ref().is_none_or(Engine::is_idle);
-            let awaited = is_idle.then(|| inbox.recv().unwrap_or(Command::Stop));
+            let awaited = self.driver.is_idle().then(|| inbox.recv().unwrap_or(Command::Stop));
             for command in awaited.into_iter().chain(inbox.try_iter()) {
                 match command {
-                    Command::Submit(request, updates, receipt) => {
-                        let ticket = without_panic(|| Ok(self.engine()?.submit_group(*request)?[0]));
-                        self.streams.extend(ticket.as_ref().map(|ticket| (ticket.id, updates)));
-                        _ = receipt.send(ticket.map(|ticket| (self.loads, ticket)));
+                    Command::Submit { call, requests, updates, receipt } => {
+                        let seed = self
+                            .load()
+                            .and_then(|_| without_panic(|| Ok(self.driver.submit(call, *requests)?)));
+                        self.streams.extend(seed.is_ok().then_some((call, updates)));
+                        _ = receipt.send(seed);
                     }
-                    Command::Cancel(load, request) => {
-                        if let Some(engine) = self.engine.as_mut().filter(|_| load == self.loads) {
-                            self.streams.remove(&request).inspect(|_| engine.cancel(request));
-                        }
+                    Command::Cancel { call } => {
+                        self.streams.remove(&call);
+                        self.driver.cancel(call);
                     }
                     Command::Stop => return,
                 }
             }
-            match self.engine.as_mut().map(|engine| without_panic(|| Ok(block_on(engine.step())?))) {
-                Some(Ok(events)) => events.into_iter().for_each(|event| self.deliver(event)),
-                Some(Err(error)) => self.fail(&error),
-                None => {}
+            match block_on(self.driver.step()) {
+                Ok(deliveries) => deliveries.into_iter().for_each(|delivery| self.deliver(delivery)),
+                Err(failure) => self.fail(&failure.into()),
             }
         }
     }
 
-    fn deliver(&mut self, event: Event) {
-        let Some(request) = request_of(&event) else { return };
-        let is_last = matches!(event, Event::Finished { .. } | Event::Failed { .. });
-        _ = self.streams.get(&request).map(|stream| stream.send(Update::Event(event)));
+    fn deliver(&mut self, Delivery { call, event, is_last, .. }: Delivery) {
+        _ = self.streams.get(&call).map(|stream| stream.send(Update::Event(event)));
         if is_last {
-            self.streams.remove(&request);
+            self.streams.remove(&call);
         }
     }
 
     fn fail(&mut self, error: &SconceError) {
         self.streams.drain().for_each(|(_, stream)| _ = stream.send(Update::Failed(error.clone())));
-        self.engine = None;
     }
 }

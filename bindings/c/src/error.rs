@@ -5,6 +5,7 @@ use std::ffi::CString;
 use std::fmt::Display;
 
 use sconce::ErrorKind;
+use sconce_protocols::driver::Failure;
 use sconce_protocols::error::ApiError;
 
 pub type Result<T> = std::result::Result<T, SconceError>;
@@ -70,6 +71,15 @@ impl From<sconce::Error> for SconceError {
             _ => SconceErrorKind::Other,
         };
         Self::new(kind, error)
+    }
+}
+
+impl From<Failure> for SconceError {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Engine(error) => error.into(),
+            Failure::Panic(_) => Self::new(SconceErrorKind::Other, failure),
+        }
     }
 }
 

@@ -12,10 +12,7 @@ use sconce_protocols::progress::Progress;
 use sconce_protocols::reply::Reply;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 
-#[cfg(test)]
-pub use self::worker::Phase;
-pub use self::worker::Probe;
-use self::worker::{Command, Job, Worker};
+use self::worker::{Channels, Command, Job, Worker};
 use crate::ServerOptions;
 use crate::intake::{queue_full, semaphore};
 use crate::metrics::Metrics;
@@ -55,19 +52,24 @@ pub struct Generator {
 }
 
 impl Generator {
-    pub fn start(
-        model: &Model,
-        options: &ServerOptions,
-        metrics: Arc<Metrics>,
-        probe: Probe,
-    ) -> io::Result<Self> {
+    pub fn start(model: &Model, options: &ServerOptions, metrics: Arc<Metrics>) -> io::Result<Self> {
         let (commands, inbox) = mpsc::unbounded_channel();
         let status = watch::Sender::new(Status::Loading);
         let mut engine = options.engine.clone();
         engine.share_time = true;
-        let worker = Worker::new(model.clone(), engine, inbox, status.clone(), metrics, probe);
+        let model = model.clone();
+        let channels = Channels {
+            inbox,
+            status: status.clone(),
+            metrics,
+            #[cfg(test)]
+            gates: options.gates.clone(),
+        };
         // As much as the main thread has, where the other commands run the engine.
-        thread::Builder::new().name("engine".into()).stack_size(8 << 20).spawn(|| worker.run())?;
+        thread::Builder::new()
+            .name("engine".into())
+            .stack_size(8 << 20)
+            .spawn(|| Worker::new(model, engine, channels).run())?;
         if !options.engine.workers.is_empty() {
             let commands = commands.downgrade();
             thread::Builder::new().name("workers".into()).spawn(move || {

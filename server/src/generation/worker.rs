@@ -1,35 +1,25 @@
 //! The thread that owns the engine.
 
 use std::collections::HashMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use sconce::{Engine, EngineOptions, Event, Model, RequestGroup, RequestId};
+use pollster::block_on;
+use sconce::{EngineOptions, Model, RequestGroup};
+use sconce_protocols::driver::{Delivery, Driver, Failure};
 use sconce_protocols::error::ApiError;
-use sconce_protocols::progress::{Progress, Stopwatch, request_of};
+use sconce_protocols::progress::{Progress, Stopwatch};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
 
 use super::{Status, Update};
 use crate::metrics::Metrics;
-
-/// A driver that has just reset needs some seconds before it gives a device again.
-const RELOAD_PAUSES: [Duration; 3] =
-    [Duration::from_secs(1), Duration::from_secs(3), Duration::from_secs(10)];
+#[cfg(test)]
+use crate::tests::Gates;
 
 /// How often an idle engine looks after its workers, and one without them tries again.
 pub(super) const WORKER_INTERVAL: Duration = Duration::from_secs(1);
-
-/// Runs before each phase, where it can stall or fail as a device does.
-pub type Probe = Box<dyn FnMut(Phase) -> Result<(), String> + Send>;
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Phase {
-    Load,
-    Step,
-}
 
 pub(super) enum Command {
     Submit(Box<Job>),
@@ -47,181 +37,175 @@ pub(super) struct Job {
     pub place: OwnedSemaphorePermit,
 }
 
-struct Sequence {
-    job: u64,
-    choice: usize,
+/// A job that the engine has.
+struct Running {
     updates: mpsc::UnboundedSender<Update>,
-    /// The job's place in the queue is free once its last sequence ends, read or not.
-    _place: Arc<OwnedSemaphorePermit>,
-    stopwatch: Stopwatch,
+    /// Its place in the queue is free once its last sequence ends, read or not.
+    _place: OwnedSemaphorePermit,
+    /// For each choice.
+    stopwatches: Vec<Stopwatch>,
+}
+
+/// What the thread starts with.
+pub(super) struct Channels {
+    pub inbox: mpsc::UnboundedReceiver<Command>,
+    pub status: watch::Sender<Status>,
+    pub metrics: Arc<Metrics>,
+    #[cfg(test)]
+    pub gates: Gates,
 }
 
 pub(super) struct Worker {
-    model: Model,
-    options: EngineOptions,
-    inbox: mpsc::UnboundedReceiver<Command>,
-    status: watch::Sender<Status>,
-    metrics: Arc<Metrics>,
-    probe: Probe,
-    sequences: HashMap<RequestId, Sequence>,
+    driver: Driver,
+    has_workers: bool,
+    channels: Channels,
+    jobs: HashMap<u64, Running>,
 }
 
 impl Worker {
-    pub fn new(
-        model: Model,
-        options: EngineOptions,
-        inbox: mpsc::UnboundedReceiver<Command>,
-        status: watch::Sender<Status>,
-        metrics: Arc<Metrics>,
-        probe: Probe,
-    ) -> Self {
-        Self { model, options, inbox, status, metrics, probe, sequences: HashMap::new() }
+    pub fn new(model: Model, options: EngineOptions, channels: Channels) -> Self {
+        let has_workers = !options.workers.is_empty();
+        Self { driver: Driver::new(model, options), has_workers, channels, jobs: HashMap::new() }
     }
 
     pub fn run(mut self) {
-        let mut pauses: &[Duration] = &[];
+        let mut has_served = false;
         while !self.should_stop() {
-            let engine = match self.load(if self.options.workers.is_empty() { pauses } else { &[] }) {
-                Ok(engine) => engine,
-                // Workers come back, so the server waits for them.
-                Err(cause) if self.options.skip_missing_workers && !pauses.is_empty() => {
-                    self.publish(Status::Waiting { cause });
-                    thread::sleep(WORKER_INTERVAL);
+            let status = match self.load() {
+                Ok(ready) => ready,
+                Err(failure) => {
+                    match self.driver.pause_after(&failure) {
+                        Some(pause) => thread::sleep(pause),
+                        // Workers come back, so the server waits for them.
+                        None if self.has_workers && has_served => {
+                            self.publish(Status::Waiting { cause: failure.to_string() });
+                            thread::sleep(WORKER_INTERVAL);
+                        }
+                        None => return self.publish(Status::Broken { cause: failure.to_string() }),
+                    }
                     continue;
                 }
-                Err(cause) => return self.publish(Status::Broken { cause }),
             };
-            self.metrics.observe(&engine.stats());
-            self.publish(Status::Ready { device: engine.device(), context: engine.context() });
-            let Err(cause) = without_panic(|| self.serve(engine)) else { return };
-
-            tracing::warn!("the engine failed, so the model is loaded again: {cause}");
-            self.publish(Status::Loading);
-            self.metrics.reloads.inc();
-            self.metrics.observe_no_engine();
-            self.metrics.failed.inc_by(self.sequences.len() as u64);
-            let message =
-                format!("the engine failed ({cause}). Send the request again once /health gives 200");
-            let error = ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "device_lost", message);
-            for (_, sequence) in self.sequences.drain() {
-                let _ = sequence.updates.send(Update::Failed(error.clone()));
-            }
-            pauses = &RELOAD_PAUSES;
-            self.options.skip_missing_workers = !self.options.workers.is_empty();
+            self.observe();
+            self.publish(status);
+            has_served = true;
+            self.serve();
         }
     }
 
-    /// Tries once more after each pause.
-    fn load(&mut self, pauses: &[Duration]) -> Result<Engine, String> {
-        let loaded = without_panic(|| {
-            (self.probe)(Phase::Load)?;
-            pollster::block_on(Engine::new(&self.model, &self.options)).map_err(|error| error.to_string())
-        });
-        match (loaded, pauses) {
-            (Err(cause), [pause, later @ ..]) if !self.should_stop() => {
-                tracing::warn!("the model did not load, and is tried again in {pause:?}: {cause}");
-                thread::sleep(*pause);
-                self.load(later)
-            }
-            (loaded, _) => loaded,
-        }
+    fn load(&mut self) -> Result<Status, Failure> {
+        #[cfg(test)]
+        self.channels.gates.loads.enter()?;
+        let engine = block_on(self.driver.load())?;
+        Ok(Status::Ready { device: engine.device(), context: engine.context() })
     }
 
     fn should_stop(&self) -> bool {
-        self.inbox.is_closed() || matches!(*self.status.borrow(), Status::Stopped)
+        self.channels.inbox.is_closed() || matches!(*self.channels.status.borrow(), Status::Stopped)
     }
 
     fn publish(&self, next: Status) {
-        self.status.send_modify(|status| {
+        self.channels.status.send_modify(|status| {
             if !matches!(status, Status::Stopped) {
                 *status = next;
             }
         });
     }
 
-    /// Fails if the device does, or the model's file.
-    fn serve(&mut self, mut engine: Engine) -> Result<(), String> {
-        let mut preemptions = 0;
+    /// Gives the engine's count of pre-emptions.
+    fn observe(&self) -> u64 {
+        let stats = self.driver.engine().map(|engine| engine.stats()).unwrap_or_default();
+        self.channels.metrics.observe(&stats);
+        stats.preemptions
+    }
+
+    /// Until the server stops, or the device or the model's file fails.
+    fn serve(&mut self) {
         while !self.should_stop() {
-            let awaited = if engine.is_idle() { self.inbox.blocking_recv() } else { None };
+            let inbox = &mut self.channels.inbox;
+            let awaited = if self.driver.is_idle() { inbox.blocking_recv() } else { None };
             // Only those that are here now, so that a flood of requests cannot hold up the running ones.
-            let waiting: Vec<_> = (0..self.inbox.len()).map_while(|_| self.inbox.try_recv().ok()).collect();
+            let waiting: Vec<_> = (0..inbox.len()).map_while(|_| inbox.try_recv().ok()).collect();
             for command in awaited.into_iter().chain(waiting) {
                 match command {
-                    Command::Submit(job) => self.submit(&mut engine, *job),
-                    Command::Cancel { job } => self.cancel(&mut engine, job),
+                    Command::Submit(job) => self.submit(*job),
+                    Command::Cancel { job } => {
+                        self.jobs.remove(&job);
+                        self.channels.metrics.cancelled.inc_by(self.driver.cancel(job) as u64);
+                    }
                     Command::Wake => {}
                 }
             }
-            self.metrics.observe(&engine.stats());
-            if !engine.is_idle() {
-                (self.probe)(Phase::Step)?;
-            }
-            let events = pollster::block_on(engine.step()).map_err(|error| error.to_string())?;
-            let stats = engine.stats();
-            self.metrics.observe(&stats);
-            self.metrics.preemptions.inc_by(stats.preemptions - preemptions);
-            preemptions = stats.preemptions;
-            events.into_iter().for_each(|event| self.deliver(event));
+            let (preemptions, requests) = (self.observe(), self.driver.requests());
+            let deliveries = match self.step() {
+                Ok(deliveries) => deliveries,
+                Err(failure) => return self.fail(&failure, requests),
+            };
+            self.channels.metrics.preemptions.inc_by(self.observe() - preemptions);
+            deliveries.into_iter().for_each(|delivery| self.deliver(delivery));
         }
-        Ok(())
     }
 
-    fn submit(&mut self, engine: &mut Engine, job: Job) {
-        let prompt_tokens: usize = job.requests.prompts().map(<[u32]>::len).sum();
-        let tickets = match engine.submit_group(job.requests) {
-            Ok(tickets) => tickets,
-            Err(error) => return drop(job.updates.send(Update::Failed(error.into()))),
+    fn step(&mut self) -> Result<Vec<Delivery>, Failure> {
+        #[cfg(test)]
+        if !self.driver.is_idle() {
+            self.channels.gates.steps.enter().inspect_err(|_| self.driver.unload_after_failure())?;
+        }
+        block_on(self.driver.step())
+    }
+
+    fn fail(&mut self, failure: &Failure, requests: usize) {
+        tracing::warn!("the engine failed, so the model is loaded again: {failure}");
+        self.publish(Status::Loading);
+        self.observe();
+        self.channels.metrics.reloads.inc();
+        self.channels.metrics.failed.inc_by(requests as u64);
+        let message = format!("the engine failed ({failure}). Send the request again once /health gives 200");
+        let error = ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "device_lost", message);
+        for (_, job) in self.jobs.drain() {
+            _ = job.updates.send(Update::Failed(error.clone()));
+        }
+    }
+
+    fn submit(&mut self, Job { id, requests, updates, place }: Job) {
+        let count = requests.prompts().len();
+        let prompt_tokens: usize = requests.prompts().map(<[u32]>::len).sum();
+        let seed = match self.driver.submit(id, requests) {
+            Ok(seed) => seed,
+            Err(error) => return drop(updates.send(Update::Failed(error.into()))),
         };
-        self.metrics.accepted.inc_by(tickets.len() as u64);
-        self.metrics.prompt_tokens.inc_by(prompt_tokens as u64);
-        let place = Arc::new(job.place);
-        for (choice, ticket) in tickets.iter().enumerate() {
-            let (updates, _place, stopwatch) = (job.updates.clone(), place.clone(), Stopwatch::start());
-            self.sequences.insert(ticket.id, Sequence { job: job.id, choice, updates, _place, stopwatch });
-        }
-        let _ = job.updates.send(Update::Accepted { seed: tickets.first().map_or(0, |ticket| ticket.seed) });
+        self.channels.metrics.accepted.inc_by(count as u64);
+        self.channels.metrics.prompt_tokens.inc_by(prompt_tokens as u64);
+        _ = updates.send(Update::Accepted { seed });
+        let stopwatches = (0..count).map(|_| Stopwatch::start()).collect();
+        self.jobs.insert(id, Running { updates, _place: place, stopwatches });
     }
 
-    fn cancel(&mut self, engine: &mut Engine, job: u64) {
-        for (request, _) in self.sequences.extract_if(|_, sequence| sequence.job == job) {
-            engine.cancel(request);
-            self.metrics.cancelled.inc();
-        }
-    }
-
-    fn deliver(&mut self, event: Event) {
-        let Some(request) = request_of(&event) else { return };
-        let Some(Sequence { choice, updates, stopwatch, .. }) = self.sequences.get_mut(&request) else {
-            return;
-        };
-        let (choice, updates, had_token) = (*choice, updates.clone(), stopwatch.first_token.is_some());
+    fn deliver(&mut self, Delivery { call, choice, event, is_last }: Delivery) {
+        let Some(job) = self.jobs.get_mut(&call) else { return };
+        let (metrics, stopwatch) = (&self.channels.metrics, &mut job.stopwatches[choice]);
+        let had_token = stopwatch.first_token.is_some();
         let Some(outcome) = stopwatch.progress(event) else { return };
         match &outcome {
             Ok(Progress::Token(_)) => {
-                self.metrics.generated_tokens.inc();
+                metrics.generated_tokens.inc();
                 if !had_token {
-                    self.metrics.first_token_seconds.observe(stopwatch.accepted.elapsed().as_secs_f64());
+                    metrics.first_token_seconds.observe(stopwatch.accepted.elapsed().as_secs_f64());
                 }
             }
             Ok(Progress::Finished(ending)) => {
-                self.metrics.finished.inc();
-                self.metrics.cached_tokens.inc_by(ending.cached_tokens as u64);
+                metrics.finished.inc();
+                metrics.cached_tokens.inc_by(ending.cached_tokens as u64);
             }
             Ok(_) => {}
-            Err(_) => _ = self.metrics.failed.inc(),
+            Err(_) => _ = metrics.failed.inc(),
         }
-        // Before the client hears of it, so that its next request finds the place free.
-        if matches!(outcome, Ok(Progress::Finished(_)) | Err(_)) {
-            self.sequences.remove(&request);
+        let updates = job.updates.clone();
+        // Before the client is told, so that its next request finds the place free.
+        if is_last {
+            self.jobs.remove(&call);
         }
-        let _ = updates
+        _ = updates
             .send(outcome.map_or_else(Update::Failed, |progress| Update::Progress { choice, progress }));
     }
-}
-
-/// Some drivers' failures reach us as panics. The engine is dropped either way, so no broken state is used.
-fn without_panic<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
-    catch_unwind(AssertUnwindSafe(work))
-        .unwrap_or_else(|_| Err("the engine panicked; the log says where".into()))
 }

@@ -20,7 +20,7 @@ fn a_model_that_cannot_load_ends_the_server() {
     let mut served = Served::unloaded(|_| {});
     served.loads.fail(1);
     served.loads.allow(1);
-    assert_eq!(served.outcome().unwrap_err().to_string(), "planted failure");
+    assert!(served.outcome().unwrap_err().to_string().contains("planted failure"));
 }
 
 #[test]

@@ -20,6 +20,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use sconce::{DeviceChoice, Model, ModelOptions};
+use sconce_protocols::driver::Failure;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
@@ -27,7 +28,6 @@ use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
 use self::client::{Answer, Client, PATIENCE, events, joined, wait_until, with};
-use crate::generation::Phase;
 use crate::{Server, ServerOptions};
 
 const CHAT: &str = "/v1/chat/completions";
@@ -36,8 +36,20 @@ const UNLIMITED: usize = usize::MAX;
 static MODEL: LazyLock<Model> =
     LazyLock::new(|| Model::from_files(tiny::files(), &ModelOptions::default()).unwrap());
 
+#[derive(Clone)]
+pub struct Gates {
+    pub loads: Arc<Gate>,
+    pub steps: Arc<Gate>,
+}
+
+impl Default for Gates {
+    fn default() -> Self {
+        Self { loads: Gate::new(UNLIMITED), steps: Gate::new(UNLIMITED) }
+    }
+}
+
 /// Holds up or fails one of the engine's phases.
-struct Gate {
+pub struct Gate {
     /// How many more times the phase may begin.
     passes: AtomicUsize,
     /// How many of those fail.
@@ -57,13 +69,13 @@ impl Gate {
         self.failures.store(times, SeqCst);
     }
 
-    fn enter(&self) -> Result<(), String> {
+    pub fn enter(&self) -> Result<(), Failure> {
         let take =
             |count: &AtomicUsize| count.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok();
         while !take(&self.passes) {
             std::thread::sleep(Duration::from_millis(1));
         }
-        if take(&self.failures) { Err("planted failure".into()) } else { Ok(()) }
+        if take(&self.failures) { Err(Failure::Panic("planted failure".into())) } else { Ok(()) }
     }
 }
 
@@ -97,10 +109,9 @@ impl Served {
         let mut options = ServerOptions::new(model);
         (options.engine.device, options.engine.threads) = (DeviceChoice::Cpu, Some(1));
         change(&mut options);
-        let (loads, steps, stop) = (Gate::new(0), Gate::new(UNLIMITED), Arc::new(Notify::new()));
-        let gates = (loads.clone(), steps.clone());
-        let probe = move |phase| if phase == Phase::Load { gates.0.enter() } else { gates.1.enter() };
-        let server = Server::start_probed(model, options, Box::new(probe)).unwrap();
+        let Gates { loads, steps } = options.gates.clone();
+        loads.allow(0);
+        let (server, stop) = (Server::start(model, options).unwrap(), Arc::new(Notify::new()));
 
         let runtime = Runtime::new().unwrap();
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();

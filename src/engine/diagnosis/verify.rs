@@ -7,11 +7,12 @@ use super::Diagnosis;
 use crate::backend::reference::{Operands, Past, Rounding};
 use crate::backend::wgpu::LONG_PROMPT;
 use crate::backend::{CUDA_TOKEN_COUNTS, Device, DeviceChoice};
+use crate::engine::prompt::Prompt;
 use crate::engine::scheduler::{Scheduler, Sharing};
 use crate::engine::stages::{Part, Stages};
 use crate::engine::{EngineOptions, Model};
 use crate::error::{Result, ensure};
-use crate::graph::{Attention, Batch, Graph, KvSource, Node, Op, Rows};
+use crate::graph::{Attention, Batch, Graph, KvSource, Mask, Node, Op, Rows};
 use crate::random;
 
 /// Token counts that reach every kernel: for prompts, for a few tokens, and for one.
@@ -63,7 +64,9 @@ async fn trace(
     let further: BTreeSet<usize> =
         stages.devices().flat_map(|device| device.further_token_counts()).copied().collect();
     let steps: Vec<usize> = CHECKED_STEPS.into_iter().chain(further).collect();
-    let length = depth.saturating_add(steps.iter().sum());
+    // An encoder remembers nothing, so each of its steps is a text of its own.
+    let is_encoder = model.network().retrieval.mask == Mask::Bidirectional;
+    let length = if is_encoder { 1 } else { depth.saturating_add(steps.iter().sum()) };
     ensure!(
         length <= stages.capacity.context,
         InvalidRequest[Context, Depth],
@@ -72,18 +75,29 @@ async fn trace(
 
     let mut past = Past::default();
     let mut scheduler = Scheduler::new(&options.layout(model, stages.capacity));
-    scheduler.add(vec![], 0, Sharing::default(), ());
-    scheduler.admit();
+    if !is_encoder {
+        scheduler.add(vec![], 0, Sharing::default(), ());
+        scheduler.admit();
+    }
     let mut tokens = (0..).map(|index| (random::draw(0, index) % model.network().vocabulary as u64) as u32);
     for (step, mut left) in [depth].into_iter().chain(steps).enumerate() {
-        let sequence = &mut scheduler.running[0];
-        sequence.tokens.extend(tokens.by_ref().take(left));
-        sequence.wanted = sequence.tokens.len().saturating_sub(1);
+        if is_encoder {
+            left = left.min(stages.capacity.context).min(stages.capacity.tokens);
+            let mut text = Prompt::from(Vec::from_iter(tokens.by_ref().take(left)));
+            text.structure.pooled = Some(0..left);
+            scheduler.remove(|()| true);
+            scheduler.add(model.schedulable(text), 0, Sharing::default(), ());
+        } else {
+            let sequence = &mut scheduler.running[0];
+            sequence.tokens.extend(tokens.by_ref().take(left));
+            sequence.wanted = sequence.tokens.len().saturating_sub(1);
+        }
         while left > 0 {
             let next = scheduler.schedule(left);
             let mut boundary = vec![];
             for part in &mut stages.parts {
-                let mut trace = Trace { part, batch: &next.batch, past: &mut past, checking: step > 0 };
+                let mut trace =
+                    Trace { part, batch: &next.batch, past: &mut past, checking: step > 0 || is_encoder };
                 boundary = trace.run(boundary, &mut diagnosis).await?;
                 if !diagnosis.faults.is_empty() {
                     return Ok(diagnosis);

@@ -11,7 +11,7 @@ use crate::engine::{EngineOptions, Model};
 use crate::error::{Result, ensure};
 use crate::format::Unfinished;
 use crate::format::imatrix::{Entry, Imatrix};
-use crate::graph::{Batch, Matrix, Norm, Op, Rows, ValueId};
+use crate::graph::{Batch, Graph, MatMul, Matrix, Norm, Op, Output, Rows, ValueId};
 use crate::progress::{Progress, report};
 
 /// How to collect an importance matrix: for each matrix of a model, how large each of its inputs is over a text.
@@ -53,16 +53,17 @@ impl Calibration {
         Unfinished::create(output, 1 << 20)?;
 
         let mut runner = corpus.load(model, options).await?;
-        let head = network
-            .graph
-            .multiplied()
-            .last()
-            .filter(|_| self.output_head)
-            .map(|head| (head, &network.final_norm));
-        let (mut collector, mut done) = (Collector { entries: BTreeMap::new(), head }, 0);
+        let head =
+            runner.stages.parts.last().filter(|_| self.output_head).and_then(|part| head_of(&part.graph));
+        let (mut collector, mut done) = (Collector { entries: BTreeMap::new(), head: head.as_ref() }, 0);
         for index in 0..corpus.chunks() {
             runner.scheduler.remove(|()| true);
-            runner.scheduler.add(corpus.chunk(index, model), corpus.chunk_tokens - 1, Sharing::default(), ());
+            runner.scheduler.add(
+                model.schedulable(corpus.chunk(index, model).into()),
+                corpus.chunk_tokens - 1,
+                Sharing::default(),
+                (),
+            );
             while done < (index + 1) * corpus.chunk_tokens {
                 report(progress, done as u64, corpus.tokens.len() as u64)?;
                 let (step, mut boundary) = (runner.scheduler.schedule(usize::MAX), vec![]);
@@ -83,10 +84,19 @@ impl Calibration {
     }
 }
 
+/// The product that gives the logits, with the final norm fused into it.
+fn head_of(graph: &Graph) -> Option<MatMul> {
+    graph.output(Output::Logits)?;
+    graph.nodes.iter().find_map(|node| match &node.op {
+        Op::MatMul(product) if graph.shape(node.output).rows == Rows::Outputs => Some(product.clone()),
+        _ => None,
+    })
+}
+
 struct Collector<'a> {
     entries: BTreeMap<String, Entry>,
     /// Its input is the last layer's output for every token, not just for those whose logits are wanted.
-    head: Option<(&'a Matrix, &'a Norm)>,
+    head: Option<&'a MatMul>,
 }
 
 /// A product whose input is to be added up.
@@ -114,12 +124,9 @@ impl Collector<'_> {
                         experts,
                     })
                 }
-                (&Op::SelectOutputs { input }, Some((head, norm))) => Some(Observed {
-                    input,
-                    weights: std::slice::from_ref(head),
-                    norm: Some(norm),
-                    experts: None,
-                }),
+                (&Op::SelectOutputs { input }, Some(head)) => {
+                    Some(Observed { input, weights: &head.weights, norm: head.norm.as_ref(), experts: None })
+                }
                 _ => None,
             };
             let is_last = index + 1 == graph.nodes.len();

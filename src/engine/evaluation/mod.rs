@@ -69,6 +69,13 @@ impl Corpus {
                 "token {token} is not in the model's vocabulary. Use ids below {vocabulary}"
             ));
         }
+        let most = EngineOptions { context: Some(self.chunk_tokens), ..options.clone() }.context_for(model);
+        ensure!(
+            self.chunk_tokens <= most,
+            InvalidRequest[Context],
+            "a chunk of {} tokens is more than this model reads at once. Use a context of {most} or less",
+            self.chunk_tokens
+        );
         let options = EngineOptions {
             context: Some(self.chunk_tokens),
             sequences: 1,

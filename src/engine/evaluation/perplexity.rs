@@ -140,6 +140,7 @@ struct Predictor<'a> {
 
 impl<'a> Predictor<'a> {
     async fn load(model: &'a Model, options: &EngineOptions, corpus: &'a Corpus) -> Result<Self> {
+        model.ensure_serves(crate::Purpose::Generation)?;
         Ok(Self {
             model,
             corpus,

@@ -51,8 +51,7 @@ impl<T> Scheduler<T> {
         turns.retain(|&(held, _)| !is_full || held + 2 <= most);
         turns.sort_unstable();
         turns.into_iter().map(|(_, index)| index).find(|&index| {
-            let Sequence { prefixes, tokens, .. } = &mut self.waiting[index];
-            self.namer.extend(prefixes, tokens);
+            self.waiting[index].name_prefixes(&self.namer);
             !self.is_being_computed(&self.waiting[index])
         })
     }

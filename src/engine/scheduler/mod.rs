@@ -8,19 +8,20 @@ mod memory;
 mod pace;
 mod pool;
 mod prefix;
+mod step;
 #[cfg(test)]
 mod tests;
 
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::time::Duration;
 
 pub(super) use self::archive::Saved;
 use self::memory::{Allocation, Memory};
-use self::pace::Division;
 pub(super) use self::pace::Pace;
 use self::prefix::{Namer, Prefix};
-use crate::graph::{Batch, Capacity, Mask, PAGE, Span};
+pub(super) use self::step::Step;
+use super::prompt::{Prompt, Structure};
+use crate::graph::{Capacity, PAGE};
 
 /// Recurrent state is kept at multiples of this, for prompts that differ in the middle.
 const CHECKPOINT_SPACING: usize = 512;
@@ -39,6 +40,7 @@ pub(super) struct Sharing {
 /// A run of tokens, and whatever its owner keeps with it.
 pub(super) struct Sequence<T> {
     pub tokens: Vec<u32>,
+    structure: Structure,
     /// Guesses at the tokens that come next, for the next step to check.
     pub draft: Vec<u32>,
     pub state: T,
@@ -62,6 +64,7 @@ pub(super) struct Sequence<T> {
 
 pub(super) struct Scheduler<T> {
     capacity: Capacity,
+    step_tokens: usize,
     invariant: bool,
     namer: Namer,
     pub memory: Memory,
@@ -80,43 +83,10 @@ pub(super) struct Layout {
     pub capacity: Capacity,
     pub windows: Vec<Option<usize>>,
     pub recurrent: bool,
+    /// The tokens that a step should have at most. Only a longer block fills the capacity.
+    pub step_tokens: usize,
     pub archive_bytes: u64,
     pub invariant: bool,
-}
-
-pub(super) struct Step {
-    pub batch: Batch,
-    /// The running sequence behind each span.
-    spans: Vec<usize>,
-    /// The running sequence and the position behind each output.
-    pub outputs: Vec<(usize, usize)>,
-    pub division: Division,
-}
-
-impl Step {
-    fn new(invariant: bool) -> Self {
-        let batch = Batch { invariant, ..Batch::default() };
-        Self { batch, spans: vec![], outputs: vec![], division: Division::default() }
-    }
-
-    /// Adds some positions of a running sequence, and asks for the outputs from `wanted` on.
-    fn add<T>(&mut self, index: usize, sequence: &Sequence<T>, positions: Range<usize>, wanted: usize) {
-        let (batch, Range { start, end }) = (&mut self.batch, positions);
-        let first_row = batch.tokens.len();
-        batch.tokens.extend(sequence.tokens.iter().chain(&sequence.draft).skip(start).take(end - start));
-        batch.spans.push(Span {
-            rows: first_row..batch.tokens.len(),
-            start,
-            slot: sequence.allocation.slot as usize,
-            mask: Mask::Causal,
-            pages: sequence.allocation.pages.clone(),
-        });
-        self.spans.push(index);
-        for position in start.max(wanted)..end {
-            batch.outputs.push((first_row + position - start) as u32);
-            self.outputs.push((index, position));
-        }
-    }
 }
 
 impl<T> Sequence<T> {
@@ -136,6 +106,22 @@ impl<T> Sequence<T> {
         if self.shares() { self.wanted } else { 0 }
     }
 
+    fn name_prefixes(&mut self, namer: &Namer) {
+        if self.shares() {
+            namer.extend(&mut self.prefixes, &self.tokens, &self.structure.segments);
+        }
+    }
+
+    /// How far towards `end` it can run in a step that has room for so many more `outputs`.
+    fn end_within_outputs(&self, end: usize, outputs: usize) -> usize {
+        let start = self.allocation.filled;
+        let furthest = match self.structure.pooled {
+            Some(_) if outputs > 0 => end,
+            _ => end.min(start.max(self.wanted) + outputs),
+        };
+        if furthest < end && self.structure.block_at(start).is_some() { start } else { furthest }
+    }
+
     fn next_checkpoint(&self) -> usize {
         let ahead = self.checkpoints.into_iter().filter(|&position| position > self.allocation.filled);
         ahead.fold((self.allocation.filled + 1).next_multiple_of(CHECKPOINT_SPACING), usize::min)
@@ -146,6 +132,7 @@ impl<T> Scheduler<T> {
     pub fn new(layout: &Layout) -> Self {
         Self {
             capacity: layout.capacity,
+            step_tokens: layout.step_tokens.min(layout.capacity.tokens),
             invariant: layout.invariant,
             namer: Namer::default(),
             memory: Memory::new(layout.capacity, &layout.windows, layout.recurrent, layout.archive_bytes),
@@ -158,12 +145,14 @@ impl<T> Scheduler<T> {
     }
 
     /// Queues a sequence whose outputs are `wanted` from that position on.
-    pub fn add(&mut self, tokens: Vec<u32>, wanted: usize, sharing: Sharing, state: T) {
+    pub fn add(&mut self, prompt: impl Into<Prompt>, wanted: usize, sharing: Sharing, state: T) {
+        let Prompt { tokens, structure } = prompt.into();
         let prefixes = vec![self.namer.root(sharing.scope.unwrap_or_default())];
         let checkpoints = [tokens.len().saturating_sub(REPLY_OPENING) / PAGE * PAGE, 0];
         let allocation = Allocation::default();
         self.waiting.push_back(Sequence {
             tokens,
+            structure,
             draft: vec![],
             state,
             reused: None,
@@ -204,7 +193,7 @@ impl<T> Scheduler<T> {
             |it: &Sequence<T>| is_ready(it) && !it.is_in_flight && !division.sits_out(it.sharing.group);
         let mut order: Vec<usize> =
             (0..self.running.len()).filter(|&index| can_run(&self.running[index])).collect();
-        order.sort_by_key(|&index| self.running[index].remaining());
+        order.sort_by_cached_key(|&index| self.priority(index));
         order.truncate(self.running.len().div_ceil(groups));
         let replies = order.iter().filter(|&&index| self.running[index].is_decoding()).count();
         let is_awaited = replies > 0 || !blocked.is_empty();
@@ -212,16 +201,29 @@ impl<T> Scheduler<T> {
             true => replies + self.pace.tokens_beside_a_reply(),
             false => self.pace.unawaited_tokens(order.len()),
         };
-        let limit = limit.min(self.capacity.tokens).min(stall);
+        let limit = limit.min(self.step_tokens).min(stall);
 
         let mut step = Step { division, ..Step::new(self.invariant) };
         for (turn, &index) in order.iter().enumerate() {
-            let (sequence, first_row) = (&mut self.running[index], step.batch.tokens.len());
+            let (sequence, taken) = (&mut self.running[index], step.batch.tokens.len());
             let start = sequence.allocation.filled;
-            let end = (start + (limit - first_row).div_ceil(order.len() - turn))
-                .min(sequence.length())
-                .min(start.max(sequence.wanted) + self.capacity.outputs - step.outputs.len())
-                .min(if self.memory.recurrent { sequence.next_checkpoint() } else { usize::MAX });
+            let end = match sequence.structure.block_at(start) {
+                Some(block) => {
+                    // A block that is longer than a step should be gets one without other prompts.
+                    let room = if taken <= replies { self.capacity.tokens } else { limit };
+                    if taken + block.positions.end - start <= room { block.positions.end } else { start }
+                }
+                None => (start + limit.saturating_sub(taken).div_ceil(order.len() - turn))
+                    .min(
+                        sequence
+                            .structure
+                            .block_from(start)
+                            .map_or(usize::MAX, |block| block.positions.start),
+                    )
+                    .min(if self.memory.recurrent { sequence.next_checkpoint() } else { usize::MAX })
+                    .min(sequence.length()),
+            };
+            let end = sequence.end_within_outputs(end, self.capacity.outputs - step.outputs.len());
             if end == start {
                 continue;
             }
@@ -229,6 +231,17 @@ impl<T> Scheduler<T> {
             step.add(index, sequence, start..end, sequence.wanted);
         }
         step
+    }
+
+    /// The lower goes first: replies and short prompts, and then blocks, for which groups take turns.
+    fn priority(&self, index: usize) -> (bool, usize) {
+        let sequence = &self.running[index];
+        if sequence.structure.block_at(sequence.allocation.filled).is_none() {
+            return (false, sequence.remaining());
+        }
+        let earlier =
+            self.running[..index].iter().filter(|other| other.sharing.group == sequence.sharing.group);
+        (true, earlier.count())
     }
 
     /// Records that a step has run, and that the drafted tokens which were accepted have joined their sequences.
@@ -239,7 +252,7 @@ impl<T> Scheduler<T> {
         self.computed += step.batch.tokens.len() as u64;
         for (span, &index) in step.batch.spans.iter().zip(&step.spans) {
             let sequence = &mut self.running[index];
-            self.namer.extend(&mut sequence.prefixes, &sequence.tokens);
+            sequence.name_prefixes(&self.namer);
             let ran = step.batch.tokens[span.rows.clone()].iter();
             let mut sound =
                 span.start + ran.zip(&sequence.tokens[span.start..]).take_while(|(a, b)| a == b).count();

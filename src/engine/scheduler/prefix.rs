@@ -1,6 +1,9 @@
 //! Names for the prefixes of a sequence.
 
 use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
+
+use crate::engine::Segment;
 
 /// Stands for a run of tokens from position 0, in one scope. At 128 bits under a secret key, two never collide.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -16,10 +19,13 @@ impl Namer {
     }
 
     /// Extends `prefixes`, which start with a root, until entry `n` names the first `n` tokens, for every `n`.
-    pub fn extend(&self, prefixes: &mut Vec<Prefix>, tokens: &[u32]) {
-        for &token in tokens.iter().skip(prefixes.len() - 1) {
-            let before = prefixes[prefixes.len() - 1];
-            prefixes.push(Prefix(self.0.each_ref().map(|key| key.hash_one((before, token)))));
+    ///
+    /// A segment's hash goes into the name of its first token, as all of it may bear on that.
+    pub fn extend(&self, prefixes: &mut Vec<Prefix>, tokens: &[u32], segments: &[(Range<usize>, Segment)]) {
+        for (position, &token) in tokens.iter().enumerate().skip(prefixes.len() - 1) {
+            let starting = segments.iter().find(|(own, _)| own.start == position && !own.is_empty());
+            let content = (prefixes[position], token, starting.map(|(_, segment)| segment));
+            prefixes.push(Prefix(self.0.each_ref().map(|key| key.hash_one(content))));
         }
     }
 }

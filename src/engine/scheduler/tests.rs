@@ -4,18 +4,25 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use super::pace::TOKENS_BESIDE_A_REPLY;
 use super::*;
 use crate::backend::suite::data::Random;
-use crate::graph::{Place, Store};
+use crate::graph::{Place, Span, Store};
 
 fn layout(tokens: usize, sequences: usize, context: usize) -> Layout {
     let capacity = Capacity { tokens, outputs: sequences.min(tokens), sequences, context, pool: usize::MAX };
-    Layout { capacity, windows: vec![None], recurrent: false, archive_bytes: 0, invariant: false }
+    Layout {
+        capacity,
+        windows: vec![None],
+        recurrent: false,
+        step_tokens: tokens,
+        archive_bytes: 0,
+        invariant: false,
+    }
 }
 
 fn in_group(group: u64) -> Sharing {
     Sharing { group, scope: Some(0) }
 }
 
-/// Plays the part of a device. Each slot and slot holds a digest of the tokens that led to it.
+/// Plays the part of a device. Each position of a page, and each state, holds a digest of the tokens that led to it.
 #[derive(Default)]
 struct Device(HashMap<Place, [u64; PAGE]>);
 
@@ -138,7 +145,7 @@ fn a_long_prompt_holds_up_neither_a_reply_nor_a_short_prompt() {
 fn equal_prompts_that_arrive_together_are_computed_once() {
     let layout = layout(64, 3, 512);
     let (mut scheduler, mut device) = (Scheduler::new(&layout), Device::default());
-    (0..3).for_each(|id| scheduler.add((0..330).collect(), 329, in_group(0), id));
+    (0..3).for_each(|id| scheduler.add(Vec::from_iter(0..330), 329, in_group(0), id));
     while !scheduler.is_idle() {
         let outputs = device.step(&layout, &mut scheduler).outputs;
         let ended: Vec<_> = outputs.iter().map(|&(index, _)| scheduler.running[index].state).collect();
