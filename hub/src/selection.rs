@@ -23,6 +23,12 @@ const OPTIONAL_FILES: [&str; 5] = [
     "chat_template.json",
 ];
 
+/// Lists the modules of a sentence-transformers model, which has these files too.
+const MODULES: &str = "modules.json";
+const MODULE_SETTINGS: [&str; 3] =
+    [MODULES, "sentence_bert_config.json", "config_sentence_transformers.json"];
+const MODEL_CARD: &str = "README.md";
+
 pub struct Selection {
     pub files: Vec<String>,
     /// The GGUF file to open. Without one, the model is the folder.
@@ -45,7 +51,15 @@ impl Selection {
             Some(tag) if ggufs.is_empty() => {
                 bail!("the repository has no GGUF models to choose from. Leave out `:{tag}`")
             }
-            None if ggufs.is_empty() || has_folder => Self::of_folder(available, index, need),
+            None if ggufs.is_empty() || has_folder => {
+                let mut selection = Self::of_folder(available, index, need)?;
+                // Without modules, only its card tells such a model from one for chat.
+                let may_rerank = model.repository.to_lowercase().contains("reranker");
+                if may_rerank && !available.contains_key(MODULES) && available.contains_key(MODEL_CARD) {
+                    selection.files.insert(0, MODEL_CARD.into());
+                }
+                Ok(selection)
+            }
             tag => Self::of_gguf(gguf_models::pick(&ggufs, tag)?, need),
         }
     }
@@ -87,8 +101,24 @@ impl Selection {
             ensure!(has(file), "the repository lacks {file}. Look for a GGUF release of the model");
         }
         let optional = OPTIONAL_FILES.into_iter().filter(|file| has(file)).map(String::from);
-        Ok(Self { files: optional.chain(required).collect(), gguf: None })
+        Ok(Self {
+            files: module_files(available, need).chain(optional).chain(required).collect(),
+            gguf: None,
+        })
     }
+}
+
+/// sentence-transformers keeps each module in a folder such as `1_Pooling`.
+fn module_files(available: &Sizes, need: Need) -> impl Iterator<Item = String> {
+    let is_in_module = move |path: &str| {
+        let (folder, file) = path.split_once('/')?;
+        let (index, _) = folder.split_once('_')?;
+        index.parse::<u8>().ok().filter(|_| file == CONFIG || file == WEIGHTS && need == Need::Weights)
+    };
+    let has_modules = available.contains_key(MODULES);
+    let is_wanted =
+        move |path: &&String| MODULE_SETTINGS.contains(&path.as_str()) || is_in_module(path).is_some();
+    available.keys().filter(move |_| has_modules).filter(is_wanted).cloned()
 }
 
 fn shards(index: &[u8]) -> Result<BTreeSet<String>> {

@@ -35,12 +35,21 @@ pub(super) fn as_gguf(
     if source.dialect == Dialect::Gguf {
         return Ok(source);
     }
-    let mut converted = model::to_gguf(&source, options.ignore_unknown_settings, warnings)?;
+    let model::Converted { checkpoint: mut converted, vocabulary, reranker } =
+        model::to_gguf(&source, options.ignore_unknown_settings, warnings)?;
     let rows = converted.tensor("token_embd.weight").map_or(0, |embedding| embedding.rows());
     let weights = converted.tensors.iter().map(|tensor| tensor.rows() as u64 * tensor.columns() as u64).sum();
     let metadata = &mut converted.metadata;
     metadata.set("general.size_label", &*size_label(weights));
-    text::describe_tokenizer(&source, options.pre_tokenizer.as_deref(), rows, metadata, warnings)?;
+    text::describe_tokenizer(
+        &source,
+        options.pre_tokenizer.as_deref(),
+        rows,
+        vocabulary,
+        reranker,
+        metadata,
+        warnings,
+    )?;
     let suppressed = text::suppressed_tokens(&source.metadata, rows)?;
     if !suppressed.is_empty() {
         metadata.set(
@@ -60,6 +69,7 @@ pub(super) fn as_gguf(
     if let Some(count) = recommended("top_k")? {
         metadata.set("general.sampling.top_k", count as u32);
     }
+    converted.store_as_bytes(text::CHARSMAP);
     Ok(converted)
 }
 

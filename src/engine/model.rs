@@ -85,7 +85,9 @@ impl Model {
         let network = model::build(checkpoint, options.quantization)?;
         model::unread::refuse(&network.unread, options.ignore_unknown_settings)?;
         network.graph.tables().try_for_each(|table| table.tensor().probe())?;
-        let tokenizer = match Tokenizer::from_checkpoint(checkpoint, options.pre_tokenizer.as_deref()) {
+        let tokenizer = Tokenizer::from_checkpoint(checkpoint, options.pre_tokenizer.as_deref())
+            .and_then(|tokenizer| tokenizer.for_reranker(checkpoint, network.retrieval.reranker));
+        let tokenizer = match tokenizer {
             Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
             result => result,
         };

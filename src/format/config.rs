@@ -1,12 +1,13 @@
 //! The JSON files of a Hugging Face folder, and their flattening into metadata.
 
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value as Json};
 
 use super::{Array, Metadata, Storage, Value, impostor, read_text};
 use crate::error::{Result, error};
 
-/// Reads a JSON object as Python or a Windows editor may have written it.
-pub(super) fn read_object(file: &dyn Storage) -> Result<Map<String, Json>> {
+/// Reads JSON as Python or a Windows editor may have written it.
+pub(super) fn read<T: DeserializeOwned>(file: &dyn Storage) -> Result<T> {
     if let Some(error) = impostor::failed_download(&impostor::head(file)?) {
         return Err(error);
     }

@@ -34,6 +34,6 @@ impl Extent {
     pub fn is_matrix(&self) -> bool {
         self.size() >= SMALLEST_MATRIX_BYTES
             && self.rows() > 1
-            && !["bias", "norm"].iter().any(|part| self.name.contains(part))
+            && !["bias", "norm", "Norm"].iter().any(|part| self.name.contains(part))
     }
 }

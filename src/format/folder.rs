@@ -3,11 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value as Json};
 
 use super::gguf::{self, ShardName};
 use super::microscaled::{self, Bytes};
-use super::{Checkpoint, Dialect, Files, Metadata, Scope, Storage, Tensor, config, impostor, safetensors};
+use super::{
+    Checkpoint, Dialect, Files, Metadata, Scope, Storage, Tensor, config, impostor, modules, safetensors,
+};
 use crate::error::{Error, Result, ensure, error};
 
 const CONFIG: &str = "config.json";
@@ -44,7 +47,8 @@ pub(super) fn open(files: &dyn Files, scope: Scope) -> Result<Checkpoint> {
         return Err(about_folder(adapter()));
     }
 
-    let metadata = read_metadata(files)?;
+    let mut metadata = read_metadata(files)?;
+    let mut module_tensors = modules::read(files, scope, &mut metadata)?;
     let mut tensors = Vec::new();
     if scope == Scope::Everything {
         ensure!(
@@ -61,6 +65,7 @@ pub(super) fn open(files: &dyn Files, scope: Scope) -> Result<Checkpoint> {
             read_shards(files, &mut bytes)?
         };
         tensors.extend(microscaled::join(bytes).map_err(about_folder)?);
+        tensors.append(&mut module_tensors);
     }
     let checkpoint = Checkpoint::new(Dialect::HuggingFace, metadata, tensors).map_err(about_folder)?;
     Ok(Checkpoint { side_files: open_side_files(files)?, ..checkpoint })
@@ -126,9 +131,10 @@ fn no_weights(names: &[String]) -> Error {
     }
 }
 
-fn read_json(files: &dyn Files, name: &str) -> Result<Map<String, Json>> {
-    let Some(file) = files.open(name)? else { return Ok(Map::new()) };
-    config::read_object(&*file).map_err(|error| error.about(files.label_of(name)))
+/// Empty if there is no such file.
+pub(super) fn read_json<T: DeserializeOwned + Default>(files: &dyn Files, name: &str) -> Result<T> {
+    let Some(file) = files.open(name)? else { return Ok(T::default()) };
+    config::read(&*file).map_err(|error| error.about(files.label_of(name)))
 }
 
 fn read_metadata(files: &dyn Files) -> Result<Metadata> {
@@ -184,7 +190,9 @@ fn read_shards(files: &dyn Files, bytes: &mut Vec<Bytes>) -> Result<Vec<Tensor>>
             .map(|tensor| tensor.name.as_str())
             .chain(bytes.iter().map(|part| part.name.as_str()))
             .collect();
-        if let Some(absent) = expected.iter().find(|name| !found_names.contains(*name)) {
+        if let Some(absent) =
+            expected.iter().find(|name| !found_names.contains(*name) && !safetensors::is_counter(name))
+        {
             return Err(error!(
                 InvalidModel,
                 "{}: the shard lacks tensor `{absent}`, which {INDEX} puts there, so the two are corrupt \

@@ -58,7 +58,6 @@ impl Metadata {
         self.stated(key).map(convert).transpose()
     }
 
-    #[cfg(not(target_family = "wasm"))]
     pub fn set(&mut self, key: impl Into<String>, value: impl Into<Value>) {
         self.0.insert(key.into(), value.into());
     }

@@ -13,9 +13,9 @@ pub(crate) mod imatrix;
 mod impostor;
 mod metadata;
 mod microscaled;
+mod modules;
 #[cfg(not(target_family = "wasm"))]
 mod open_file;
-#[cfg(not(target_family = "wasm"))]
 mod rearranged;
 mod safetensors;
 mod source;
@@ -70,7 +70,7 @@ pub(crate) enum Scope {
 pub(crate) struct Checkpoint {
     pub dialect: Dialect,
     /// GGUF's keys. For a folder, config.json with nested objects flattened (`rope_scaling.factor`),
-    /// and generation_config.json under `generation_config.`.
+    /// generation_config.json under `generation_config.`, and what [`modules`] adds.
     pub metadata: Metadata,
     /// In file order. To add, drop or rename tensors, build another with [`Checkpoint::new`].
     pub tensors: Vec<Tensor>,
@@ -106,6 +106,13 @@ impl Checkpoint {
     /// Opens the one model among `files`: a Hugging Face folder's, a GGUF file, or a set of GGUF shards.
     pub fn from_files(files: &dyn Files, scope: Scope) -> Result<Self> {
         folder::open(files, scope)
+    }
+
+    /// Has a list of numbers written as bytes, which llama.cpp insists on for some keys.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn store_as_bytes(&mut self, key: &str) {
+        const U8: u32 = 0;
+        self.number_types.insert(key.into(), U8);
     }
 
     pub fn tensor(&self, name: &str) -> Option<&Tensor> {

@@ -60,7 +60,7 @@ pub(super) fn read(file: &Arc<dyn Storage>, bytes: &mut Vec<Bytes>) -> Result<Ve
             let half = Bytes { name, shape, storage, offset };
             extents.push(Extent { name: half.name.clone(), bytes: offset..end, row_bytes: half.row_bytes() });
             halves.push(half);
-        } else {
+        } else if !is_counter(&name) {
             let tensor =
                 Tensor { format: format_of(&name, dtype)?, name, shape, storage, offset }.checked()?;
             extents.push(Extent::of(&tensor));
@@ -85,6 +85,11 @@ pub(super) fn read(file: &Arc<dyn Storage>, bytes: &mut Vec<Bytes>) -> Result<Ve
     let watched = holes::watch(file.clone(), extents);
     bytes.extend(halves.into_iter().map(|half| Bytes { storage: watched.clone(), ..half }));
     Ok(tensors.into_iter().map(|tensor| Tensor { storage: watched.clone(), ..tensor }).collect())
+}
+
+/// Older checkpoints store the list 0, 1, 2 and so on, as integers.
+pub(super) fn is_counter(name: &str) -> bool {
+    name.ends_with("embeddings.position_ids")
 }
 
 fn header_length(file: &dyn Storage) -> Result<u64> {

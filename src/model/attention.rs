@@ -1,27 +1,46 @@
 //! The attention block, with the options that families give it.
 
+use super::common::HeadSizes;
+use super::name::Name;
 use super::net::{Cut, Net};
-use super::settings::{HeadSettings, Names};
 use crate::Result;
-use crate::graph::{Activation, Rotation, ValueId};
+use crate::graph::{Activation, CacheId, Mask, Rotation, ValueId, Vector};
 
-const QUERY: Names<'_> = ["attn_q", "self_attn.q_proj"];
-pub(super) const KEY: Names<'_> = ["attn_k", "self_attn.k_proj"];
-pub(super) const VALUE: Names<'_> = ["attn_v", "self_attn.v_proj"];
-/// All three in one matrix, which llama.cpp's converter writes on request.
-pub(super) const JOINED: Names<'_> = ["attn_qkv", ""];
-pub(super) const OUTPUT: Names<'_> = ["attn_output", "self_attn.o_proj"];
-pub(super) const QUERY_NORM: Names<'_> = ["attn_q_norm", "self_attn.q_norm"];
-pub(super) const KEY_NORM: Names<'_> = ["attn_k_norm", "self_attn.k_norm"];
+pub(super) const QUERY: Name<'_> = Name::new("attn_q", "self_attn.q_proj");
+pub(super) const KEY: Name<'_> = Name::new("attn_k", "self_attn.k_proj");
+pub(super) const VALUE: Name<'_> = Name::new("attn_v", "self_attn.v_proj");
+pub(super) const OUTPUT: Name<'_> = Name::new("attn_output", "self_attn.o_proj");
+pub(super) const QUERY_NORM: Name<'_> = Name::new("attn_q_norm", "self_attn.q_norm");
+pub(super) const KEY_NORM: Name<'_> = Name::new("attn_k_norm", "self_attn.k_norm");
+const SINKS: Name<'_> = Name::new("attn_sinks.weight", "self_attn.sinks");
 
-/// The widths of a layer's Q, K and V.
+/// What a family calls the block's matrices.
 #[derive(Clone, Copy)]
-pub(super) struct Projections([usize; 3]);
+pub(super) struct Names {
+    /// Q, K and V.
+    pub apart: [Name<'static>; 3],
+    /// All three in one matrix, which is used if it is there.
+    pub joined: Name<'static>,
+    pub output: Name<'static>,
+}
+
+impl Names {
+    /// llama.cpp's converter joins Q, K and V on request.
+    pub const USUAL: Self =
+        Self { apart: [QUERY, KEY, VALUE], joined: Name::gguf("attn_qkv"), output: OUTPUT };
+}
+
+/// A layer's Q, K and V.
+#[derive(Clone, Copy)]
+pub(super) struct Projections {
+    names: Names,
+    widths: [usize; 3],
+}
 
 impl Projections {
     /// Each head has `query_rows` rows of Q.
-    pub fn new(heads: HeadSettings, query_rows: usize) -> Self {
-        Self([heads.queries * query_rows, heads.keys * heads.size, heads.keys * heads.size])
+    pub fn new(names: Names, heads: HeadSizes, query_rows: usize) -> Self {
+        Self { names, widths: [heads.queries * query_rows, heads.keys * heads.size, heads.keys * heads.size] }
     }
 
     pub fn query(self, net: &mut Net<'_>, input: ValueId, cut: Option<Cut>) -> Result<ValueId> {
@@ -37,21 +56,66 @@ impl Projections {
     }
 
     fn project(self, net: &mut Net<'_>, input: ValueId, index: usize, cut: Option<Cut>) -> Result<ValueId> {
-        let Self(widths) = self;
-        if net.tensors.find(JOINED, ".weight").is_none() {
-            return net.linear_part(input, [QUERY, KEY, VALUE][index], widths[index], cut.as_slice());
+        let Self { names, widths } = self;
+        if net.tensors.peek(names.joined, ".weight").is_none() {
+            return net.linear_part(input, names.apart[index], widths[index], cut.as_slice());
         }
-        let (start, total) = (widths[..index].iter().sum(), widths.iter().sum());
-        let cuts: Vec<Cut> = [(total, start..start + widths[index])].into_iter().chain(cut).collect();
-        net.linear_part(input, JOINED, total, &cuts)
+        let start = widths[..index].iter().sum();
+        let period = widths.iter().sum();
+        let cuts: Vec<_> =
+            [Cut { period, kept: start..start + widths[index] }].into_iter().chain(cut).collect();
+        net.linear_part(input, names.joined, period, &cuts)
+    }
+}
+
+/// A layer's keys and values, as queries find them.
+#[derive(Clone, Copy)]
+pub(super) enum Memory {
+    Cached(CacheId),
+    /// A model that attends both ways takes each text whole, and keeps nothing.
+    InBatch {
+        key: ValueId,
+        value: ValueId,
+        head_size: usize,
+        window: Option<usize>,
+    },
+}
+
+impl Memory {
+    /// The `window` is transformers': so many positions up to a token's own, or in a model that attends both ways,
+    /// so many on each side.
+    pub fn new(
+        net: &mut Net<'_>,
+        key: ValueId,
+        value: ValueId,
+        head_size: usize,
+        window: Option<usize>,
+    ) -> Self {
+        match net.common.mask {
+            Mask::Causal => Self::Cached(net.graph.kv_write(key, value, head_size, window)),
+            Mask::Bidirectional => {
+                Self::InBatch { key, value, head_size, window: window.map(|side| side.saturating_add(1)) }
+            }
+        }
+    }
+
+    pub fn attend(self, net: &mut Net<'_>, query: ValueId, scale: f32, sinks: Option<Vector>) -> ValueId {
+        match self {
+            Self::Cached(cache) => net.graph.attention(query, cache, scale, sinks),
+            Self::InBatch { key, value, head_size, window } => {
+                net.graph.cacheless_attention([query, key, value], head_size, window, scale, sinks)
+            }
+        }
     }
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Attention<'a> {
-    pub heads: HeadSettings,
+    pub names: Names,
+    pub heads: HeadSizes,
     /// Its growth applies to queries alone.
-    pub rotation: &'a Rotation,
+    pub rotation: Option<&'a Rotation>,
+    /// See [`Memory::new`].
     pub window: Option<usize>,
     pub scale: f32,
     /// Whether each head of Q and K is normalized.
@@ -62,32 +126,41 @@ pub(super) struct Attention<'a> {
 }
 
 impl<'a> Attention<'a> {
-    pub fn new(heads: HeadSettings, rotation: &'a Rotation) -> Self {
-        let scale = 1.0 / (heads.size as f32).sqrt();
-        Self { heads, rotation, window: None, scale, head_norms: false, sinks: false, gated: false }
+    pub fn new(heads: HeadSizes, rotation: Option<&'a Rotation>) -> Self {
+        Self {
+            names: Names::USUAL,
+            heads,
+            rotation,
+            window: None,
+            scale: 1.0 / (heads.size as f32).sqrt(),
+            head_norms: false,
+            sinks: false,
+            gated: false,
+        }
     }
 
     pub fn apply(self, net: &mut Net<'_>, input: ValueId) -> Result<ValueId> {
-        let HeadSettings { queries, size, .. } = self.heads;
+        let HeadSizes { queries, size, .. } = self.heads;
         let period = if self.gated { 2 * size } else { size };
-        let projections = Projections::new(self.heads, period);
-        let mut query = projections.query(net, input, Some((period, 0..size)))?;
+        let projections = Projections::new(self.names, self.heads, period);
+        let mut query = projections.query(net, input, Some(Cut { period, kept: 0..size }))?;
         let mut key = projections.key(net, input)?;
         let value = projections.value(net, input)?;
         if self.head_norms {
             query = net.norm_by_runs(query, QUERY_NORM, size)?;
             key = net.norm_by_runs(key, KEY_NORM, size)?;
         }
-        let query = net.graph.rope(query, size, self.rotation);
-        let key = net.graph.rope(key, size, &Rotation { growth: None, ..self.rotation.clone() });
-        let cache = net.graph.kv_write(key, value, size, self.window);
-        let sinks =
-            self.sinks.then(|| net.tensors.vector(["attn_sinks.weight", "self_attn.sinks"], "", &[queries]));
-        let mut attended = net.graph.attention(query, cache, self.scale, sinks.transpose()?);
+        if let Some(rotation) = self.rotation {
+            query = net.graph.rope(query, size, rotation);
+            key = net.graph.rope(key, size, &Rotation { growth: None, ..rotation.clone() });
+        }
+        let memory = Memory::new(net, key, value, size, self.window);
+        let sinks = self.sinks.then(|| net.tensors.vector(SINKS, "", &[queries])).transpose()?;
+        let mut attended = memory.attend(net, query, self.scale, sinks);
         if self.gated {
-            let gate = projections.query(net, input, Some((period, size..period)))?;
+            let gate = projections.query(net, input, Some(Cut { period, kept: size..period }))?;
             attended = net.graph.glu(gate, attended, Activation::Sigmoid);
         }
-        net.linear(attended, OUTPUT, net.width)
+        net.linear(attended, self.names.output, net.width)
     }
 }

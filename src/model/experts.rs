@@ -1,16 +1,23 @@
 //! The mixture-of-experts block, and the ways in which checkpoints store its weights.
 
+use super::name::Name;
 use super::net::Net;
-use super::settings::{Names, Settings};
+use super::settings::Settings;
+use super::writer::Writer;
 use crate::error::{Result, ensure};
 use crate::format::Tensor;
 use crate::graph::{Activation, Route, ValueId, Vector};
 
+pub(super) const EXPERT_COUNT: Name<'_> = Name::new("expert_count", "num_experts");
+const CHOICES: &str = "expert_used_count";
+const INNER_WIDTH: &str = "expert_feed_forward_length";
+
 const GATE: &str = "ffn_gate_exps";
 const UP: &str = "ffn_up_exps";
 const DOWN: &str = "ffn_down_exps";
+const GATE_AND_UP: &str = "ffn_gate_up_exps.weight";
 
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub(super) struct Experts {
     pub count: usize,
     pub choices: usize,
@@ -18,57 +25,77 @@ pub(super) struct Experts {
     pub activation: Activation,
     /// See [`Route::among_chosen`].
     pub among_chosen: bool,
-    pub scales: Option<Vector>,
+    pub has_biases: bool,
     /// The experts' module in transformers.
     pub module: &'static str,
-    /// gpt-oss's experts have biases. In a folder, their gate and up take turns, and dense ones are transposed.
-    pub like_gpt_oss: bool,
+    /// The router's.
+    pub router: &'static str,
+    /// In a folder, the rows of gate and up take turns, and dense matrices are transposed.
+    pub interleaved: bool,
+    /// A gate and up that a folder has in one tensor stay so in GGUF.
+    pub stays_joined: bool,
 }
 
 impl Experts {
     /// `choices` and `inner` are those settings' names in transformers.
-    pub fn read(settings: Settings<'_>, choices: &str, inner: &str) -> Result<Self> {
-        let count = settings.size_or(
-            ["expert_count", "num_experts"],
-            settings.get(["", "num_local_experts"])?.unwrap_or(0),
-        )?;
-        let choices = settings.size(["expert_used_count", choices])?;
+    pub fn read(settings: &Settings<'_>, choices: &str, inner: &str) -> Result<Self> {
+        let other_count = settings.get(Name::folder("num_local_experts"))?;
+        let count = settings.size_or(EXPERT_COUNT, other_count.unwrap_or(0))?;
+        let choices = settings.size(Name::new(CHOICES, choices))?;
         ensure!(
             choices <= count,
             InvalidModel,
             "the model is corrupt: it uses {choices} of {count} experts. Download or convert it again"
         );
-        let inner = settings.size(["expert_feed_forward_length", inner])?;
-        let (activation, module) = (Activation::Silu, "mlp.experts");
         Ok(Self {
             count,
             choices,
-            inner,
-            activation,
+            inner: settings.size(Name::new(INNER_WIDTH, inner))?,
+            activation: Activation::Silu,
             among_chosen: true,
-            scales: None,
-            module,
-            like_gpt_oss: false,
+            has_biases: false,
+            module: "mlp.experts",
+            router: "mlp.gate",
+            interleaved: false,
+            stays_joined: false,
         })
     }
 
-    /// The router's logits.
-    pub fn logits(&self, net: &mut Net<'_>, input: ValueId, module: &str) -> Result<ValueId> {
-        net.linear(input, ["ffn_gate_inp", module], self.count)
+    pub fn write(&self, gguf: &mut Writer) {
+        gguf.set(EXPERT_COUNT, self.count);
+        gguf.set(Name::gguf(CHOICES), self.choices);
+        gguf.set(Name::gguf(INNER_WIDTH), self.inner);
     }
 
-    pub fn apply(&self, net: &mut Net<'_>, input: ValueId, logits: ValueId) -> Result<ValueId> {
-        let scales = self.scales.clone().unwrap_or_else(|| vec![1.0; self.count].into());
+    /// The router's logits.
+    pub fn logits(&self, net: &mut Net<'_>, input: ValueId) -> Result<ValueId> {
+        net.linear(input, Name::new("ffn_gate_inp", self.router), self.count)
+    }
+
+    pub fn apply(&self, net: &mut Net<'_>, input: ValueId) -> Result<ValueId> {
+        let logits = self.logits(net, input)?;
+        self.apply_routed(net, input, logits, vec![1.0; self.count].into())
+    }
+
+    /// See [`Route::scales`].
+    pub fn apply_routed(
+        &self,
+        net: &mut Net<'_>,
+        input: ValueId,
+        logits: ValueId,
+        scales: Vector,
+    ) -> Result<ValueId> {
         let route =
             net.graph.route(Route { logits, choices: self.choices, among_chosen: self.among_chosen, scales });
         let [gate, up, down] = self.weights(net)?;
         let [gate_bias, up_bias, down_bias] =
-            if self.like_gpt_oss { self.biases(net)?.map(Some) } else { [None, None, None] };
+            if self.has_biases { self.biases(net)?.map(Some) } else { [None, None, None] };
         let product = |net: &mut Net<'_>, input, name, tensor, bias| -> Result<ValueId> {
-            let weight = net.matrix(tensor, name)?;
+            let weight = net.matrix(tensor, Name::gguf(name))?;
             Ok(net.graph.expert_mat_mul(input, route, self.count, weight, bias))
         };
-        let (gate, up) = (product(net, input, GATE, gate, gate_bias)?, product(net, input, UP, up, up_bias)?);
+        let gate = product(net, input, GATE, gate, gate_bias)?;
+        let up = product(net, input, UP, up, up_bias)?;
         let gated = net.graph.glu(gate, up, self.activation);
         let results = product(net, gated, DOWN, down, down_bias)?;
         Ok(net.graph.expert_combine(results, route))
@@ -76,30 +103,52 @@ impl Experts {
 
     fn weights(&self, net: &mut Net<'_>) -> Result<[Tensor; 3]> {
         let (inner, width) = (self.inner, net.width);
-        let both = format!("{}.gate_up_proj", self.module);
-        let both = ["ffn_gate_up_exps.weight", &both];
         let down = self.all(net, DOWN, "down_proj", [width, inner])?;
-        if net.tensors.find(both, "").is_none() {
-            return Ok([
-                self.all(net, GATE, "gate_proj", [inner, width])?,
-                self.all(net, UP, "up_proj", [inner, width])?,
-                down,
-            ]);
+        let in_folder = format!("{}.gate_up_proj", self.module);
+        let mut joined = Name::new(GATE_AND_UP, &in_folder);
+        if net.tensors.peek(joined, "").is_none() {
+            let gate = self.all(net, GATE, "gate_proj", [inner, width])?;
+            let up = self.all(net, UP, "up_proj", [inner, width])?;
+            return Ok([gate, up, down]);
         }
-        let both = self.stored_together(net, both, [2 * inner, width])?;
-        let run = if self.like_gpt_oss && !net.settings.is_gguf() { 1 } else { inner };
-        Ok([both.pick_rows(2 * run, 0..run), both.pick_rows(2 * run, run..2 * run), down])
+        let is_parted = !net.is_gguf() && !self.stays_joined;
+        if is_parted {
+            joined = Name::folder(&in_folder);
+        }
+        let both = self.stored_together(net, joined, [2 * inner, width])?;
+        let run = if self.interleaved && !net.is_gguf() { 1 } else { inner };
+        let gate = both.pick_rows(2 * run, 0..run);
+        let up = both.pick_rows(2 * run, run..2 * run);
+        if is_parted {
+            self.record(net, GATE, &gate);
+            self.record(net, UP, &up);
+        }
+        Ok([gate, up, down])
     }
 
     /// One projection of every expert, from one tensor or from one each.
     fn all(&self, net: &mut Net<'_>, gguf: &str, name: &str, shape: [usize; 2]) -> Result<Tensor> {
-        let together = [format!("{gguf}.weight"), format!("{}.{name}", self.module)];
-        let together = together.each_ref().map(String::as_str);
-        if net.settings.is_gguf() || net.tensors.find(together, "").is_some() {
-            return self.stored_together(net, together, shape);
-        }
+        let in_gguf = format!("{gguf}.weight");
+        let in_folder = format!("{}.{name}", self.module);
+        let together = Name::new(&in_gguf, &in_folder);
+        let all = if net.is_gguf() || net.tensors.peek(together, "").is_some() {
+            self.stored_together(net, together, shape)?
+        } else {
+            self.stored_apart(net, name, shape)?
+        };
+        self.record(net, gguf, &all);
+        Ok(all)
+    }
+
+    fn record(&self, net: &mut Net<'_>, name: &str, all: &Tensor) {
+        let shape = vec![self.count, all.rows() / self.count, all.columns()];
+        net.tensors.record(Name::gguf(name), ".weight", Tensor { shape, ..all.clone() });
+    }
+
+    fn stored_apart(&self, net: &mut Net<'_>, name: &str, shape: [usize; 2]) -> Result<Tensor> {
         let own = |expert| {
-            net.tensors.get(["", &format!("{}.{expert}.{name}", self.module)], ".weight", &shape).cloned()
+            let name = format!("{}.{expert}.{name}", self.module);
+            net.tensors.get(Name::folder(&name), ".weight", &shape).cloned()
         };
         let parts = (0..self.count).map(own).collect::<Result<Vec<_>>>()?;
         ensure!(
@@ -114,28 +163,32 @@ impl Experts {
     fn stored_together(
         &self,
         net: &mut Net<'_>,
-        names: Names<'_>,
+        name: Name<'_>,
         [rows, columns]: [usize; 2],
     ) -> Result<Tensor> {
-        let is_dense = net.tensors.find(names, "").is_some_and(|tensor| tensor.format.is_dense());
-        if self.like_gpt_oss && is_dense && !net.settings.is_gguf() {
+        let is_dense = net.tensors.peek(name, "").is_some_and(|tensor| tensor.format.is_dense());
+        if self.interleaved && is_dense && !net.is_gguf() {
             let shape = vec![self.count, columns, rows];
-            let stored = net.tensors.get(names, "", &shape)?.clone();
+            let stored = net.tensors.get(name, "", &shape)?.clone();
             return Ok(Tensor { shape, ..stored }.transposed());
         }
-        net.tensors.get(names, "", &[self.count, rows, columns]).cloned()
+        net.tensors.get(name, "", &[self.count, rows, columns]).cloned()
     }
 
     fn biases(&self, net: &mut Net<'_>) -> Result<[Vector; 3]> {
-        let (count, width) = (self.count, net.width);
+        let shape = [self.count, self.inner];
+        let in_folder = format!("{}.down_proj_bias", self.module);
         let down =
-            net.tensors.vector(["ffn_down_exps.bias", "mlp.experts.down_proj_bias"], "", &[count, width])?;
-        if net.settings.is_gguf() {
-            let mut bias = |name| net.tensors.vector([name, ""], ".bias", &[count, self.inner]);
+            net.tensors.vector(Name::new("ffn_down_exps.bias", &in_folder), "", &[self.count, net.width])?;
+        if net.is_gguf() {
+            let mut bias = |name| net.tensors.vector(Name::gguf(name), ".bias", &shape);
             return Ok([bias(GATE)?, bias(UP)?, down]);
         }
-        let both = net.tensors.vector(["", "mlp.experts.gate_up_proj_bias"], "", &[count, 2 * self.inner])?;
-        let [gate, up] = [0, 1].map(|first| both[first..].iter().step_by(2).copied().collect());
+        let joined = format!("{}.gate_up_proj_bias", self.module);
+        let both = net.tensors.vector(Name::folder(&joined), "", &[self.count, 2 * self.inner])?;
+        let [gate, up] = [0, 1].map(|first| both[first..].iter().step_by(2).copied().collect::<Vector>());
+        net.tensors.record_vector(Name::gguf(GATE), ".bias", &shape, &gate);
+        net.tensors.record_vector(Name::gguf(UP), ".bias", &shape, &up);
         Ok([gate, up, down])
     }
 }

@@ -1,62 +1,51 @@
-//! Architectures: each family's file reads its settings and describes its forward pass. None knows a back end.
+//! Architectures: a family's config reads its settings and describes its forward pass. None knows a back end.
+#![cfg_attr(
+    target_family = "wasm",
+    allow(dead_code, reason = "configs also write GGUF, which a browser does not")
+)]
 
 mod attention;
+mod common;
+#[cfg(not(target_family = "wasm"))]
+mod comparison;
+mod delta_net;
 mod experts;
-mod gemma3;
-mod gemma4;
-mod gpt_oss;
-mod llama;
+mod families;
+mod family;
+mod name;
 mod net;
-mod qwen;
-mod qwen35;
+mod outputs;
+mod pattern;
 mod retrieval;
-mod rotation;
+mod rope;
+mod sentence_transformers;
 mod settings;
+mod task;
 mod tensors;
 #[cfg(not(target_family = "wasm"))]
 mod to_gguf;
 pub(crate) mod unread;
+mod writer;
 
-use std::cell::RefCell;
-
+use self::families::FAMILIES;
+use self::family::{Config, Family};
 use self::net::Net;
 pub use self::retrieval::Pooling;
-pub(crate) use self::retrieval::{Retrieval, Score};
-use self::settings::{CONTEXT, Settings};
+pub(crate) use self::retrieval::{Reranker, Retrieval, Score};
+use self::settings::Settings;
+use self::task::Task;
+use self::tensors::Tensors;
 #[cfg(not(target_family = "wasm"))]
-pub(crate) use self::to_gguf::to_gguf;
+pub(crate) use self::{
+    to_gguf::{Converted, to_gguf},
+    writer::VocabularyLayout,
+};
 use crate::error::{Error, Result, ensure, error};
 use crate::format::{Checkpoint, Dialect};
-use crate::graph::{Graph, Output};
+use crate::graph::Graph;
 use crate::quant::{Quantization, Traits};
 
-/// The most tokens that the device ranks for the sampler.
-const CANDIDATES: usize = 128;
-
-struct Family {
-    /// GGUF's `general.architecture`.
-    architecture: &'static str,
-    /// config.json's `model_type`, of the text model where there are several.
-    model_types: &'static [&'static str],
-    /// What transformers assumes where config.json is silent.
-    defaults: &'static [(&'static str, f64)],
-    forward: fn(&mut Net<'_>) -> Result<()>,
-}
-
-const FAMILIES: &[Family] = &[
-    llama::LLAMA,
-    llama::MINISTRAL,
-    qwen::QWEN2,
-    qwen::QWEN3,
-    qwen::QWEN3_MOE,
-    qwen35::DENSE,
-    qwen35::MOE,
-    gemma3::FAMILY,
-    gemma4::FAMILY,
-    gpt_oss::FAMILY,
-];
-
-/// A model as a graph from token ids to each [`Output`].
+/// A model as a graph from token ids to each [`Output`](crate::graph::Output) that it has.
 pub(crate) struct Network {
     pub graph: Graph,
     pub architecture: &'static str,
@@ -68,7 +57,6 @@ pub(crate) struct Network {
     pub context: usize,
     /// The keys of the settings that it does not follow. See [`unread::refuse`].
     pub unread: Vec<String>,
-    #[cfg_attr(target_family = "wasm", expect(dead_code, reason = "only files are converted"))]
     pub traits: Traits,
     /// By their names in the checkpoint.
     #[cfg(feature = "cluster")]
@@ -76,40 +64,50 @@ pub(crate) struct Network {
 }
 
 pub(crate) fn build(checkpoint: &Checkpoint, quantization: Option<Quantization>) -> Result<Network> {
-    with_net(checkpoint, quantization, |net| {
-        let graph = net.graph;
-        Ok(Network {
-            architecture: net.settings.architecture,
-            layers: net.layers,
-            retrieval: Retrieval {
-                pooling: Pooling::declared(&checkpoint.metadata, net.settings.architecture)?,
-                ..Retrieval::default()
-            },
-            vocabulary: graph.output_width(Output::Logits),
-            context: net.settings.size(CONTEXT)?,
-            unread: unread::keys(net.settings, &checkpoint.metadata),
-            traits: net.traits,
-            #[cfg(feature = "cluster")]
-            tensors: net.tensors.used.into_iter().map(|(name, usage)| (name.into(), usage)).collect(),
-            graph,
-        })
+    let blueprint = Blueprint::read(checkpoint)?;
+    let net = blueprint.forward(checkpoint, quantization)?;
+    Ok(Network {
+        architecture: net.common.architecture,
+        layers: net.common.layers,
+        vocabulary: net.embedding().rows,
+        retrieval: blueprint.task.retrieval.clone(),
+        context: net.common.context,
+        unread: blueprint.unread.clone(),
+        traits: net.traits,
+        #[cfg(feature = "cluster")]
+        tensors: net.tensors.used.into_iter().map(|(name, usage)| (name.into(), usage)).collect(),
+        graph: net.graph,
     })
 }
 
-/// Lends the finished forward pass to `take`.
-fn with_net<T>(
-    checkpoint: &Checkpoint,
-    quantization: Option<Quantization>,
-    take: impl FnOnce(Net<'_>) -> Result<T>,
-) -> Result<T> {
-    let family = family_of(checkpoint)?;
-    let metadata = settings::of_text_model(checkpoint, family.defaults);
-    let (dialect, read) = (checkpoint.dialect, &RefCell::default());
-    let settings = Settings { metadata: &metadata, dialect, architecture: family.architecture, read };
-    let mut net = Net::new(checkpoint, settings, quantization)?;
-    (family.forward)(&mut net)?;
-    net.tensors.ensure_all_used(family.architecture)?;
-    take(net)
+/// All that a checkpoint's settings say.
+struct Blueprint {
+    family: &'static Family,
+    config: Box<dyn Config>,
+    task: Task,
+    unread: Vec<String>,
+}
+
+impl Blueprint {
+    fn read(checkpoint: &Checkpoint) -> Result<Self> {
+        let family = family_of(checkpoint)?;
+        let settings = Settings::new(checkpoint, family);
+        let config = (family.read)(&settings)?;
+        let task = Task::read(&settings, config.common())?;
+        Ok(Self { family, config, task, unread: unread::keys(&settings) })
+    }
+
+    fn forward<'a>(
+        &'a self,
+        checkpoint: &'a Checkpoint,
+        quantization: Option<Quantization>,
+    ) -> Result<Net<'a>> {
+        let tensors = Tensors::new(checkpoint, &self.family.layout);
+        let mut net = Net::new(tensors, self.config.common(), &self.task, self.config.traits(), quantization);
+        self.config.forward(&mut net)?;
+        net.tensors.ensure_all_used(net.common.architecture)?;
+        Ok(net)
+    }
 }
 
 pub(crate) fn ensure_known_family(checkpoint: &Checkpoint) -> Result<()> {
@@ -117,7 +115,8 @@ pub(crate) fn ensure_known_family(checkpoint: &Checkpoint) -> Result<()> {
 }
 
 fn family_of(checkpoint: &Checkpoint) -> Result<&'static Family> {
-    let (metadata, gguf) = (&checkpoint.metadata, checkpoint.dialect == Dialect::Gguf);
+    let metadata = &checkpoint.metadata;
+    let gguf = checkpoint.dialect == Dialect::Gguf;
     let name: &str = match metadata.get("text_config.model_type")? {
         Some(name) => name,
         None => metadata.require(if gguf { "general.architecture" } else { "model_type" })?,
@@ -129,12 +128,15 @@ fn family_of(checkpoint: &Checkpoint) -> Result<&'static Family> {
     );
     // llama.cpp keeps a vision tower in a file of its own.
     let has_tower = checkpoint.tensors.iter().any(|tensor| tensor.name.starts_with("v."));
-    ensure!(!gguf || name != "gptoss" && !has_tower, Unsupported, "{}", ollama_layout());
+    if gguf && (has_tower || FAMILIES.iter().any(|family| family.ollama_name == Some(name))) {
+        return Err(ollama_layout());
+    }
     let names = |family: &'static Family| {
         if gguf { std::slice::from_ref(&family.architecture) } else { family.model_types }
     };
     FAMILIES.iter().find(|family| names(family).contains(&name)).ok_or_else(|| {
-        let known: Vec<_> = FAMILIES.iter().flat_map(names).copied().collect();
+        let mut known: Vec<_> = FAMILIES.iter().flat_map(names).copied().collect();
+        known.dedup();
         error!(
             Unsupported,
             "the architecture `{name}` is not supported. Use a model of one of these: {}",

@@ -2,8 +2,9 @@
 
 use std::str::FromStr;
 
+use super::name::Name;
+use super::settings::Settings;
 use crate::error::{Error, Result, error};
-use crate::format::Metadata;
 use crate::graph::Mask;
 
 /// What its files say of that. The default is a plain decoder's.
@@ -20,7 +21,15 @@ pub(crate) struct Retrieval {
     pub default_prompt: Option<String>,
     /// Whether a mean leaves out a prompt's tokens.
     pub skips_prompt: bool,
+    pub reranker: Option<Reranker>,
     pub score: Score,
+}
+
+/// What a reranker's tokenizer needs to know.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Reranker {
+    /// The family's text around `{query}` and `{document}`, for a checkpoint that has none.
+    pub template: Option<&'static str>,
 }
 
 /// How a row of [`crate::graph::Output::Scores`] becomes one number.
@@ -59,12 +68,25 @@ impl FromStr for Pooling {
 }
 
 impl Pooling {
-    pub(super) fn declared(metadata: &Metadata, architecture: &str) -> Result<Option<Self>> {
-        Ok(match metadata.get::<usize>(&format!("{architecture}.pooling_type"))? {
-            Some(1) => Some(Self::Mean),
-            Some(2) => Some(Self::First),
-            Some(3) => Some(Self::Last),
-            _ => None,
+    pub(super) fn gguf_number(self) -> usize {
+        match self {
+            Self::Mean => 1,
+            Self::First => 2,
+            Self::Last => 3,
+        }
+    }
+
+    /// A GGUF key's, where 0 stands for none.
+    pub(super) fn from_gguf(settings: &Settings<'_>, name: Name<'_>) -> Result<Option<Self>> {
+        let Some(number) = settings.size_unless_zero(name)? else { return Ok(None) };
+        let found =
+            [Self::Mean, Self::First, Self::Last].into_iter().find(|pooling| pooling.gguf_number() == number);
+        found.map(Some).ok_or_else(|| {
+            error!(
+                Unsupported,
+                "the model's `{}` is {number}, which is no pooling that Sconce knows. Use a model with mean, cls or last",
+                settings.shown(name)
+            )
         })
     }
 }

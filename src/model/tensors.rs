@@ -2,13 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::settings::Names;
+use super::name::Name;
 use crate::error::{Result, ensure, error};
 use crate::format::{Checkpoint, Dialect, Tensor};
 use crate::graph::{Matrix, Vector};
 
-/// Where transformers has kept a text model, alone or beside towers for images and sound.
-const ROOTS: [&str; 3] = ["model.", "model.language_model.", "language_model.model."];
 const TOWERS: [&str; 7] = [
     "vision_tower.",
     "visual.",
@@ -19,9 +17,34 @@ const TOWERS: [&str; 7] = [
     "embed_audio.",
 ];
 
+/// Where a family's tensors are.
+pub(super) struct Layout {
+    /// The modules that a folder may hold the model in. One that was saved without a head has none.
+    pub roots: &'static [&'static str],
+    /// The module of a folder's layers.
+    pub layers: &'static str,
+    pub embedding: Name<'static>,
+    /// The starts of names, in the root or beside it, of tensors that no answer depends on unless they are asked for.
+    pub needless: &'static [&'static str],
+}
+
+impl Layout {
+    pub const DECODER: Self = Self {
+        // Alone, or beside towers for images and sound.
+        roots: &["model.", "model.language_model.", "language_model.model."],
+        layers: "layers",
+        embedding: Name::new("token_embd", "embed_tokens"),
+        // It only drafts tokens.
+        needless: &["mtp."],
+    };
+}
+
+/// By what GGUF calls them: the layer, and the rest of the name.
+pub(super) type Named = BTreeMap<(Option<usize>, String), Tensor>;
+
 /// What a forward pass did with a tensor.
 #[derive(Debug, Clone, Copy, Default)]
-#[cfg_attr(not(feature = "cluster"), expect(dead_code, reason = "it decides what a worker is sent"))]
+#[cfg_attr(not(feature = "cluster"), allow(dead_code, reason = "it decides what a worker is sent"))]
 pub(crate) struct Usage {
     pub layer: Option<usize>,
     /// Whether it was read while the graph was built.
@@ -30,69 +53,108 @@ pub(crate) struct Usage {
 
 pub(super) struct Tensors<'a> {
     checkpoint: &'a Checkpoint,
+    pub layout: &'static Layout,
     root: &'static str,
     /// Before the names that are asked for.
     prefix: String,
-    pub used: HashMap<&'a str, Usage>,
     layer: Option<usize>,
-    /// Those that were found, by what GGUF calls them: the layer, and the rest of the name.
-    pub found: BTreeMap<(Option<usize>, String), &'a Tensor>,
+    pub used: HashMap<&'a str, Usage>,
+    /// What a GGUF file of the model would hold, before its config changes it.
+    pub named: Named,
 }
 
 impl<'a> Tensors<'a> {
-    pub fn new(checkpoint: &'a Checkpoint) -> Self {
-        let has_embedding = |root: &&str| checkpoint.tensor(&format!("{root}embed_tokens.weight")).is_some();
+    pub fn new(checkpoint: &'a Checkpoint, layout: &'static Layout) -> Self {
+        let embedding = layout.embedding.shown(checkpoint.dialect);
+        let has_embedding = |root: &&str| checkpoint.tensor(&format!("{root}{embedding}.weight")).is_some();
         let root = match checkpoint.dialect {
             Dialect::Gguf => "",
-            Dialect::HuggingFace => ROOTS.into_iter().find(has_embedding).unwrap_or(ROOTS[0]),
+            Dialect::HuggingFace => {
+                layout.roots.iter().copied().chain([""]).find(has_embedding).unwrap_or(layout.roots[0])
+            }
         };
         Self {
             checkpoint,
+            layout,
             root,
             prefix: root.into(),
-            used: HashMap::new(),
             layer: None,
-            found: BTreeMap::new(),
+            used: HashMap::new(),
+            named: Named::new(),
         }
     }
 
-    fn is_gguf(&self) -> bool {
+    pub fn is_gguf(&self) -> bool {
         self.checkpoint.dialect == Dialect::Gguf
+    }
+
+    /// Whether it is a folder whose names have no root.
+    pub fn is_bare(&self) -> bool {
+        self.root.is_empty() && !self.is_gguf()
     }
 
     /// From here on, names are those of this layer's tensors, or with `None` of the model's own.
     pub fn enter(&mut self, layer: Option<usize>) {
         self.layer = layer;
-        let layers = if self.is_gguf() { "blk" } else { "layers" };
+        let layers = if self.is_gguf() { "blk" } else { self.layout.layers };
         self.prefix = layer.map_or(self.root.into(), |layer| format!("{}{layers}.{layer}.", self.root));
     }
 
-    /// From here on, names are those beside the model, where transformers keeps the output head.
+    /// From here on, names are those beside the model, where transformers keeps a head.
     pub fn enter_head(&mut self) {
         self.layer = None;
-        self.prefix = if self.root == ROOTS[2] { "language_model.".into() } else { String::new() };
+        self.prefix = self.root.strip_suffix(".model.").map_or(String::new(), |outer| format!("{outer}."));
     }
 
-    pub fn name(&self, names: Names<'_>, suffix: &str) -> String {
-        format!("{}{}{suffix}", self.prefix, names[usize::from(!self.is_gguf())])
+    /// From here on, names are whole, as those of sentence-transformers' modules are.
+    pub fn enter_modules(&mut self) {
+        self.layer = None;
+        self.prefix.clear();
+    }
+
+    /// A tensor that does not count as used by this.
+    pub fn peek(&self, name: Name<'_>, suffix: &str) -> Option<&'a Tensor> {
+        let stem = format!("{}{}", self.prefix, name.of(self.checkpoint.dialect)?);
+        let with = |suffix| self.checkpoint.tensor(&format!("{stem}{suffix}"));
+        // Checkpoints that came from TensorFlow have its words.
+        with(suffix).or_else(|| match suffix {
+            ".weight" if stem.ends_with("LayerNorm") => with(".gamma"),
+            ".bias" if stem.ends_with("LayerNorm") => with(".beta"),
+            _ => None,
+        })
     }
 
     /// Also counts it as used.
-    pub fn find(&mut self, names: Names<'_>, suffix: &str) -> Option<&'a Tensor> {
-        let tensor = self.checkpoint.tensor(&self.name(names, suffix))?;
+    pub fn find(&mut self, name: Name<'_>, suffix: &str) -> Option<&'a Tensor> {
+        let tensor = self.peek(name, suffix)?;
         self.used.entry(&tensor.name).or_insert(Usage { layer: self.layer, is_vector: false });
-        if !names[0].is_empty() {
-            self.found.insert((self.layer, format!("{}{suffix}", names[0])), tensor);
-        }
+        self.record(name, suffix, tensor.clone());
         Some(tensor)
     }
 
-    pub fn get(&mut self, names: Names<'_>, suffix: &str, shape: &[usize]) -> Result<&'a Tensor> {
-        let tensor = self.find(names, suffix).ok_or_else(|| {
+    /// Says what GGUF holds under a name, where the forward pass has made it from other tensors.
+    pub fn record(&mut self, name: Name<'_>, suffix: &str, tensor: Tensor) {
+        if let Some(name) = name.gguf {
+            self.named.insert((self.layer, format!("{name}{suffix}")), tensor);
+        }
+    }
+
+    /// Says that GGUF does not hold a tensor that was used.
+    pub fn forget(&mut self, name: Name<'_>, suffix: &str) {
+        self.named.remove(&(self.layer, format!("{}{suffix}", name.shown(Dialect::Gguf))));
+    }
+
+    pub fn record_vector(&mut self, name: Name<'_>, suffix: &str, shape: &[usize], values: &[f32]) {
+        self.record(name, suffix, Tensor::of_floats(name.shown(Dialect::Gguf), shape.into(), values));
+    }
+
+    pub fn get(&mut self, name: Name<'_>, suffix: &str, shape: &[usize]) -> Result<&'a Tensor> {
+        let tensor = self.find(name, suffix).ok_or_else(|| {
             error!(
                 InvalidModel,
-                "tensor {} is missing. Download or convert the model again",
-                self.name(names, suffix)
+                "tensor {}{}{suffix} is missing. Download or convert the model again",
+                self.prefix,
+                name.shown(self.checkpoint.dialect)
             )
         })?;
         let significant =
@@ -107,23 +169,29 @@ impl<'a> Tensors<'a> {
         Ok(tensor)
     }
 
-    pub fn vector(&mut self, names: Names<'_>, suffix: &str, shape: &[usize]) -> Result<Vector> {
-        let tensor = self.get(names, suffix, shape)?;
+    /// The height of a matrix that no setting gives. [`Self::get`] tells if it is missing or empty.
+    pub fn rows(&self, name: Name<'_>) -> usize {
+        self.peek(name, ".weight").map_or(1, |matrix| matrix.rows().max(1))
+    }
+
+    pub fn vector(&mut self, name: Name<'_>, suffix: &str, shape: &[usize]) -> Result<Vector> {
+        let tensor = self.get(name, suffix, shape)?;
         self.used.insert(&tensor.name, Usage { layer: self.layer, is_vector: true });
         Matrix::decode_vector(tensor)
     }
 
     pub fn optional_vector(
         &mut self,
-        names: Names<'_>,
+        name: Name<'_>,
         suffix: &str,
         shape: &[usize],
     ) -> Result<Option<Vector>> {
-        self.find(names, suffix).map(|_| self.vector(names, suffix, shape)).transpose()
+        self.peek(name, suffix).map(|_| self.vector(name, suffix, shape)).transpose()
     }
 
-    /// Counts every tensor of the current layer as used.
-    pub fn skip_layer(&mut self) {
+    /// Counts every tensor of a layer as used.
+    pub fn skip_layer(&mut self, layer: usize) {
+        self.enter(Some(layer));
         let names = self.checkpoint.tensors.iter().map(|tensor| tensor.name.as_str());
         self.used
             .extend(names.filter(|name| name.starts_with(&self.prefix)).map(|name| (name, Usage::default())));
@@ -132,8 +200,12 @@ impl<'a> Tensors<'a> {
     /// A tensor that nothing used is a part of the model that would be silently left out.
     pub fn ensure_all_used(&self, architecture: &str) -> Result<()> {
         let names = self.checkpoint.tensors.iter().map(|tensor| tensor.name.as_str());
-        // Old checkpoints store the rotary frequencies, which follow from the settings. `mtp` only drafts tokens.
-        let is_needless = |name: &str| name.ends_with("rotary_emb.inv_freq") || name.starts_with("mtp.");
+        let is_needless = |name: &str| {
+            let within = name.strip_prefix(self.root).unwrap_or(name);
+            // Old checkpoints store the rotary frequencies, which follow from the settings.
+            name.ends_with("rotary_emb.inv_freq")
+                || self.layout.needless.iter().any(|start| within.starts_with(start))
+        };
         let is_tower =
             |name: &&str| TOWERS.iter().any(|tower| name.trim_start_matches("model.").starts_with(tower));
         let (towers, unused): (Vec<_>, Vec<_>) =

@@ -1,17 +1,20 @@
-//! Finds the settings that a model states and no forward pass read. Each would be silently left out of its answers.
+//! Finds the settings that a model states and no config read. Each would be silently left out of its answers.
 //!
 //! In GGUF that is any key under the architecture's name, but for those listed here. transformers itself passes over
 //! keys that it does not know, so in a folder only those count that it would act on.
 
-use std::collections::BTreeMap;
-
+use super::name::Name;
+use super::sentence_transformers;
 use super::settings::Settings;
 use crate::error::{Result, ensure};
-use crate::format::{Array, Metadata, Value};
+use crate::format::{Array, Value};
+
+/// A key, and when it is harmless. A name that ends in `.` or `_` stands for all that start so.
+pub(super) type Rule = (&'static str, Neutral);
 
 /// The values with which a setting changes nothing.
 #[derive(Clone, Copy)]
-enum Neutral {
+pub(super) enum Neutral {
     Any,
     None,
     /// A flag counts as 0 or 1, and a list as each of its items.
@@ -23,14 +26,13 @@ enum Neutral {
     Like(&'static str),
 }
 
-const ZERO: Neutral = Neutral::Numbers(&[0.0]);
-const ONE: Neutral = Neutral::Numbers(&[1.0]);
+pub(super) const ZERO: Neutral = Neutral::Numbers(&[0.0]);
+pub(super) const ONE: Neutral = Neutral::Numbers(&[1.0]);
 /// GGUF uses 0 for "not set".
 const ONE_OR_UNSET: Neutral = Neutral::Numbers(&[0.0, 1.0]);
 
-/// What llama.cpp's converter writes, or once wrote, and what other published files have. A name that ends in `.` or
-/// `_` stands for all that start so.
-const GGUF: &[(&str, Neutral)] = &[
+/// What llama.cpp's converter writes, or once wrote, and what other published files have.
+const GGUF: &[Rule] = &[
     // Sizes that the tensors' shapes already settle.
     ("feed_forward_length", Neutral::Any),
     ("expert_feed_forward_length", Neutral::Any),
@@ -45,6 +47,7 @@ const GGUF: &[(&str, Neutral)] = &[
     ("rope.section_order", Neutral::Any),
     // Written for every model by some converters, whatever it computes.
     ("attention.layer_norm_epsilon", Neutral::Any),
+    ("attention.layer_norm_rms_epsilon", Neutral::Like("attention.layer_norm_epsilon")),
     ("tensor_data_layout", Neutral::Any),
     ("use_parallel_residual", Neutral::Any),
     // For other uses of the same weights.
@@ -52,9 +55,6 @@ const GGUF: &[(&str, Neutral)] = &[
     ("decision.", Neutral::Any),
     ("mm.", Neutral::Any),
     ("vision.", Neutral::Any),
-    // None, mean, first and last, which embeddings use. Ranking is 4.
-    ("pooling_type", Neutral::Numbers(&[0.0, 1.0, 2.0, 3.0])),
-    ("attention.causal", ONE),
     ("attention.clamp_kqv", ZERO),
     ("attention.max_alibi_bias", ZERO),
     ("attention.rope_pattern", ONE),
@@ -82,20 +82,18 @@ const GGUF: &[(&str, Neutral)] = &[
     ("rope.freq_base_swa", Neutral::Like("rope.freq_base")),
 ];
 
-/// Under these, llama.cpp finds settings that change a forward pass, beside the architecture's own.
-const GGUF_EXTENSIONS: [&str; 4] = ["adapter.", "lilicorr.", "prism.", "xielu."];
+/// Under these lie settings that change a forward pass, beside the architecture's own.
+const GGUF_EXTENSIONS: [&str; 5] = ["adapter.", "lilicorr.", "prism.", "sconce.", "xielu."];
 
 /// What transformers acts on in config.json, where a family here does not read it.
-const CONFIG: &[(&str, Neutral)] = &[
-    ("is_causal", ONE),
+const CONFIG: &[Rule] = &[
     ("attn_logit_softcapping", ZERO),
     ("layer_types", Neutral::Uniform),
-    ("output_gate_type", Neutral::Texts(&["silu", "swish"])),
     ("per_layer_config.", Neutral::None),
 ];
 
 /// The rules of generation_config.json about which tokens may come, other than `suppress_tokens`.
-const GENERATION: &[(&str, Neutral)] = &[
+const GENERATION: &[Rule] = &[
     ("generation_config.bad_words_ids.", Neutral::None),
     ("generation_config.begin_suppress_tokens", Neutral::Numbers(&[])),
     ("generation_config.forced_bos_token_id", Neutral::None),
@@ -105,38 +103,32 @@ const GENERATION: &[(&str, Neutral)] = &[
     ("generation_config.sequence_bias.", Neutral::None),
 ];
 
-/// The keys, of `all` that the checkpoint has, that are left when a forward pass has read its `settings`.
-pub(super) fn keys(settings: Settings<'_>, all: &Metadata) -> Vec<String> {
-    let own = settings.key(["", ""]);
+/// The keys that are left when a config has read its `settings`.
+pub(super) fn keys(settings: &Settings<'_>) -> Vec<String> {
+    let own = format!("{}.", settings.family.architecture);
     let is_left = |key: &str, value: &Value| {
         if !settings.is_gguf() {
-            return is_neutral([CONFIG, GENERATION].concat(), key, value, settings) == Some(false);
+            let rules = [CONFIG, GENERATION, sentence_transformers::UNREAD, settings.family.unfollowed];
+            return is_neutral(&rules, key, value, settings) == Some(false);
         }
         match key.strip_prefix(&own) {
-            Some(name) => is_neutral(GGUF.into(), name, value, settings) != Some(true),
+            Some(name) => is_neutral(&[GGUF], name, value, settings) != Some(true),
             None => GGUF_EXTENSIONS.iter().any(|start| key.starts_with(start)),
         }
     };
-    let generation = all.0.iter().filter(|(key, _)| key.starts_with("generation_config."));
-    let stated: BTreeMap<_, _> = settings.metadata.0.iter().chain(generation).collect();
-    let unread = stated.into_iter().filter(|(key, value)| **value != Value::Null && !settings.was_read(key));
-    unread.filter(|(key, value)| is_left(key, value)).map(|(key, _)| key.clone()).collect()
+    let unread = settings.metadata.under("").filter(|(key, _)| !settings.was_read(key));
+    unread.filter(|(key, value)| is_left(key, value)).map(|(key, _)| key.into()).collect()
 }
 
-/// `None` if `rules` do not know the setting.
-fn is_neutral(
-    rules: Vec<(&str, Neutral)>,
-    name: &str,
-    value: &Value,
-    settings: Settings<'_>,
-) -> Option<bool> {
+/// `None` if no table knows the setting.
+fn is_neutral(tables: &[&[Rule]], name: &str, value: &Value, settings: &Settings<'_>) -> Option<bool> {
     let names_it = |rule: &str| name == rule || rule.ends_with(['.', '_']) && name.starts_with(rule);
-    let rules = rules.into_iter().filter(|(rule, _)| names_it(rule));
+    let rules = tables.iter().copied().flatten().filter(|(rule, _)| names_it(rule));
     rules.map(|(_, neutral)| neutral.has(value, settings)).max()
 }
 
 impl Neutral {
-    fn has(self, value: &Value, settings: Settings<'_>) -> bool {
+    fn has(self, value: &Value, settings: &Settings<'_>) -> bool {
         match (self, value) {
             (Self::Any, _) => true,
             (Self::Numbers(neutral), _) => {
@@ -144,7 +136,7 @@ impl Neutral {
             }
             (Self::Texts(neutral), Value::String(text)) => neutral.contains(&text.as_str()),
             (Self::Uniform, Value::Array(Array::String(kinds))) => kinds.iter().all(|kind| *kind == kinds[0]),
-            (Self::Like(other), _) => settings.metadata.0.get(&settings.key([other, other])) == Some(value),
+            (Self::Like(other), _) => settings.peek(Name::same(other)) == Some(value),
             _ => false,
         }
     }

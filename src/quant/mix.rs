@@ -96,7 +96,7 @@ pub(crate) struct Traits {
     /// Query heads for each KV head.
     pub grouping: usize,
     pub experts: usize,
-    /// Llama or Qwen 2 with 80 layers.
+    /// One of the models of 80 layers whose V matrices get more bits.
     pub is_70b: bool,
     pub is_tied: bool,
     pub has_importance: bool,
@@ -114,6 +114,7 @@ impl Site {
             "attn_v" | "attn_qkv" | "attn_qkv_gate" => Role::Value,
             "attn_output" => Role::AttentionOutput,
             "ffn_gate_inp" | "ffn_gate_inp_shexp" | "ssm_conv1d" | "per_layer_model_proj" => Role::Exact,
+            "position_embd" | "token_types" | "cls.output" => Role::Exact,
             _ if name.starts_with("ffn_gate") || name.starts_with("ffn_up") => Role::GateOrUp,
             _ if name.starts_with("ffn_down") => Role::Down,
             _ => Role::Other,

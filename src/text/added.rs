@@ -20,7 +20,7 @@ pub(super) struct AddedToken {
 
 impl AddedToken {
     /// GGUF files list some control tokens, such as Gemma 4's `<|tool_call>`, as text so that they are shown.
-    fn is_structure(&self) -> bool {
+    pub fn is_structure(&self) -> bool {
         self.is_control || self.text.starts_with("<|") || self.text.ends_with("|>")
     }
 }
@@ -55,6 +55,11 @@ impl AddedTokens {
             .iter()
             .filter(|token| token.eats_space_before || token.eats_space_after || token.stands_alone)
             .count()
+    }
+
+    #[cfg(not(target_family = "wasm"))]
+    pub fn eats_space_before(&self, id: u32) -> bool {
+        self.tokens.iter().any(|token| token.id == id && token.eats_space_before)
     }
 
     fn find(&self, text: &str, from: usize) -> Option<(&AddedToken, Range<usize>)> {

@@ -3,17 +3,21 @@
 use serde::Deserialize;
 use serde_json::Value as Json;
 use tokenizers::NormalizerWrapper;
+use tokenizers::normalizers::{Lowercase, Sequence};
 
 use super::added::{AddedToken, AddedTokens};
 use super::alphabet::{Alphabet, SPACE_MARK};
 use super::bpe::{Bpe, Ranking};
-use super::families::{Family, GPT2_WORDS, built_in_split, override_does_not_apply};
-use super::normalizer::normalize;
+use super::named_splits::{GPT2_WORDS, NamedSplit, built_in_split, override_does_not_apply, split_at_marks};
+use super::normalizer::{lowercases, normalize};
 use super::pre_tokenizer::{Prefix, Splitter, Step};
 use super::side_files::{self, damaged};
-use super::tokenizer_json::{AddedEntry, TokenizerJson, stages};
+use super::tokenizer_json::{AddedEntry, Model, ModelKind, Text, TokenizerJson, stages};
+use super::unigram::Unigram;
 use super::vocabulary::{Kind, Vocabulary};
-use super::{Tokenizer, end_tokens};
+use super::word_model::WordModel;
+use super::word_piece::{self, USUAL_LONGEST_WORD, WordPiece};
+use super::{Tokenizer, charsmap, end_tokens, post_processor};
 use crate::error::{Error, Result, error};
 use crate::format::{Checkpoint, Metadata};
 
@@ -33,7 +37,7 @@ pub(super) fn load(checkpoint: &Checkpoint, pre_tokenizer_override: Option<&str>
     })?;
     match (pre_tokenizer_override, tokenizer.alphabet) {
         (None, _) => {}
-        (name, Alphabet::ByteLevel) => tokenizer.pre_tokenizer = Family::named(name)?.steps(),
+        (name, Alphabet::ByteLevel) => tokenizer.pre_tokenizer = NamedSplit::named(name)?.steps(),
         (_, Alphabet::SentencePiece) => return Err(override_does_not_apply()),
     }
     Ok(tokenizer)
@@ -51,7 +55,9 @@ impl Settings {
 
     /// The tokens that are special because a setting names them.
     fn named_tokens(&self) -> impl Iterator<Item = &str> {
-        let single = ["bos_token", "eos_token", "unk_token", "pad_token"].map(|key| self.get(key));
+        let keys =
+            ["bos_token", "eos_token", "unk_token", "pad_token", "cls_token", "sep_token", "mask_token"];
+        let single = keys.map(|key| self.get(key));
         let lists = ["additional_special_tokens", "extra_special_tokens"].map(|key| self.get(key));
         single
             .into_iter()
@@ -80,27 +86,29 @@ fn build(mut file: TokenizerJson, settings: &Settings, metadata: &Metadata) -> R
     file.added_tokens.sort_by_key(|entry| entry.id);
     file.added_tokens.dedup_by_key(|entry| entry.id);
 
-    let mut vocabulary = read_vocabulary(&file)?;
+    let kind = file.model.kind()?;
+    let (tokens, scores) = read_tokens(&file.model, kind)?;
+    let mut vocabulary = read_vocabulary(&file, kind, tokens, settings)?;
     settings.named_tokens().for_each(|text| vocabulary.make_control(text));
     end_tokens::mark_as_control(&mut vocabulary);
     let named_id = |key| token_text(settings.get(key)).and_then(|text| vocabulary.id(text));
-    let (prepended, eos) = (prepended_token(&file.post_processor, &vocabulary), named_id("eos_token"));
+    let prepended = post_processor::prepended(&file.post_processor, &vocabulary);
+    let eos = named_id("eos_token");
+    let mut joint = post_processor::joint(&file.post_processor, &vocabulary);
+    let types =
+        metadata.get("type_vocab_size")?.unwrap_or(if kind == ModelKind::WordPiece { 2usize } else { 1 });
+    joint.first_type = joint.first_type.filter(|_| types > 1);
 
-    let normalizer = Option::<NormalizerWrapper>::deserialize(&file.normalizer)
-        .map_err(|cause| unsupported("normalizer", cause))?;
+    let normalizer = read_normalizer(&file.normalizer, metadata)?;
     let [added, added_after_normalizing] =
         added_tokens(&file.added_tokens, &vocabulary, normalizer.as_ref())?;
     let mut pre_tokenizer = Vec::new();
     for stage in stages(&file.pre_tokenizer, "pretokenizers") {
         push_steps(stage, &mut pre_tokenizer)?;
     }
-    let (alphabet, has_space_prefix) = read_decoder(&file.decoder, &pre_tokenizer)?;
-    let bpe = Bpe {
-        ranking: Ranking::Merges(file.model.merges(&vocabulary)?),
-        prefers_whole_words: file.model.ignore_merges == Some(true),
-        byte_fallback: file.model.byte_fallback == Some(true),
-        unknown: file.model.unk_token.and_then(|text| vocabulary.id(&text)),
-        fuses_unknown: file.model.fuse_unk == Some(true),
+    let (alphabet, has_space_prefix) = match kind {
+        ModelKind::WordPiece => (Alphabet::SentencePiece, true),
+        _ => read_decoder(&file.decoder, &pre_tokenizer)?,
     };
     Ok(Tokenizer {
         grammars: Default::default(),
@@ -109,10 +117,12 @@ fn build(mut file: TokenizerJson, settings: &Settings, metadata: &Metadata) -> R
         normalizer,
         added_after_normalizing: AddedTokens::new(added_after_normalizing)?,
         pre_tokenizer,
-        bpe,
+        model: read_model(&file.model, kind, &vocabulary, scores)?,
         has_space_prefix,
         wants_bos: prepended.is_some() || settings.config["add_bos_token"] == true,
-        closing: appended_token(&file.post_processor, &vocabulary)
+        joint,
+        rerank_template: None,
+        closing: post_processor::appended(&file.post_processor, &vocabulary)
             .or(eos.filter(|_| settings.config["add_eos_token"] == true)),
         bos: prepended.or(named_id("bos_token")),
         eos,
@@ -121,12 +131,74 @@ fn build(mut file: TokenizerJson, settings: &Settings, metadata: &Metadata) -> R
     })
 }
 
-fn read_vocabulary(file: &TokenizerJson) -> Result<Vocabulary> {
-    let tokens = file.model.tokens()?;
+/// Each token's text and id, and for Unigram the scores.
+type Tokens<'a> = (Vec<(Text<'a>, u32)>, Vec<f64>);
+
+fn read_tokens<'a>(model: &Model<'a>, kind: ModelKind) -> Result<Tokens<'a>> {
+    if kind != ModelKind::Unigram {
+        return Ok((model.tokens()?, vec![]));
+    }
+    Ok(model.scored_tokens()?.into_iter().zip(0..).map(|((text, score), id)| ((text, id), score)).unzip())
+}
+
+fn read_model(
+    model: &Model<'_>,
+    kind: ModelKind,
+    vocabulary: &Vocabulary,
+    scores: Vec<f64>,
+) -> Result<WordModel> {
+    let named = model.unk_token.as_ref().and_then(|text| vocabulary.id(text));
+    let unknown = named.or(model.unk_id).filter(|&id| vocabulary.get(id).is_some());
+    let needed_unknown =
+        || unknown.ok_or_else(|| unsupported("tokenizer", "it has no token for unknown text"));
+    Ok(match kind {
+        ModelKind::Bpe => WordModel::Bpe(Bpe {
+            ranking: Ranking::Merges(model.merges(vocabulary)?),
+            prefers_whole_words: model.ignore_merges == Some(true),
+            byte_fallback: model.byte_fallback == Some(true),
+            unknown,
+            fuses_unknown: model.fuse_unk == Some(true),
+        }),
+        ModelKind::WordPiece => WordModel::WordPiece(WordPiece {
+            unknown: needed_unknown()?,
+            longest_word: model.max_input_chars_per_word.unwrap_or(USUAL_LONGEST_WORD),
+        }),
+        ModelKind::Unigram => WordModel::Unigram(Unigram::new(vocabulary, scores, needed_unknown()?)),
+    })
+}
+
+fn read_normalizer(json: &Json, metadata: &Metadata) -> Result<Option<NormalizerWrapper>> {
+    charsmap::in_json(json)?;
+    let own =
+        Option::<NormalizerWrapper>::deserialize(json).map_err(|cause| unsupported("normalizer", cause))?;
+    if metadata.get("sentence_bert_config.do_lower_case")? != Some(true) || lowercases(own.as_ref())? {
+        return Ok(own);
+    }
+    Ok(Some(Sequence::new([Lowercase.into()].into_iter().chain(own).collect()).into()))
+}
+
+fn read_vocabulary(
+    file: &TokenizerJson,
+    kind: ModelKind,
+    mut tokens: Vec<(Text<'_>, u32)>,
+    settings: &Settings,
+) -> Result<Vocabulary> {
+    let added_kind = |entry: &AddedEntry| if entry.special { Kind::Control } else { Kind::UserDefined };
+    let mut added: Vec<_> = file.added_tokens.iter().map(|entry| (entry, entry.content.clone())).collect();
+    if kind == ModelKind::WordPiece {
+        let prefix = file.model.continuing_subword_prefix.as_deref().unwrap_or_default();
+        let special: Vec<_> = settings.named_tokens().chain(file.model.unk_token.as_deref()).collect();
+        for (Text(text), _) in tokens.iter_mut().filter(|(text, _)| !special.contains(&&*text.0)) {
+            *text = word_piece::respell(text, prefix).into();
+        }
+        for (_, text) in
+            added.iter_mut().filter(|(entry, text)| !entry.special && !special.contains(&&**text))
+        {
+            text.insert_str(0, SPACE_MARK);
+        }
+    }
     let normal = tokens.iter().map(|(text, id)| (*id, &*text.0, Kind::Normal));
-    let added = file.added_tokens.iter().map(|entry| {
-        (entry.id, &*entry.content, if entry.special { Kind::Control } else { Kind::UserDefined })
-    });
+    let added = added.iter().map(|(entry, text)| (entry.id, &**text, added_kind(entry)));
     // Ids may have gaps, but must not size an absurd table.
     let limit = 2 * (tokens.len() + file.added_tokens.len()) + (1 << 18);
     let mut by_id = Vec::with_capacity(tokens.len() + file.added_tokens.len());
@@ -150,7 +222,9 @@ fn added_tokens(
     let mut tokens = [Vec::new(), Vec::new()];
     let unlisted = AddedEntry::default();
     for (id, text, kind) in vocabulary.iter().filter(|(.., kind)| *kind != Kind::Normal) {
-        let entry = entries.binary_search_by_key(&id, |entry| entry.id).map_or(&unlisted, |at| &entries[at]);
+        let listed = entries.binary_search_by_key(&id, |entry| entry.id).ok().map(|at| &entries[at]);
+        let text = listed.map_or(text, |entry| &entry.content);
+        let entry = listed.unwrap_or(&unlisted);
         let is_control = kind == Kind::Control;
         // Normalizing a user's text must never produce a control token.
         let is_normalized = entry.normalized && !is_control;
@@ -166,21 +240,6 @@ fn added_tokens(
     Ok(tokens)
 }
 
-/// The token that the post-processor puts before every text.
-fn prepended_token(post_processor: &Json, vocabulary: &Vocabulary) -> Option<u32> {
-    stages(post_processor, "processors").into_iter().find_map(|stage| {
-        vocabulary.id(stage["single"][0]["SpecialToken"]["id"].as_str().or(stage["cls"][0].as_str())?)
-    })
-}
-
-/// The token that it puts after every text.
-fn appended_token(post_processor: &Json, vocabulary: &Vocabulary) -> Option<u32> {
-    stages(post_processor, "processors").into_iter().find_map(|stage| {
-        let last = stage["single"].as_array().and_then(|parts| parts.last()?["SpecialToken"]["id"].as_str());
-        vocabulary.id(last.or(stage["sep"][0].as_str())?)
-    })
-}
-
 fn push_steps(stage: &Json, steps: &mut Vec<Step>) -> Result<()> {
     let isolates = stage["type"] == "Split" && stage["behavior"] == "Isolated";
     if isolates && let Some(splitter) = stage["pattern"]["Regex"].as_str().and_then(Splitter::new) {
@@ -189,11 +248,15 @@ fn push_steps(stage: &Json, steps: &mut Vec<Step>) -> Result<()> {
         steps.extend((stage["add_prefix_space"] == true).then_some(Step::LeadingSpace));
         steps.extend((stage["use_regex"] != false).then(|| built_in_split(GPT2_WORDS)));
         steps.push(Step::ByteLevel);
+    } else if stage["type"] == "WhitespaceSplit" {
+        steps.push(Step::Spaces);
+    } else if stage["type"] == "BertPreTokenizer" {
+        steps.push(Step::SpacesAndPunctuation);
     } else if stage["type"] == "Digits" {
         steps.push(built_in_split(if stage["individual_digits"] == true { r"\p{N}" } else { r"\p{N}+" }));
     } else if stage["type"] == "Metaspace" && stage["replacement"] == SPACE_MARK {
         steps.push(Step::MarkSpaces(metaspace_prefix(stage)));
-        steps.extend((stage["split"] != false).then(|| built_in_split("▁[^▁]*")));
+        steps.extend((stage["split"] != false).then(split_at_marks));
     } else {
         let stage = serde_json::from_str(&stage.to_string());
         steps.push(Step::Library(stage.map_err(|cause| unsupported("pre-tokenizer", cause))?));

@@ -3,15 +3,18 @@
 mod added;
 mod alphabet;
 mod bpe;
+mod charsmap;
 mod chat;
 mod end_tokens;
-mod families;
 mod from_folder;
 mod from_gguf;
 mod grammar;
+mod named_splits;
 mod normalizer;
+mod post_processor;
 mod pre_tokenizer;
 mod reply;
+mod rerank_template;
 mod schema;
 mod side_files;
 mod stream;
@@ -19,12 +22,15 @@ mod surrogates;
 mod template;
 #[cfg(test)]
 mod tests;
-mod texts;
 #[cfg(not(target_family = "wasm"))]
 mod to_gguf;
 mod tokenizer;
 mod tokenizer_json;
+mod unigram;
 mod vocabulary;
+mod whole;
+mod word_model;
+mod word_piece;
 
 pub use chat::{Chat, Constraint, Message, ToolCall, ToolChoice};
 pub(crate) use end_tokens::{declared_end_tokens, suppressed_tokens};
@@ -34,6 +40,6 @@ pub(crate) use reply::fuzzing::REPLY_TARGET;
 pub(crate) use reply::{Piece, ReplyFormat, ReplyStream};
 pub use surrogates::replace_lone_surrogates;
 pub(crate) use template::ChatTemplate;
-#[cfg(not(target_family = "wasm"))]
-pub(crate) use to_gguf::describe_tokenizer;
 pub use tokenizer::{EncodeOptions, Tokenizer};
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use {from_gguf::CHARSMAP, to_gguf::describe_tokenizer};

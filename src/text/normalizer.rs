@@ -8,6 +8,7 @@ use std::borrow::Cow;
 use tokenizers::{NormalizedString, Normalizer, NormalizerWrapper};
 use unicode_normalization_alignments::{IsNormalized, UnicodeNormalization, is_nfc_quick};
 
+use super::word_piece;
 use crate::error::{Result, error};
 
 pub(super) fn normalize<'a>(normalizer: Option<&NormalizerWrapper>, text: &'a str) -> Result<Cow<'a, str>> {
@@ -24,6 +25,9 @@ fn apply<'a>(normalizer: &NormalizerWrapper, text: Cow<'a, str>) -> Result<Cow<'
             text
         }
         NormalizerWrapper::NFC(_) => text.nfc().map(|(letter, _)| letter).collect(),
+        NormalizerWrapper::BertNormalizer(options) => word_piece::normalize(options, &text).into(),
+        NormalizerWrapper::Precompiled(charsmap) => charsmap.normalize_string(&text).into(),
+        NormalizerWrapper::Lowercase(_) => lowercase(text.into_owned()).into(),
         NormalizerWrapper::Prepend(stage) => [&stage.prepend, &*text].concat().into(),
         // Its pattern is private, but for serializing.
         NormalizerWrapper::Replace(stage)
@@ -42,4 +46,17 @@ fn apply<'a>(normalizer: &NormalizerWrapper, text: Cow<'a, str>) -> Result<Cow<'
             normalized.get().to_owned().into()
         }
     })
+}
+
+/// Each character by itself, so that a last sigma is like any other.
+pub(super) fn lowercase(mut text: String) -> String {
+    if !text.is_ascii() {
+        return text.chars().flat_map(char::to_lowercase).collect();
+    }
+    text.make_ascii_lowercase();
+    text
+}
+
+pub(super) fn lowercases(normalizer: Option<&NormalizerWrapper>) -> Result<bool> {
+    Ok(normalize(normalizer, "A")?.contains('a'))
 }

@@ -6,11 +6,16 @@ use regex_automata::{Anchored, Input};
 use tokenizers::{OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer, PreTokenizerWrapper};
 
 use super::alphabet::{SPACE_MARK, to_byte_level};
+use super::word_piece;
 use crate::error::{Result, error};
 
 /// One stage. Each takes the words of the one before.
 pub(super) enum Step {
     Split(Splitter),
+    /// Splits at white space, and drops it.
+    Spaces,
+    /// The same, and each punctuation mark is a word.
+    SpacesAndPunctuation,
     /// Puts a space before a word that starts with none.
     LeadingSpace,
     ByteLevel,
@@ -43,6 +48,8 @@ pub(super) fn split_words(
     };
     match step {
         Step::Split(splitter) => splitter.split(text, pass_on),
+        Step::Spaces => text.split_whitespace().try_for_each(pass_on),
+        Step::SpacesAndPunctuation => word_piece::split(text, pass_on),
         Step::LeadingSpace if text.starts_with(' ') => pass_on(text),
         Step::LeadingSpace => pass_on(&format!(" {text}")),
         Step::ByteLevel => pass_on(&to_byte_level(text)),

@@ -7,12 +7,14 @@ use tokenizers::NormalizerWrapper;
 
 use super::added::{AddedToken, AddedTokens, Segment};
 use super::alphabet::Alphabet;
-use super::bpe::{Bpe, Scratch};
 use super::normalizer::normalize;
 use super::pre_tokenizer::{Step, split_words};
+use super::rerank_template::RerankTemplate;
 use super::vocabulary::{Kind, Vocabulary};
+use super::whole::Joint;
+use super::word_model::{Scratch, WordModel};
 use super::{from_folder, from_gguf};
-use crate::error::{Result, ensure};
+use crate::error::{ErrorKind, Result, ensure, error};
 use crate::format::{Checkpoint, Dialect};
 
 /// Keeps offsets within `u32`, however much normalizing lengthens the text.
@@ -29,13 +31,15 @@ pub struct Tokenizer {
     pub(super) normalizer: Option<NormalizerWrapper>,
     pub(super) added_after_normalizing: AddedTokens,
     pub(super) pre_tokenizer: Vec<Step>,
-    pub(super) bpe: Bpe,
+    pub(super) model: WordModel,
     /// Encoding puts a space before the text, which decoding takes away.
     pub(super) has_space_prefix: bool,
     pub(super) wants_bos: bool,
     pub(super) bos: Option<u32>,
     pub(super) eos: Option<u32>,
     pub(super) closing: Option<u32>,
+    pub(super) joint: Joint,
+    pub(super) rerank_template: Option<RerankTemplate>,
     pub(super) end_tokens: Vec<u32>,
     /// Holds a trie of the vocabulary, which only constrained replies need.
     pub(super) grammars: OnceLock<Result<llguidance::ParserFactory>>,
@@ -130,7 +134,6 @@ impl Tokenizer {
     }
 
     /// The token that every text starts with, if there is one.
-    #[cfg(not(target_family = "wasm"))]
     pub(crate) fn opening(&self) -> Option<u32> {
         self.bos.filter(|_| self.wants_bos)
     }
@@ -149,25 +152,54 @@ impl Tokenizer {
         context: Option<usize>,
         allows: impl Fn(&AddedToken, usize) -> bool,
     ) -> Result<Vec<u32>> {
+        let mut ids = Vec::new();
+        self.encode_into(&mut ids, text, allows, |ids| check_length(ids.len(), context))?;
+        Ok(ids)
+    }
+
+    /// The first ids of `text`, at `most` so many, without reading much more of it.
+    pub(super) fn encode_start(
+        &self,
+        text: &str,
+        most: usize,
+        allows: impl Fn(&AddedToken, usize) -> bool,
+    ) -> Result<Vec<u32>> {
+        let mut ids = Vec::new();
+        let stop =
+            |ids: &[u32]| if ids.len() < most { Ok(()) } else { Err(error!(Cancelled, "enough tokens")) };
+        match self.encode_into(&mut ids, text, allows, stop) {
+            Err(error) if error.kind() != ErrorKind::Cancelled => return Err(error),
+            _ => ids.truncate(most),
+        }
+        Ok(ids)
+    }
+
+    /// `check` sees the ids as they grow, and may end it early.
+    fn encode_into(
+        &self,
+        ids: &mut Vec<u32>,
+        text: &str,
+        allows: impl Fn(&AddedToken, usize) -> bool,
+        check: impl Fn(&[u32]) -> Result<()>,
+    ) -> Result<()> {
         ensure!(
             text.len() <= MAX_TEXT_BYTES,
             InvalidRequest,
             "the text is longer than {} MiB. Tokenize it in parts",
             MAX_TEXT_BYTES >> 20
         );
-        let (mut ids, mut scratch) = (Vec::new(), Scratch::default());
-        let check = |ids: &[u32]| check_length(ids.len(), context);
+        let mut scratch = Scratch::default();
         for segment in self.added.split(text, allows) {
             match segment {
                 Segment::Token(id) => ids.push(id),
                 Segment::Text(range) => {
                     let normalized = normalize(self.normalizer.as_ref(), &text[range.clone()])?;
-                    self.encode_normalized(&normalized, range.start == 0, &mut scratch, &mut ids, &check)?;
+                    self.encode_normalized(&normalized, range.start == 0, &mut scratch, ids, &check)?;
                 }
             }
-            check(&ids)?;
+            check(ids)?;
         }
-        Ok(ids)
+        Ok(())
     }
 
     /// `check` may end it early.
@@ -185,7 +217,7 @@ impl Tokenizer {
                 Segment::Text(range) => {
                     let is_first = starts_text && range.start == 0;
                     let mut encode =
-                        |word: &str| self.bpe.encode(&self.vocabulary, word, scratch, ids, check);
+                        |word: &str| self.model.encode(&self.vocabulary, word, scratch, ids, check);
                     split_words(&self.pre_tokenizer, &text[range], is_first, &mut encode)?;
                 }
             }

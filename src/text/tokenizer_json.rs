@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use super::bpe::Merges;
 use super::side_files::damaged;
 use super::vocabulary::Vocabulary;
-use crate::error::{Result, ensure};
+use crate::error::{Result, error};
 
 #[derive(Deserialize)]
 pub(super) struct TokenizerJson<'a> {
@@ -50,12 +50,21 @@ pub(super) struct Model<'a> {
     vocab: &'a RawValue,
     #[serde(borrow)]
     merges: Option<&'a RawValue>,
-    continuing_subword_prefix: Option<String>,
+    pub continuing_subword_prefix: Option<String>,
     end_of_word_suffix: Option<String>,
     pub unk_token: Option<String>,
+    pub unk_id: Option<u32>,
+    pub max_input_chars_per_word: Option<usize>,
     pub fuse_unk: Option<bool>,
     pub byte_fallback: Option<bool>,
     pub ignore_merges: Option<bool>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ModelKind {
+    Bpe,
+    WordPiece,
+    Unigram,
 }
 
 /// Borrowed unless it holds an escape.
@@ -63,19 +72,34 @@ pub(super) struct Model<'a> {
 pub(super) struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 impl<'a> Model<'a> {
+    /// Older files have no `type`, and their fields tell.
+    pub fn kind(&self) -> Result<ModelKind> {
+        let has = |affix: &Option<String>| affix.as_deref().is_some_and(|affix| !affix.is_empty());
+        let has_prefix = has(&self.continuing_subword_prefix);
+        let is_list = self.vocab.get().starts_with('[');
+        match self.kind.as_deref() {
+            Some("BPE") | None if self.merges.is_some() && !has_prefix && !has(&self.end_of_word_suffix) => {
+                Ok(ModelKind::Bpe)
+            }
+            Some("WordPiece") | None if self.merges.is_none() && has_prefix => Ok(ModelKind::WordPiece),
+            Some("Unigram") | None if is_list && self.byte_fallback != Some(true) => Ok(ModelKind::Unigram),
+            other => Err(error!(
+                Unsupported[TokenIds],
+                "this {} tokenizer is not supported, only byte-level and SentencePiece BPE, WordPiece, and Unigram \
+                 without byte fallback are. Give the model token ids",
+                other.unwrap_or("kind of")
+            )),
+        }
+    }
+
     /// Each token's text and id.
     pub fn tokens(&self) -> Result<Vec<(Text<'a>, u32)>> {
-        let has_affix = [&self.continuing_subword_prefix, &self.end_of_word_suffix]
-            .iter()
-            .any(|affix| affix.as_deref().is_some_and(|affix| !affix.is_empty()));
-        ensure!(
-            self.kind.as_deref().is_none_or(|kind| kind == "BPE") && self.merges.is_some() && !has_affix,
-            Unsupported[TokenIds],
-            "this {} tokenizer is not supported, only byte-level and SentencePiece BPE are. Give the model \
-             token ids",
-            self.kind.as_deref().unwrap_or("kind of")
-        );
         self.vocab.deserialize_map(Tokens).map_err(damaged)
+    }
+
+    /// Each token's text and score, in the order of their ids.
+    pub fn scored_tokens(&self) -> Result<Vec<(Text<'a>, f64)>> {
+        Vec::deserialize(self.vocab).map_err(damaged)
     }
 
     pub fn merges(&self, vocabulary: &Vocabulary) -> Result<Merges> {

@@ -8,7 +8,7 @@ use crate::error::{Result, ensure};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
-    /// Reached by merging, and spelled in the vocabulary's alphabet.
+    /// A piece of words, spelled in the vocabulary's alphabet.
     Normal,
     /// Visible text that is matched whole, such as `<think>`.
     UserDefined,
@@ -23,6 +23,7 @@ pub(super) struct Vocabulary {
     kinds: Vec<Kind>,
     ids: HashTable<u32>,
     hasher: DefaultHashBuilder,
+    longest: usize,
 }
 
 struct Texts {
@@ -58,11 +59,17 @@ impl Vocabulary {
             let rehash = |&other: &u32| hasher.hash_one(texts.get(other));
             ids.entry(hasher.hash_one(text), |&other| texts.get(other) == text, rehash).or_insert(id);
         }
-        Ok(Self { texts, kinds, ids, hasher })
+        let longest = texts.bounds.windows(2).map(|ends| ends[1] - ends[0]).max().unwrap_or(0) as usize;
+        Ok(Self { texts, kinds, ids, hasher, longest })
     }
 
     pub fn len(&self) -> usize {
         self.kinds.len()
+    }
+
+    /// The bytes of the longest token.
+    pub fn longest(&self) -> usize {
+        self.longest
     }
 
     pub fn get(&self, id: u32) -> Option<(&str, Kind)> {
@@ -88,7 +95,11 @@ impl Vocabulary {
 
     pub fn make_control(&mut self, text: &str) {
         if let Some(id) = self.id(text) {
-            self.kinds[id as usize] = Kind::Control;
+            self.make_control_id(id);
         }
+    }
+
+    pub fn make_control_id(&mut self, id: u32) {
+        self.kinds[id as usize] = Kind::Control;
     }
 }

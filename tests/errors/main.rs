@@ -204,7 +204,7 @@ fn unknown_and_absurd_settings_are_named() {
     let (unsupported, invalid) = (ErrorKind::Unsupported, ErrorKind::InvalidModel);
     let settings = [
         ("model_type", json!("lantern"), unsupported, "lantern"),
-        ("hidden_act", json!("gelu"), unsupported, "activation"),
+        ("hidden_act", json!("gelu"), unsupported, "`hidden_act` is `gelu`"),
         ("rope_scaling", json!({"rope_type": "longrope"}), unsupported, "longrope"),
         ("rope_scaling", json!({"rope_type": "llama3", "factor": 8}), invalid, "low_freq_factor"),
         ("rope_scaling", json!({"rope_type": "linear"}), invalid, "`factor`"),

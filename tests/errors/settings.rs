@@ -107,7 +107,6 @@ fn converted(files: Files) -> sconce::Result<Model> {
 #[test]
 fn a_gguf_key_that_nothing_reads_is_named() {
     let keys = [
-        ("qwen3", "qwen3.attention.causal", json!(false)),
         ("qwen3", "qwen3.attention.sliding_window", json!(4)),
         ("qwen3", "qwen3.attention.rope_pattern", json!([true, false])),
         ("qwen3", "qwen3.expert_count", json!(8)),
@@ -124,7 +123,7 @@ fn a_gguf_key_that_nothing_reads_is_named() {
         let files = gguf_with(fixture, json!({ key: value }));
         assert_error(open(files), ErrorKind::Unsupported, &[key, "ignore unknown settings"]);
     }
-    answers_as("qwen3", &open_anyway(gguf_with("qwen3", json!({ "qwen3.attention.causal": false }))));
+    answers_as("qwen3", &open_anyway(gguf_with("qwen3", json!({ "qwen3.tomorrows_setting": 1 }))));
 }
 
 #[test]
@@ -148,7 +147,6 @@ fn a_config_key_that_transformers_would_follow_is_named() {
     let kinds = |kinds: [&str; 2]| json!(kinds.iter().cycle().take(8).collect::<Vec<_>>());
     let (unsupported, invalid) = (ErrorKind::Unsupported, ErrorKind::InvalidModel);
     let keys = [
-        ("qwen3", "is_causal", json!(false), unsupported),
         ("gemma3", "attn_logit_softcapping", json!(50.0), unsupported),
         ("llama2", "layer_types", kinds(["sliding_attention", "full_attention"]), unsupported),
         ("gpt_oss", "layer_types", kinds(["chunked_attention", "full_attention"]), unsupported),

@@ -22,11 +22,11 @@ import to_gguf
 import transformers
 import transformers_answers as oracle
 from answers import MODELS, Case, Ranking, best, largest_error, lead, write_json
-from checkpoint import Bytes, Config, Floats
+from checkpoint import Bytes, Config
 from gguf import GGMLQuantizationType as Format
 from model_table import TINY_MODELS
 from safetensors.torch import save_file
-from tiny_model import Hook, Switch, TinyModel, Weights
+from tiny_model import Hook, Switch, TinyModel, Weights, random_weight
 
 # On log-probabilities. It allows for keys and values that are stored as f16.
 TOLERANCE = 0.02
@@ -50,21 +50,6 @@ def build(config: Config, weights: Weights | None = None) -> oracle.Model:
     for name, values in (weights or {}).items():
         state[name].data = torch.tensor(values)
     return model.eval()
-
-
-def random_weight(
-    random: np.random.Generator, name: str, shape: tuple[int, ...]
-) -> Floats:
-    """Large enough that attention is selective and that every layer has a say."""
-    if "norm" in name or name.endswith(("scale", "scalar")):
-        values = random.uniform(0.5, 1.5, shape)
-    elif name.endswith("bias"):
-        values = random.normal(0, 0.2, shape)
-    else:
-        gain = 2 if "embed_tokens" in name or "lm_head" in name else 1.1
-        values = random.normal(0, gain / np.sqrt(shape[-1]), shape)
-    # Eight significant bits, which F16 and BF16 both hold exactly.
-    return np.asarray(np.round(values * 128).clip(-255, 255) / 128, np.float32)
 
 
 def random_weights(tiny: TinyModel, random: np.random.Generator) -> Weights:

@@ -33,6 +33,7 @@ PRE_TOKENIZERS = """
     llama-bpe llama3 llama-v3 falcon3 falcon-h1 lfm2 tekken pixtral gpt-4o llama4 glm4 qwen2
     deepseek-r1-qwen qwen35 smollm starcoder refact command-r codeshell exaone gpt-2 phi-2 mpt olmo exaone4
     dbrx smaug-bpe chatglm-bpe stablelm2 hunyuan grok-2 deepseek-v3 hunyuan-dense deepseek-coder falcon
+    roberta-bpe modern-bert
 """
 # Some builds of llama.cpp give Pixtral the pattern of Llama 3.
 ALIASES = {"pixtral": "tekken", "llama4": "gpt-4o"}

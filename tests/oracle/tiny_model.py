@@ -54,6 +54,21 @@ class TinyModel:
     quantized: Mapping[str, str] = field(default_factory=dict)
 
 
+def random_weight(
+    random: np.random.Generator, name: str, shape: tuple[int, ...]
+) -> Floats:
+    """Large enough that attention is selective and that every layer has a say."""
+    if "norm" in name or name.endswith(("scale", "scalar")):
+        values = random.uniform(0.5, 1.5, shape)
+    elif name.endswith("bias"):
+        values = random.normal(0, 0.2, shape)
+    else:
+        gain = 2 if "embed_tokens" in name or "lm_head" in name else 1.1
+        values = random.normal(0, gain / np.sqrt(shape[-1]), shape)
+    # Eight significant bits, which F16 and BF16 both hold exactly.
+    return np.asarray(np.round(values * 128).clip(-255, 255) / 128, np.float32)
+
+
 def changing(
     ending: str | tuple[str, ...], change: Callable[[Floats], Floats]
 ) -> Change:

@@ -46,6 +46,28 @@ fn a_folder_gets_only_the_files_it_needs() {
 }
 
 #[test]
+fn a_model_with_modules_gets_their_folders() {
+    let needed = [
+        "1_Pooling/config.json",
+        "2_Dense/config.json",
+        "2_Dense/model.safetensors",
+        "config.json",
+        "config_sentence_transformers.json",
+        "model.safetensors",
+        "modules.json",
+        "sentence_bert_config.json",
+        "tokenizer.json",
+    ];
+    let user =
+        User::new(&[&needed[..], &["README.md", "2_Dense/pytorch_model.bin", "onnx/config.json"]].concat());
+    let folder = user.pull("org/model");
+    for file in needed {
+        assert!(fs::read(folder.join(file)).unwrap() == content(file), "{file}");
+    }
+    assert_eq!(user.hub.requests("/resolve/").len(), needed.len());
+}
+
+#[test]
 fn safetensors_shards_are_those_of_the_index() {
     let user =
         User::new(&["config.json", "tokenizer.json", "a.safetensors", "b.safetensors", "old.safetensors"]);

@@ -4,13 +4,14 @@ use serde_json::json;
 
 use super::*;
 use crate::format::{Dialect, Metadata};
+use crate::model::VocabularyLayout;
 use crate::text::describe_tokenizer;
 
 fn converted(name: &str, folder: &Checkpoint, padding: usize) -> Result<Checkpoint> {
     let mut metadata = Metadata::default();
-    metadata.set("general.architecture", name);
+    let layout = VocabularyLayout { lists_merges: name == "gemma4", shown: &[] };
     let rows = Tokenizer::from_checkpoint(folder, None)?.vocabulary_size() + padding;
-    describe_tokenizer(folder, None, rows, &mut metadata, &mut vec![])?;
+    describe_tokenizer(folder, None, rows, layout, None, &mut metadata, &mut vec![])?;
     Checkpoint::new(Dialect::Gguf, metadata, vec![])
 }
 
@@ -38,18 +39,18 @@ fn converted_tokenizers_give_transformers_ids() {
 
 #[test]
 fn each_pre_tokenizer_is_recognized_by_how_it_splits() {
-    use crate::text::families::{FAMILIES, Family};
-    for family in FAMILIES {
+    use crate::text::named_splits::{NAMED_SPLITS, NamedSplit};
+    for named in NAMED_SPLITS {
         let folder = with_edited_file("qwen2", "tokenizer.json", |json| {
             let split =
                 |pattern| json!({ "type": "Split", "pattern": { "Regex": pattern }, "behavior": "Isolated" });
             let bytes = json!({ "type": "ByteLevel", "add_prefix_space": false, "use_regex": false });
             json["pre_tokenizer"]["pretokenizers"] =
-                family.patterns.iter().map(split).chain([bytes]).collect();
+                named.patterns.iter().map(split).chain([bytes]).collect();
         });
         let file = converted("llama", &folder, 0).unwrap();
-        let chosen = Family::named(file.metadata.get("tokenizer.ggml.pre").unwrap()).unwrap();
-        assert_eq!(chosen.patterns, family.patterns, "{}", family.names[0]);
+        let chosen = NamedSplit::named(file.metadata.get("tokenizer.ggml.pre").unwrap()).unwrap();
+        assert_eq!(chosen.patterns, named.patterns, "{}", named.names[0]);
     }
 }
 

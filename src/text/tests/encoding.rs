@@ -2,8 +2,9 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use super::*;
-use crate::text::bpe::Scratch;
-use crate::text::families::FAMILIES;
+use crate::text::bpe::{Bpe, Scratch};
+use crate::text::named_splits::NAMED_SPLITS;
+use crate::text::word_model::WordModel;
 
 #[test]
 fn ids_and_their_decoding_equal_transformers() {
@@ -27,7 +28,7 @@ fn ids_and_their_decoding_equal_transformers() {
 #[test]
 fn every_pre_tokenizer_name_equals_llama_cpp() {
     let (checkpoint, expected) = (open("llama3.gguf"), expected("pre_tokenizers"));
-    for &name in FAMILIES.iter().flat_map(|family| family.names) {
+    for &name in NAMED_SPLITS.iter().flat_map(|split| split.names) {
         let is_named = |group: &&Json| list(&group["names"]).contains(&name.into());
         let group = list(&expected).iter().find(is_named).expect(name);
         let tokenizer = Tokenizer::from_checkpoint(&checkpoint, Some(name)).unwrap();
@@ -60,8 +61,8 @@ fn bos_is_not_doubled() {
 fn assert_a_million_take_seconds_and_decode_back(letter: &str) {
     let text = letter.repeat(1_000_000);
     let mut patterns_seen = HashSet::new();
-    let families = FAMILIES.iter().filter(|family| patterns_seen.insert(family.patterns));
-    let byte_level = families.map(|family| ("llama3.gguf", Some(family.names[0])));
+    let splits = NAMED_SPLITS.iter().filter(|split| patterns_seen.insert(split.patterns));
+    let byte_level = splits.map(|split| ("llama3.gguf", Some(split.names[0])));
     let others = ["llama2.gguf", "gemma4.gguf", "llama2", "llama3"].map(|model| (model, None));
     for (model, pre_tokenizer) in byte_level.chain(others) {
         let tokenizer = Tokenizer::from_checkpoint(&open(model), pre_tokenizer).unwrap();
@@ -108,6 +109,11 @@ fn without_byte_fallback_a_run_of_unknown_characters_is_one_token() {
     assert_eq!(tokenizer.decode(&tokenizer.encode("a𓂀∮b", &WITHOUT_BOS).unwrap()).unwrap(), "a<unk>b");
 }
 
+fn bpe(tokenizer: &Tokenizer) -> &Bpe {
+    let WordModel::Bpe(bpe) = &tokenizer.model else { panic!("not BPE") };
+    bpe
+}
+
 #[test]
 fn merging_a_word_in_windows_gives_the_tokens_of_merging_it_whole() {
     for model in every_model() {
@@ -116,7 +122,7 @@ fn merging_a_word_in_windows_gives_the_tokens_of_merging_it_whole() {
         let word = texts.collect::<String>().replace(' ', "▁") + &"Ġ".repeat(300) + &"ab".repeat(300);
         let encode = |window| {
             let (mut ids, mut scratch) = (vec![], Scratch::default());
-            let Tokenizer { bpe, vocabulary, .. } = &tokenizer;
+            let (bpe, vocabulary) = (bpe(&tokenizer), &tokenizer.vocabulary);
             let is_sure =
                 bpe.encode_in_windows(vocabulary, &word, window, &mut scratch, &mut ids, &|_| Ok(()));
             is_sure.unwrap().then_some(ids)
@@ -149,8 +155,7 @@ fn a_text_far_over_its_context_is_refused_part_way() {
         let (mut ids, refuse) = (vec![], |_: &[u32]| Err(crate::error::error!(Cancelled, "enough")));
         let word = "x".repeat(1 << 20);
         assert!(
-            tokenizer
-                .bpe
+            bpe(&tokenizer)
                 .encode(&tokenizer.vocabulary, &word, &mut Scratch::default(), &mut ids, &refuse)
                 .is_err()
         );

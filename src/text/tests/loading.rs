@@ -42,12 +42,12 @@ fn a_model_without_a_usable_tokenizer_is_unsupported() {
     bare_folder.side_files.clear();
     let mut bare_gguf = open("llama3.gguf");
     bare_gguf.metadata.0.clear();
-    let unigram = with_edited_file("llama2", "tokenizer.json", |json| {
-        json["model"] = json!({"type": "Unigram", "vocab": [["a", 0.0]]});
+    let word_level = with_edited_file("llama2", "tokenizer.json", |json| {
+        json["model"] = json!({"type": "WordLevel", "vocab": {"a": 0}});
     });
-    let named = ["none", "no_vocab", "bert"]
+    let named = ["none", "no_vocab", "rwkv"]
         .map(|name| with_key(open("llama3.gguf"), "tokenizer.ggml.model", text(name)));
-    for checkpoint in [bare_folder, bare_gguf, unigram].into_iter().chain(named) {
+    for checkpoint in [bare_folder, bare_gguf, word_level].into_iter().chain(named) {
         assert_fails(Tokenizer::from_checkpoint(&checkpoint, None), ErrorKind::Unsupported, "token ids");
     }
 }

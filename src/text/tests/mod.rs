@@ -10,6 +10,7 @@ mod loading;
 mod replies;
 mod schemas;
 mod streaming;
+mod whole;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

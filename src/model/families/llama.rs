@@ -1,0 +1,99 @@
+//! Llama 2 and 3, Mistral, SmolLM2, and Ministral 3, whose queries grow with their position.
+
+use super::prelude::*;
+use crate::error::ensure;
+use crate::model::attention::{KEY, QUERY};
+use crate::model::pattern::{self, SLIDING};
+
+pub(super) const LLAMA: Family = Family {
+    defaults: &[("sliding_window", 4096.0)],
+    ..Family::new("llama", &["llama", "mistral"], |settings| read(settings, RopeStyle::default()))
+};
+pub(super) const MINISTRAL: Family = Family {
+    defaults: &[("head_dim", 128.0), ("rms_norm_eps", 1e-5)],
+    ..Family::new("mistral3", &["ministral3"], |settings| {
+        read(settings, RopeStyle { must_be_stated: true, has_strength: true, ..RopeStyle::default() })
+    })
+};
+
+struct Llama {
+    common: Common,
+    inner: usize,
+    activation: Activation,
+    rope: Rope,
+    window: Option<usize>,
+    /// For each layer, whether it has the window.
+    slides: Vec<bool>,
+}
+
+fn read(settings: &Settings<'_>, style: RopeStyle) -> Result<Box<dyn Config>> {
+    ensure!(
+        settings.size_unless_zero(Name::gguf("expert_count"))?.is_none(),
+        Unsupported,
+        "Llama models with experts, such as Mixtral, are not supported. Use a dense one"
+    );
+    let common = Common::decoder(settings)?;
+    let style = RopeStyle { pairs_neighbours: settings.is_gguf(), ..style };
+    let model_type = settings.get(Name::folder("model_type"))?;
+    // transformers runs a Mistral that lists its layers as the first Ministral, whose layers differ.
+    let listed = match model_type {
+        Some("mistral") => pattern::listed(settings, common.layers, SLIDING)?,
+        _ => None,
+    };
+    Ok(Box::new(Llama {
+        inner: settings.size(INNER_WIDTH)?,
+        activation: settings.choice(ACTIVATION, SILU)?,
+        rope: Rope::read(settings, common.heads.size, style)?,
+        window: settings.size_unless_zero(WINDOW)?.filter(|_| model_type != Some("llama")),
+        slides: listed.unwrap_or(vec![true; common.layers]),
+        common,
+    }))
+}
+
+impl Config for Llama {
+    fn common(&self) -> &Common {
+        &self.common
+    }
+
+    fn forward(&self, net: &mut Net<'_>) -> Result<()> {
+        let rotation = self.rope.rotation(net)?;
+        let attention = Attention::new(self.common.heads, Some(&rotation));
+
+        let mut hidden = net.embed(1.0)?;
+        for (layer, &slides) in self.slides.iter().enumerate() {
+            net.enter(layer);
+            let window = self.window.filter(|_| slides);
+            let normed = net.norm(hidden, ATTENTION_NORM)?;
+            let update = Attention { window, ..attention }.apply(net, normed)?;
+            hidden = net.graph.add(hidden, update);
+
+            let normed = net.norm(hidden, FEED_FORWARD_NORM)?;
+            let update = net.feed_forward(normed, self.inner, self.activation)?;
+            hidden = net.graph.add(hidden, update);
+        }
+        net.finish_decoder(hidden)
+    }
+
+    fn write(&self, gguf: &mut Writer) {
+        gguf.set(INNER_WIDTH, self.inner);
+        self.rope.write(gguf);
+        if let Some(window) = self.window.filter(|_| self.slides.contains(&true)) {
+            gguf.set(WINDOW, window);
+            gguf.only_here("sliding window");
+        }
+        // llama.cpp rotates neighbouring values in this family, where transformers pairs a head's halves.
+        let size = self.common.heads.size;
+        let source = |index: usize, _| index / size * size + index % 2 * (size / 2) + index % size / 2;
+        for name in [QUERY, KEY] {
+            gguf.reorder(name, ".weight", source);
+            gguf.reorder(name, ".bias", source);
+        }
+    }
+
+    fn traits(&self) -> Traits {
+        let traits = self.common.traits();
+        let is_70b =
+            self.common.architecture == LLAMA.architecture && traits.layers == 80 && traits.grouping > 1;
+        Traits { is_70b, ..traits }
+    }
+}

@@ -1,0 +1,47 @@
+//! One file for each family: its config, which reads and writes its keys, and its forward pass.
+
+mod bert;
+mod gemma3;
+mod gemma4;
+mod gpt_oss;
+mod llama;
+mod modern_bert;
+mod nomic_bert;
+mod qwen;
+mod qwen35;
+
+use super::family::Family;
+
+pub(super) const FAMILIES: &[Family] = &[
+    llama::LLAMA,
+    llama::MINISTRAL,
+    qwen::QWEN2,
+    qwen::QWEN3,
+    qwen::QWEN3_MOE,
+    qwen35::DENSE,
+    qwen35::MOE,
+    gemma3::FAMILY,
+    gemma4::FAMILY,
+    gpt_oss::FAMILY,
+    bert::BERT,
+    bert::ROBERTA,
+    nomic_bert::FAMILY,
+    modern_bert::FAMILY,
+    gemma3::EMBEDDING,
+];
+
+/// What nearly every family's file uses.
+mod prelude {
+    pub(super) use crate::error::Result;
+    pub(super) use crate::graph::{Activation, ValueId};
+    pub(super) use crate::model::attention::Attention;
+    pub(super) use crate::model::common::{ACTIVATION, Common, INNER_WIDTH, SILU, WINDOW};
+    pub(super) use crate::model::family::{Config, Family};
+    pub(super) use crate::model::name::Name;
+    pub(super) use crate::model::net::{ATTENTION_NORM, FEED_FORWARD_NORM, Net};
+    pub(super) use crate::model::pattern::Pattern;
+    pub(super) use crate::model::rope::{Rope, RopeStyle};
+    pub(super) use crate::model::settings::Settings;
+    pub(super) use crate::model::writer::Writer;
+    pub(super) use crate::quant::Traits;
+}
