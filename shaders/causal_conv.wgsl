@@ -20,13 +20,14 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
         return;
     }
     let span = span_number(id.y);
+    let before = span.source * (TAPS - 1u) * p.width + id.x;
     let kept = span.slot * (TAPS - 1u) * p.width + id.x;
     var window: array<f32, TAPS>;
     var factors: array<f32, TAPS>;
     {% filter unroll("tap", TAPS) %}
         factors[tap] = vectors[id.x * TAPS + tap];
         if tap + 1u < TAPS && span.start > 0u {
-            window[tap] = state[kept + tap * p.width];
+            window[tap] = state[before + tap * p.width];
         }
     {% endfilter %}
     for (var row = span.first_row; row < span.first_row + span.rows; row++) {

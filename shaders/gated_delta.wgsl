@@ -14,6 +14,7 @@ fn advance(span: Span, row: u32, head: u32, column: u32, own: u32) {
     let at = starts(row, head);
     let fading = exp(log_fading(row, head));
     let has_past = span.start > 0u || row > span.first_row;
+    let source = select(span.source, span.slot, row > span.first_row);
     let is_active = column < p.value_size;
 
     var entries: array<f32, OWN_ENTRIES>;
@@ -23,7 +24,7 @@ fn advance(span: Span, row: u32, head: u32, column: u32, own: u32) {
         if is_active && has_entry(entry, own) {
             let index = entry_index(entry, own);
             let pair = vec2f(input[at.y + index], input[at.x + index]);
-            entries[entry] = select(0.0, fading * state[state_index(span, head, index, column)], has_past);
+            entries[entry] = select(0.0, fading * state[state_index(source, head, index, column)], has_past);
             dots[0] += vec4f(pair * entries[entry], pair * pair);
             dots[1].x += pair.x * pair.y;
         }
@@ -37,7 +38,7 @@ fn advance(span: Span, row: u32, head: u32, column: u32, own: u32) {
     {% filter unroll("entry", OWN_ENTRIES) %}
         if has_entry(entry, own) {
             let index = entry_index(entry, own);
-            state[state_index(span, head, index, column)] = entries[entry] + input[at.y + index] * change;
+            state[state_index(span.slot, head, index, column)] = entries[entry] + input[at.y + index] * change;
         }
     {% endfilter %}
     if own < 32u {

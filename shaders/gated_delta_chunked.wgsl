@@ -47,7 +47,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
     if span.start > 0u && active_column {
         {% filter unroll("entry", OWN_ENTRIES) %}
             if has_entry(entry, own) {
-                entries[entry] = state[state_index(span, head, entry_index(entry, own), column)];
+                entries[entry] = state[state_index(span.source, head, entry_index(entry, own), column)];
             }
         {% endfilter %}
     }
@@ -103,7 +103,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
     if active_column {
         {% filter unroll("entry", OWN_ENTRIES) %}
             if has_entry(entry, own) {
-                state[state_index(span, head, entry_index(entry, own), column)] = entries[entry];
+                state[state_index(span.slot, head, entry_index(entry, own), column)] = entries[entry];
             }
         {% endfilter %}
     }

@@ -41,17 +41,19 @@ mod preview;
 mod progress;
 mod quant;
 mod random;
+mod runtime;
 mod simd;
 mod synthetic;
 mod text;
+mod tools;
 
-pub use backend::DeviceChoice;
+pub use backend::{ClusterKey, DeviceChoice};
 #[cfg(feature = "cluster")]
 pub use cluster::{CLUSTER_ENVIRONMENT, Worker, WorkerOptions};
 pub use engine::{
-    BenchOptions, BenchReport, ClusterKey, Diagnosis, EmbeddingInput, EmbeddingOptions, Engine,
-    EngineOptions, EngineStats, Event, FinishReason, Fit, KernelRun, Logprob, Model, ModelOptions, Pooling,
-    Purpose, Request, RequestGroup, RequestId, Sampling, Segment, Ticket, Trial, doctor, tune, verify,
+    EmbeddingInput, EmbeddingOptions, Engine, EngineOptions, EngineStats, Event, FinishReason, Fit,
+    KernelRun, Logprob, Model, ModelOptions, Pooling, Purpose, Request, RequestGroup, RequestId, Sampling,
+    Segment, Ticket,
 };
 pub use error::{Error, ErrorKind, Remedy, Result};
 pub use format::Source;
@@ -60,13 +62,15 @@ pub use graph::{CacheType, Memory};
 pub use inspect::{Contents, TensorInfo};
 pub use preview::Preview;
 pub use quant::Quantization;
+pub use runtime::Runtime;
 pub use synthetic::Synthetic;
 pub use text::{
     Chat, Constraint, EncodeOptions, Message, Tokenizer, ToolCall, ToolChoice, replace_lone_surrogates,
 };
+pub use tools::{BenchOptions, BenchReport, Diagnosis, Trial, doctor, tune, verify};
 #[cfg(not(target_family = "wasm"))]
 pub use {
     convert::{Conversion, QuantizeOptions, Target, TensorType},
-    engine::{Baseline, Calibration, Corpus, Divergence, Perplexity},
     progress::Progress,
+    tools::{Baseline, Calibration, Corpus, Divergence, Perplexity},
 };

@@ -17,10 +17,11 @@ KERNEL(causal_conv, Convolution, 1) {
     const int column = block_y() * THREADS + thread(), kept = p.taps - 1;
     if (column >= p.width) return;
     float* state = row_of(p.states, span.slot * kept, p.width) + column;
+    const float* before = row_of(p.states, span.source * kept, p.width) + column;
     // The state, and then the batch.
     const auto history = [&](int at) {
         if (at >= kept) return row_of(p.input, span.first + at - kept, p.width)[column];
-        return span.start == 0 ? 0.0f : state[at * p.width];
+        return span.start == 0 ? 0.0f : before[at * p.width];
     };
     for (int token = 0; token < span.count; ++token) {
         float sum = 0.0f;
@@ -50,10 +51,11 @@ KERNEL(gated_delta, Delta, 1) {
     const int key_head = p.in_turn ? head % p.key_heads : head / (p.value_heads / p.key_heads);
     const int keys = p.key_heads * p.key_size, values = p.value_heads * p.value_size, own = head * p.value_size + column;
     float* stored = row_of(p.states, span.slot * values + own, p.key_size);
+    const float* before = row_of(p.states, span.source * values + own, p.key_size);
     const auto load = [&](const float* from, int at) { return at * WARP + lane() < p.key_size ? from[at * WARP + lane()] : 0.0f; };
     float state[OWN];
 #pragma unroll
-    for (int at = 0; at < OWN; ++at) state[at] = span.start == 0 ? 0.0f : load(stored, at);
+    for (int at = 0; at < OWN; ++at) state[at] = span.start == 0 ? 0.0f : load(before, at);
 
     for (int token = span.first; token < span.first + span.count; ++token) {
         const float* input = row_of(p.input, token, 2 * keys + values);

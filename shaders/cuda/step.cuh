@@ -13,4 +13,6 @@ struct Output {
 // One sequence's part of the batch.
 struct Span {
     int first, count, start, slot, is_bidirectional;
+    // The slot that holds its state from before the batch.
+    int source;
 };

@@ -75,6 +75,6 @@ fn output_start(row: u32, head: u32) -> u32 {
     return row * stride_of(p.value_heads * p.value_size) + head * p.value_size;
 }
 
-fn state_index(span: Span, head: u32, index: u32, column: u32) -> u32 {
-    return ((span.slot * p.value_heads + head) * KEY_SIZE + index) * p.value_size + column;
+fn state_index(slot: u32, head: u32, index: u32, column: u32) -> u32 {
+    return ((slot * p.value_heads + head) * KEY_SIZE + index) * p.value_size + column;
 }

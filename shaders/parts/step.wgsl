@@ -19,6 +19,8 @@ struct Span {
     start: u32,
     slot: u32,
     is_bidirectional: bool,
+    // The slot that holds its state from before the batch.
+    source: u32,
     number: u32,
 }
 
@@ -52,8 +54,11 @@ fn pooled_rows(output: u32) -> u32 {
 }
 
 fn span_number(number: u32) -> Span {
-    let at = batch.spans_at + 5u * number;
-    return Span(batch.data[at], batch.data[at + 1u], batch.data[at + 2u], batch.data[at + 3u], batch.data[at + 4u] != 0u, number);
+    let at = batch.spans_at + 6u * number;
+    return Span(
+        batch.data[at], batch.data[at + 1u], batch.data[at + 2u], batch.data[at + 3u],
+        batch.data[at + 4u] != 0u, batch.data[at + 5u], number,
+    );
 }
 
 fn span_of_row(row: u32) -> Span {

@@ -6,7 +6,7 @@ use super::{Device, cpu, reference, wgpu};
 use crate::error::{Error, Result, error};
 
 /// Where a model runs. Parses from `auto`, `cpu`, `gpu`, `gpu:N`, `cuda`, `cuda:N` and `reference`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum DeviceChoice {
     /// The best GPU, or the CPU where there is none or only a software adapter.

@@ -9,8 +9,9 @@ pub(super) const HEADER_WORDS: usize = 8;
 const ROW_WORDS: usize = 5;
 /// The row, and how many rows are pooled.
 const OUTPUT_WORDS: usize = 2;
-/// The first row, the count of rows, the first position, the slot, and whether it is bidirectional.
-const SPAN_WORDS: usize = 5;
+/// The first row, the count of rows, the first position, the slot, whether it is bidirectional, and the slot that its
+/// state is read from.
+const SPAN_WORDS: usize = 6;
 
 /// Where among a row's words an input is.
 pub(super) fn input_word(input: Input) -> usize {
@@ -119,6 +120,7 @@ pub(super) fn write(graph: &Graph, batch: &Batch, launches: &[u32], words: &mut 
             span.start,
             span.slot,
             (span.mask == Mask::Bidirectional).into(),
+            span.source_slot(),
         ];
         words.extend(own.map(|word| word as u32));
     }

@@ -9,18 +9,22 @@ mod layout;
 mod planes;
 mod record;
 pub(crate) mod reference;
+mod routing;
 pub(crate) mod self_test;
 pub(crate) mod suite;
 pub(crate) mod wgpu;
 
-use std::ops::Range;
 use std::pin::Pin;
 use std::time::Duration;
 
 pub use choice::DeviceChoice;
+#[cfg(feature = "cluster")]
+pub(crate) use routing::Address;
+pub use routing::ClusterKey;
+pub(crate) use routing::{Router, Workers};
 
 use crate::error::{Result, error};
-use crate::graph::{Batch, Graph, Memory, Place, Plan, ValueId};
+use crate::graph::{Batch, Graph, Memory, Place, Plan, Subgraph};
 
 pub(crate) type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + 'a>>;
 
@@ -35,6 +39,35 @@ pub(crate) trait Device {
     fn details(&self) -> String {
         self.name()
     }
+
+    /// How it is chosen on this machine. `None` for a worker.
+    fn choice(&self) -> Option<DeviceChoice> {
+        None
+    }
+
+    /// The same open device, for another engine.
+    fn share(&self) -> Option<Box<dyn Device>> {
+        None
+    }
+
+    /// Whether it has become unusable, for every engine that shares it.
+    fn has_failed(&self) -> bool {
+        false
+    }
+
+    /// The way to it, if it is on another machine.
+    fn router(&self) -> Option<&dyn Router> {
+        None
+    }
+
+    /// Whether it can take a whole model's graph with a capacity that [overlaps](crate::graph::Capacity::overlaps).
+    fn overlaps(&self, _graph: &Graph) -> bool {
+        false
+    }
+
+    /// No work follows at once, so threads that would spin should leave their cores to the next stage.
+    #[cfg(feature = "cluster")]
+    fn rest(&self) {}
 
     /// Changes whenever its kernels' source does. By default, that is with every build.
     fn kernels_version(&self) -> Option<u64> {
@@ -128,18 +161,23 @@ pub(crate) async fn or_fallback(
 
 /// A plan on a device, with its weights and caches.
 pub(crate) trait Stage {
-    /// Starts `nodes` of the graph on a batch: all of them, or to trace it, the next few. `inputs` holds the
-    /// graph's inputs. The values of `read` will be read back.
-    fn submit(
-        &mut self,
-        batch: &Batch,
-        inputs: &[Vec<f32>],
-        nodes: Range<usize>,
-        read: &[ValueId],
-    ) -> Result<()>;
+    /// Starts a batch. `inputs` holds the graph's inputs. The batch before must have finished, unless this one has picks.
+    fn submit(&mut self, batch: &Batch, inputs: &[Vec<f32>], subgraph: &Subgraph) -> Result<Ticket>;
 
-    /// Waits for the batch and gives the values that were asked for.
-    fn finish(&mut self) -> Pending<'_, Vec<Vec<f32>>>;
+    /// The token that it chose for each of a batch's picks. That waits only for the batch before.
+    fn picked<'a>(&'a mut self, _ticket: &'a Ticket) -> Pending<'a, Vec<u32>> {
+        Box::pin(async { Ok(vec![]) })
+    }
+
+    /// Waits for the oldest batch, and gives the values that it was to read.
+    fn finish(&mut self, ticket: Ticket) -> Pending<'_, Vec<Vec<f32>>>;
+
+    fn run(&mut self, batch: &Batch, inputs: &[Vec<f32>], subgraph: &Subgraph) -> Pending<'_, Vec<Vec<f32>>> {
+        match self.submit(batch, inputs, subgraph) {
+            Ok(ticket) => self.finish(ticket),
+            Err(error) => Box::pin(async { Err(error) }),
+        }
+    }
 
     /// Copies a page or a slot out, in a layout of the stage's own.
     fn save(&mut self, place: Place) -> Pending<'_, Vec<u8>>;
@@ -162,54 +200,12 @@ pub(crate) trait Stage {
 
     /// The kernel variants that a node runs for a batch, for people.
     fn kernels(&self, batch: &Batch, node: usize) -> Vec<String>;
-
-    /// Where it is, if on another machine. Such a stage takes any number of batches before the first has finished,
-    /// and the methods below are for it alone.
-    fn address(&self) -> Option<Address> {
-        None
-    }
-
-    /// Lets it send its outputs straight to the next stage.
-    fn forward_to(&mut self, _next: Address) -> Result<()> {
-        unreachable!("only a remote stage forwards")
-    }
-
-    /// Starts a batch on this stage and those that it forwards to, a subgraph each. It is the last that finishes.
-    fn submit_route(&mut self, _batch: &Batch, _inputs: Vec<Vec<f32>>, _route: Vec<Subgraph>) -> Result<()> {
-        unreachable!("only a remote stage forwards")
-    }
-
-    /// Takes in the news of all remote stages, after waiting for some if asked to. Fails if any has been lost.
-    fn poll(&mut self, _wait: bool) -> Result<()> {
-        Ok(())
-    }
-
-    /// Whether the news so far has a result for [`Self::finish`].
-    fn has_finished(&self) -> bool {
-        true
-    }
-
-    /// No work follows at once, so threads that would spin should leave their cores to the next stage.
-    #[cfg(feature = "cluster")]
-    fn rest(&self) {}
 }
 
-/// What one stage does with a batch: see [`Stage::submit`].
-#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
-pub(crate) struct Subgraph {
-    pub nodes: Range<usize>,
-    pub read: Vec<ValueId>,
-}
-
-/// A stage on another machine.
-#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(not(feature = "cluster"), expect(dead_code, reason = "only workers have one"))]
-pub(crate) struct Address {
-    /// `HOST:PORT`, which may mean another process from another machine.
-    pub name: String,
-    pub worker: u64,
-    pub client: u64,
-}
+/// Stands for a batch that a stage has started. A stage with one batch at a time need not number them.
+#[derive(Debug, Default)]
+#[must_use = "every batch is finished"]
+pub(crate) struct Ticket(u64);
 
 /// One run of a kernel.
 pub(crate) struct Timing {

@@ -13,7 +13,7 @@ use ring::{hmac, pbkdf2};
 use serde_json::{Value, json};
 
 use super::CLUSTER_ENVIRONMENT;
-use crate::engine::ClusterKey;
+use crate::backend::ClusterKey;
 use crate::error::{Result, ensure, error};
 
 /// Anyone who connects sees the certificate, and can try secrets against it. This makes each try slow.

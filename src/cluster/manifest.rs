@@ -10,10 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::payloads::CHUNK_BYTES;
 use crate::Result;
-use crate::format::{Array, Checkpoint, Dialect, Metadata, Tensor, Value};
+use crate::format::{Dialect, Metadata, Tensor};
 use crate::graph::{Graph, Matrix};
-use crate::model::Network;
-use crate::quant::Quantization;
+use crate::model::Description;
 
 pub(super) type Hash = [u8; 32];
 
@@ -34,40 +33,15 @@ pub(super) struct Listed {
     pub hash: Option<Hash>,
 }
 
-/// What a model keeps of its checkpoint, in case it is sent to workers.
-pub(crate) struct Description {
-    dialect: Dialect,
-    metadata: Metadata,
-    quantization: Option<Quantization>,
-    pub(super) tensors: Vec<Tensor>,
-    hashes: Vec<OnceLock<Result<Hash>>>,
-}
-
 impl Description {
-    pub fn of(checkpoint: &Checkpoint, quantization: Option<Quantization>) -> Self {
-        let shapes_graph = |(key, value): &(&String, &Value)| {
-            !key.starts_with("tokenizer.") && !matches!(value, Value::Array(Array::Nested(_)))
-        };
-        let kept = checkpoint.metadata.0.iter().filter(shapes_graph);
-        let metadata = Metadata(kept.map(|(key, value)| (key.clone(), value.clone())).collect());
-        let hashes = vec![OnceLock::new(); checkpoint.tensors.len()];
-        Self {
-            dialect: checkpoint.dialect,
-            metadata,
-            quantization,
-            tensors: checkpoint.tensors.clone(),
-            hashes,
-        }
-    }
-
-    /// For a worker that runs `stage`, a part of `network`. It needs every vector, because they are read while the
+    /// For a worker that runs `stage`, a part of the network. It needs every vector, because they are read while the
     /// graph is built, but only its own matrices.
-    pub(super) fn manifest(&self, network: &Network, stage: &Graph) -> Result<Manifest> {
+    pub(super) fn manifest(&self, stage: &Graph) -> Result<Manifest> {
         let matrices: HashSet<_> = stage.multiplied().chain(stage.tables()).map(Matrix::name).collect();
         let list = |(tensor, known): (&Tensor, &OnceLock<Result<Hash>>)| {
             let Tensor { name, format, shape, .. } = tensor;
             // By layer too, as one matrix may be stacked from many tensors.
-            let is_needed = network.tensors.get(name).is_some_and(|usage| {
+            let is_needed = self.network.tensors.get(name).is_some_and(|usage| {
                 usage.is_vector
                     || matrices.contains(&**name)
                     || usage.layer.is_some_and(|layer| stage.layer_range().contains(&layer))
@@ -77,9 +51,9 @@ impl Description {
         };
         Ok(Manifest {
             dialect: self.dialect,
-            metadata: self.metadata.clone(),
+            metadata: Metadata::clone(&self.metadata),
             quantization: self.quantization.map(|quantization| quantization.to_string()),
-            tensors: self.tensors.par_iter().zip(&self.hashes).map(list).collect::<Result<_>>()?,
+            tensors: self.tensors.par_iter().zip(&*self.hashes).map(list).collect::<Result<_>>()?,
         })
     }
 }

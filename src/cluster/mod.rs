@@ -14,7 +14,6 @@ mod session;
 mod tests;
 mod worker;
 
-pub(crate) use self::manifest::Description;
 pub(crate) use self::remote::connect;
 pub use self::session::CLUSTER_ENVIRONMENT;
 #[cfg(any(test, fuzzing))]

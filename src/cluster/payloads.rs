@@ -6,9 +6,9 @@ use serde_bytes::ByteBuf;
 use zenoh::bytes::ZBytes;
 
 use super::manifest::Manifest;
-use crate::backend::{Address, Subgraph};
+use crate::backend::Address;
 use crate::error::{Error, ErrorKind, Result, error};
-use crate::graph::{Batch, Capacity, Graph, Place};
+use crate::graph::{Batch, Capacity, Graph, Place, Subgraph};
 
 /// Both sides must build the same graph, so releases must be equal. The protocol's number changes with any payload.
 pub(super) const VERSION: &str = concat!("sconce ", env!("CARGO_PKG_VERSION"), " (protocol 2)");

@@ -1,7 +1,6 @@
 //! Workers whose devices are faulty, slow or hung, and engines that misbehave. cli/tests/cluster has the sound ones.
 
 use std::io::{BufRead, BufReader, Read};
-use std::ops::Range;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
@@ -15,8 +14,8 @@ use super::worker::Opener;
 use super::{Worker, WorkerOptions, connect};
 use crate::backend::suite::tests::adapter;
 use crate::backend::wgpu::{Gpu, Restrictions};
-use crate::backend::{Counters, Device, Pending, Stage};
-use crate::graph::{Batch, Capacity, Place, Plan, Span, Store, ValueId};
+use crate::backend::{Counters, Device, Pending, Stage, Ticket, Workers};
+use crate::graph::{Batch, Capacity, Place, Plan, Span, Store, Subgraph, ValueId};
 use crate::{
     DeviceChoice, Engine, EngineOptions, Event, Model, ModelOptions, Request, Result, random, verify,
 };
@@ -39,21 +38,15 @@ impl Device for Meddled<dyn Device> {
 }
 
 impl Stage for Meddled<dyn Stage> {
-    fn submit(
-        &mut self,
-        batch: &Batch,
-        inputs: &[Vec<f32>],
-        nodes: Range<usize>,
-        read: &[ValueId],
-    ) -> Result<()> {
-        if nodes.start == 0 {
+    fn submit(&mut self, batch: &Batch, inputs: &[Vec<f32>], subgraph: &Subgraph) -> Result<Ticket> {
+        if !subgraph.continues {
             self.1();
         }
-        self.0.submit(batch, inputs, nodes, read)
+        self.0.submit(batch, inputs, subgraph)
     }
 
-    fn finish(&mut self) -> Pending<'_, Vec<Vec<f32>>> {
-        self.0.finish()
+    fn finish(&mut self, ticket: Ticket) -> Pending<'_, Vec<Vec<f32>>> {
+        self.0.finish(ticket)
     }
 
     fn save(&mut self, place: Place) -> Pending<'_, Vec<u8>> {
@@ -290,31 +283,27 @@ fn sizes_out_of_bounds_are_refused_and_the_worker_stays_up() {
     struct Attempt {
         batch: Batch,
         inputs: Vec<Vec<f32>>,
-        nodes: Range<usize>,
-        read: Vec<ValueId>,
+        subgraph: Subgraph,
     }
     let (cluster, (model, _)) = (Cluster::of([sound()]), fixture("llama3"));
-    let capacity = Capacity { tokens: 4, outputs: 1, sequences: 1, context: 64, pool: 64 };
+    let capacity =
+        Capacity { tokens: 4, outputs: 1, sequences: 1, context: 64, pool: 64, ..Capacity::default() };
     let graph = model.network().graph.clone().layers(1..3).fused();
     let load = |capacity| {
-        let device = connect(&model, &cluster.options(), false).unwrap().remove(0).unwrap();
+        let names = &cluster.options().workers;
+        let workers = Workers { names, key: None, skip_missing: false, self_test: false };
+        let device = connect(model.description(), &workers).unwrap().remove(0).unwrap();
         block_on(device.load(Plan::new(graph.clone(), capacity)))
     };
     let attempt = |spoil: fn(&mut Attempt)| {
         let span = Span { rows: 0..2, pages: vec![vec![1]], ..Span::default() };
         let batch = Batch { tokens: vec![1, 2], spans: vec![span], outputs: vec![1], ..Batch::default() };
-        let mut it = Attempt {
-            batch,
-            inputs: vec![vec![0.5; 2 * 64]],
-            nodes: 0..graph.nodes.len(),
-            read: graph.outputs.clone(),
-        };
+        let mut it = Attempt { batch, inputs: vec![vec![0.5; 2 * 64]], subgraph: graph.whole() };
         spoil(&mut it);
         let mut stage = load(capacity).unwrap();
-        stage.submit(&it.batch, &it.inputs, it.nodes, &it.read).unwrap();
-        block_on(stage.finish()).map(drop)
+        block_on(stage.run(&it.batch, &it.inputs, &it.subgraph)).map(drop)
     };
-    let spoilers: [fn(&mut Attempt); 15] = [
+    let spoilers: [fn(&mut Attempt); 17] = [
         |it| it.batch.tokens.clear(),
         |it| it.batch.tokens[1] = 163,
         |it| it.batch.outputs[0] = 2,
@@ -327,9 +316,11 @@ fn sizes_out_of_bounds_are_refused_and_the_worker_stays_up() {
         |it| it.batch.spans[0].pages[0][0] = 2,
         |it| it.batch.spans[0].pages.clear(),
         |it| it.inputs[0].push(0.0),
-        |it| it.nodes.end += 1,
-        |it| (it.nodes.start, it.inputs) = (1, vec![]),
-        |it| it.read[0] = ValueId(usize::MAX),
+        |it| it.batch.spans[0].source = Some(1),
+        |it| it.subgraph.nodes.push(it.subgraph.nodes.len()),
+        |it| _ = it.subgraph.nodes.remove(0),
+        |it| it.subgraph.continues = true,
+        |it| it.subgraph.read[0] = ValueId(usize::MAX),
     ];
     let (mut stage, page) = (load(capacity).unwrap(), |index| Place { store: Store::Pages(0), index });
     let others = [

@@ -8,6 +8,7 @@ use super::sampler::Sampler;
 use super::scheduler::{Sequence, Step};
 use super::task::Task;
 use super::{EngineOptions, Model, RequestId};
+use crate::Runtime;
 use crate::error::{Result, ensure};
 use crate::graph::Output;
 
@@ -30,7 +31,12 @@ struct Job<'a> {
 }
 
 impl Drafter {
-    pub async fn load(main: &Model, small: &Model, options: &EngineOptions) -> Result<Self> {
+    pub async fn load(
+        runtime: &Runtime,
+        main: &Model,
+        small: &Model,
+        options: &EngineOptions,
+    ) -> Result<Self> {
         let sizes = [main, small].map(|model| model.network().vocabulary);
         let alike = match (main.tokenizer(), small.tokenizer()) {
             (Ok(main), Ok(small)) => {
@@ -54,20 +60,20 @@ impl Drafter {
             pool_tokens: None,
             cache_bytes: 0,
             scored_tokens: 1,
-            draft_tokens: 0,
-            draft_model: None,
             ..options.clone()
         };
-        Ok(Self { runner: Runner::load(small, &options).await?, vocabulary: sizes[0].min(sizes[1]) as u32 })
+        Ok(Self {
+            runner: Runner::load(runtime, small, &options).await?,
+            vocabulary: sizes[0].min(sizes[1]) as u32,
+        })
     }
 
-    pub fn gpu_bytes(&self) -> u64 {
-        let on_gpu = self.runner.stages.parts.iter().filter(|part| part.device.is_gpu());
-        on_gpu.map(|part| part.memory.total()).sum()
+    pub fn has_failed(&self) -> bool {
+        self.runner.stages.devices().any(|device| device.has_failed())
     }
 
-    pub fn reset(&mut self) {
-        self.runner.reset();
+    pub async fn reset(&mut self) {
+        self.runner.reset().await;
     }
 
     /// Gives a draft of at most `limit` tokens to each sequence that could use one and has none.
@@ -88,14 +94,12 @@ impl Drafter {
             growing.extend(self.extend(model, &step, &mut jobs).await?);
             self.runner.commit(&step).await?;
         }
-        let states = self.runner.save_states(growing.iter().map(|&(index, _)| index).collect()).await?;
         while !growing.is_empty() {
             let step = self.runner.scheduler.schedule_drafts(&growing);
             growing = self.extend(model, &step, &mut jobs).await?;
         }
         // Those that are accepted come back as ordinary tokens.
         self.runner.scheduler.drop_drafts();
-        self.runner.scheduler.memory.restores.extend(states);
         self.runner.transfer().await
     }
 

@@ -145,4 +145,8 @@ pub struct EngineStats {
     pub drafted: u64,
     /// Those of them that were right.
     pub accepted: u64,
+    /// Tokens that a GPU picked itself, so as to start on them early. See [`crate::EngineOptions::overlap`].
+    pub picked: u64,
+    /// Those of them that the sampler did not choose, whose work was thrown away.
+    pub wrong_picks: u64,
 }

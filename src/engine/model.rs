@@ -8,7 +8,7 @@ use super::sampler::Sampling;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{Checkpoint, Scope, Source, Sourced, Storage};
 use crate::graph::{Memory, Output, Plan};
-use crate::model::{self, Network, Pooling};
+use crate::model::{self, Description, Network, Pooling};
 use crate::quant::Quantization;
 use crate::synthetic::Synthetic;
 use crate::text::{ChatTemplate, Tokenizer, declared_end_tokens, suppressed_tokens};
@@ -32,15 +32,13 @@ pub struct ModelOptions {
 pub struct Model(Arc<Opened>);
 
 struct Opened {
-    network: Network,
+    description: Description,
     /// Without a tokenizer, a model still runs on ids.
     tokenizer: Result<Tokenizer>,
     template: Result<Option<ChatTemplate>>,
     end_tokens: Vec<u32>,
     suppressed_tokens: Vec<u32>,
     sampling: Sampling,
-    #[cfg(feature = "cluster")]
-    description: crate::cluster::Description,
 }
 
 impl Model {
@@ -101,34 +99,32 @@ impl Model {
         let sampling = Sampling::recommended(&checkpoint.metadata)?;
         Ok(Self(Arc::new(Opened {
             suppressed_tokens: suppressed_tokens(&checkpoint.metadata, network.vocabulary)?,
-            network,
+            description: Description::new(network, checkpoint, options.quantization),
             tokenizer,
             template,
             end_tokens,
             sampling,
-            #[cfg(feature = "cluster")]
-            description: crate::cluster::Description::of(checkpoint, options.quantization),
         })))
     }
 
     /// The family, by its GGUF name.
     pub fn architecture(&self) -> &str {
-        self.0.network.architecture
+        self.network().architecture
     }
 
     /// The length, in tokens, that it was trained for.
     pub fn context_length(&self) -> usize {
-        self.0.network.context
+        self.network().context
     }
 
     /// The most tokens of a text that it embeds or scores.
     pub fn text_length(&self) -> usize {
-        self.0.network.retrieval.most_tokens.unwrap_or(usize::MAX).min(self.context_length())
+        self.network().retrieval.most_tokens.unwrap_or(usize::MAX).min(self.context_length())
     }
 
     /// The format that most of its weights will run in, such as `Q4_K`.
     pub fn weight_format(&self) -> &str {
-        let matrices = || self.0.network.graph.multiplied();
+        let matrices = || self.network().graph.multiplied();
         let weights = |format| {
             matrices()
                 .filter(|matrix| matrix.format == format)
@@ -149,12 +145,12 @@ impl Model {
 
     /// The pooling that its file declares for embeddings.
     pub fn pooling(&self) -> Option<Pooling> {
-        self.0.network.retrieval.pooling
+        self.network().retrieval.pooling
     }
 
     /// The length of its embeddings.
     pub fn embedding_width(&self) -> usize {
-        self.0.network.graph.output_width(Output::Embedding)
+        self.network().graph.output_width(Output::Embedding)
     }
 
     /// Its tokenizer, or why it has none.
@@ -172,17 +168,16 @@ impl Model {
         self.0.template.as_ref().map(Option::as_ref).map_err(Error::clone)
     }
 
-    #[cfg(feature = "cluster")]
-    pub(crate) fn description(&self) -> &crate::cluster::Description {
+    pub(crate) fn description(&self) -> &Description {
         &self.0.description
     }
 
     pub(crate) fn network(&self) -> &Network {
-        &self.0.network
+        &self.0.description.network
     }
 
     /// A token's bytes, or none without a tokenizer.
-    pub(super) fn spell(&self, token: u32) -> Vec<u8> {
+    pub(crate) fn spell(&self, token: u32) -> Vec<u8> {
         self.0.tokenizer.as_ref().map_or(vec![], |tokenizer| tokenizer.token_bytes(token))
     }
 

@@ -2,7 +2,8 @@
 
 use super::scheduler::Layout;
 use super::{Model, Purpose};
-use crate::backend::{Device, DeviceChoice};
+use crate::Runtime;
+use crate::backend::{ClusterKey, Device, DeviceChoice};
 use crate::error::{Remedy, Result, ensure, error};
 use crate::graph::{CacheType, Capacity, Graph, Mask, PAGE};
 
@@ -10,31 +11,6 @@ use crate::graph::{CacheType, Capacity, Graph, Mask, PAGE};
 const DEFAULT_CONTEXT: usize = 4096;
 /// The texts that share a step of a model for retrieval, unless more sequences are asked for.
 const TEXTS_A_STEP: usize = 64;
-
-/// The secret that the machines of a cluster share. It should be long and random: whoever can connect to a worker
-/// can try guesses at it.
-#[derive(Clone)]
-pub struct ClusterKey(
-    #[cfg_attr(not(feature = "cluster"), expect(dead_code, reason = "for workers"))] String,
-);
-
-impl ClusterKey {
-    /// `None` for an empty text, which would protect nothing.
-    pub fn new(secret: &str) -> Option<Self> {
-        Some(secret.trim()).filter(|secret| !secret.is_empty()).map(|secret| Self(secret.into()))
-    }
-
-    #[cfg(feature = "cluster")]
-    pub(crate) fn secret(&self) -> &[u8] {
-        self.0.as_bytes()
-    }
-}
-
-impl std::fmt::Debug for ClusterKey {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("ClusterKey").finish_non_exhaustive()
-    }
-}
 
 /// How to run a model.
 #[derive(Debug, Clone)]
@@ -95,6 +71,9 @@ pub struct EngineOptions {
     pub draft_model: Option<Model>,
     /// The most drafted tokens that a step checks, for all sequences together.
     pub draft_tokens: usize,
+    /// Lets a GPU start on the next token while the host samples this one. It changes no reply. It needs the whole
+    /// model on one GPU under wgpu, with room for its embedding tables, and no drafts.
+    pub overlap: bool,
     /// Leaves out a single GPU's self-test and the proof that its steps ran. Only for timing the host on a driver that
     /// computes nothing.
     #[doc(hidden)]
@@ -129,6 +108,7 @@ impl Default for EngineOptions {
             prompt_lookup: false,
             draft_model: None,
             draft_tokens: 15,
+            overlap: true,
             unchecked: false,
         }
     }
@@ -146,33 +126,33 @@ impl EngineOptions {
     }
 
     /// Whether the layers go to several devices by [`Spread`](super::placement::Spread).
-    pub(super) fn is_spread(&self) -> bool {
+    pub(crate) fn is_spread(&self) -> bool {
         (!self.workers.is_empty() || !self.more_devices.is_empty()) && self.gpu_layers != Some(0)
     }
 
     /// Those on this machine, in order.
-    pub(super) fn devices(&self) -> impl Iterator<Item = DeviceChoice> {
+    pub(crate) fn devices(&self) -> impl Iterator<Item = DeviceChoice> {
         [self.device].into_iter().chain(self.more_devices.iter().copied())
     }
 
-    pub(super) async fn open_device(&self, model: &Model) -> Result<Box<dyn Device>> {
+    pub(crate) async fn open_device(&self, runtime: &Runtime, model: &Model) -> Result<Box<dyn Device>> {
         let no_gpu = self.gpu_layers == Some(0) && self.device != DeviceChoice::Reference;
-        let device = if no_gpu { DeviceChoice::Cpu } else { self.device }.open(self.threads).await?;
-        Ok(crate::backend::or_fallback(device, &model.network().graph, self.threads).await)
+        let choice = if no_gpu { DeviceChoice::Cpu } else { self.device };
+        runtime.open(choice, self.threads, &model.network().graph).await
     }
 
     /// The model's graph, with the caches that these options ask for.
-    pub(super) fn graph(&self, model: &Model) -> Graph {
+    pub(crate) fn graph(&self, model: &Model) -> Graph {
         let mut graph = model.network().graph.clone();
         graph.caches.iter_mut().for_each(|cache| cache.types = [self.key_type, self.value_type]);
         graph
     }
 
-    pub(super) fn drafted_tokens(&self) -> usize {
+    pub(crate) fn drafted_tokens(&self) -> usize {
         if self.prompt_lookup || self.draft_model.is_some() { self.draft_tokens } else { 0 }
     }
 
-    pub(super) fn layout(&self, model: &Model, capacity: Capacity) -> Layout {
+    pub(crate) fn layout(&self, model: &Model, capacity: Capacity) -> Layout {
         let graph = &model.network().graph;
         Layout {
             capacity,
@@ -184,7 +164,7 @@ impl EngineOptions {
         }
     }
 
-    pub(super) fn capacity(&self, model: &Model) -> Result<Capacity> {
+    pub(crate) fn capacity(&self, model: &Model) -> Result<Capacity> {
         let context = self.context_for(model);
         let limits = [
             ("the context", Remedy::Context, context, Capacity::MOST_CONTEXT),
@@ -221,6 +201,14 @@ impl EngineOptions {
         let tokens = self.batch_tokens.min(context.saturating_mul(sequences)).max(whole_text);
         let tokens = tokens.min(network.graph.most_tokens());
         let outputs = sequences.saturating_add(self.drafted_tokens()).max(self.scored_tokens).min(tokens);
-        Ok(Capacity { tokens, outputs, sequences, context, pool })
+        Ok(Capacity {
+            tokens,
+            outputs,
+            sequences,
+            context,
+            pool,
+            rolls_back: self.drafted_tokens() > 0,
+            overlaps: false,
+        })
     }
 }

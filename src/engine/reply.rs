@@ -6,6 +6,7 @@ use super::prediction::Prediction;
 use super::sampler::Sampler;
 use super::{Event, FinishReason, Model, RequestId};
 use crate::error::{Result, error};
+use crate::graph::Pick;
 use crate::random;
 use crate::text::{Piece, ReplyStream};
 
@@ -71,6 +72,14 @@ impl Reply {
 
     fn candidates_needed(&self) -> usize {
         if self.masks.is_some() { usize::MAX } else { self.sampler.candidates_needed() }
+    }
+
+    /// How a device can guess the token that it is ready for, and how many of the best it needs after that one.
+    pub fn pick(&self) -> (Pick, usize) {
+        let mask = self.masks.as_ref().and_then(|masks| masks.allowed().ok().flatten());
+        let pick = Pick { allowed: mask.map_or(vec![], |mask| mask.words().into()), ..self.sampler.pick() };
+        let needed = if self.masks.is_some() { usize::MAX } else { self.sampler.candidates_needed_next() };
+        (pick, needed.max(self.logprobs))
     }
 
     fn choose(&self, prediction: Prediction<'_>) -> Result<u32> {

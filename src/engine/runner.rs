@@ -1,40 +1,42 @@
 //! A model's stages, with the scheduler that knows what they remember.
 
-use super::scheduler::{Layout, Saved, Scheduler, Step};
+use super::scheduler::{Layout, Scheduler, Step};
 use super::stages::Stages;
 use super::{EngineOptions, Model};
-use crate::Result;
-use crate::backend::self_test;
 use crate::graph::Output;
-use crate::graph::Place;
+use crate::{Result, Runtime};
 
-pub(super) struct Runner<T> {
+pub(crate) struct Runner<T> {
     pub stages: Stages,
     pub scheduler: Scheduler<T>,
     layout: Layout,
 }
 
 impl<T> Runner<T> {
-    pub async fn load(model: &Model, options: &EngineOptions) -> Result<Self> {
+    pub async fn load(runtime: &Runtime, model: &Model, options: &EngineOptions) -> Result<Self> {
         let stages = if options.is_spread() {
-            Stages::spread(model, options, true).await?
+            Stages::spread(runtime, model, options, true).await?
         } else {
             let (graph, capacity) = (options.graph(model), options.capacity(model)?);
-            let mut device = options.open_device(model).await?;
+            let mut device = options.open_device(runtime, model).await?;
             if options.unchecked {
                 device.trust();
             } else {
-                device = self_test::proven(device, &graph, capacity, options.threads).await;
+                device = runtime.proven(device, &graph, capacity, options.threads).await;
             }
-            Stages::load(device, model, options).await?
+            Stages::load(runtime, device, model, options).await?
         };
+        Ok(Self::on(stages, model, options))
+    }
+
+    pub fn on(stages: Stages, model: &Model, options: &EngineOptions) -> Self {
         let layout = options.layout(model, stages.capacity);
-        Ok(Self { stages, scheduler: Scheduler::new(&layout), layout })
+        Self { stages, scheduler: Scheduler::new(&layout), layout }
     }
 
     /// Forgets every sequence and every prefix.
-    pub fn reset(&mut self) {
-        self.stages.flights.clear();
+    pub async fn reset(&mut self) {
+        self.stages.abandon().await;
         self.scheduler = Scheduler::new(&self.layout);
     }
 
@@ -46,17 +48,6 @@ impl<T> Runner<T> {
     pub async fn commit(&mut self, step: &Step) -> Result<()> {
         self.scheduler.commit(step);
         self.transfer().await
-    }
-
-    /// Copies of some running sequences' recurrent states, which cannot otherwise go back after a draft.
-    pub async fn save_states(&mut self, sequences: Vec<usize>) -> Result<Vec<(Place, Saved)>> {
-        self.transfer().await?;
-        let mut states = vec![];
-        for index in sequences.into_iter().filter(|_| self.layout.recurrent) {
-            let slot = self.scheduler.running[index].slot();
-            states.push((slot, self.stages.save(slot).await?));
-        }
-        Ok(states)
     }
 
     /// Makes the copies between devices and host that the scheduler counts on.

@@ -1,6 +1,6 @@
 //! The list of stages that a batch passes through.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
 use super::pipeline::Flight;
@@ -9,9 +9,10 @@ use super::scheduler::Saved;
 use super::{EngineOptions, KernelRun, Model};
 use crate::backend::{Counters, Device, Stage};
 use crate::error::{Result, ensure, human_bytes};
-use crate::graph::{Batch, Capacity, Graph, Memory, Place};
+use crate::graph::{Batch, Capacity, Graph, Memory, Place, Subgraph, ValueId};
+use crate::runtime::{Reservation, Runtime};
 
-pub(super) struct Stages {
+pub(crate) struct Stages {
     pub capacity: Capacity,
     pub parts: Vec<Part>,
     /// While profiling, every kernel that has run.
@@ -19,38 +20,45 @@ pub(super) struct Stages {
     /// How many steps it takes to keep the devices busy. 1, unless the layers are spread over several.
     pub depth: usize,
     /// Oldest first.
-    pub flights: VecDeque<Flight>,
+    pub(super) flights: VecDeque<Flight>,
 }
 
-pub(super) struct Part {
+pub(crate) struct Part {
     pub device: Rc<dyn Device>,
     pub stage: Box<dyn Stage>,
     pub graph: Graph,
     pub memory: Memory,
     /// Of the weights that every step reads.
     pub bytes_a_step: u64,
-    pub is_remote: bool,
     /// Whether it sends its outputs to the next stage itself.
     pub forwards: bool,
+    /// By the values that they read.
+    pub subgraphs: HashMap<Vec<ValueId>, Rc<Subgraph>>,
+    _reservation: Option<Reservation>,
 }
 
 impl Stages {
     /// Fits the model to the device, and to less whenever the device runs out of memory all the same.
-    pub async fn load(device: Box<dyn Device>, model: &Model, options: &EngineOptions) -> Result<Self> {
-        let mut placer = Placer::new(device.into(), model, options);
+    pub async fn load(
+        runtime: &Runtime,
+        device: Box<dyn Device>,
+        model: &Model,
+        options: &EngineOptions,
+    ) -> Result<Self> {
+        let mut placer = Placer::new(runtime, device.into(), model, options);
         let mut budget = placer.budget();
         let mut placement = placer.fit(budget)?;
         loop {
             let (needs, notice) = (placer.needs(&placement), placer.notice(&placement, budget));
-            let cap = options.gpu_memory.filter(|_| placer.device.is_gpu()).unwrap_or(u64::MAX);
+            let cap = runtime.allowance(&*placer.device, options.gpu_memory);
             ensure!(
                 needs <= cap,
                 OutOfMemory[GpuMemory, GpuLayers],
-                "the layers on the GPU need {}, and the limit on its memory is {}. Raise it, or leave the number of layers open",
+                "the layers on the GPU need {}, and the limit on its memory leaves {}. Raise it, or leave the number of layers open",
                 human_bytes(needs),
                 human_bytes(cap)
             );
-            let error = match Self::load_placed(placement).await {
+            let error = match Self::load_placed(runtime, placement).await {
                 Ok(stages) => {
                     notice.inspect(|notice| tracing::warn!("{notice}"));
                     return Ok(stages);
@@ -59,7 +67,8 @@ impl Stages {
             };
             let Ok(Some(device)) = placer.device.after_running_out().await else { return Err(error) };
             tracing::info!("trying again with less: {error}");
-            (placer.device, budget) = (device.into(), needs / 4 * 3);
+            placer.device = device.into();
+            budget = needs / 4 * 3;
             placement = placer.fit(budget)?;
             if placer.needs(&placement) >= needs {
                 return Err(error);
@@ -68,26 +77,34 @@ impl Stages {
     }
 
     /// Shares the layers among the options' devices and workers.
-    pub async fn spread(model: &Model, options: &EngineOptions, self_test: bool) -> Result<Self> {
-        let mut this =
-            Self::load_placed(Spread::open(model, options, self_test).await?.place().await?).await?;
+    pub async fn spread(
+        runtime: &Runtime,
+        model: &Model,
+        options: &EngineOptions,
+        self_test: bool,
+    ) -> Result<Self> {
+        let mut this = Self::load_placed(
+            runtime,
+            Spread::open(runtime, model, options, self_test).await?.place().await?,
+        )
+        .await?;
         this.depth = this.parts.len();
         for index in 1..this.parts.len() {
-            let (next, part) = (this.parts[index].stage.address(), &mut this.parts[index - 1]);
-            if let Some(next) = next.filter(|_| part.is_remote) {
-                let name = next.name.clone();
-                let linked = part.stage.forward_to(next);
-                part.forwards = linked
-                    .inspect_err(|error| {
-                        tracing::warn!("activations for worker {name} go through this machine: {error}")
-                    })
-                    .is_ok();
+            let [Some(own), Some(next)] = [index - 1, index].map(|index| this.parts[index].device.router())
+            else {
+                continue;
+            };
+            let (next, name) = (next.address(), next.address().name);
+            let linked = own.forward_to(next);
+            if let Err(error) = &linked {
+                tracing::warn!("activations for worker {name} go through this machine: {error}");
             }
+            this.parts[index - 1].forwards = linked.is_ok();
         }
         Ok(this)
     }
 
-    async fn load_placed(Placement { capacity, plans, .. }: Placement) -> Result<Self> {
+    async fn load_placed(runtime: &Runtime, Placement { capacity, plans, .. }: Placement) -> Result<Self> {
         plans.iter().try_for_each(|(device, plan)| device.check_limits(plan))?;
         let mut parts = vec![];
         for (device, plan) in plans {
@@ -96,7 +113,8 @@ impl Stages {
             tracing::info!("{}: {} ops, {memory}", device.name(), graph.nodes.len());
             let stage = device.load(plan).await?;
             parts.push(Part {
-                is_remote: stage.address().is_some(),
+                _reservation: runtime.reserve(&*device, memory),
+                subgraphs: HashMap::new(),
                 stage,
                 device,
                 memory,

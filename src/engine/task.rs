@@ -5,16 +5,18 @@ use web_time::Instant;
 use super::embedding::Pooler;
 use super::group::Member;
 use super::masks::Masks;
+use super::overlap::PickRecord;
 use super::prediction::Prediction;
 use super::reply::{Ending, Reply};
 use super::sampler::Sampler;
 use super::scheduler::Sequence;
 use super::{Event, FinishReason, Model, RequestId};
-use crate::graph::Output;
+use crate::graph::{Output, Pick};
 
-pub(super) struct Task {
+pub(crate) struct Task {
     pub id: RequestId,
     pub done: bool,
+    pub(super) picks: PickRecord,
     work: Work,
 }
 
@@ -25,7 +27,12 @@ enum Work {
 
 impl Task {
     /// Also gives the first position whose output it needs.
-    pub fn new(model: &Model, context: usize, member: &Member<'_>, masks: Option<Masks>) -> (Self, usize) {
+    pub(super) fn new(
+        model: &Model,
+        context: usize,
+        member: &Member<'_>,
+        masks: Option<Masks>,
+    ) -> (Self, usize) {
         let Member { ticket, settings, prompt, .. } = *member;
         let (wanted, work) = match prompt.structure.pooled.clone() {
             Some(pooled) => (pooled.start, Work::Pooling(Pooler::new(settings.goal, pooled))),
@@ -34,23 +41,23 @@ impl Task {
                 (wanted, Work::Reply(Box::new(Reply::new(model, context, member, masks))))
             }
         };
-        (Self { id: ticket.id, done: false, work }, wanted)
+        (Self { id: ticket.id, done: false, picks: PickRecord::default(), work }, wanted)
     }
 
-    pub fn masks(&mut self) -> Option<&mut Masks> {
+    pub(super) fn masks(&mut self) -> Option<&mut Masks> {
         let Work::Reply(reply) = &mut self.work else { return None };
         reply.masks.as_mut()
     }
 }
 
 impl Sequence<Task> {
-    pub fn sampler(&self) -> Option<&Sampler> {
+    pub(super) fn sampler(&self) -> Option<&Sampler> {
         let Work::Reply(reply) = &self.state.work else { return None };
         Some(&reply.sampler)
     }
 
     /// The step that checks a draft gives one token more.
-    pub fn room_for_draft(&self) -> usize {
+    pub(super) fn room_for_draft(&self) -> usize {
         match &self.state.work {
             Work::Reply(reply) if self.is_decoding() && !self.is_blocked => {
                 reply.room(&self.tokens).saturating_sub(1)
@@ -60,32 +67,45 @@ impl Sequence<Task> {
     }
 
     /// Tells whether its mask, if it has one, is ready by the `deadline`.
-    pub fn wait_for_mask(&mut self, deadline: Instant) -> bool {
+    pub(super) fn wait_for_mask(&mut self, deadline: Instant) -> bool {
         self.is_blocked = self.state.masks().is_some_and(|masks| !masks.wait(deadline));
         !self.is_blocked
     }
 
     /// Gets ready for a position's prediction, and names the outputs that it takes.
-    pub fn prepare(&mut self, model: &Model, position: usize) -> &'static [Output] {
+    pub(super) fn prepare(&mut self, model: &Model, position: usize) -> &'static [Output] {
         let reply = match &mut self.state.work {
             Work::Reply(reply) => reply,
             Work::Pooling(pooler) => return pooler.outputs(),
         };
-        let network = model.network();
-        let ranked = network.graph.output_width(Output::Ranked) / 2;
         let started = Instant::now();
         let needed = reply.prepare(model, &self.tokens, position);
         self.sampling_time = started.elapsed();
-        match needed.min(network.vocabulary) > ranked {
-            true => &[Output::Ranked, Output::Logits],
-            false => &[Output::Ranked],
-        }
+        outputs_for(model, needed)
     }
 
-    pub fn advance(&mut self, model: &Model, prediction: Prediction<'_>, events: &mut Vec<Event>) {
-        let Task { id: request, done: false, ref mut work } = self.state else { return };
+    /// Whether a device is likely to guess the token that it is ready for.
+    pub(super) fn can_be_picked_for(&self) -> bool {
+        !self.is_blocked && self.state.picks.is_good() && self.sampler().is_some_and(Sampler::is_pickable)
+    }
+
+    /// Whether there may be another token after the one that it is ready for.
+    pub(super) fn goes_on(&self) -> bool {
+        matches!(&self.state.work, Work::Reply(reply) if reply.room(&self.tokens) > 1)
+    }
+
+    /// How a device guesses that token, and the outputs that it takes after it.
+    pub(super) fn pick(&self, model: &Model) -> (Pick, &'static [Output]) {
+        let Work::Reply(reply) = &self.state.work else { unreachable!("only a reply goes on") };
+        let (pick, needed) = reply.pick();
+        (pick, outputs_for(model, needed))
+    }
+
+    pub(super) fn advance(&mut self, model: &Model, prediction: Prediction<'_>, events: &mut Vec<Event>) {
+        let Task { id: request, done: false, ref mut work, ref mut picks } = self.state else { return };
         let outcome = match work {
             Work::Reply(reply) => {
+                picks.add_token();
                 self.is_blocked = reply.masks.is_some();
                 let started = Instant::now();
                 let outcome = reply.advance(model, &mut self.tokens, prediction, events);
@@ -105,5 +125,14 @@ impl Sequence<Task> {
             Err(error) => Event::Failed { request, error },
         });
         self.state.done = true;
+    }
+}
+
+/// The outputs that hold so many of the best tokens.
+fn outputs_for(model: &Model, needed: usize) -> &'static [Output] {
+    let network = model.network();
+    match needed.min(network.vocabulary) > network.graph.output_width(Output::Ranked) / 2 {
+        true => &[Output::Ranked, Output::Logits],
+        false => &[Output::Ranked],
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Input, Rotation, Rows, Shape};
+use super::{Input, Pick, Rotation, Rows, Shape};
 
 /// Positions in a KV page.
 pub(crate) const PAGE: usize = 32;
@@ -23,6 +23,9 @@ pub(crate) struct Batch {
     pub outputs: Vec<u32>,
     /// For each output, how many rows of its span are pooled into it, ending with its own. Empty if 1 for all.
     pub pooled: Vec<u32>,
+    /// The rows whose tokens are not known yet. Only where the plan's capacity `overlaps`.
+    #[cfg_attr(feature = "cluster", serde(skip))]
+    pub picks: Vec<Pick>,
     /// Asks for kernels that give a token the same bits whatever else is in the batch.
     pub invariant: bool,
 }
@@ -72,8 +75,10 @@ pub(crate) struct Span {
     pub rows: Range<usize>,
     /// The position of the first row in its sequence.
     pub start: usize,
-    /// Which of the plan's sequences it is, for recurrent state.
+    /// Where its recurrent state is kept.
     pub slot: usize,
+    /// Another slot that the state is read from. That stays as it is, so the span can be taken back.
+    pub source: Option<usize>,
     pub mask: Mask,
     /// For each cache group, the page of every [`PAGE`] positions. Entries behind a window are stale.
     pub pages: Vec<Vec<u32>>,
@@ -102,6 +107,7 @@ impl Batch {
             let kept = span.rows.start.max(rows.start)..span.rows.end.min(rows.end);
             (!kept.is_empty()).then(|| Span {
                 start: span.position(kept.start),
+                source: span.source.filter(|_| kept.start == span.rows.start),
                 rows: kept.start - rows.start..kept.end - rows.start,
                 ..span.clone()
             })
@@ -158,6 +164,10 @@ impl Span {
     /// The length of the sequence after this batch.
     pub fn end(&self) -> usize {
         self.start + self.rows.len()
+    }
+
+    pub fn source_slot(&self) -> usize {
+        self.source.unwrap_or(self.slot)
     }
 
     pub fn position(&self, row: usize) -> usize {

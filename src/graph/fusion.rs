@@ -24,14 +24,7 @@ impl Graph {
                 node.op = op;
             }
         }
-        let mut needed = vec![false; self.shapes.len()];
-        self.outputs.iter().for_each(|value| needed[value.0] = true);
-        for node in self.nodes.iter().rev() {
-            if node.op.has_effect() || needed[node.output.0] {
-                needed[node.output.0] = true;
-                node.op.inputs().into_iter().for_each(|value| needed[value.0] = true);
-            }
-        }
+        let needed = self.needed_for(&self.outputs);
         self.nodes.retain(|node| needed[node.output.0]);
     }
 

@@ -9,8 +9,10 @@ mod display;
 mod fusion;
 mod gather;
 mod op;
+mod pick;
 mod plan;
 mod split;
+mod subgraph;
 #[cfg(test)]
 mod tests;
 mod traffic;
@@ -24,8 +26,10 @@ pub(crate) use op::{
     Activation, Attention, CausalConv, DeltaShape, Experts, GatedDelta, Heads, KvSource, MatMul, Norm, Op,
     Pairing, Rotation, Route, Unary,
 };
+pub(crate) use pick::{Penalty, Pick};
 pub use plan::Memory;
 pub(crate) use plan::{Capacity, Plan};
+pub(crate) use subgraph::Subgraph;
 pub(crate) use weights::{Matrix, Vector};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -6,7 +6,7 @@ use super::{Cache, CacheId, Graph, Node, PAGE, Rows, ValueId};
 use crate::error::human_bytes;
 
 /// The largest batch that a plan serves.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 #[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Capacity {
     pub tokens: usize,
@@ -16,6 +16,10 @@ pub(crate) struct Capacity {
     pub context: usize,
     /// Positions in all sequences together. At least the context.
     pub pool: usize,
+    /// Whether each sequence has a second slot, so that its recurrent state can go back by a step.
+    pub rolls_back: bool,
+    /// Whether a batch with [picks](super::Pick) may be submitted before the one before it has finished.
+    pub overlaps: bool,
 }
 
 impl Capacity {
@@ -26,6 +30,11 @@ impl Capacity {
 
     pub fn count(&self, rows: Rows) -> usize {
         rows.count(self.tokens, self.outputs)
+    }
+
+    /// For recurrent state.
+    pub fn slots(&self) -> usize {
+        if self.rolls_back { 2 * self.sequences } else { self.sequences }
     }
 
     /// The most pages of a cache group that a sequence of `length` holds at once.
@@ -122,7 +131,7 @@ impl Plan {
         Memory {
             weights: self.graph.multiplied().map(|matrix| matrix.size()).sum(),
             cache: self.graph.written_caches().map(cache_bytes).sum::<u64>()
-                + states * self.capacity.sequences as u64,
+                + states * self.capacity.slots() as u64,
             scratch: self.buffers.iter().map(|&length| 4 * length as u64).sum(),
         }
     }

@@ -2,7 +2,15 @@ use super::*;
 use crate::backend::suite::data::{self, Random};
 use crate::quant::Format;
 
-const CAPACITY: Capacity = Capacity { tokens: 16, outputs: 1, sequences: 1, context: 64, pool: 64 };
+const CAPACITY: Capacity = Capacity {
+    tokens: 16,
+    outputs: 1,
+    sequences: 1,
+    context: 64,
+    pool: 64,
+    rolls_back: true,
+    overlaps: false,
+};
 
 fn decoder(layers: usize) -> Graph {
     let (mut graph, mut random) = (Graph::default(), Random::new(3));

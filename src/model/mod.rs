@@ -9,6 +9,7 @@ mod common;
 #[cfg(not(target_family = "wasm"))]
 mod comparison;
 mod delta_net;
+mod description;
 mod experts;
 mod families;
 mod family;
@@ -27,6 +28,7 @@ mod to_gguf;
 pub(crate) mod unread;
 mod writer;
 
+pub(crate) use self::description::Description;
 use self::families::FAMILIES;
 use self::family::{Config, Family};
 use self::net::Net;

@@ -9,6 +9,8 @@ mod fitting;
 mod long_run;
 mod outputs;
 mod reuse;
+mod runtime;
 mod seeds;
+mod segments;
 mod sharing;
 mod spread;

@@ -22,7 +22,7 @@ use web_time::Instant;
 
 use self::arena::Arena;
 use self::pool::Pool;
-use super::{Device, Pending, Stage, host};
+use super::{Device, DeviceChoice, Pending, Stage, host};
 use crate::graph::{Memory, Plan};
 use crate::simd::{self, Simd};
 
@@ -70,6 +70,19 @@ impl<S: Simd> Device for Cpu<S> {
     fn name(&self) -> String {
         let threads = self.pool.threads();
         format!("cpu ({}, {threads} thread{})", S::NAME, if threads == 1 { "" } else { "s" })
+    }
+
+    fn choice(&self) -> Option<DeviceChoice> {
+        Some(DeviceChoice::Cpu)
+    }
+
+    fn share(&self) -> Option<Box<dyn Device>> {
+        Some(Box::new(Self { simd: self.simd, pool: self.pool.clone() }))
+    }
+
+    #[cfg(feature = "cluster")]
+    fn rest(&self) {
+        self.pool.rest();
     }
 
     fn free_memory(&self) -> Option<u64> {

@@ -64,6 +64,10 @@ impl<S: Simd> Scan<'_, S> {
                     #[inline(always)]
                     || {
                         for span in &self.batch.spans {
+                            if let Some(source) = span.source {
+                                states
+                                    .copy_within(source * length..(source + 1) * length, span.slot * length);
+                            }
                             let state = &mut states[span.slot * length..][..length];
                             if span.start == 0 {
                                 state.fill(0.0);

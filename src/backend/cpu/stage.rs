@@ -1,7 +1,6 @@
 //! Runs a plan's nodes in order.
 
 use std::collections::HashMap;
-use std::ops::Range;
 use std::rc::Rc;
 
 use web_time::Instant;
@@ -18,8 +17,8 @@ use super::recurrent::{Scan, State};
 use super::rows::{self, HeadReader};
 use super::scores::tile_width;
 use crate::Result;
-use crate::backend::{Counters, Pending, Stage, Timing, host};
-use crate::graph::{Batch, CacheId, KvSource, Node, Op, Place, Plan, StateId, Store, ValueId};
+use crate::backend::{Counters, Pending, Stage, Ticket, Timing, host};
+use crate::graph::{Batch, CacheId, KvSource, Node, Op, Place, Plan, StateId, Store, Subgraph, ValueId};
 use crate::simd::Simd;
 
 /// Runs `$body` on every row of `$output`, vectorized and shared among the threads.
@@ -67,7 +66,7 @@ impl<S: Simd> CpuStage<S> {
         let new_state = |node: &Node| {
             let id = node.op.state()?;
             let state =
-                State::new(&node.op, graph.width(node.output), graph.states[id.0], plan.capacity.sequences);
+                State::new(&node.op, graph.width(node.output), graph.states[id.0], plan.capacity.slots());
             Some(state.map(|state| (id, state)))
         };
         let states = graph.nodes.iter().filter_map(new_state).collect::<Result<_>>()?;
@@ -104,7 +103,7 @@ impl<S: Simd> CpuStage<S> {
 
     /// The memory of a place, always in the same order.
     fn parts_of(&mut self, Place { store, index }: Place) -> Vec<&mut [u8]> {
-        let (index, slots) = (index as usize, self.plan.capacity.sequences);
+        let (index, slots) = (index as usize, self.plan.capacity.slots());
         match store {
             Store::Pages(group) => {
                 let caches = self.caches.values_mut().filter(|pages| pages.shape.group == group);
@@ -124,7 +123,7 @@ impl<S: Simd> CpuStage<S> {
         let value = |value: ValueId| &buffers[plan.buffer(value)][..batch.length(plan.graph.shape(value))];
         let row = |of: ValueId, row: usize| &value(of)[row * graph.width(of)..][..graph.width(of)];
         let reader = |heads| HeadReader::new(graph, heads, value, angles);
-        let scan = |state| Scan { simd, batch, state: &self.states[state], slots: plan.capacity.sequences };
+        let scan = |state| Scan { simd, batch, state: &self.states[state], slots: plan.capacity.slots() };
         match &node.op {
             Op::Gather(op) => op.look_up(batch, output)?,
             Op::Pool { input } => each_row!(simd, pool, output, width, |index, output| {
@@ -255,27 +254,16 @@ impl<S: Simd> CpuStage<S> {
 }
 
 impl<S: Simd> Stage for CpuStage<S> {
-    #[cfg(feature = "cluster")]
-    fn rest(&self) {
-        self.pool.rest();
-    }
-
-    fn submit(
-        &mut self,
-        batch: &Batch,
-        inputs: &[Vec<f32>],
-        nodes: Range<usize>,
-        read: &[ValueId],
-    ) -> Result<()> {
+    fn submit(&mut self, batch: &Batch, inputs: &[Vec<f32>], subgraph: &Subgraph) -> Result<Ticket> {
         let started = Instant::now();
-        if nodes.start == 0 {
+        if !subgraph.continues {
             for (&value, input) in self.plan.graph.inputs.iter().zip(inputs) {
                 self.buffers[self.plan.buffer(value)][..input.len()].copy_from_slice(input);
             }
             self.angles =
                 self.plan.graph.rotations.iter().map(|rotation| batch.angles(rotation).collect()).collect();
         }
-        for index in nodes {
+        for &index in &subgraph.nodes {
             let value = self.plan.graph.nodes[index].output;
             if batch.count(self.plan.graph.shape(value).rows) == 0 {
                 continue;
@@ -294,12 +282,12 @@ impl<S: Simd> Stage for CpuStage<S> {
         let copy = |&value| {
             self.buffers[self.plan.buffer(value)][..batch.length(self.plan.graph.shape(value))].to_vec()
         };
-        self.outputs = read.iter().map(copy).collect();
+        self.outputs = subgraph.read.iter().map(copy).collect();
         self.counters.device_time += started.elapsed();
-        Ok(())
+        Ok(Ticket::default())
     }
 
-    fn finish(&mut self) -> Pending<'_, Vec<Vec<f32>>> {
+    fn finish(&mut self, _: Ticket) -> Pending<'_, Vec<Vec<f32>>> {
         Box::pin(async { Ok(std::mem::take(&mut self.outputs)) })
     }
 

@@ -17,7 +17,7 @@ use web_time::Instant;
 
 use self::context::Context;
 use self::kernel::{FORMATS, Source, fields};
-use super::{Device, Pending, Stage, host, wgpu};
+use super::{Device, DeviceChoice, Pending, Stage, host, wgpu};
 use crate::error::{ErrorKind, Result, error, human_bytes};
 use crate::graph::{Graph, Memory, Op, Plan};
 
@@ -58,6 +58,14 @@ impl Cuda {
 impl Device for Cuda {
     fn name(&self) -> String {
         format!("cuda ({})", self.0.card.name)
+    }
+
+    fn choice(&self) -> Option<DeviceChoice> {
+        Some(DeviceChoice::Cuda(self.0.card.number()))
+    }
+
+    fn share(&self) -> Option<Box<dyn Device>> {
+        Some(Box::new(self.clone()))
     }
 
     fn details(&self) -> String {

@@ -111,8 +111,7 @@ impl Resident {
                 page_bytes(plan, id).map(|bytes| context.allocate(plan.cache_slots(id) / PAGE * bytes));
             Ok((id, [keys?, values?]))
         };
-        let state =
-            |id: StateId| Ok((id, context.allocate(4 * graph.states[id.0] * plan.capacity.sequences)?));
+        let state = |id: StateId| Ok((id, context.allocate(4 * graph.states[id.0] * plan.capacity.slots())?));
         let upload =
             |op: &Op| runs_of_a_format(op.multiplied()).map(|run| Planes::upload(context, run)).collect();
         Ok(Self {

@@ -1,7 +1,6 @@
 //! Runs batches. Decoding replays a CUDA graph, which is recorded once for each size of batch.
 
 use std::collections::HashMap;
-use std::ops::Range;
 use std::rc::Rc;
 
 use web_time::Instant;
@@ -13,8 +12,8 @@ use super::launches::Launches;
 use super::resident::Resident;
 use super::step::{self, Sizes};
 use crate::Result;
-use crate::backend::{Counters, Pending, Stage, Timing};
-use crate::graph::{Batch, Place, Plan, ValueId};
+use crate::backend::{Counters, Pending, Stage, Ticket, Timing};
+use crate::graph::{Batch, Place, Plan, Subgraph, ValueId};
 
 /// A busy server meets ever new sizes. Beyond this many, recording starts afresh.
 const MOST_RECORDINGS: usize = 64;
@@ -23,7 +22,7 @@ pub(super) struct CudaStage {
     context: Rc<Context>,
     plan: Plan,
     /// Each with its number of kernels. They are dropped before the memory that they name.
-    recordings: HashMap<(Sizes, Range<usize>), (Recording, usize)>,
+    recordings: HashMap<(Sizes, Vec<usize>), (Recording, usize)>,
     resident: Resident,
     words: Vec<u32>,
     /// Each value to read back, with its length.
@@ -46,9 +45,12 @@ impl CudaStage {
         })
     }
 
-    fn launches(&self, sizes: &Sizes, nodes: Range<usize>) -> Vec<(usize, Launch)> {
+    fn launches(&self, sizes: &Sizes, nodes: &[usize]) -> Vec<(usize, Launch)> {
         let launches = Launches::new(&self.plan, &self.resident, sizes);
-        nodes.flat_map(|node| launches.of(node).into_iter().map(move |launch| (node, launch))).collect()
+        nodes
+            .iter()
+            .flat_map(|&node| launches.of(node).into_iter().map(move |launch| (node, launch)))
+            .collect()
     }
 
     /// Embeddings are looked up here, so their tables stay off the device.
@@ -68,21 +70,21 @@ impl CudaStage {
     }
 
     /// These two give the number of kernels.
-    fn replay(&mut self, sizes: Sizes, nodes: Range<usize>) -> Result<usize> {
-        let key = (sizes, nodes);
+    fn replay(&mut self, sizes: Sizes, nodes: &[usize]) -> Result<usize> {
+        let key = (sizes, nodes.to_vec());
         if !self.recordings.contains_key(&key) {
             if self.recordings.len() == MOST_RECORDINGS {
                 self.recordings.clear();
             }
             let launches: Vec<_> =
-                self.launches(&key.0, key.1.clone()).into_iter().map(|(_, launch)| launch).collect();
+                self.launches(&key.0, nodes).into_iter().map(|(_, launch)| launch).collect();
             self.recordings.insert(key.clone(), (self.context.record(&launches)?, launches.len()));
         }
         let (recording, count) = &self.recordings[&key];
         recording.replay().map(|()| *count)
     }
 
-    fn launch_each(&mut self, sizes: &Sizes, nodes: Range<usize>) -> Result<usize> {
+    fn launch_each(&mut self, sizes: &Sizes, nodes: &[usize]) -> Result<usize> {
         let (launches, context) = (self.launches(sizes, nodes), &self.context);
         for (node, launch) in &launches {
             let Some(marks) = &mut self.marks else {
@@ -98,30 +100,24 @@ impl CudaStage {
 }
 
 impl Stage for CudaStage {
-    fn submit(
-        &mut self,
-        batch: &Batch,
-        inputs: &[Vec<f32>],
-        nodes: Range<usize>,
-        read: &[ValueId],
-    ) -> Result<()> {
+    fn submit(&mut self, batch: &Batch, inputs: &[Vec<f32>], subgraph: &Subgraph) -> Result<Ticket> {
         let sizes = Sizes::new(&self.plan.graph, batch);
-        if nodes.start == 0 {
+        if !subgraph.continues {
             self.upload(batch, inputs)?;
         }
-        let count = match sizes.is_decoding && nodes.start == 0 && self.marks.is_none() {
-            true => self.replay(sizes, nodes)?,
-            false => self.launch_each(&sizes, nodes)?,
+        let count = match sizes.is_decoding && !subgraph.continues && self.marks.is_none() {
+            true => self.replay(sizes, &subgraph.nodes)?,
+            false => self.launch_each(&sizes, &subgraph.nodes)?,
         };
         self.reading =
-            read.iter().map(|&value| (value, batch.length(self.plan.graph.shape(value)))).collect();
+            subgraph.read.iter().map(|&value| (value, batch.length(self.plan.graph.shape(value)))).collect();
         let mut counters = self.context.counters.borrow_mut();
         counters.dispatches += count as u64;
         counters.submissions += 1;
-        Ok(())
+        Ok(Ticket::default())
     }
 
-    fn finish(&mut self) -> Pending<'_, Vec<Vec<f32>>> {
+    fn finish(&mut self, _: Ticket) -> Pending<'_, Vec<Vec<f32>>> {
         Box::pin(async {
             let started = Instant::now();
             self.context.card.wait()?;
@@ -176,7 +172,7 @@ impl Stage for CudaStage {
     }
 
     fn kernels(&self, batch: &Batch, node: usize) -> Vec<String> {
-        let launches = self.launches(&Sizes::new(&self.plan.graph, batch), node..node + 1);
+        let launches = self.launches(&Sizes::new(&self.plan.graph, batch), &[node]);
         launches.iter().map(|(_, launch)| launch.to_string()).collect()
     }
 

@@ -5,15 +5,14 @@ mod recurrent;
 mod rounding;
 
 use std::collections::HashMap;
-use std::ops::Range;
 
 pub(crate) use self::ops::Operands;
 pub(crate) use self::rounding::Rounding;
 use web_time::Instant;
 
-use super::{Counters, Device, Pending, Stage, cpu};
+use super::{Counters, Device, DeviceChoice, Pending, Stage, Ticket, cpu};
 use crate::Result;
-use crate::graph::{Batch, CacheId, Graph, PAGE, Place, Plan, StateId, Store, ValueId};
+use crate::graph::{Batch, CacheId, Graph, PAGE, Place, Plan, StateId, Store, Subgraph};
 
 #[derive(Default)]
 pub(crate) struct Reference(pub Rounding);
@@ -42,6 +41,10 @@ impl Device for Reference {
         "reference".into()
     }
 
+    fn choice(&self) -> Option<DeviceChoice> {
+        Some(DeviceChoice::Reference)
+    }
+
     fn load(&self, plan: Plan) -> Pending<'_, Box<dyn Stage>> {
         let stage = ReferenceStage {
             values: vec![vec![]; plan.graph.shapes.len()],
@@ -60,29 +63,23 @@ impl Device for Reference {
 }
 
 impl Stage for ReferenceStage {
-    fn submit(
-        &mut self,
-        batch: &Batch,
-        inputs: &[Vec<f32>],
-        nodes: Range<usize>,
-        read: &[ValueId],
-    ) -> Result<()> {
+    fn submit(&mut self, batch: &Batch, inputs: &[Vec<f32>], subgraph: &Subgraph) -> Result<Ticket> {
         let started = Instant::now();
         let (graph, values) = (&self.graph, &mut self.values);
         for (value, input) in graph.inputs.iter().zip(inputs) {
             values[value.0].clone_from(input);
         }
-        for node in &graph.nodes[nodes.clone()] {
+        for node in subgraph.nodes.iter().map(|&index| &graph.nodes[index]) {
             values[node.output.0] =
                 Operands { graph, batch, values, rounding: self.rounding }.evaluate(node, &mut self.past)?;
         }
-        self.outputs = read.iter().map(|value| values[value.0].clone()).collect();
-        self.counters.dispatches += nodes.len() as u64;
+        self.outputs = subgraph.read.iter().map(|value| values[value.0].clone()).collect();
+        self.counters.dispatches += subgraph.nodes.len() as u64;
         self.counters.device_time += started.elapsed();
-        Ok(())
+        Ok(Ticket::default())
     }
 
-    fn finish(&mut self) -> Pending<'_, Vec<Vec<f32>>> {
+    fn finish(&mut self, _: Ticket) -> Pending<'_, Vec<Vec<f32>>> {
         Box::pin(async { Ok(std::mem::take(&mut self.outputs)) })
     }
 

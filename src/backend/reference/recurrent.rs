@@ -14,6 +14,10 @@ impl Operands<'_> {
     ) -> Vec<f32> {
         let mut results = vec![];
         for (row, (span, position)) in self.batch.positions().enumerate() {
+            if let Some(source) = span.source.filter(|_| position == span.start) {
+                let before = past.states.get(&(id, source)).cloned().unwrap_or_default();
+                past.states.insert((id, span.slot), before);
+            }
             let state = past.states.entry((id, span.slot)).or_default();
             if position == 0 {
                 *state = vec![0.0; self.graph.states[id.0]];

@@ -6,7 +6,7 @@ use std::fmt;
 use super::data::Random;
 use crate::backend::Device;
 use crate::backend::reference::{Reference, Rounding};
-use crate::graph::{Batch, Capacity, Graph, Mask, PAGE, Plan, Span, ValueId};
+use crate::graph::{Batch, Capacity, Graph, Mask, Output, PAGE, Plan, Span, ValueId};
 
 /// Of a value, or of the typical one if that is larger: f32 rounding, and nothing more.
 const TOLERANCE: f32 = 1e-4;
@@ -97,6 +97,7 @@ impl Case {
                 rows,
                 start: self.lengths[sequence],
                 slot: sequence,
+                source: None,
                 mask: Mask::Causal,
                 pages: vec![table; self.graph.windows.len()],
             });
@@ -129,10 +130,19 @@ impl Case {
             self.batches.iter().map(|(batch, _)| count(batch)).max().unwrap_or(1)
         };
         let (tokens, outputs) = (most(|batch| batch.tokens.len()), most(|batch| batch.outputs.len()));
+        let graph_ranks = graph.output(Output::Ranked).is_some();
         // The page tables above use whole contexts, also under a window.
         let mut plan = Plan::new(
             graph,
-            Capacity { tokens, outputs, sequences: self.sequences, context: self.context, pool: usize::MAX },
+            Capacity {
+                tokens,
+                outputs,
+                sequences: self.sequences,
+                context: self.context,
+                pool: usize::MAX,
+                rolls_back: true,
+                overlaps: graph_ranks,
+            },
         );
         plan.pages.fill(plan.capacity.pages(None));
         plan
@@ -146,8 +156,7 @@ impl Case {
         let (mut stage, mut results) =
             (Reference(rounding).load(self.plan(self.graph.clone())).await?, vec![]);
         for (batch, inputs) in &self.batches {
-            stage.submit(batch, inputs, 0..self.graph.nodes.len(), &self.graph.outputs)?;
-            results.push(stage.finish().await?);
+            results.push(stage.run(batch, inputs, &self.graph.whole()).await?);
         }
         Ok(known.get_or_init(|| results))
     }
@@ -195,22 +204,18 @@ impl Case {
     pub async fn check(&self, device: &dyn Device) -> Result<(), Fault> {
         let label = format!("{} on {}", self.name, device.name());
         let graph = self.graph.clone().fused();
-        let nodes = 0..graph.nodes.len();
+        let whole = graph.whole();
         let loaded = device.load(self.plan(graph)).await;
         let mut stage =
             loaded.map_err(|error| Fault { message: format!("{label}: {error}"), kernels: vec![] })?;
         for (index, (batch, inputs)) in self.batches.iter().enumerate() {
-            let run = async {
-                stage.submit(batch, inputs, nodes.clone(), &self.graph.outputs)?;
-                stage.finish().await
-            };
-            let outcome = match run.await {
+            let outcome = match stage.run(batch, inputs, &whole).await {
                 Ok(actual) => self.compare(device, index, &actual).await,
                 Err(error) => Err(error.to_string()),
             };
             outcome.map_err(|finding| Fault {
                 message: format!("{label}: batch {index}, {finding}"),
-                kernels: nodes.clone().flat_map(|node| stage.kernels(batch, node)).collect(),
+                kernels: whole.nodes.iter().flat_map(|&node| stage.kernels(batch, node)).collect(),
             })?;
         }
         Ok(())

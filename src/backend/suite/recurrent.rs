@@ -15,15 +15,24 @@ pub(super) fn cases() -> Vec<Case> {
         shape(1, 1, 1, 1, false),
         shape(2, 6, 5, 7, false),
         shape(2, 6, 5, 7, true),
-        shape(1, 2, 128, 65, true),
+        shape(1, 1, 128, 65, true),
     ];
     [(1, 1), (5, 2), (257, 4)].map(convolution).into_iter().chain(shapes.map(delta)).collect()
 }
 
-/// Ragged batches, and then a new sequence in a slot that another left full of NaN.
+/// Ragged batches, some that can be taken back, and then a new sequence in a slot that another left full of NaN.
 fn with_batches(mut case: Case) -> Case {
     for counts in [[1, 0], [2, 19], [1, 1], [0, 65]] {
         case.batch(&counts);
+    }
+    // Into the second slots, which the batch after must not see. The one after that reads them.
+    for (counts, slots) in
+        [([1, 1], Some([0, 2])), ([5, 1], Some([0, 2])), ([1, 2], None), ([1, 1], Some([2, 0]))]
+    {
+        for span in &mut case.batch(&counts).0.spans {
+            span.source = slots.map(|[from, _]| span.slot + from);
+            span.slot += slots.map_or(0, |[_, to]| to);
+        }
     }
     case.batch(&[1, 0]).1[0].fill(f32::NAN);
     case.seek(0, 0).batch(&[3, 1]);

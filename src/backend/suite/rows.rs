@@ -76,6 +76,7 @@ pub(super) fn top_k(width: usize, k: usize) -> Case {
     let mut case = Case::new(format!("top {k} of {width}"));
     let input = case.graph.input(width);
     let ranked = case.graph.top_k(input, k);
+    case.graph.named.push((crate::graph::Output::Ranked, ranked));
     // Apart, so that large indices do not widen the tolerance for the values.
     let outputs = [case.graph.slice(ranked, 0, 1 + k), ranked];
     // The usual inputs have many ties.

@@ -7,7 +7,7 @@ use web_time::Instant;
 use super::Case;
 use crate::Result;
 use crate::backend::Device;
-use crate::graph::{Activation, Graph, Route};
+use crate::graph::{Activation, Graph, Route, Subgraph};
 use crate::quant::Format;
 
 /// A gated product and a plain one, in the formats of Q4_K_M.
@@ -63,16 +63,10 @@ impl Case {
         let (nodes, (batch, inputs)) = (graph.nodes.len(), &self.batches[0]);
         let mut stage = device.load(self.plan(graph)).await?;
         let mut measure = async |first_node: usize, runs: u32| -> Result<Duration> {
+            let mut subgraph = Subgraph::traced(first_node..nodes, self.graph.outputs[..1].into());
+            subgraph.nodes = subgraph.nodes.repeat(runs as usize);
             let started = Instant::now();
-            for left in (0..runs).rev() {
-                stage.submit(
-                    batch,
-                    inputs,
-                    first_node..nodes,
-                    &self.graph.outputs[..usize::from(left == 0)],
-                )?;
-            }
-            stage.finish().await?;
+            stage.run(batch, inputs, &subgraph).await?;
             Ok(started.elapsed() / runs)
         };
         // This one uploads and compiles.

@@ -32,7 +32,7 @@ pub(super) async fn measure(context: &Context) -> Result<f64> {
             call.build(context, move |_| Launch::once([(part_bytes / WORKGROUP_BYTES) as usize, 1, 1])),
         );
     }
-    let commands = schedule(&dispatches, &Sizes::default(), false).swap_remove(0);
+    let commands = schedule(dispatches.iter(), &Sizes::default(), false).swap_remove(0);
     let mut best: f64 = 0.0;
     for _ in 0..3 {
         let mut encoder = context.encoder();

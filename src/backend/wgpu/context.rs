@@ -1,6 +1,6 @@
 //! An open device. Every buffer, upload and submission goes through here, where it is counted.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::sync::{Arc, OnceLock};
 
 use futures_channel::oneshot;
@@ -40,6 +40,7 @@ pub(super) struct Context {
     scopes: Scopes,
     counters: Cell<Counters>,
     receipt: OnceCell<Receipt>,
+    last_submission: RefCell<Option<wgpu::SubmissionIndex>>,
     /// Whether the host has written to a buffer since the receipt was last signed.
     pub has_unsigned_writes: Cell<bool>,
     /// Whether a wrong receipt is overlooked.
@@ -112,6 +113,7 @@ impl Context {
             failure,
             counters: Cell::default(),
             receipt: OnceCell::new(),
+            last_submission: RefCell::new(None),
             has_unsigned_writes: Cell::new(false),
             is_trusted: Cell::new(false),
             #[cfg(test)]
@@ -169,8 +171,8 @@ impl Context {
         self.buffer(bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST)
     }
 
-    /// Storage for `purpose`, whose size the user can lower by `remedy`.
-    pub fn bindable(&self, bytes: u64, purpose: &str, advice: &str, remedy: Remedy) -> Result<Buffer> {
+    /// `bytes`, if a buffer of that size can be bound. It is for `purpose`, and the user can lower it by `remedy`.
+    pub fn bindable(&self, bytes: u64, purpose: &str, advice: &str, remedy: Remedy) -> Result<u64> {
         if bytes > self.binding_limit {
             let [needed, limit] = [bytes, self.binding_limit].map(human_bytes);
             let name = &self.info.name;
@@ -180,7 +182,7 @@ impl Context {
             );
             return Err(error.with_remedies([remedy]));
         }
-        Ok(self.storage(bytes))
+        Ok(bytes)
     }
 
     pub fn constant(&self, bytes: &[u8]) -> Region {
@@ -221,7 +223,7 @@ impl Context {
         if self.lost_submission.get() == Some(self.counters().submissions) {
             return;
         }
-        self.queue.submit([encoder.finish()]);
+        self.last_submission.replace(self.queue.submit([encoder.finish()]));
     }
 
     /// Waits for all uploads and submissions.
@@ -232,28 +234,34 @@ impl Context {
         let (sender, done) = oneshot::channel();
         self.queue.on_submitted_work_done(move || _ = sender.send(Ok(())));
         self.staged.set(0);
-        self.wait(done).await
+        self.wait([Signal { done, submission: None }]).await
     }
 
     /// Starts mapping the first `bytes` of a buffer, for after the work submitted so far.
     pub fn map(&self, buffer: &Buffer, mode: wgpu::MapMode, bytes: u64) -> Signal {
         let (sender, done) = oneshot::channel();
         buffer.map_async(mode, ..bytes, move |result| _ = sender.send(result));
-        done
+        Signal { done, submission: self.last_submission.borrow().clone() }
     }
 
-    pub async fn wait(&self, signal: Signal) -> Result<()> {
+    /// Waits for signals that follow one submission, and not for the work after that.
+    pub async fn wait(&self, signals: impl IntoIterator<Item = Signal>) -> Result<()> {
+        let signals = Vec::from_iter(signals);
+        let Some(last) = signals.last() else { return self.check() };
         let started = Instant::now();
         self.check()?;
         // A browser polls by itself, and cannot block.
         if !cfg!(target_family = "wasm") {
-            self.device.poll(wgpu::PollType::wait_indefinitely()).map_err(|cause| self.failed(cause))?;
+            let until = wgpu::PollType::Wait { submission_index: last.submission.clone(), timeout: None };
+            self.device.poll(until).map_err(|cause| self.failed(cause))?;
         }
         if let Some(cause) = self.scopes.error(&self.device).await {
             self.failure.get_or_init(|| explain(&self.info.name, cause));
         }
         self.check()?;
-        signal.await.map_err(|cause| self.failed(cause))?.map_err(|cause| self.failed(cause))?;
+        for signal in signals {
+            signal.done.await.map_err(|cause| self.failed(cause))?.map_err(|cause| self.failed(cause))?;
+        }
         self.count(|counters| counters.device_time += started.elapsed());
         self.check()
     }
@@ -267,7 +275,11 @@ impl Drop for Context {
     }
 }
 
-pub(super) type Signal = oneshot::Receiver<Result<(), wgpu::BufferAsyncError>>;
+pub(super) struct Signal {
+    done: oneshot::Receiver<Result<(), wgpu::BufferAsyncError>>,
+    /// The last that it waits for; `None` for all.
+    submission: Option<wgpu::SubmissionIndex>,
+}
 
 fn explain(name: &str, cause: wgpu::Error) -> Error {
     match cause {

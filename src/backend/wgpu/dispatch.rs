@@ -188,15 +188,15 @@ impl Command<'_> {
     }
 }
 
-/// The commands for a batch, in submissions of bounded work. There is always at least one. With `overlap` they
+/// The commands for a batch, in submissions of bounded work. There is always at least one. With `starts_early` they
 /// start short, so that the device works while the host records the rest.
 pub(super) fn schedule<'a>(
-    dispatches: &'a [Dispatch],
+    dispatches: impl Iterator<Item = &'a Dispatch>,
     sizes: &Sizes,
-    overlap: bool,
+    starts_early: bool,
 ) -> Vec<Vec<Command<'a>>> {
     let (mut submissions, mut commands, mut work) = (vec![], vec![], 0);
-    let mut most_commands = if overlap { FIRST_COMMANDS } else { usize::MAX };
+    let mut most_commands = if starts_early { FIRST_COMMANDS } else { usize::MAX };
     for dispatch in dispatches {
         let launch = (dispatch.launch)(sizes);
         for repeat in 0..launch.repeats {

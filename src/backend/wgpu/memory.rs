@@ -1,22 +1,36 @@
 //! What a plan will take of a GPU's memory.
 
-use super::{Tuning, lower, step};
+use super::{Tuning, lower, picks, step};
 use crate::graph::{Memory, Plan, ValueId};
 
 pub(super) fn estimate(plan: &Plan, tuning: Tuning, binding_limit: u64) -> Memory {
-    let graph = &plan.graph;
     let mut memory = plan.memory();
-    memory.weights += lower::own_tables(graph, binding_limit).map(|table| table.size()).sum::<u64>();
+    memory.weights += lower::own_tables(plan, binding_limit).map(|table| table.size()).sum::<u64>();
 
-    let on_host = graph.gathers().filter(|(op, _)| !lower::holds_table(graph, &op.table, binding_limit));
-    let copied = graph.inputs.iter().chain(&graph.outputs).copied().chain(on_host.map(|(_, output)| output));
-    let bytes = |value: ValueId| {
-        let shape = graph.shape(value);
-        4 * plan.capacity.count(shape.rows) as u64 * shape.width.next_multiple_of(4) as u64
-    };
-    // What goes to or from the host has a second buffer, and so has the step's description.
-    memory.scratch += copied.map(bytes).sum::<u64>() + 2 * 4 * step::most_words(plan) as u64;
+    memory.scratch += frame_bytes(plan, binding_limit).iter().flatten().sum::<u64>();
+    memory.scratch += 4 * (step::most_words(plan) + picks::most_words(plan)) as u64;
     memory.scratch += lower::partials(plan, binding_limit).1 + lower::prepared_bytes(plan, tuning);
     memory.scratch += lower::cacheless_bytes(plan);
     memory
+}
+
+pub(super) fn padded_bytes(rows: usize, width: usize) -> u64 {
+    4 * (rows * width.next_multiple_of(4)) as u64
+}
+
+/// For each frame of the ring, the most bytes that go to the device and that come back.
+pub(super) fn frame_bytes(plan: &Plan, binding_limit: u64) -> Vec<[u64; 2]> {
+    let (graph, capacity) = (&plan.graph, plan.capacity);
+    let bytes = |value: ValueId, tokens: usize, outputs: usize| {
+        padded_bytes(graph.shape(value).rows.count(tokens, outputs), graph.width(value))
+    };
+    let described = 4 * (step::most_words(plan) + picks::most_words(plan)) as u64;
+    let on_host = graph.gathers().filter(|(op, _)| !lower::holds_table(plan, &op.table, binding_limit));
+    let given = graph.inputs.iter().copied().chain(on_host.map(|(_, output)| output));
+    let given: u64 = given.map(|value| bytes(value, capacity.tokens, capacity.outputs)).sum();
+    let results = |tokens, outputs| graph.outputs.iter().map(|&value| bytes(value, tokens, outputs)).sum();
+    let mut frames = vec![[described + given, results(capacity.tokens, capacity.outputs)]];
+    // The second only ever has a token of each sequence.
+    frames.extend(capacity.overlaps.then(|| [described, results(capacity.sequences, capacity.sequences)]));
+    frames
 }

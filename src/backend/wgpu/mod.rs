@@ -12,11 +12,13 @@ mod experimental;
 mod hostile;
 mod lower;
 mod memory;
+mod picks;
 mod pipeline_cache;
 mod pipelines;
 #[cfg(test)]
 mod portability;
 mod race;
+mod readback;
 mod receipt;
 mod restrictions;
 mod scopes;
@@ -40,9 +42,9 @@ use self::context::Context;
 pub(crate) use self::restrictions::{Kernels, Restrictions};
 pub(crate) use self::tuning::Tuning;
 pub(crate) use self::variant::{Variant, Work};
-use super::{Device, Pending, Stage, host};
+use super::{Device, DeviceChoice, Pending, Stage, host};
 use crate::error::{Result, error, human_bytes};
-use crate::graph::{Memory, Plan};
+use crate::graph::{Graph, Memory, Plan};
 
 /// The fewest tokens that get the largest tiles.
 pub(crate) const LONG_PROMPT: usize = step::SHORT_PROMPT + 1;
@@ -52,6 +54,8 @@ const RESERVED_BYTES: u64 = 256 << 20;
 #[derive(Clone)]
 pub(crate) struct Gpu {
     context: Rc<Context>,
+    /// Among the adapters, best first.
+    rank: usize,
     tuning: Tuning,
     /// Whether the tuning is still only the defaults that a race may change.
     awaits_race: bool,
@@ -61,14 +65,19 @@ impl Gpu {
     /// Opens the adapter of `rank`, best first.
     pub async fn open(rank: usize, restrictions: Restrictions) -> Result<Self> {
         let kernels = restrictions.kernels.or(Kernels::from_environment()?);
-        Self::on(&adapter::ranked(rank).await?, Restrictions { kernels, ..restrictions }).await
+        Self::on(&adapter::ranked(rank).await?, rank, Restrictions { kernels, ..restrictions }).await
     }
 
-    async fn on(adapter: &wgpu::Adapter, mut restrictions: Restrictions) -> Result<Self> {
+    async fn on(adapter: &wgpu::Adapter, rank: usize, mut restrictions: Restrictions) -> Result<Self> {
         if adapter::uses_fxc(adapter) {
             restrictions.kernels = Some(Kernels::Baseline);
         }
-        let context = Rc::new(Context::open(adapter, restrictions).await?);
+        Ok(Self::with_context(Rc::new(Context::open(adapter, restrictions).await?), rank))
+    }
+
+    /// With the kernels that were last measured on its adapter.
+    fn with_context(context: Rc<Context>, rank: usize) -> Self {
+        let restrictions = context.restrictions;
         // Unit tests name the kernels that they mean.
         let record = Tuning::record(&context.info).filter(|_| restrictions.kernels.is_none() && !cfg!(test));
         let measured =
@@ -77,7 +86,7 @@ impl Gpu {
         tracing::info!("{} kernels: {tuning}", if measured.is_some() { "tuned" } else { "default" });
         // Where no outcome can be kept, as in a browser, a race could give every load other kernels.
         let awaits_race = record.is_some() && measured.is_none() && !context.capabilities.is_software;
-        Ok(Self { context, tuning, awaits_race })
+        Self { context, rank, tuning, awaits_race }
     }
 
     #[cfg(test)]
@@ -109,7 +118,7 @@ impl Gpu {
             );
             return Ok(None);
         }
-        Ok(Self::on(&adapter, restrictions)
+        Ok(Self::on(&adapter, 0, restrictions)
             .await
             .inspect_err(|error| tracing::warn!("running on the CPU: {error}"))
             .ok())
@@ -135,11 +144,11 @@ impl Gpu {
             Ok(()) => self.context.clone(),
             Err(_) => self.reopened(self.context.restrictions).await?.context,
         };
-        Ok(Self { context, tuning, awaits_race: false })
+        Ok(Self { context, rank: self.rank, tuning, awaits_race: false })
     }
 
     async fn reopened(&self, restrictions: Restrictions) -> Result<Self> {
-        Self::on(&adapter::again(&self.context.adapter).await?, restrictions).await
+        Self::on(&adapter::again(&self.context.adapter).await?, self.rank, restrictions).await
     }
 
     /// Makes later loads on this adapter and driver use `tuning`. Gives the file that says so.
@@ -194,6 +203,22 @@ impl Device for Gpu {
             format!("tested:   {:?}", self.context.restrictions),
         ];
         lines.join("\n  ")
+    }
+
+    fn choice(&self) -> Option<DeviceChoice> {
+        Some(DeviceChoice::Gpu(self.rank))
+    }
+
+    fn share(&self) -> Option<Box<dyn Device>> {
+        Some(Box::new(Self::with_context(self.context.clone(), self.rank)))
+    }
+
+    fn has_failed(&self) -> bool {
+        self.context.check().is_err()
+    }
+
+    fn overlaps(&self, graph: &Graph) -> bool {
+        lower::can_hold_all_tables(graph)
     }
 
     fn kernels_version(&self) -> Option<u64> {
@@ -275,6 +300,9 @@ impl Device for Gpu {
     }
 
     fn check_limits(&self, plan: &Plan) -> Result<()> {
+        plan.graph
+            .used_states()
+            .try_for_each(|state| lower::state_bytes(&self.context, plan, state).map(drop))?;
         let mut caches = plan.graph.attentions().map(|op| plan.graph.attended(op));
         caches.try_for_each(|cache| lower::heads_a_shard(&self.context, plan, cache).map(drop))
     }

@@ -1,85 +1,108 @@
 //! Runs batches: one upload, the recorded dispatches, one read-back. Nothing is allocated on the device.
+//!
+//! Each batch that has not finished has a frame of the ring, through which it talks to the host. Everything else is
+//! shared, as the queue runs batches in order.
 
-use std::ops::Range;
+use std::collections::VecDeque;
 use std::rc::Rc;
 
-use wgpu::{Buffer, BufferUsages, MapMode};
+use wgpu::{Buffer, BufferUsages, CommandEncoder, MapMode};
 
 use super::context::{Context, Signal};
 use super::dispatch::{record, schedule};
 use super::lower::{Program, lower};
+use super::memory::{frame_bytes, padded_bytes};
+use super::picks::{self, Picker};
+use super::readback::Readback;
 use super::step::{self, Sizes};
 use super::timer::Timer;
 use super::{Tuning, receipt};
 use crate::Result;
-use crate::backend::{Counters, Pending, Stage, Timing};
-use crate::graph::{Batch, Place, Plan, ValueId};
+use crate::backend::layout::token_word;
+use crate::backend::{Counters, Pending, Stage, Ticket, Timing};
+use crate::graph::{Batch, Place, Plan, Subgraph, ValueId};
 
 pub(super) struct GpuStage {
     context: Rc<Context>,
     plan: Plan,
     pub program: Program,
-    /// Mapped whenever no batch is running. `Queue::write_buffer` would allocate on every call.
-    upload: Buffer,
-    readback: Buffer,
+    picker: Option<Picker>,
+    /// The largest is first.
+    ring: Vec<Frame>,
+    /// Oldest first.
+    running: VecDeque<Running>,
+    submitted: u64,
     words: Vec<u32>,
-    signals: Vec<Signal>,
-    /// The rows and the width of each output that is being read back.
-    reading: Vec<(usize, usize)>,
-    /// What must follow them there. A traced op has none, as its result is compared with the reference.
-    receipt: Option<[u8; receipt::BYTES as usize]>,
     timer: Option<Timer>,
 }
 
-fn padded_bytes(rows: usize, width: usize) -> u64 {
-    4 * (rows * width.next_multiple_of(4)) as u64
+struct Frame {
+    /// Mapped whenever no batch has it. `Queue::write_buffer` would allocate on every call.
+    upload: Buffer,
+    results: Readback,
+    picked: Readback,
+}
+
+struct Running {
+    number: u64,
+    frame: usize,
+    signals: Vec<Signal>,
+    /// The rows and the width of each value that is being read back.
+    shapes: Vec<(usize, usize)>,
+    /// A traced op needs no receipt, as its result is compared with the reference.
+    is_traced: bool,
+    /// Until they are read: the rows whose tokens the device picks.
+    picked: Option<(Signal, Vec<usize>)>,
 }
 
 impl GpuStage {
     pub async fn load(context: Rc<Context>, tuning: Tuning, plan: Plan) -> Result<Self> {
         let program = lower(&context, tuning, &plan).await?;
-        let most_bytes = |value: &ValueId| {
-            let shape = plan.graph.shape(*value);
-            padded_bytes(plan.capacity.count(shape.rows), shape.width)
-        };
-        let uploaded = plan.graph.inputs.iter().chain(program.host_tables.iter().map(|(_, value)| value));
-        let upload_bytes = program.step.size() + uploaded.map(most_bytes).sum::<u64>() + receipt::BYTES;
-        let upload = context.buffer(upload_bytes, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC);
-        let readback_bytes = plan.graph.outputs.iter().map(most_bytes).sum::<u64>() + receipt::BYTES;
-        let readback = context.buffer(readback_bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST);
-        context.wait(context.map(&upload, MapMode::Write, upload.size())).await?;
+        let picker = Picker::new(&context, &plan, &program.step, &program.buffers);
+        let mut ring = vec![];
+        for [upload, results] in frame_bytes(&plan, context.binding_limit) {
+            let upload =
+                context.buffer(upload + receipt::BYTES, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC);
+            context.wait([context.map(&upload, MapMode::Write, upload.size())]).await?;
+            let picked = 4 * picks::token_words(plan.capacity.sequences).len() as u64;
+            ring.push(Frame {
+                upload,
+                results: Readback::new(&context, results),
+                picked: Readback::new(&context, picked),
+            });
+        }
         Ok(Self {
             context,
             plan,
             program,
-            upload,
-            readback,
+            picker,
+            ring,
+            running: VecDeque::new(),
+            submitted: 0,
             words: vec![],
-            signals: vec![],
-            reading: vec![],
-            receipt: None,
             timer: None,
         })
     }
 
-    /// Fills the upload buffer, and records the copies out of it.
+    fn free_frame(&self) -> usize {
+        let is_free = |&frame: &usize| self.running.iter().all(|running| running.frame != frame);
+        (0..self.ring.len())
+            .find(is_free)
+            .expect("the engine has no more batches in flight than the plan allows")
+    }
+
+    /// Fills a frame's upload buffer, and records the copies out of it.
     fn upload(
         &mut self,
+        frame: usize,
         batch: &Batch,
         sizes: &Sizes,
         inputs: &[Vec<f32>],
-        encoder: &mut wgpu::CommandEncoder,
+        encoder: &mut CommandEncoder,
     ) -> Result<()> {
-        let Self { plan, program, words, upload, .. } = self;
-        step::write(&plan.graph, batch, sizes, words);
-        encoder.copy_buffer_to_buffer(upload, 0, &program.step, 0, 4 * words.len() as u64);
-        let mut append = |value: ValueId, rows: &[f32]| {
-            let (start, width) = (words.len(), plan.graph.width(value));
-            for row in rows.chunks(width) {
-                words.extend(bytemuck::cast_slice::<_, u32>(row));
-                words.resize(words.len() + width.next_multiple_of(4) - width, 0);
-            }
-            let target = &program.buffers[plan.buffer(value)];
+        let Self { plan, program, words, .. } = self;
+        let upload = &self.ring[frame].upload;
+        let mut copy = |words: &[u32], start: usize, target: &Buffer| {
             encoder.copy_buffer_to_buffer(
                 upload,
                 4 * start as u64,
@@ -87,6 +110,21 @@ impl GpuStage {
                 0,
                 4 * (words.len() - start) as u64,
             );
+        };
+        step::write(&plan.graph, batch, sizes, words);
+        copy(words, 0, &program.step);
+        if let Some(picker) = self.picker.as_ref().filter(|_| !batch.picks.is_empty()) {
+            let start = words.len();
+            picks::write(&batch.picks, words);
+            copy(words, start, &picker.picks);
+        }
+        let mut append = |value: ValueId, rows: &[f32]| {
+            let (start, width) = (words.len(), plan.graph.width(value));
+            for row in rows.chunks(width) {
+                words.extend(bytemuck::cast_slice::<_, u32>(row));
+                words.resize(words.len() + width.next_multiple_of(4) - width, 0);
+            }
+            copy(words, start, &program.buffers[plan.buffer(value)]);
         };
         plan.graph.inputs.iter().zip(inputs).for_each(|(&value, rows)| append(value, rows));
         for (gather, value) in &program.host_tables {
@@ -105,122 +143,106 @@ impl GpuStage {
         Ok(())
     }
 
-    fn make_room_to_read(&mut self, bytes: u64) {
-        if bytes + receipt::BYTES > self.readback.size() {
-            self.readback = self.context.buffer(bytes + receipt::BYTES, self.readback.usage());
-        }
-    }
-
-    fn reading_bytes(&self) -> u64 {
-        self.reading.iter().map(|&(rows, width)| padded_bytes(rows, width)).sum()
-    }
-
-    /// Gives the first `bytes` of the mapped read-back to `read` if the receipt after them is right, and unmaps it.
-    fn read_back<T>(&self, bytes: u64, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
-        let view = self.readback.get_mapped_range(..bytes + receipt::BYTES);
-        let outcome = view.map_err(|cause| self.context.failed(cause)).and_then(|view| {
-            let (results, found) = view.split_at(bytes as usize);
-            self.receipt.map_or(Ok(()), |expected| self.context.check_receipt(&expected, found))?;
-            Ok(read(results))
-        });
-        self.readback.unmap();
-        outcome
+    /// Submits the picks by themselves, so that the host learns of them as soon as the batch before has ended. It reads
+    /// the very words that the lookup will.
+    fn pick(
+        &mut self,
+        frame: usize,
+        batch: &Batch,
+        mut encoder: CommandEncoder,
+    ) -> Option<(Signal, Vec<usize>)> {
+        let picker = self.picker.as_ref().expect("only a plan that overlaps gets picks");
+        picker.record(&self.context, &mut encoder, batch.picks.len());
+        let tokens = (&self.program.step, 0, 4 * picks::token_words(batch.tokens.len()).len() as u64);
+        let signal = self.ring[frame].picked.submit(&self.context, encoder, [tokens].into_iter())?;
+        Some((signal, batch.picks.iter().map(|pick| pick.row).collect()))
     }
 }
 
 impl Stage for GpuStage {
-    fn submit(
-        &mut self,
-        batch: &Batch,
-        inputs: &[Vec<f32>],
-        nodes: Range<usize>,
-        read: &[ValueId],
-    ) -> Result<()> {
+    fn submit(&mut self, batch: &Batch, inputs: &[Vec<f32>], subgraph: &Subgraph) -> Result<Ticket> {
         self.context.check()?;
+        let (context, frame) = (self.context.clone(), self.free_frame());
         let sizes = Sizes::new(&self.plan.graph, batch, self.program.splitting);
-        let mut encoder = self.context.encoder();
-        if nodes.start == 0 {
-            self.upload(batch, &sizes, inputs, &mut encoder)?;
+        let (mut encoder, mut picked) = (context.encoder(), None);
+        if !subgraph.continues {
+            self.upload(frame, batch, &sizes, inputs, &mut encoder)?;
+        }
+        if !batch.picks.is_empty() {
+            picked = self.pick(frame, batch, std::mem::replace(&mut encoder, context.encoder()));
         }
         // A software adapter shares the host's cores, and makes a second submission wait for the first.
-        let overlap = !self.context.capabilities.is_software;
-        for (index, commands) in
-            schedule(self.program.dispatches_of(nodes.clone()), &sizes, overlap).iter().enumerate()
-        {
+        let starts_early = !self.program.splitting.is_software;
+        let dispatches = self.program.dispatches_of(&subgraph.nodes);
+        for (index, commands) in schedule(dispatches, &sizes, starts_early).iter().enumerate() {
             if index > 0 {
-                self.context.submit(std::mem::replace(&mut encoder, self.context.encoder()));
+                context.submit(std::mem::replace(&mut encoder, context.encoder()));
             }
-            record(&self.context, &mut encoder, commands, self.timer.as_mut());
+            record(&context, &mut encoder, commands, self.timer.as_mut());
         }
-        let shapes = read.iter().map(|&value| self.plan.graph.shape(value));
-        self.reading = shapes.map(|shape| (sizes.count(shape.rows), shape.width)).collect();
-        self.make_room_to_read(self.reading_bytes());
-        let mut offset = 0;
-        for (&value, &(rows, width)) in read.iter().zip(&self.reading) {
-            let source = &self.program.buffers[self.plan.buffer(value)];
-            encoder.copy_buffer_to_buffer(source, 0, &self.readback, offset, padded_bytes(rows, width));
-            offset += padded_bytes(rows, width);
+
+        let shapes = subgraph.read.iter().map(|&value| self.plan.graph.shape(value));
+        let shapes: Vec<_> = shapes.map(|shape| (sizes.count(shape.rows), shape.width)).collect();
+        let parts = subgraph.read.iter().zip(&shapes).map(|(&value, &(rows, width))| {
+            (&self.program.buffers[self.plan.buffer(value)], 0, padded_bytes(rows, width))
+        });
+        let Frame { upload, results, .. } = &mut self.ring[frame];
+        let mut signals = Vec::from_iter(results.submit(&context, encoder, parts));
+        if !subgraph.continues {
+            signals.push(context.map(upload, MapMode::Write, upload.size()));
         }
-        // Without results, the next receipt that is read covers this step too.
-        if offset > 0 {
-            let is_traced = nodes.len() == 1 && self.plan.graph.nodes.len() > 1;
-            let expected = self.context.receipt().copy_to(&mut encoder, &self.readback, offset);
-            self.receipt = Some(expected).filter(|_| !is_traced);
-        }
-        self.context.submit(encoder);
-        if nodes.start == 0 {
-            self.signals.push(self.context.map(&self.upload, MapMode::Write, self.upload.size()));
-        }
-        if offset > 0 {
-            self.signals.push(self.context.map(&self.readback, MapMode::Read, offset + receipt::BYTES));
-        }
-        if let Some(cache) = &self.context.pipeline_cache {
+        if let Some(cache) = &context.pipeline_cache {
             cache.save();
         }
-        self.context.check()
+        self.submitted += 1;
+        let is_traced = subgraph.nodes.len() == 1 && self.plan.graph.nodes.len() > 1;
+        self.running.push_back(Running { number: self.submitted, frame, signals, shapes, is_traced, picked });
+        context.check().map(|()| Ticket(self.submitted))
     }
 
-    fn finish(&mut self) -> Pending<'_, Vec<Vec<f32>>> {
+    fn picked<'a>(&'a mut self, ticket: &'a Ticket) -> Pending<'a, Vec<u32>> {
         Box::pin(async {
-            while let Some(signal) = self.signals.pop() {
-                self.context.wait(signal).await?;
-            }
-            if self.reading_bytes() == 0 {
-                return Ok(vec![vec![]; self.reading.len()]);
-            }
-            self.read_back(self.reading_bytes(), |mut rest| {
-                let read = |&(rows, width): &(usize, usize)| {
-                    let own;
-                    (own, rest) = rest.split_at(padded_bytes(rows, width) as usize);
+            let running = self.running.iter_mut().find(|running| running.number == ticket.0);
+            let Running { frame, picked, .. } = running.expect("its batch has not finished");
+            let Some((signal, rows)) = picked.take() else { return Ok(vec![]) };
+            self.context.wait([signal]).await?;
+            self.ring[*frame].picked.read(&self.context, true, |bytes| {
+                rows.iter().map(|&row| u32::from_le_bytes(bytes.as_chunks().0[token_word(row)])).collect()
+            })
+        })
+    }
+
+    fn finish(&mut self, ticket: Ticket) -> Pending<'_, Vec<Vec<f32>>> {
+        Box::pin(async move {
+            // Reading them frees their buffer.
+            self.picked(&ticket).await?;
+            let oldest = self.running.pop_front_if(|running| running.number == ticket.0);
+            let Running { frame, signals, shapes, is_traced, .. } = oldest.expect("batches finish in order");
+            self.context.wait(signals).await?;
+            self.ring[frame].results.read(&self.context, !is_traced, |mut rest| {
+                let read = |(rows, width)| {
+                    let own = rest.split_off(..padded_bytes(rows, width) as usize).expect("it was copied");
                     let rows = own.chunks(padded_bytes(1, width) as usize);
                     rows.flat_map(|row| &row.as_chunks().0[..width])
                         .map(|&bytes| f32::from_le_bytes(bytes))
                         .collect()
                 };
-                self.reading.iter().map(read).collect()
+                shapes.into_iter().map(read).collect()
             })
         })
     }
 
     fn save(&mut self, place: Place) -> Pending<'_, Vec<u8>> {
         Box::pin(async move {
-            let bytes = self.program.parts_of(place).map(|(_, _, size)| size).sum();
-            if bytes == 0 {
+            if self.program.parts_of(place).next().is_none() {
                 return Ok(vec![]);
             }
-            self.make_room_to_read(bytes);
-            let (mut encoder, mut copied) = (self.context.encoder(), 0);
+            let (mut encoder, frame) = (self.context.encoder(), self.free_frame());
             record(&self.context, &mut encoder, &[], None);
-            for (buffer, offset, size) in self.program.parts_of(place) {
-                encoder.copy_buffer_to_buffer(buffer, offset, &self.readback, copied, size);
-                copied += size;
-            }
-            self.receipt = Some(self.context.receipt().copy_to(&mut encoder, &self.readback, bytes));
-            self.context.submit(encoder);
-            self.context
-                .wait(self.context.map(&self.readback, MapMode::Read, bytes + receipt::BYTES))
-                .await?;
-            self.read_back(bytes, <[u8]>::to_vec)
+            let results = &mut self.ring[frame].results;
+            let signal = results.submit(&self.context, encoder, self.program.parts_of(place));
+            self.context.wait(signal).await?;
+            results.read(&self.context, true, <[u8]>::to_vec)
         })
     }
 
@@ -244,8 +266,8 @@ impl Stage for GpuStage {
     }
 
     fn kernels(&self, batch: &Batch, node: usize) -> Vec<String> {
-        let sizes = Sizes::new(&self.plan.graph, batch, self.program.splitting);
-        let commands = schedule(self.program.dispatches_of(node..node + 1), &sizes, false);
+        let (sizes, nodes) = (Sizes::new(&self.plan.graph, batch, self.program.splitting), [node]);
+        let commands = schedule(self.program.dispatches_of(&nodes), &sizes, false);
         let mut names: Vec<String> =
             commands.iter().flatten().map(|command| command.shader().to_string()).collect();
         names.dedup();

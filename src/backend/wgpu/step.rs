@@ -33,13 +33,17 @@ pub(super) struct Division {
 pub(super) struct Splitting {
     /// Bounds the tokens times the splits.
     partial_rows: usize,
-    /// That fill the device.
-    workgroups: usize,
+    pub is_software: bool,
 }
 
 impl Splitting {
     pub fn new(partial_rows: usize, is_software: bool) -> Self {
-        Self { partial_rows, workgroups: if is_software { 32 } else { 512 } }
+        Self { partial_rows, is_software }
+    }
+
+    /// So many fill the device.
+    fn workgroups(self) -> usize {
+        if self.is_software { 32 } else { 512 }
     }
 }
 
@@ -77,7 +81,7 @@ impl Sizes {
             // A prompt's many queries take long to load and to store.
             let fewest_keys = if longest_span > FEW_TOKENS { MOST_KEYS_UNSPLIT } else { PAGE };
             let useful = if keys > MOST_KEYS_UNSPLIT { keys.div_ceil(fewest_keys) } else { 1 };
-            let most = (splitting.workgroups.div_ceil(unsplit_workgroups).min(useful))
+            let most = (splitting.workgroups().div_ceil(unsplit_workgroups).min(useful))
                 .min(splitting.partial_rows / tokens.max(1))
                 .clamp(1, MOST_SPLITS);
             let keys_a_split = keys.div_ceil(most).next_multiple_of(PAGE).min(MOST_KEYS_A_SPLIT);

@@ -53,7 +53,7 @@ fn no_submission_exceeds_the_work_bound_deep_in_a_context() {
     let case = deep_attention(512, 131_072);
     let program = load(&gpu, &case).unwrap().program;
     let sizes = Sizes::new(&case.graph, &case.batches[0].0, program.splitting);
-    let work: Vec<u64> = schedule(program.dispatches_of(0..2), &sizes, true)
+    let work: Vec<u64> = schedule(program.dispatches_of(&[0, 1]), &sizes, true)
         .iter()
         .map(|commands| commands.iter().map(|command| command.launch.work).sum())
         .collect();
@@ -65,7 +65,8 @@ fn no_submission_exceeds_the_work_bound_deep_in_a_context() {
 fn submissions(gpu: &Gpu, case: &Case) -> Vec<Vec<String>> {
     let (program, nodes) = (load(gpu, case).unwrap().program, case.graph.clone().fused().nodes.len());
     let sizes = Sizes::new(&case.graph, &case.batches[0].0, program.splitting);
-    let submissions = schedule(program.dispatches_of(0..nodes), &sizes, true);
+    let nodes = Vec::from_iter(0..nodes);
+    let submissions = schedule(program.dispatches_of(&nodes), &sizes, true);
     submissions
         .iter()
         .map(|commands| commands.iter().map(|command| command.shader().to_string()).collect())
@@ -221,10 +222,7 @@ fn a_lost_device_is_an_error() {
     let mut stage = load(&gpu, &case).unwrap();
     gpu.context.device.destroy();
     let (batch, inputs) = &case.batches[0];
-    let error = stage
-        .submit(batch, inputs, 0..2, &case.graph.outputs)
-        .and_then(|()| block_on(stage.finish()))
-        .unwrap_err();
+    let error = block_on(stage.run(batch, inputs, &case.graph.clone().fused().whole())).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Device, "{error}");
 }
 
@@ -233,11 +231,10 @@ fn steps_with_loss(lost: Option<u64>) -> Option<(Result<()>, u64)> {
     let gpu = open(Restrictions::to(Kernels::Float))?;
     gpu.context.lost_submission.set(lost);
     let case = dense_layers(3, 1, 0);
-    let ((batch, inputs), nodes) = (&case.batches[0], case.graph.clone().fused().nodes.len());
+    let ((batch, inputs), whole) = (&case.batches[0], case.graph.clone().fused().whole());
     let outcome = load(&gpu, &case).and_then(|mut stage| {
         for _ in 0..2 {
-            stage.submit(batch, inputs, 0..nodes, &case.graph.outputs)?;
-            block_on(stage.finish())?;
+            block_on(stage.run(batch, inputs, &whole))?;
         }
         block_on(stage.save(Place { store: Store::Pages(0), index: 0 })).map(drop)
     });

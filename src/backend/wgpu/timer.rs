@@ -66,7 +66,7 @@ impl Timer {
         let mut encoder = context.encoder();
         let readback = self.resolve(context, &mut encoder);
         context.submit(encoder);
-        context.wait(context.map(&readback, MapMode::Read, readback.size())).await?;
+        context.wait([context.map(&readback, MapMode::Read, readback.size())]).await?;
         let view = readback.get_mapped_range(..).map_err(|cause| context.failed(cause))?;
         let ticks: Vec<[u64; 2]> = bytemuck::pod_collect_to_vec(&view);
         let time =

@@ -14,12 +14,13 @@ use zenoh::handlers::CallbackDrop;
 use zenoh::liveliness::LivelinessToken;
 use zenoh::query::{ConsolidationMode, Reply};
 
-use crate::backend::Address;
+use crate::backend::{Address, Router};
 use crate::cluster::key::Credentials;
 use crate::cluster::link::{Link, fresh_number};
 use crate::cluster::payloads::{self, Answer, CALL, CLIENT, Call, RESULT, STEP, Step, key_of};
 use crate::cluster::session::failed;
 use crate::error::{Error, Result, error};
+use crate::graph::{Batch, Subgraph};
 
 /// A load may take this long. It is liveliness that tells of a lost worker.
 const LONGEST_CALL: Duration = Duration::from_secs(3600);
@@ -120,7 +121,7 @@ pub(super) struct Connection {
     /// The worker's address, as the user gave it.
     pub name: String,
     number: u64,
-    pub inbox: Rc<Inbox>,
+    inbox: Rc<Inbox>,
     /// The worker frees the device when this goes, also if the engine's process is killed.
     _presence: LivelinessToken,
     link: Link,
@@ -142,10 +143,6 @@ impl Connection {
             .borrow_mut()
             .insert(number, Mailbox { name: name.into(), results: VecDeque::new(), failure: None });
         Ok(Self { name: name.into(), number, inbox: inbox.clone(), _presence: presence, link })
-    }
-
-    pub fn address(&self) -> Address {
-        Address { name: self.name.clone(), worker: self.link.worker, client: self.number }
     }
 
     pub fn call<T: DeserializeOwned>(&self, call: &Call) -> Result<T> {
@@ -174,30 +171,36 @@ impl Connection {
         }
     }
 
-    pub fn send(&self, step: &Step) -> Result<()> {
-        self.link
-            .session
-            .publish(key_of(STEP, self.number), payloads::encode(step))
-            .map_err(|error| about(&self.name, error))
-    }
-
-    pub fn has_result(&self) -> bool {
-        !self.inbox.mailboxes.borrow()[&self.number].results.is_empty()
-    }
-
     pub fn next_result(&self) -> Result<Vec<Vec<f32>>> {
         loop {
-            if let Some(values) = self
-                .inbox
-                .mailboxes
-                .borrow_mut()
-                .get_mut(&self.number)
-                .and_then(|mailbox| mailbox.results.pop_front())
-            {
+            if let Some(values) = self.take_result() {
                 return Ok(values);
             }
-            self.inbox.receive(true)?;
+            self.poll(true)?;
         }
+    }
+}
+
+impl Router for Connection {
+    fn address(&self) -> Address {
+        Address { name: self.name.clone(), worker: self.link.worker, client: self.number }
+    }
+
+    fn forward_to(&self, next: Address) -> Result<()> {
+        self.call(&Call::Forward(next))
+    }
+
+    fn send(&self, batch: &Batch, inputs: Vec<Vec<f32>>, route: Vec<Subgraph>) -> Result<()> {
+        let step = payloads::encode(&Step { batch: batch.clone(), inputs, route });
+        self.link.session.publish(key_of(STEP, self.number), step).map_err(|error| about(&self.name, error))
+    }
+
+    fn poll(&self, wait: bool) -> Result<()> {
+        self.inbox.receive(wait)
+    }
+
+    fn take_result(&self) -> Option<Vec<Vec<f32>>> {
+        self.inbox.mailboxes.borrow_mut().get_mut(&self.number)?.results.pop_front()
     }
 }
 

@@ -3,7 +3,6 @@
 mod connection;
 
 use std::cell::RefCell;
-use std::ops::Range;
 use std::rc::Rc;
 
 use serde_bytes::ByteBuf;
@@ -11,31 +10,31 @@ use serde_bytes::ByteBuf;
 use self::connection::{Connection, Inbox};
 use super::key::Credentials;
 use super::manifest::chunks;
-use super::payloads::{Call, Load, Step, Traits, VERSION, fingerprint};
+use super::payloads::{Call, Load, Traits, VERSION, fingerprint};
 use super::session;
-use crate::backend::{Address, Counters, Device, Pending, Stage, Subgraph};
+use crate::backend::{Counters, Device, Pending, Router, Stage, Ticket, Workers};
 use crate::error::{ErrorKind, Result, ensure, human_bytes};
-use crate::graph::{Batch, CacheType, Memory, Place, Plan, ValueId};
-use crate::{EngineOptions, Model};
+use crate::graph::{Batch, CacheType, Memory, Place, Plan, Subgraph};
+use crate::model::Description;
 
 /// In the list of workers, all that can be found.
 const DISCOVER: &str = "auto";
 
-/// A device for each of the options' workers, or `None` for one that is missing and may be.
-pub(crate) fn connect(
-    model: &Model,
-    options: &EngineOptions,
-    self_test: bool,
-) -> Result<Vec<Option<Box<dyn Device>>>> {
-    let (credentials, inbox) = (Credentials::of(options.cluster_key.as_ref())?, Rc::new(Inbox::new()));
+/// A device for each worker, or `None` for one that is missing and may be.
+pub(crate) fn connect(model: &Description, workers: &Workers<'_>) -> Result<Vec<Option<Box<dyn Device>>>> {
+    let (credentials, inbox) = (Credentials::of(workers.key)?, Rc::new(Inbox::new()));
     let join = |name: &str| {
         let connection = Connection::open(name, credentials.as_ref(), &inbox)?;
         let traits = RefCell::new(connection.call(&Call::Join { version: VERSION.into() })?);
-        Ok(Box::new(Remote { connection: Rc::new(connection), traits, model: model.clone(), self_test })
-            as Box<dyn Device>)
+        Ok(Box::new(Remote {
+            connection: Rc::new(connection),
+            traits,
+            model: model.clone(),
+            self_test: workers.self_test,
+        }) as Box<dyn Device>)
     };
     let mut devices = vec![];
-    for name in &options.workers {
+    for name in workers.names {
         if name == DISCOVER {
             let before = devices.len();
             for addresses in session::discover()? {
@@ -47,14 +46,14 @@ pub(crate) fn connect(
                 devices.extend(addresses.iter().find_map(joined).map(Some));
             }
             ensure!(
-                devices.len() > before || options.skip_missing_workers,
+                devices.len() > before || workers.skip_missing,
                 Device[Discoverable, Workers],
                 "no worker was found on the local network. Start them as discoverable, or name them"
             );
             continue;
         }
         devices.push(match join(name) {
-            Err(error) if options.skip_missing_workers && error.kind() != ErrorKind::InvalidRequest => {
+            Err(error) if workers.skip_missing && error.kind() != ErrorKind::InvalidRequest => {
                 tracing::warn!("left out: {error}");
                 None
             }
@@ -67,16 +66,15 @@ pub(crate) fn connect(
 struct Remote {
     connection: Rc<Connection>,
     traits: RefCell<Traits>,
-    model: Model,
+    model: Description,
     self_test: bool,
 }
 
 impl Remote {
     /// Sends what the worker has neither in its own copy nor in its cache.
     fn send_weights(&self, plan: &Plan) -> Result<()> {
-        let description = self.model.description();
-        let missing: Vec<usize> =
-            self.connection.call(&Call::Offer(description.manifest(self.model.network(), &plan.graph)?))?;
+        let description = &self.model;
+        let missing: Vec<usize> = self.connection.call(&Call::Offer(description.manifest(&plan.graph)?))?;
         let tensors: Vec<_> =
             missing.into_iter().filter_map(|index| Some((index, description.tensors.get(index)?))).collect();
         let bytes = tensors.iter().map(|(_, tensor)| tensor.size()).sum();
@@ -107,6 +105,10 @@ impl Device for Remote {
 
     fn details(&self) -> String {
         format!("worker {}: {}", self.connection.name, self.traits.borrow().details)
+    }
+
+    fn router(&self) -> Option<&dyn Router> {
+        Some(&*self.connection)
     }
 
     fn rounds_inputs(&self) -> bool {
@@ -161,18 +163,12 @@ impl Device for Remote {
 struct RemoteStage(Rc<Connection>);
 
 impl Stage for RemoteStage {
-    fn submit(
-        &mut self,
-        batch: &Batch,
-        inputs: &[Vec<f32>],
-        nodes: Range<usize>,
-        read: &[ValueId],
-    ) -> Result<()> {
-        let inputs = if nodes.start == 0 { inputs.to_vec() } else { vec![] };
-        self.submit_route(batch, inputs, vec![Subgraph { nodes, read: read.into() }])
+    fn submit(&mut self, batch: &Batch, inputs: &[Vec<f32>], subgraph: &Subgraph) -> Result<Ticket> {
+        let inputs = if subgraph.continues { vec![] } else { inputs.to_vec() };
+        self.0.send(batch, inputs, vec![subgraph.clone()]).map(|()| Ticket::default())
     }
 
-    fn finish(&mut self) -> Pending<'_, Vec<Vec<f32>>> {
+    fn finish(&mut self, _: Ticket) -> Pending<'_, Vec<Vec<f32>>> {
         Box::pin(async { self.0.next_result() })
     }
 
@@ -197,25 +193,5 @@ impl Stage for RemoteStage {
 
     fn kernels(&self, batch: &Batch, node: usize) -> Vec<String> {
         self.0.call(&Call::Kernels(batch.clone(), node)).unwrap_or_default()
-    }
-
-    fn address(&self) -> Option<Address> {
-        Some(self.0.address())
-    }
-
-    fn forward_to(&mut self, next: Address) -> Result<()> {
-        self.0.call(&Call::Forward(next))
-    }
-
-    fn submit_route(&mut self, batch: &Batch, inputs: Vec<Vec<f32>>, route: Vec<Subgraph>) -> Result<()> {
-        self.0.send(&Step { batch: batch.clone(), inputs, route })
-    }
-
-    fn poll(&mut self, wait: bool) -> Result<()> {
-        self.0.inbox.receive(wait)
-    }
-
-    fn has_finished(&self) -> bool {
-        self.0.has_result()
     }
 }

@@ -1,9 +1,8 @@
 //! Every number from the network is checked against the plan before a back end sees it.
 
-use crate::backend::Subgraph;
 use crate::cluster::payloads::Load;
 use crate::error::{Error, Result, error};
-use crate::graph::{Batch, Capacity, PAGE, Place, Plan, Span, Store};
+use crate::graph::{Batch, Capacity, PAGE, Place, Plan, Span, Store, Subgraph, ValueId};
 
 pub(super) fn refusal(what: &str) -> Error {
     error!(Device, "it refuses a message, because {what}. Install one build on every machine, or report this")
@@ -14,7 +13,7 @@ fn require(holds: bool, otherwise: &str) -> Result<()> {
 }
 
 pub(super) fn load(load: &Load, layers: usize) -> Result<()> {
-    let Capacity { tokens, outputs, sequences, context, pool } = load.capacity;
+    let Capacity { tokens, outputs, sequences, context, pool, .. } = load.capacity;
     require(!load.layers.is_empty() && load.layers.end <= layers + 1, "the model has no such layers")?;
     let bounds = [
         (tokens, Capacity::MOST_TOKENS),
@@ -28,7 +27,9 @@ pub(super) fn load(load: &Load, layers: usize) -> Result<()> {
 pub(super) fn batch(batch: &Batch, plan: &Plan, vocabulary: usize) -> Result<()> {
     let (capacity, tokens) = (plan.capacity, batch.tokens.len());
     require(
-        (1..=capacity.tokens).contains(&tokens) && batch.outputs.len() <= capacity.outputs,
+        (1..=capacity.tokens).contains(&tokens)
+            && batch.outputs.len() <= capacity.outputs
+            && batch.spans.len() <= capacity.sequences,
         "a batch is empty or too large",
     )?;
     require(
@@ -36,7 +37,7 @@ pub(super) fn batch(batch: &Batch, plan: &Plan, vocabulary: usize) -> Result<()>
         "a token is not in the vocabulary",
     )?;
     require(batch.outputs.iter().all(|&row| (row as usize) < tokens), "an output is not in its batch")?;
-    let (mut row, mut is_taken) = (0, vec![false; capacity.sequences]);
+    let (mut row, mut is_taken) = (0, vec![false; capacity.slots()]);
     for span in &batch.spans {
         require(
             span.rows.start == row && !span.rows.is_empty() && span.rows.end <= tokens,
@@ -47,7 +48,10 @@ pub(super) fn batch(batch: &Batch, plan: &Plan, vocabulary: usize) -> Result<()>
             "a sequence is longer than the context",
         )?;
         require(
-            is_taken.get_mut(span.slot).is_some_and(|taken| !std::mem::replace(taken, true)),
+            [span.slot]
+                .into_iter()
+                .chain(span.source)
+                .all(|slot| is_taken.get_mut(slot).is_some_and(|taken| !std::mem::replace(taken, true))),
             "a slot is missing or taken",
         )?;
         let is_sound = |(table, &pages): (&Vec<u32>, &usize)| {
@@ -111,25 +115,47 @@ fn lookups(batch: &Batch, plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn subgraph(subgraph: &Subgraph, plan: &Plan) -> Result<()> {
-    let graph = &plan.graph;
-    require(
-        subgraph.nodes.start <= subgraph.nodes.end && subgraph.nodes.end <= graph.nodes.len(),
-        "there are no such ops",
-    )?;
-    let is_known =
-        |value| graph.inputs.contains(value) || graph.nodes.iter().rev().any(|node| node.output == *value);
-    let is_readable = |value| is_known(value) && graph.width(*value) > 0;
-    require(
-        subgraph.read.len() <= graph.outputs.len() + 2 && subgraph.read.iter().all(is_readable),
-        "there are no such values",
-    )
+/// What a batch has computed so far.
+#[derive(Default)]
+pub(super) struct Progress {
+    batch: Batch,
+    next_node: usize,
+    is_computed: Vec<bool>,
+}
+
+impl Progress {
+    /// Adds a subgraph. An op must not read what others left in its buffers, and take it for the numbers of experts.
+    pub fn advance(&mut self, batch: &Batch, subgraph: &Subgraph, plan: &Plan) -> Result<()> {
+        let graph = &plan.graph;
+        if subgraph.continues {
+            require(*batch == self.batch, "a step does not go on from the one before")?;
+        } else {
+            *self = Self { batch: batch.clone(), next_node: 0, is_computed: vec![false; graph.shapes.len()] };
+            graph.inputs.iter().for_each(|input| self.is_computed[input.0] = true);
+        }
+        for &index in &subgraph.nodes {
+            require((self.next_node..graph.nodes.len()).contains(&index), "there are no such ops")?;
+            let node = &graph.nodes[index];
+            require(
+                node.op.inputs().iter().all(|input| self.is_computed[input.0]),
+                "an op lacks its inputs",
+            )?;
+            self.is_computed[node.output.0] = true;
+            self.next_node = index + 1;
+        }
+        let is_readable =
+            |value: &ValueId| self.is_computed.get(value.0) == Some(&true) && graph.width(*value) > 0;
+        require(
+            subgraph.read.len() <= graph.outputs.len() + 2 && subgraph.read.iter().all(is_readable),
+            "there are no such values",
+        )
+    }
 }
 
 /// They come with the first op only.
 pub(super) fn inputs(inputs: &[Vec<f32>], batch: &Batch, subgraph: &Subgraph, plan: &Plan) -> Result<()> {
     let shapes =
-        plan.graph.inputs.iter().filter(|_| subgraph.nodes.start == 0).map(|&value| plan.graph.shape(value));
+        plan.graph.inputs.iter().filter(|_| !subgraph.continues).map(|&value| plan.graph.shape(value));
     require(
         inputs.iter().map(Vec::len).eq(shapes.map(|shape| batch.length(shape))),
         "the activations have the wrong size",
@@ -139,7 +165,7 @@ pub(super) fn inputs(inputs: &[Vec<f32>], batch: &Batch, subgraph: &Subgraph, pl
 pub(super) fn place(Place { store, index }: Place, plan: &Plan) -> Result<()> {
     let count = match store {
         Store::Pages(group) => plan.pages.get(group).copied().unwrap_or(0),
-        Store::States => plan.capacity.sequences,
+        Store::States => plan.capacity.slots(),
     };
     require((index as usize) < count, "there is no such page or slot")
 }

@@ -248,6 +248,7 @@ impl<'a> Client<'a> {
         let (step, pulse) = (payloads::decode(payload)?, self.pulse.clone());
         let values = self.loaded()?.run(&step, || pulse.set(true))?;
         pulse.set(false);
+        self.device()?.rest();
 
         let Step { batch, mut route, .. } = step;
         self.network_bytes += payload.len() as u64;

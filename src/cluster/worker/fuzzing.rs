@@ -8,18 +8,25 @@ use pollster::block_on;
 use super::loaded::{self, Loaded};
 use super::weights;
 use crate::Result;
-use crate::backend::{Subgraph, cpu};
-use crate::cluster::Description;
+use crate::backend::cpu;
 use crate::cluster::manifest::Manifest;
 use crate::cluster::payloads::{self, Call, Load, Step};
 use crate::format::{Checkpoint, Tensor};
 use crate::fuzzing::{MODEL, Target, fixture};
 use crate::graph::{Batch, Capacity, Place, Span, Store};
-use crate::model::{self, Network};
+use crate::model::{self, Description, Network};
 
 pub(crate) const WORKER_TARGET: Target = Target { run: |bytes| run(bytes).is_ok(), seeds };
 
-const CAPACITY: Capacity = Capacity { tokens: 12, outputs: 2, sequences: 2, context: 64, pool: 128 };
+const CAPACITY: Capacity = Capacity {
+    tokens: 12,
+    outputs: 2,
+    sequences: 2,
+    context: 64,
+    pool: 128,
+    rolls_back: true,
+    overlaps: false,
+};
 
 thread_local! {
     static CLIENT: RefCell<(Network, Loaded)> = {
@@ -33,7 +40,8 @@ thread_local! {
 
 fn open() -> (Network, Description) {
     let checkpoint = Checkpoint::open(&fixture(MODEL)).expect("a fixture");
-    (model::build(&checkpoint, None).expect("a fixture"), Description::of(&checkpoint, None))
+    let build = || model::build(&checkpoint, None).expect("a fixture");
+    (build(), Description::new(build(), &checkpoint, None))
 }
 
 fn whole(network: &Network) -> Load {
@@ -95,11 +103,11 @@ fn seeds() -> Vec<Vec<u8>> {
         outputs: vec![9, 10],
         ..Batch::default()
     };
-    let route = vec![Subgraph { nodes: 0..plan.graph.nodes.len(), read: plan.graph.outputs.clone() }];
+    let route = vec![plan.graph.whole()];
     let place = Place { store: Store::States, index: 1 };
     let saved = CLIENT.with_borrow_mut(|(_, loaded)| loaded.save(place)).expect("a slot");
     let calls = [
-        Call::Offer(description.manifest(&network, &network.graph).expect("a fixture")),
+        Call::Offer(description.manifest(&network.graph).expect("a fixture")),
         Call::Load(whole(&network)),
         Call::Save(Place { store: Store::Pages(0), index: 0 }),
         Call::Restore(place, saved.into()),

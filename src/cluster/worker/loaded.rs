@@ -7,9 +7,9 @@ use pollster::block_on;
 
 use super::checks;
 use crate::Result;
-use crate::backend::{Stage, Subgraph};
+use crate::backend::Stage;
 use crate::cluster::payloads::{Load, Step};
-use crate::graph::{Batch, CacheType, Graph, Place, Plan};
+use crate::graph::{Batch, CacheType, Capacity, Graph, Place, Plan, Subgraph};
 use crate::model::Network;
 
 /// A kind of step that took less runs in one piece from then on.
@@ -21,8 +21,7 @@ pub(super) struct Loaded {
     vocabulary: usize,
     /// Counts of tokens, rounded up to a power of two.
     quick: HashSet<usize>,
-    /// The latest batch, and the op that it has reached.
-    latest: (Batch, usize),
+    latest: checks::Progress,
 }
 
 /// The layers that `load` asks for, as they are and as a plan.
@@ -33,7 +32,7 @@ pub(super) fn plan(network: &Network, load: &Load) -> Result<(Graph, Plan)> {
     let mut graph = network.graph.clone();
     graph.caches.iter_mut().for_each(|cache| cache.types = types);
     let part = graph.layers(load.layers.clone());
-    Ok((part.clone(), Plan::new(part.fused(), load.capacity)))
+    Ok((part.clone(), Plan::new(part.fused(), Capacity { overlaps: false, ..load.capacity })))
 }
 
 impl Loaded {
@@ -43,7 +42,9 @@ impl Loaded {
 
     pub fn kernels(&self, batch: &Batch, node: usize) -> Result<Vec<String>> {
         checks::batch(batch, &self.plan, self.vocabulary)?;
-        checks::subgraph(&Subgraph { nodes: node..node.saturating_add(1), read: vec![] }, &self.plan)?;
+        if node >= self.plan.graph.nodes.len() {
+            return Err(checks::refusal("there is no such op"));
+        }
         Ok(self.stage.kernels(batch, node))
     }
 
@@ -65,27 +66,21 @@ impl Loaded {
         let Self { plan, stage, vocabulary, quick, latest } = self;
         let Some(subgraph) = route.first() else { return Err(checks::refusal("a step has no route")) };
         checks::batch(batch, plan, *vocabulary)?;
-        checks::subgraph(subgraph, plan)?;
         checks::inputs(inputs, batch, subgraph, plan)?;
-        // Otherwise ops would read what others left in their buffers, and take it for the numbers of experts.
-        if subgraph.nodes.start > 0 && (batch, subgraph.nodes.start) != (&latest.0, latest.1) {
-            return Err(checks::refusal("a step does not go on from the one before"));
-        }
-        *latest = (batch.clone(), subgraph.nodes.end);
+        latest.advance(batch, subgraph, plan).inspect_err(|_| *latest = Default::default())?;
 
         // Op by op, unless it is known to be quick, so that a slow device can be told from a hung one.
-        let (started, kind, nodes) =
-            (Instant::now(), batch.tokens.len().next_power_of_two(), subgraph.nodes.clone());
-        let last =
-            if quick.contains(&kind) { nodes.start } else { nodes.end.saturating_sub(1).max(nodes.start) };
-        let mut run = |nodes, read| {
+        let (started, kind) = (Instant::now(), batch.tokens.len().next_power_of_two());
+        let singly = if quick.contains(&kind) { 0 } else { subgraph.nodes.len().saturating_sub(1) };
+        let mut continues = subgraph.continues;
+        let mut run = |nodes: &[usize], read| {
             pulse();
-            stage.submit(batch, inputs, nodes, read)?;
-            block_on(stage.finish())
+            let part =
+                Subgraph { nodes: nodes.into(), read, continues: std::mem::replace(&mut continues, true) };
+            block_on(stage.run(batch, inputs, &part))
         };
-        (nodes.start..last).try_for_each(|node| run(node..node + 1, &[]).map(drop))?;
-        let values = run(last..nodes.end, &subgraph.read)?;
-        stage.rest();
+        subgraph.nodes[..singly].chunks(1).try_for_each(|node| run(node, vec![]).map(drop))?;
+        let values = run(&subgraph.nodes[singly..], subgraph.read.clone())?;
         _ = if started.elapsed() < QUICK { quick.insert(kind) } else { quick.remove(&kind) };
         Ok(values)
     }

@@ -29,8 +29,8 @@ use super::payloads::{
     self, Answer, CALL, CLIENT, Call, GREETING, RESULT, STEP, VERSION, WORKER, client_of, key_of,
 };
 use super::session::{self, Session, failed};
+use crate::backend::ClusterKey;
 use crate::backend::{Device, DeviceChoice};
-use crate::engine::ClusterKey;
 use crate::error::{Error, Result, ensure, error};
 use crate::format::Checkpoint;
 

@@ -10,9 +10,10 @@ use std::rc::Rc;
 
 pub(super) use self::spread::Spread;
 use super::{EngineOptions, Model};
-use crate::backend::{Device, cpu};
+use crate::backend::Device;
 use crate::error::{Result, human_bytes};
 use crate::graph::{Capacity, Graph, Memory, PAGE, Plan, Shape};
+use crate::{Purpose, Runtime};
 
 /// Experts on the host make two stages a layer, and each has activations of its own for a whole batch.
 const TOKENS_WITH_HOST_EXPERTS: usize = 128;
@@ -32,10 +33,12 @@ pub struct Fit {
 impl Model {
     /// Opens the device and fits the model to its free memory as an engine would, but loads nothing.
     pub async fn fit(&self, options: &EngineOptions) -> Result<Fit> {
+        let runtime = &Runtime::new();
         let Placement { capacity, gpu_layers, plans } = if options.is_spread() {
-            Spread::open(self, options, false).await?.place().await?
+            Spread::open(runtime, self, options, false).await?.place().await?
         } else {
-            let placer = Placer::new(options.open_device(self).await?.into(), self, options);
+            let placer =
+                Placer::new(runtime, options.open_device(runtime, self).await?.into(), self, options);
             placer.fit(placer.budget())?
         };
         let mut devices: Vec<(String, Memory)> = vec![];
@@ -62,19 +65,24 @@ pub(super) struct Placer<'a> {
     /// The one that was chosen. What does not fit a GPU goes to `host`.
     pub device: Rc<dyn Device>,
     host: OnceCell<Rc<dyn Device>>,
+    runtime: &'a Runtime,
     model: &'a Model,
     options: &'a EngineOptions,
 }
 
 impl<'a> Placer<'a> {
-    pub fn new(device: Rc<dyn Device>, model: &'a Model, options: &'a EngineOptions) -> Self {
-        Self { device, host: Default::default(), model, options }
+    pub fn new(
+        runtime: &'a Runtime,
+        device: Rc<dyn Device>,
+        model: &'a Model,
+        options: &'a EngineOptions,
+    ) -> Self {
+        Self { device, host: Default::default(), runtime, model, options }
     }
 
     /// The bytes that the device may hold.
     pub fn budget(&self) -> u64 {
-        let cap = self.options.gpu_memory.filter(|_| self.device.is_gpu());
-        cap.into_iter().chain(self.device.free_memory()).min().unwrap_or(u64::MAX)
+        self.runtime.room(&*self.device, self.options.gpu_memory)
     }
 
     /// The bytes that `placement` puts on the device.
@@ -83,11 +91,16 @@ impl<'a> Placer<'a> {
         own.map(|(device, plan)| device.estimate(plan).total()).sum()
     }
 
-    /// Gives up context if that is enough, and otherwise layers, but neither where the options name it. The
-    /// result may then exceed `budget`.
+    /// Gives up overlapping steps if that is enough, then context, and otherwise layers, but neither of those where the
+    /// options name it. The result may then exceed `budget`.
     pub fn fit(&self, budget: u64) -> Result<Placement> {
         let (context, layers) = self.wanted();
         let wanted = self.place(context, layers)?;
+        if let Some(overlapping) =
+            self.overlapping(&wanted).filter(|placement| self.needs(placement) <= budget)
+        {
+            return Ok(overlapping);
+        }
         if self.needs(&wanted) <= budget {
             return Ok(wanted);
         }
@@ -101,6 +114,23 @@ impl<'a> Placer<'a> {
             return Ok(wanted);
         }
         self.place(context, largest(layers, |layers| fits(context, layers))?)
+    }
+
+    /// The same with room for a step ahead, if it could use that.
+    fn overlapping(&self, placement: &Placement) -> Option<Placement> {
+        let [(device, plan)] = &placement.plans[..] else { return None };
+        let capacity = Capacity { rolls_back: true, overlaps: true, ..plan.capacity };
+        let plan = Plan::new(plan.graph.clone(), capacity);
+        let is_possible = self.options.overlap
+            && self.options.drafted_tokens() == 0
+            && self.model.purpose() == Purpose::Generation
+            && device.overlaps(&plan.graph)
+            && device.check_limits(&plan).is_ok();
+        is_possible.then(|| Placement {
+            capacity,
+            gpu_layers: placement.gpu_layers,
+            plans: vec![(device.clone(), plan)],
+        })
     }
 
     /// What `placement` gave up, in one line.
@@ -126,7 +156,7 @@ impl<'a> Placer<'a> {
     }
 
     fn host(&self) -> Rc<dyn Device> {
-        self.host.get_or_init(|| cpu::open(self.options.threads).into()).clone()
+        self.host.get_or_init(|| self.runtime.cpu(self.options.threads).into()).clone()
     }
 
     fn place(&self, context: usize, gpu_layers: usize) -> Result<Placement> {

@@ -4,12 +4,14 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::{Placement, cuts};
-use crate::backend::{Device, DeviceChoice, cpu, or_fallback, self_test};
+use crate::Runtime;
+use crate::backend::{Device, DeviceChoice, Workers};
 use crate::engine::{EngineOptions, Model};
 use crate::error::{Result, ensure, error, human_bytes};
 use crate::graph::{Capacity, Graph, Plan};
 
 pub(in crate::engine) struct Spread<'a> {
+    runtime: &'a Runtime,
     model: &'a Model,
     options: &'a EngineOptions,
     /// In the order that they run.
@@ -20,7 +22,12 @@ pub(in crate::engine) struct Spread<'a> {
 
 impl<'a> Spread<'a> {
     /// With `self_test`, each device must prove its kernels.
-    pub async fn open(model: &'a Model, options: &'a EngineOptions, self_test: bool) -> Result<Self> {
+    pub async fn open(
+        runtime: &'a Runtime,
+        model: &'a Model,
+        options: &'a EngineOptions,
+        self_test: bool,
+    ) -> Result<Self> {
         let split = &options.tensor_split;
         ensure!(
             !options.cpu_experts,
@@ -34,18 +41,23 @@ impl<'a> Spread<'a> {
             "the shares of the layers must be 0 or more, and not all 0. Write them as 3,1"
         );
         let capacity = options.capacity(model)?;
-        let mut devices = workers(model, options, self_test)?;
+        let workers = Workers {
+            names: &options.workers,
+            key: options.cluster_key.as_ref(),
+            skip_missing: options.skip_missing_workers,
+            self_test,
+        };
+        let mut devices = runtime.connect(model.description(), &workers)?;
         let is_whole = devices.iter().all(Option::is_some);
         for (index, choice) in options.devices().enumerate() {
-            let device = choice.open(options.threads).await?;
-            let mut device = or_fallback(device, &model.network().graph, options.threads).await;
+            let mut device = runtime.open(choice, options.threads, &model.network().graph).await?;
             // Beside workers, a CPU that nobody asked for would only slow them down.
             let is_unasked = index == 0 && choice == DeviceChoice::Auto && !device.is_gpu();
             if is_unasked && devices.iter().any(Option::is_some) && split.len() <= devices.len() {
                 continue;
             }
             if self_test {
-                device = self_test::proven(device, &options.graph(model), capacity, options.threads).await;
+                device = runtime.proven(device, &options.graph(model), capacity, options.threads).await;
             }
             devices.push(Some(device));
         }
@@ -65,7 +77,13 @@ impl<'a> Spread<'a> {
         let (devices, shares) =
             devices.into_iter().filter_map(|(device, share)| Some((Rc::from(device?), share))).unzip();
         // Shares were meant for all the devices together.
-        Ok(Self { model, options, devices, shares: Some(shares).filter(|_| is_whole && !split.is_empty()) })
+        Ok(Self {
+            runtime,
+            model,
+            options,
+            devices,
+            shares: Some(shares).filter(|_| is_whole && !split.is_empty()),
+        })
     }
 
     /// Gives up context if it must, unless the options name one.
@@ -82,7 +100,8 @@ impl<'a> Spread<'a> {
         for device in self.devices.iter().filter(|_| self.shares.is_none()) {
             speeds.push(if self.devices.len() > 1 { device.bandwidth().await? } else { 1.0 });
         }
-        let budgets: Vec<_> = self.devices.iter().map(|device| self.budget(&**device)).collect();
+        let budgets: Vec<_> =
+            self.devices.iter().map(|device| self.runtime.room(&**device, self.options.gpu_memory)).collect();
 
         let (capacity, ends) = loop {
             let capacity =
@@ -111,7 +130,7 @@ impl<'a> Spread<'a> {
             tracing::warn!("the devices have room for a context of {context} tokens instead of {wanted}");
         }
 
-        let on_host = (first > 0).then(|| (Rc::from(cpu::open(self.options.threads)), 0..first));
+        let on_host = (first > 0).then(|| (Rc::from(self.runtime.cpu(self.options.threads)), 0..first));
         let ranges =
             [first].into_iter().chain(ends.iter().copied()).zip(&ends).map(|(start, &end)| start..end);
         let stages = on_host
@@ -120,11 +139,6 @@ impl<'a> Spread<'a> {
             .filter(|(_, layers)| !layers.is_empty());
         let graphs = stages.map(|(device, layers)| (device, graph.clone().layers(layers).fused())).collect();
         Ok(Placement::new(graphs, capacity, layers - first))
-    }
-
-    fn budget(&self, device: &dyn Device) -> u64 {
-        let cap = self.options.gpu_memory.filter(|_| device.is_gpu());
-        cap.into_iter().chain(device.free_memory()).min().unwrap_or(u64::MAX)
     }
 
     fn too_little_memory(&self, budgets: &[u64], needed: u64, context: usize) -> crate::Error {
@@ -142,21 +156,6 @@ impl<'a> Spread<'a> {
             offers.join(", ")
         )
     }
-}
-
-#[cfg(feature = "cluster")]
-fn workers(model: &Model, options: &EngineOptions, self_test: bool) -> Result<Vec<Option<Box<dyn Device>>>> {
-    crate::cluster::connect(model, options, self_test)
-}
-
-#[cfg(not(feature = "cluster"))]
-fn workers(_: &Model, options: &EngineOptions, _: bool) -> Result<Vec<Option<Box<dyn Device>>>> {
-    ensure!(
-        options.workers.is_empty(),
-        Unsupported,
-        "this build cannot use workers. Build it with the `cluster` feature"
-    );
-    Ok(vec![])
 }
 
 /// What each layer takes, so that a range's needs are a sum.

@@ -12,7 +12,7 @@ use crate::backend::{Device, Pending, Stage};
 use crate::engine::stages::Stages;
 use crate::error::ensure;
 use crate::graph::Plan;
-use crate::{EngineOptions, ErrorKind, Model, ModelOptions, Synthetic};
+use crate::{EngineOptions, ErrorKind, Model, ModelOptions, Runtime, Synthetic};
 
 /// A GPU that does not say how little memory it has, and is of no use once it has run out.
 struct Cramped {
@@ -57,7 +57,7 @@ fn running_out_of_memory_is_tried_again_with_fewer_layers() {
     let (whole, openings) = (model.memory(&options).unwrap().total(), Rc::new(Cell::new(0)));
     let load = |bytes, options: &EngineOptions| {
         let device = Cramped { bytes, spent: Cell::new(false), openings: openings.clone() };
-        let stages = block_on(Stages::load(Box::new(device), &model, options));
+        let stages = block_on(Stages::load(&Runtime::new(), Box::new(device), &model, options));
         stages.map(|stages| stages.parts.iter().map(|part| part.device.is_gpu()).collect::<Vec<_>>())
     };
     assert_eq!((load(whole, &options).unwrap(), openings.get()), (vec![true], 0));
@@ -80,7 +80,8 @@ fn a_gpu_allocates_what_was_predicted() {
             Model::synthetic(&name.parse::<Synthetic>().unwrap().with_layers(layers).unwrap()).unwrap();
         // Only Vulkan and DirectX report their allocations.
         let Some(before) = gpu.allocated_bytes() else { return };
-        let stages = block_on(Stages::load(Box::new(gpu.clone()), &model, &options)).unwrap();
+        let stages =
+            block_on(Stages::load(&Runtime::new(), Box::new(gpu.clone()), &model, &options)).unwrap();
         let on_gpu = stages.parts.iter().filter(|part| part.device.is_gpu());
         let predicted: u64 = on_gpu.map(|part| part.memory.total()).sum();
         let allocated = gpu.allocated_bytes().unwrap() - before;

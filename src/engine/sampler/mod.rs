@@ -11,6 +11,7 @@ use std::collections::HashMap;
 pub(super) use self::cuts::{Candidate, keep_best};
 use self::dry::Dry;
 pub use self::options::Sampling;
+use crate::graph::{Penalty, Pick};
 use crate::random;
 
 /// The sampler of one reply.
@@ -88,6 +89,50 @@ impl Sampler {
         self.kept().saturating_add(self.changes.len())
     }
 
+    /// The most that [`Self::candidates_needed`] can be at the next position, whichever token comes before that.
+    pub fn candidates_needed_next(&self) -> usize {
+        if self.options.dry_multiplier != 0.0 {
+            usize::MAX
+        } else {
+            self.candidates_needed().saturating_add(1)
+        }
+    }
+
+    /// Whether [`Self::pick`] covers all that happens at this position.
+    pub fn is_pickable(&self) -> bool {
+        let options = &self.options;
+        options.top_n_sigma <= 0.0
+            && options.typical_p >= 1.0
+            && !self.excludes_top()
+            && self.changes.len() <= Pick::MOST_PENALTIES
+    }
+
+    /// How a device can guess what [`Self::choose`] will.
+    pub fn pick(&self) -> Pick {
+        let options = &self.options;
+        let penalty = |(&token, change): (&u32, &Change)| Penalty {
+            token,
+            bias: change.bias,
+            is_repeated: change.count > 0,
+            subtracted: change.for_repeats(options) + change.dry,
+        };
+        Pick {
+            top_k: self.kept(),
+            min_keep: options.min_keep,
+            top_p: options.top_p,
+            min_p: options.min_p,
+            temperature: options.temperature,
+            repeat_penalty: options.repeat_penalty,
+            seed: self.position_seed,
+            penalties: self.changes.iter().map(penalty).collect(),
+            ..Pick::default()
+        }
+    }
+
+    fn excludes_top(&self) -> bool {
+        self.uniform(XTC_COUNTER) < self.options.xtc_probability.into()
+    }
+
     /// Everything before the temperature. What is left comes best first.
     fn narrow(&self, mut candidates: Vec<Candidate>) -> Vec<Candidate> {
         let (options, least) = (&self.options, self.options.min_keep);
@@ -116,7 +161,7 @@ impl Sampler {
             cuts::top_p(&mut candidates, options.top_p, least);
         }
         cuts::min_p(&mut candidates, options.min_p, least);
-        if self.uniform(XTC_COUNTER) < options.xtc_probability.into() {
+        if self.excludes_top() {
             cuts::exclude_top_choices(&mut candidates, options.xtc_threshold, least);
         }
         candidates
@@ -141,11 +186,19 @@ impl Sampler {
 }
 
 impl Change {
+    fn for_repeats(&self, options: &Sampling) -> f32 {
+        if self.count == 0 {
+            0.0
+        } else {
+            self.count as f32 * options.frequency_penalty + options.presence_penalty
+        }
+    }
+
     fn apply(&self, mut logit: f32, options: &Sampling) -> f32 {
         logit += self.bias;
         if self.count > 0 {
             logit = if logit > 0.0 { logit / options.repeat_penalty } else { logit * options.repeat_penalty };
-            logit -= self.count as f32 * options.frequency_penalty + options.presence_penalty;
+            logit -= self.for_repeats(options);
         }
         logit - self.dry
     }

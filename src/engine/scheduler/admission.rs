@@ -43,7 +43,7 @@ impl<T> Scheduler<T> {
     }
 
     /// The first waiting sequence of the groups with the fewest slots, if it could get one.
-    fn next_in_turn(&mut self) -> Option<usize> {
+    pub(super) fn next_in_turn(&mut self) -> Option<usize> {
         let (slots, is_full) = (self.slots(), self.running.len() == self.capacity.sequences);
         let most = slots.values().copied().max().unwrap_or(0);
         let held = |sequence: &Sequence<T>| slots.get(&sequence.sharing.group).copied().unwrap_or(0);

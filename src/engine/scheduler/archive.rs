@@ -7,13 +7,13 @@ use super::prefix::Prefix;
 use crate::graph::Store;
 
 /// What each stage gave for a place.
-pub(in crate::engine) type Saved = Rc<[Vec<u8>]>;
+pub(crate) type Saved = Rc<[Vec<u8>]>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(in crate::engine) struct Label(pub(super) Store, pub(super) Prefix);
+pub(crate) struct Label(pub(super) Store, pub(super) Prefix);
 
 #[derive(Default)]
-pub(in crate::engine) struct Archive {
+pub(crate) struct Archive {
     budget: u64,
     bytes: u64,
     entries: HashMap<Label, (u64, Saved)>,

@@ -1,24 +1,12 @@
 //! Steps that run tokens which may yet be taken back.
 
+use super::memory::Slots;
 use super::{Scheduler, Sequence, Step};
-use crate::graph::{Place, Store};
 
 impl<T> Sequence<T> {
-    pub fn slot(&self) -> Place {
-        Place { store: Store::States, index: self.allocation.slot }
-    }
-
     /// Whether only its latest token is new, so that a draft could follow it.
     pub fn is_decoding(&self) -> bool {
         self.remaining() == 1
-    }
-}
-
-impl Step {
-    /// Whether committing it left a running sequence where it was.
-    pub fn is_left_to_run_again<T>(&self, index: usize, sequence: &Sequence<T>) -> bool {
-        let mut spans = self.spans.iter().zip(&self.batch.spans);
-        spans.any(|(&own, span)| own == index && span.start == sequence.allocation.filled)
     }
 }
 
@@ -36,7 +24,9 @@ impl<T> Scheduler<T> {
             sequence.draft.push(token);
             let end = sequence.length();
             self.memory.grow(&mut sequence.allocation, end);
-            step.add(index, sequence, end - 1..end, end - 1);
+            let first = self.memory.reversible(self.memory.current(sequence.allocation.slot));
+            let slots = if sequence.draft.len() == 1 { first } else { Slots { source: None, ..first } };
+            step.add(index, sequence, end - 1..end, end - 1, slots);
         }
         step
     }

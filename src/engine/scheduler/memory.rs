@@ -10,12 +10,14 @@ use super::pool::Pool;
 use super::prefix::Prefix;
 use crate::graph::{Capacity, PAGE, Place, Span, Store};
 
-pub(in crate::engine) struct Memory {
+pub(crate) struct Memory {
     capacity: Capacity,
     windows: Vec<Option<usize>>,
     pub(super) recurrent: bool,
     /// For each cache group, and then the slots.
     pools: Vec<Pool>,
+    /// For each slot, whether its state is now in its second one on the device.
+    is_in_second: Vec<bool>,
     pub archive: Archive,
     /// Copies that are due before the next batch: first all of these, then `restores`.
     pub saves: Vec<(Place, Label)>,
@@ -32,6 +34,13 @@ pub(super) struct Allocation {
     pub filled: usize,
 }
 
+/// Where on the device a span reads and writes its recurrent state. See [`Span::source`].
+#[derive(Clone, Copy)]
+pub(super) struct Slots {
+    pub source: Option<usize>,
+    pub target: usize,
+}
+
 impl Memory {
     pub(super) fn new(capacity: Capacity, windows: &[Option<usize>], recurrent: bool, budget: u64) -> Self {
         let sizes = windows.iter().map(|&window| capacity.pages(window)).chain([capacity.sequences]);
@@ -41,6 +50,7 @@ impl Memory {
             windows: windows.to_vec(),
             recurrent,
             pools,
+            is_in_second: vec![false; capacity.sequences],
             archive,
             saves: vec![],
             restores: vec![],
@@ -52,6 +62,29 @@ impl Memory {
         let pools = &self.pools[..self.windows.len()];
         let all = pools.iter().map(Pool::size).sum();
         (all, all - pools.iter().map(Pool::available).sum::<usize>())
+    }
+
+    /// Where on the device a slot's state is.
+    pub(super) fn current(&self, slot: u32) -> usize {
+        slot as usize + usize::from(self.is_in_second[slot as usize]) * self.capacity.sequences
+    }
+
+    /// For a span that may be taken back, which leaves the state at `source` as it is.
+    pub(super) fn reversible(&self, source: usize) -> Slots {
+        let sequences = self.capacity.sequences;
+        match self.recurrent {
+            true => Slots { source: Some(source), target: (source + sequences) % (2 * sequences) },
+            false => Slots { source: None, target: source },
+        }
+    }
+
+    /// Records that the state which a span wrote is now its slot's.
+    pub(super) fn keep_state(&mut self, span: &Span) {
+        self.is_in_second[span.slot % self.capacity.sequences] = span.slot >= self.capacity.sequences;
+    }
+
+    fn place(&self, store: Store, index: u32) -> Place {
+        Place { store, index: if store == Store::States { self.current(index) as u32 } else { index } }
     }
 
     fn pool_index(&self, store: Store) -> usize {
@@ -158,7 +191,7 @@ impl Memory {
             let saved = self.archive.get(label).expect("found a moment ago");
             let index = self.allocate(store);
             self.pool(store).name(index, name);
-            self.restores.push((Place { store, index }, saved));
+            self.restores.push((self.place(store, index), saved));
             index
         };
         labels.iter().zip(present).map(|(&label, index)| index.unwrap_or_else(|| restore(label))).collect()
@@ -174,7 +207,7 @@ impl Memory {
 
     fn save(&mut self, index: u32, label: Label) {
         if self.archive.lacks(label) {
-            self.saves.push((Place { store: label.0, index }, label));
+            self.saves.push((self.place(label.0, index), label));
         }
     }
 

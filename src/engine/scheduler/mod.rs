@@ -15,11 +15,11 @@ mod tests;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-pub(super) use self::archive::Saved;
-use self::memory::{Allocation, Memory};
-pub(super) use self::pace::Pace;
+pub(crate) use self::archive::Saved;
+use self::memory::{Allocation, Memory, Slots};
+pub(crate) use self::pace::Pace;
 use self::prefix::{Namer, Prefix};
-pub(super) use self::step::Step;
+pub(crate) use self::step::Step;
 use super::prompt::{Prompt, Structure};
 use crate::graph::{Capacity, PAGE};
 
@@ -30,7 +30,7 @@ const REPLY_OPENING: usize = 8;
 
 /// What a sequence has in common with others. By default, it shares no prefixes.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Sharing {
+pub(crate) struct Sharing {
     /// The sequences of a group get one share of the slots, the pages and the time between them.
     pub group: u64,
     /// It may use what others of this scope have left, and leaves its own to them.
@@ -38,7 +38,7 @@ pub(super) struct Sharing {
 }
 
 /// A run of tokens, and whatever its owner keeps with it.
-pub(super) struct Sequence<T> {
+pub(crate) struct Sequence<T> {
     pub tokens: Vec<u32>,
     structure: Structure,
     /// Guesses at the tokens that come next, for the next step to check.
@@ -62,7 +62,7 @@ pub(super) struct Sequence<T> {
     is_in_flight: bool,
 }
 
-pub(super) struct Scheduler<T> {
+pub(crate) struct Scheduler<T> {
     capacity: Capacity,
     step_tokens: usize,
     invariant: bool,
@@ -79,7 +79,7 @@ pub(super) struct Scheduler<T> {
 
 /// What a model remembers, and how a scheduler treats it.
 #[derive(Clone)]
-pub(super) struct Layout {
+pub(crate) struct Layout {
     pub capacity: Capacity,
     pub windows: Vec<Option<usize>>,
     pub recurrent: bool,
@@ -228,7 +228,12 @@ impl<T> Scheduler<T> {
                 continue;
             }
             self.memory.grow(&mut sequence.allocation, end);
-            step.add(index, sequence, start..end, sequence.wanted);
+            let state = self.memory.current(sequence.allocation.slot);
+            let slots = match end > sequence.tokens.len() {
+                true => self.memory.reversible(state),
+                false => Slots { source: None, target: state },
+            };
+            step.add(index, sequence, start..end, sequence.wanted, slots);
         }
         step
     }
@@ -246,8 +251,8 @@ impl<T> Scheduler<T> {
 
     /// Records that a step has run, and that the drafted tokens which were accepted have joined their sequences.
     ///
-    /// A recurrent state cannot go back. So where a draft was wrong, the whole span is left to run again, and the
-    /// caller restores the state.
+    /// A recurrent state goes back only to the start of a span. So where a draft was wrong, the whole span is left to run
+    /// again.
     pub fn commit(&mut self, step: &Step) {
         self.computed += step.batch.tokens.len() as u64;
         for (span, &index) in step.batch.spans.iter().zip(&step.spans) {
@@ -262,6 +267,9 @@ impl<T> Scheduler<T> {
             }
             sequence.wanted = sequence.wanted.max(sound);
             let filled = if self.memory.recurrent && sound < span.end() { span.start } else { sound };
+            if filled == span.end() {
+                self.memory.keep_state(span);
+            }
             let at_checkpoint = self.memory.recurrent && filled == sequence.next_checkpoint();
             let prefixes = sequence.shares().then_some(&sequence.prefixes[..]);
             self.memory.advance(&mut sequence.allocation, prefixes, filled);
@@ -271,7 +279,7 @@ impl<T> Scheduler<T> {
         }
     }
 
-    /// Removes the sequences that are `done`, and takes their pages back. Those in flight stay until they land.
+    /// Removes the sequences that are `done`, and takes their pages back. Those in flight stay until they come back.
     pub fn remove(&mut self, done: impl Fn(&T) -> bool) {
         self.waiting.retain(|sequence| !done(&sequence.state));
         for mut sequence in

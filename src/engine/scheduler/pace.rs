@@ -24,7 +24,7 @@ const FEWEST_UNAWAITED_TOKENS: [usize; 2] = [128, 64];
 const LONGEST_STALL: Duration = Duration::from_millis(300);
 
 #[derive(Default)]
-pub(in crate::engine) struct Pace {
+pub(crate) struct Pace {
     /// Of a step with no bulky work.
     light_step: Duration,
     /// What a further token adds to that.
@@ -34,7 +34,7 @@ pub(in crate::engine) struct Pace {
 
 /// How the work was divided when a step was made.
 #[derive(Default)]
-pub(in crate::engine) struct Division {
+pub(crate) struct Division {
     /// Whether any group has nothing but replies.
     has_replies: bool,
     /// The groups that have more tokens to compute than the least of those.
@@ -43,6 +43,10 @@ pub(in crate::engine) struct Division {
 }
 
 impl Division {
+    pub(super) fn holds_back(&self) -> bool {
+        self.bulky_sit_out && !self.bulky.is_empty()
+    }
+
     pub(super) fn sits_out(&self, group: u64) -> bool {
         self.bulky_sit_out && self.bulky.contains(&group)
     }

@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use super::Sequence;
+use super::memory::Slots;
 use super::pace::Division;
 use crate::graph::{Batch, Mask, Span};
 
-pub(in crate::engine) struct Step {
+pub(crate) struct Step {
     pub batch: Batch,
     /// The running sequence behind each span.
     pub(super) spans: Vec<usize>,
@@ -28,6 +29,7 @@ impl Step {
         sequence: &Sequence<T>,
         positions: Range<usize>,
         wanted: usize,
+        slots: Slots,
     ) {
         let (batch, Range { start, end }) = (&mut self.batch, positions);
         let first_row = batch.tokens.len();
@@ -35,7 +37,8 @@ impl Step {
         batch.spans.push(Span {
             rows: first_row..batch.tokens.len(),
             start,
-            slot: sequence.allocation.slot as usize,
+            slot: slots.target,
+            source: slots.source,
             mask: sequence.structure.block_at(start).map_or(Mask::Causal, |block| block.mask),
             pages: sequence.allocation.pages.clone(),
         });

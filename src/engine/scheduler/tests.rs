@@ -7,7 +7,15 @@ use crate::backend::suite::data::Random;
 use crate::graph::{Place, Span, Store};
 
 fn layout(tokens: usize, sequences: usize, context: usize) -> Layout {
-    let capacity = Capacity { tokens, outputs: sequences.min(tokens), sequences, context, pool: usize::MAX };
+    let capacity = Capacity {
+        tokens,
+        outputs: sequences.min(tokens),
+        sequences,
+        context,
+        pool: usize::MAX,
+        rolls_back: true,
+        overlaps: true,
+    };
     Layout {
         capacity,
         windows: vec![None],

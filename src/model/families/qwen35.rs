@@ -44,7 +44,7 @@ struct Qwen35 {
     drafting_layers: usize,
     activation: Activation,
     rope: Rope,
-    /// Of the multimodal rotation. Text has one position in all of them, which makes it the plain one.
+    /// How many pairs each axis of a position turns. Text has one position on all of them.
     sections: Vec<i64>,
     /// For each layer, whether it is a DeltaNet.
     recurrent: Vec<bool>,
@@ -72,7 +72,10 @@ fn read(settings: &Settings<'_>, read_block: fn(&Settings<'_>) -> Result<Block>)
         drafting_layers,
         activation: settings.choice(ACTIVATION, SILU)?,
         rope: Rope::read(settings, common.heads.size, RopeStyle { partial: true, ..RopeStyle::default() })?,
-        sections: Rope::list(settings, Name::folder("mrope_section"))?.unwrap_or(&[11, 11, 10]).into(),
+        sections: Rope::list(settings, Name::folder("mrope_section"))?
+            .or(settings.get(SECTIONS)?)
+            .unwrap_or(&[11, 11, 10])
+            .into(),
         delta_net: recurrent.contains(&true).then(|| DeltaNet::read(settings)).transpose()?,
         recurrent,
         block: read_block(settings)?,
@@ -92,6 +95,14 @@ fn read_sparse(settings: &Settings<'_>) -> Result<Block> {
     })
 }
 
+impl Qwen35 {
+    /// The three take turns until each of the later two has its share.
+    fn axis_of(&self, pair: usize) -> usize {
+        let has_more = self.sections.get(pair % 3).is_some_and(|&share| ((pair / 3) as i64) < share);
+        if has_more { pair % 3 } else { 0 }
+    }
+}
+
 impl Config for Qwen35 {
     fn common(&self) -> &Common {
         &self.common
@@ -99,7 +110,8 @@ impl Config for Qwen35 {
 
     fn forward(&self, net: &mut Net<'_>) -> Result<()> {
         net.norms_from_zero = !net.is_gguf();
-        let rotation = self.rope.rotation(net)?;
+        let mut rotation = self.rope.rotation(net)?;
+        rotation.axes = (0..rotation.frequencies.len()).map(|pair| self.axis_of(pair)).collect();
         let attention =
             Attention { head_norms: true, gated: true, ..Attention::new(self.common.heads, Some(&rotation)) };
 

@@ -37,6 +37,11 @@ pub(crate) struct Grammar {
 pub(crate) struct Mask(SimpleVob);
 
 impl Mask {
+    /// A bit for each token.
+    pub fn words(&self) -> &[u32] {
+        self.0.as_slice()
+    }
+
     pub fn allows(&self, token: u32) -> bool {
         (token as usize) < self.0.len() && self.0.is_allowed(token)
     }

@@ -7,13 +7,13 @@ mod recurrent;
 mod rows;
 
 use std::collections::HashMap;
-use std::ops::Range;
 
 use wgpu::Buffer;
 
 use self::attention::CacheShard;
 pub(super) use self::attention::{cacheless_bytes, heads_a_shard, partials};
 pub(super) use self::product::prepared_bytes;
+pub(super) use self::recurrent::state_bytes;
 use super::Tuning;
 use super::constants::Region;
 use super::context::Context;
@@ -48,7 +48,7 @@ pub(super) struct Program {
 
 impl Program {
     /// Each buffer that holds a part of a place, with that part's offset and size.
-    pub fn parts_of(&self, place: Place) -> impl Iterator<Item = (&Buffer, u64, u64)> {
+    pub fn parts_of(&self, place: Place) -> impl Iterator<Item = (&Buffer, u64, u64)> + Clone {
         let own = self.lasting.iter().filter(move |(store, ..)| *store == place.store);
         own.map(move |(_, buffer, size)| (buffer, u64::from(place.index) * size, *size))
     }
@@ -69,8 +69,8 @@ impl Program {
         }
     }
 
-    pub fn dispatches_of(&self, nodes: Range<usize>) -> &[Dispatch] {
-        &self.dispatches[self.starts[nodes.start]..self.starts[nodes.end]]
+    pub fn dispatches_of<'a>(&'a self, nodes: &'a [usize]) -> impl Iterator<Item = &'a Dispatch> {
+        nodes.iter().flat_map(|&node| &self.dispatches[self.starts[node]..self.starts[node + 1]])
     }
 }
 
@@ -91,16 +91,21 @@ struct Lowering<'a> {
     sorted: HashMap<ValueId, Buffer>,
 }
 
-/// The embedding tables that are uploaded for their lookups alone.
-pub(super) fn own_tables(graph: &Graph, binding_limit: u64) -> impl Iterator<Item = &Matrix> {
-    graph
-        .tables()
-        .filter(move |table| !is_tied(graph, table) && table.size() <= LARGEST_OWN_TABLE.min(binding_limit))
+/// The embedding tables that are uploaded for their lookups alone. A token that the device picks must find them all.
+pub(super) fn own_tables(plan: &Plan, binding_limit: u64) -> impl Iterator<Item = &Matrix> {
+    let largest = if plan.capacity.overlaps { u64::MAX } else { LARGEST_OWN_TABLE.min(binding_limit) };
+    plan.graph.tables().filter(move |table| !is_tied(&plan.graph, table) && table.size() <= largest)
 }
 
 /// Whether an embedding table is on the device, and not looked up on the host.
-pub(super) fn holds_table(graph: &Graph, table: &Matrix, binding_limit: u64) -> bool {
-    is_tied(graph, table) || own_tables(graph, binding_limit).any(|own| own.is(table))
+pub(super) fn holds_table(plan: &Plan, table: &Matrix, binding_limit: u64) -> bool {
+    is_tied(&plan.graph, table) || own_tables(plan, binding_limit).any(|own| own.is(table))
+}
+
+/// Whether the tables that would stay on the host are small enough beside the weights to be worth overlapping steps.
+pub(super) fn can_hold_all_tables(graph: &Graph) -> bool {
+    let large = graph.tables().filter(|table| !is_tied(graph, table) && table.size() > LARGEST_OWN_TABLE);
+    6 * large.map(Matrix::size).sum::<u64>() <= graph.multiplied().map(Matrix::size).sum()
 }
 
 fn is_tied(graph: &Graph, table: &Matrix) -> bool {
@@ -109,7 +114,11 @@ fn is_tied(graph: &Graph, table: &Matrix) -> bool {
 
 pub(super) async fn lower(context: &Context, tuning: Tuning, plan: &Plan) -> Result<Program> {
     let (partial_rows, partial_bytes) = attention::partials(plan, context.binding_limit);
-    let allocate = |bytes| context.bindable(bytes, "a batch", "a smaller micro-batch", Remedy::Batch);
+    let allocate = |bytes| {
+        context
+            .bindable(bytes, "a batch", "a smaller micro-batch", Remedy::Batch)
+            .map(|bytes| context.storage(bytes))
+    };
     let program = Program {
         step: allocate(4 * step::most_words(plan) as u64)?,
         buffers: plan.buffers.iter().map(|&length| allocate(4 * length as u64)).collect::<Result<_>>()?,
@@ -202,7 +211,7 @@ impl Lowering<'_> {
 
     async fn gather(&mut self, op: &Gather, output: ValueId) -> Result<()> {
         let table = &op.table;
-        if !holds_table(self.graph, table, self.context.binding_limit) {
+        if !holds_table(self.plan, table, self.context.binding_limit) {
             self.program.host_tables.push((op.clone(), output));
             return Ok(());
         }

@@ -2,14 +2,19 @@
 
 use wgpu::Buffer;
 
-use super::Lowering;
+use super::{Context, Lowering};
 use crate::Remedy;
 use crate::backend::wgpu::dispatch::Launch;
 use crate::error::{Result, ensure};
-use crate::graph::{CausalConv, GatedDelta, StateId, Store, ValueId};
+use crate::graph::{CausalConv, GatedDelta, Plan, StateId, Store, ValueId};
 
 /// Beyond this, a column or a window no longer fits in registers.
 const MOST_REGISTERS: usize = 256;
+
+pub(in crate::backend::wgpu) fn state_bytes(context: &Context, plan: &Plan, id: StateId) -> Result<u64> {
+    let bytes = 4 * plan.graph.states[id.0] as u64 * plan.capacity.slots() as u64;
+    context.bindable(bytes, "recurrent state", "fewer parallel sequences", Remedy::Sequences)
+}
 
 impl Lowering<'_> {
     /// `registers` is how much of the state stays in registers for one column.
@@ -20,9 +25,7 @@ impl Lowering<'_> {
             "a recurrent layer of size {registers} is more than the GPU kernels take ({MOST_REGISTERS}). Use the CPU"
         );
         let slot_bytes = 4 * self.graph.states[id.0] as u64;
-        let bytes = slot_bytes * self.plan.capacity.sequences as u64;
-        let buffer =
-            self.context.bindable(bytes, "recurrent state", "fewer parallel sequences", Remedy::Sequences)?;
+        let buffer = self.context.storage(state_bytes(self.context, self.plan, id)?);
         self.program.lasting.push((Store::States, buffer.clone(), slot_bytes));
         Ok(buffer)
     }

@@ -1,13 +1,12 @@
 //! Grammars whose masks are held up.
 
 use std::collections::HashMap;
-use std::fs;
-use std::path::Path;
 use std::sync::mpsc::Sender;
 
 use pollster::block_on;
 
-use super::*;
+use super::model_with_text;
+use crate::engine::*;
 use crate::{Constraint, DeviceChoice};
 
 /// An engine, and the tokens that it has given.
@@ -18,13 +17,7 @@ struct Run {
 
 impl Run {
     fn new(prompt_lookup: bool) -> Self {
-        let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
-        let files = ["models/llama3/folder", "ascii"]
-            .into_iter()
-            .flat_map(|it| fs::read_dir(fixtures.join(it)).unwrap());
-        let read =
-            |file: fs::DirEntry| (file.file_name().into_string().unwrap(), fs::read(file.path()).unwrap());
-        let model = Model::from_files(files.map(Result::unwrap).map(read), &ModelOptions::default()).unwrap();
+        let model = model_with_text();
         let options = EngineOptions {
             device: DeviceChoice::Cpu,
             threads: Some(1),

@@ -12,8 +12,8 @@ use crate::engine::scheduler::{Scheduler, Sharing};
 use crate::engine::stages::{Part, Stages};
 use crate::engine::{EngineOptions, Model};
 use crate::error::{Result, ensure};
-use crate::graph::{Attention, Batch, Graph, KvSource, Mask, Node, Op, Rows};
-use crate::random;
+use crate::graph::{Attention, Batch, Graph, KvSource, Mask, Node, Op, Rows, Subgraph};
+use crate::{Runtime, random};
 
 /// Token counts that reach every kernel: for prompts, for a few tokens, and for one.
 const CHECKED_STEPS: [usize; 3] = [17, 3, 1];
@@ -22,9 +22,15 @@ const CHECKED_STEPS: [usize; 3] = [17, 3, 1];
 /// that is wrong. Kernels are not self-tested or replaced first.
 pub async fn verify(model: &Model, options: &EngineOptions, depth: usize) -> Result<Diagnosis> {
     if !options.is_spread() {
-        return verify_on(options.open_device(model).await?, model, options, depth).await;
+        return verify_on(options.open_device(&Runtime::new(), model).await?, model, options, depth).await;
     }
-    trace(Stages::spread(model, &with_room(model, options, depth), false).await?, model, options, depth).await
+    trace(
+        Stages::spread(&Runtime::new(), model, &with_room(model, options, depth), false).await?,
+        model,
+        options,
+        depth,
+    )
+    .await
 }
 
 pub(super) async fn verify_on(
@@ -33,7 +39,13 @@ pub(super) async fn verify_on(
     options: &EngineOptions,
     depth: usize,
 ) -> Result<Diagnosis> {
-    trace(Stages::load(device, model, &with_room(model, options, depth)).await?, model, options, depth).await
+    trace(
+        Stages::load(&Runtime::new(), device, model, &with_room(model, options, depth)).await?,
+        model,
+        options,
+        depth,
+    )
+    .await
 }
 
 /// The tokens of the steps that are checked, at most. The devices are not open yet.
@@ -131,8 +143,9 @@ impl Trace<'_> {
 
         for (index, node) in graph.nodes.iter().enumerate() {
             let read = Some(node.output).filter(|&value| wanted[value.0] && graph.width(value) > 0);
-            self.part.stage.submit(batch, &inputs, index..index + 1, read.as_slice())?;
-            values[node.output.0] = self.part.stage.finish().await?.pop().unwrap_or_default();
+            let subgraph = Subgraph::traced(index..index + 1, read.into_iter().collect());
+            values[node.output.0] =
+                self.part.stage.run(batch, &inputs, &subgraph).await?.pop().unwrap_or_default();
             if !self.checking && !node.op.has_effect() {
                 continue;
             }

@@ -122,7 +122,8 @@ fn the_suite_finds_a_wrong_kernel() {
 
 fn after_self_test(device: Box<dyn Device>) -> String {
     let graph = model("llama3").network().graph.clone();
-    let capacity = Capacity { tokens: 16, outputs: 1, sequences: 1, context: 64, pool: 64 };
+    let capacity =
+        Capacity { tokens: 16, outputs: 1, sequences: 1, context: 64, pool: 64, ..Capacity::default() };
     block_on(self_test::proven(device, &graph, capacity, None)).details()
 }
 

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use web_time::Instant;
 
-use super::{Engine, Event, KernelRun, Request};
 use crate::error::{Result, ensure};
 use crate::random;
+use crate::{Engine, Event, KernelRun, Request};
 
 /// What [`Engine::bench`] measures.
 #[derive(Debug, Clone)]
@@ -61,8 +61,25 @@ impl Engine {
         self.measure(options, &mut None).await
     }
 
+    /// Runs what [`Self::bench`] does, and times every kernel. On a GPU, that keeps kernels from overlapping.
+    pub async fn profile(&mut self, options: &BenchOptions) -> Result<Vec<KernelRun>> {
+        let mut runs = Some(vec![]);
+        let outcome = self.measure(options, &mut runs).await;
+        self.runner.stages.runs = None;
+        outcome.map(|_| runs.unwrap_or_default())
+    }
+
+    /// Each device's name, and the bytes a second that it is measured to read from its memory.
+    pub async fn bandwidths(&self) -> Result<Vec<(String, f64)>> {
+        let mut bandwidths = vec![];
+        for device in self.runner.stages.devices() {
+            bandwidths.push((device.name(), device.bandwidth().await?));
+        }
+        Ok(bandwidths)
+    }
+
     /// With `runs`, also records the kernels of the parts that are timed.
-    pub(super) async fn measure(
+    async fn measure(
         &mut self,
         options: &BenchOptions,
         runs: &mut Option<Vec<KernelRun>>,
@@ -72,6 +89,7 @@ impl Engine {
             InvalidRequest,
             "the engine is busy. Let its requests end before measuring it"
         );
+        self.discard_withdrawn().await?;
         let sequences = self.runner.stages.capacity.sequences;
         let device_bytes = self.runner.stages.parts.iter().map(|part| part.memory.total()).sum();
         let mut report = BenchReport { device_bytes, ..BenchReport::default() };

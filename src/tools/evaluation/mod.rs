@@ -6,9 +6,9 @@ mod perplexity;
 
 pub use self::calibration::Calibration;
 pub use self::perplexity::{Baseline, Divergence, Perplexity};
-use super::runner::Runner;
-use super::{EngineOptions, Model};
+use crate::engine::runner::Runner;
 use crate::error::{Result, ensure};
+use crate::{EngineOptions, Model, Runtime};
 
 /// The logits that one step may give.
 const LOGITS_BYTES: usize = 64 << 20;
@@ -81,9 +81,10 @@ impl Corpus {
             sequences: 1,
             pool_tokens: None,
             cache_bytes: 0,
+            overlap: false,
             scored_tokens: (LOGITS_BYTES / (4 * vocabulary)).min(self.chunk_tokens / 2),
             ..options.clone()
         };
-        Runner::load(model, &options).await
+        Runner::load(&Runtime::new(), model, &options).await
     }
 }

@@ -11,7 +11,7 @@ use crate::engine::{EngineOptions, Model};
 use crate::error::{Result, ensure};
 use crate::format::Unfinished;
 use crate::format::imatrix::{Entry, Imatrix};
-use crate::graph::{Batch, Graph, MatMul, Matrix, Norm, Op, Output, Rows, ValueId};
+use crate::graph::{Batch, Graph, MatMul, Matrix, Norm, Op, Output, Rows, Subgraph, ValueId};
 use crate::progress::{Progress, report};
 
 /// How to collect an importance matrix: for each matrix of a model, how large each of its inputs is over a text.
@@ -136,9 +136,9 @@ impl Collector<'_> {
             if read.is_empty() {
                 continue;
             }
-            part.stage.submit(batch, inputs, next..index + 1, &read)?;
-            let mut values = part.stage.finish().await?;
-            (outputs, next) = (values.split_off(own), index + 1);
+            let mut values = part.stage.run(batch, inputs, &Subgraph::traced(next..index + 1, read)).await?;
+            outputs = values.split_off(own);
+            next = index + 1;
             observed.map(|observed| self.add(&observed, &values)).transpose()?;
         }
         Ok(outputs)
