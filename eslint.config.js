@@ -6,6 +6,7 @@ export default [
   js.configs.recommended,
   { languageOptions: { globals: globals.browser } },
   { files: ["tests/**", "benches/**", "web/build.js"], languageOptions: { globals: globals.node } },
+  { files: ["benches/overlap.js"], languageOptions: { globals: { GPUBuffer: false, GPUComputePassEncoder: false, GPUQueue: false } } },
   // What the harness gives to code that runs in the page.
   { files: ["tests/browser/**"], languageOptions: { globals: { api: false, ask: false, chosen: false, failure: false, greedy: false, model: false, say: false } } },
 ];

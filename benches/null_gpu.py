@@ -1,6 +1,5 @@
 """Mesa's real AMD and NVIDIA drivers with no GPU behind them: they compile, and execute nothing."""
 
-import json
 import os
 import platform
 import shutil
@@ -10,12 +9,12 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import layers
 import provision
 
 DEBIAN_RELEASE = "trixie"
 PACKAGES = ["mesa-vulkan-drivers", "mesa-drm-shim", "libvulkan-dev"]
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
-LAYER = "VK_LAYER_SCONCE_recording"
 SECONDS = 900
 
 
@@ -76,31 +75,14 @@ def unpack_mesa(root: Path) -> None:
 class NullGpus:
     def __init__(self, root: Path, scratch: Path) -> None:
         """Unpacks Mesa as `root` if that is missing, and builds the layer in `scratch`."""
-        self.root, self.layers = root.resolve(), scratch.resolve() / "layer"
+        self.root = root.resolve()
         self.libraries = self.root / "usr/lib/x86_64-linux-gnu"
         if not root.exists():
             unpack_mesa(root)
         if not (self.libraries / "libamdgpu_noop_drm_shim.so").exists():
             sys.exit(f"{root} has no Mesa. Name a folder that does not exist yet")
-        self.build_layer()
-
-    def build_layer(self) -> None:
-        self.layers.mkdir(parents=True, exist_ok=True)
-        source = Path(__file__).with_name("recording_layer.c")
-        library = self.layers / "librecording.so"
-        # Only Vulkan's headers may come from there: the rest must match this machine's libc.
-        headers = ["-idirafter", self.root / "usr/include"]
-        provision.run("cc", "-O", "-shared", "-fPIC", *headers, source, "-o", library)
-        layer = {
-            "name": LAYER,
-            "description": "Records pipelines, dispatches and barriers",
-            "library_path": str(library),
-            "type": "GLOBAL",
-            "api_version": "1.4.0",
-            "implementation_version": "1",
-        }
-        manifest = {"file_format_version": "1.1.2", "layer": layer}
-        (self.layers / "recording.json").write_text(json.dumps(manifest))
+        headers = self.root / "usr/include"
+        self.layer = layers.build("recording", headers, scratch.resolve() / "layer")
 
     def run(
         self, target: str, folder: Path, command: list[object], record: bool
@@ -112,8 +94,7 @@ class NullGpus:
         (driver,) = self.root.glob(f"usr/share/vulkan/icd.d/{gpu.driver}_icd*")
         variables = gpu.chip | {
             "VK_DRIVER_FILES": str(driver),
-            "VK_LAYER_PATH": str(self.layers),
-            "VK_INSTANCE_LAYERS": LAYER,
+            **self.layer,
             # Nothing that an earlier run compiled or chose may count.
             "XDG_CACHE_HOME": str(folder / "cache"),
             "MESA_SHADER_CACHE_DISABLE": "true",

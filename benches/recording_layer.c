@@ -2,25 +2,15 @@
 // They go to $SCONCE_RECORDING: `events` has a line for each, with tabs between its fields, and the file P.N is the
 // Nth form that the driver's compiler gave the Pth pipeline. The last form is machine code.
 // Without that variable it records nothing, and only mends the null driver's semaphores.
-// It follows only the newest instance and device, which is all that these programs compute on.
-#define _GNU_SOURCE
-#define VK_NO_PROTOTYPES
+#include "layer.h"
+
 #include <inttypes.h>
 #include <stdarg.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <vulkan/vk_layer.h>
 
-#define COUNT(array) (sizeof(array) / sizeof *(array))
 #define ID(handle) ((uint64_t)(uintptr_t)(handle))
-#define BELOW(function, device) ((PFN_##function)device_below(device, #function))
 
-static PFN_vkGetInstanceProcAddr instance_below;
-static PFN_vkGetDeviceProcAddr device_below;
-static VkInstance newest_instance;
-static VkDevice newest_device;
 static FILE *events;
 
 static void require(bool holds, const char *what) {
@@ -48,38 +38,16 @@ __attribute__((format(printf, 1, 2))) static void note(const char *format, ...) 
     fflush(events);
 }
 
-static void *find_in_chain(const void *chain, VkStructureType type) {
-    const VkBaseInStructure *entry = chain;
-    while (entry && entry->sType != type) entry = entry->pNext;
-    return (void *)entry;
-}
-
 static VkResult create_instance(const VkInstanceCreateInfo *info, const VkAllocationCallbacks *allocator,
                                 VkInstance *instance) {
-    VkLayerInstanceCreateInfo *loader = (void *)info;
-    do loader = find_in_chain(loader->pNext, VK_STRUCTURE_TYPE_LOADER_INSTANCE_CREATE_INFO);
-    while (loader->function != VK_LAYER_LINK_INFO);
-    const VkLayerInstanceLink *below = loader->u.pLayerInfo;
-    loader->u.pLayerInfo = below->pNext;
-    instance_below = below->pfnNextGetInstanceProcAddr;
-
     // The loader may unload this library between two instances.
     if (!events && getenv("SCONCE_RECORDING")) events = open_in_recording("events", "a");
-    VkResult result = ((PFN_vkCreateInstance)instance_below(NULL, "vkCreateInstance"))(info, allocator, instance);
-    if (result == VK_SUCCESS) newest_instance = *instance;
-    return result;
+    return link_instance(info, allocator, instance);
 }
 
 // Adds the extension through which drivers tell what they compiled, unless the program has asked for it.
 static VkResult create_device(VkPhysicalDevice adapter, const VkDeviceCreateInfo *info,
                               const VkAllocationCallbacks *allocator, VkDevice *device) {
-    VkLayerDeviceCreateInfo *loader = (void *)info;
-    do loader = find_in_chain(loader->pNext, VK_STRUCTURE_TYPE_LOADER_DEVICE_CREATE_INFO);
-    while (loader->function != VK_LAYER_LINK_INFO);
-    const VkLayerDeviceLink *below = loader->u.pLayerInfo;
-    loader->u.pLayerInfo = below->pNext;
-    device_below = below->pfnNextGetDeviceProcAddr;
-
     VkDeviceCreateInfo extended = *info;
     VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR telling = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR,
@@ -94,10 +62,7 @@ static VkResult create_device(VkPhysicalDevice adapter, const VkDeviceCreateInfo
         extended.ppEnabledExtensionNames = extensions;
         extended.pNext = &telling;
     }
-    PFN_vkCreateDevice create = (PFN_vkCreateDevice)instance_below(newest_instance, "vkCreateDevice");
-    VkResult result = create(adapter, &extended, allocator, device);
-    if (result == VK_SUCCESS) newest_device = *device;
-    return result;
+    return link_device(adapter, &extended, allocator, device);
 }
 
 static void note_statistics(VkDevice device, const VkPipelineExecutableInfoKHR *executable) {
@@ -200,16 +165,11 @@ static VkResult semaphore_value(VkDevice device, VkSemaphore semaphore, uint64_t
     return VK_SUCCESS;
 }
 
-static PFN_vkVoidFunction device_function(VkDevice device, const char *name);
-static PFN_vkVoidFunction instance_function(VkInstance instance, const char *name);
-
 static const struct {
     const char *name;
     PFN_vkVoidFunction function;
     bool only_records;
 } OWN[] = {
-    {"vkGetInstanceProcAddr", (PFN_vkVoidFunction)instance_function},
-    {"vkGetDeviceProcAddr", (PFN_vkVoidFunction)device_function},
     {"vkCreateInstance", (PFN_vkVoidFunction)create_instance},
     {"vkCreateDevice", (PFN_vkVoidFunction)create_device},
     {"vkGetSemaphoreCounterValue", (PFN_vkVoidFunction)semaphore_value},
@@ -225,22 +185,4 @@ static PFN_vkVoidFunction own_function(const char *name) {
     for (size_t i = 0; i < COUNT(OWN); i++)
         if (strcmp(name, OWN[i].name) == 0 && (events || !OWN[i].only_records)) return OWN[i].function;
     return NULL;
-}
-
-static PFN_vkVoidFunction device_function(VkDevice device, const char *name) {
-    PFN_vkVoidFunction own = own_function(name);
-    return own ? own : device_below(device, name);
-}
-
-static PFN_vkVoidFunction instance_function(VkInstance instance, const char *name) {
-    PFN_vkVoidFunction own = own_function(name);
-    return own || !instance_below ? own : instance_below(instance, name);
-}
-
-VkResult vkNegotiateLoaderLayerInterfaceVersion(VkNegotiateLayerInterface *layer) {
-    layer->loaderLayerInterfaceVersion = 2;
-    layer->pfnGetInstanceProcAddr = instance_function;
-    layer->pfnGetDeviceProcAddr = device_function;
-    layer->pfnGetPhysicalDeviceProcAddr = NULL;
-    return VK_SUCCESS;
 }

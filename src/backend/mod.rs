@@ -98,8 +98,8 @@ pub(crate) trait Device {
     }
 
     /// Sizes of batch whose products have other kernels than those of 1, 2 and 9 tokens.
-    fn further_token_counts(&self) -> &'static [usize] {
-        &[]
+    fn further_token_counts(&self) -> Vec<usize> {
+        vec![]
     }
 
     /// Whether it is a GPU, or software that stands in for one.

@@ -66,6 +66,7 @@ pub(super) struct Traits {
     pub value_limit: u64,
     pub rounds_inputs: bool,
     pub rounds_to_halves: bool,
+    pub further_token_counts: Vec<usize>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -58,6 +58,8 @@ impl Stages {
                 human_bytes(needs),
                 human_bytes(cap)
             );
+            // Overlapping steps go first, and alone.
+            let less = if placement.capacity.overlaps { needs - 1 } else { needs / 4 * 3 };
             let error = match Self::load_placed(runtime, placement).await {
                 Ok(stages) => {
                     notice.inspect(|notice| tracing::warn!("{notice}"));
@@ -68,7 +70,7 @@ impl Stages {
             let Ok(Some(device)) = placer.device.after_running_out().await else { return Err(error) };
             tracing::info!("trying again with less: {error}");
             placer.device = device.into();
-            budget = needs / 4 * 3;
+            budget = less;
             placement = placer.fit(budget)?;
             if placer.needs(&placement) >= needs {
                 return Err(error);

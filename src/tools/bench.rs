@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use web_time::Instant;
 
+use crate::backend::wgpu::{LONG_PROMPT, MOST_KEYS_UNSPLIT};
 use crate::error::{Result, ensure};
 use crate::random;
 use crate::{Engine, Event, KernelRun, Request};
@@ -27,6 +28,15 @@ impl Default for BenchOptions {
 }
 
 impl BenchOptions {
+    /// The least that compiles the kernels which these will time, and wakes the caches.
+    pub fn warm_up(&self) -> Self {
+        Self {
+            prompt_tokens: self.prompt_tokens.min(LONG_PROMPT),
+            generated_tokens: self.generated_tokens.min(2),
+            depth: self.depth.min(MOST_KEYS_UNSPLIT),
+        }
+    }
+
     /// The context that the engine needs.
     pub fn context(&self) -> usize {
         self.depth.saturating_add(self.prompt_tokens.max(self.generated_tokens)).saturating_add(2)

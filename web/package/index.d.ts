@@ -18,6 +18,8 @@ export interface LoadOptions extends Abortable {
   context?: number;
   /** Calls that run at once, by default 2. Others wait. */
   parallel?: number;
+  /** Lets the GPU start on the next token early, which changes no reply. On by default. */
+  overlap?: boolean;
   /** Quantizes an F32, F16 or BF16 model as it loads, such as to `Q8_0`. */
   quantization?: string;
   /** Jinja source that replaces the model's chat template. */

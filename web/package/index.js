@@ -72,7 +72,7 @@ function follow({ onWait, onProgress }) {
  * @returns {import("./messages.js").Wanted}
  */
 function describe(source, options) {
-  const { device, context, parallel, quantization, chatTemplate, preTokenizer, ignoreUnknownSettings } = options;
+  const { device, context, parallel, overlap, quantization, chatTemplate, preTokenizer, ignoreUnknownSettings } = options;
   const { hub = "https://huggingface.co", token } = options;
   const isText = typeof source === "string" || source instanceof URL;
   return {
@@ -80,6 +80,6 @@ function describe(source, options) {
     base: location.href,
     hub: hub.replace(/\/+$/, ""),
     token,
-    settings: JSON.stringify({ device, context, parallel, quantization, chatTemplate, preTokenizer, ignoreUnknownSettings }),
+    settings: JSON.stringify({ device, context, parallel, overlap, quantization, chatTemplate, preTokenizer, ignoreUnknownSettings }),
   };
 }

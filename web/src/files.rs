@@ -40,7 +40,7 @@ impl Source for Whole {
     }
 }
 
-/// `on_read` hears the length of each read.
+/// `on_read` gets the length of each read.
 pub fn open(
     names: Vec<String>,
     blobs: Vec<Blob>,

@@ -16,10 +16,10 @@ use wasm_bindgen::prelude::*;
 use self::failure::Result;
 use self::settings::Settings;
 
-/// `hear` gets each message and whether it is only a note, not a warning. `panicked` gets a panic's message.
+/// `on_message` gets each message and whether it is only a note, not a warning. `panicked` gets a panic's message.
 #[wasm_bindgen]
-pub fn listen(hear: js_sys::Function, panicked: js_sys::Function) {
-    warnings::send_to(hear);
+pub fn listen(on_message: js_sys::Function, panicked: js_sys::Function) {
+    warnings::send_to(on_message);
     std::panic::set_hook(Box::new(move |panic| {
         drop(panicked.call1(&JsValue::NULL, &panic.to_string().into()))
     }));

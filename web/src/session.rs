@@ -24,7 +24,7 @@ pub struct Session {
 
 #[wasm_bindgen]
 impl Session {
-    /// Checks the files, and reads no weights. `on_read` hears the length of every read from now on.
+    /// Checks the files, and reads no weights. `on_read` gets the length of every read from now on.
     #[wasm_bindgen(constructor)]
     pub fn new(
         alias: String,
@@ -94,7 +94,7 @@ impl Session {
         Ok(json!(opening.iter().map(|update| (call, update)).collect::<Vec<_>>()).to_string())
     }
 
-    /// Ends a call, which hears nothing more.
+    /// Ends a call, which gets nothing more.
     pub fn cancel(&mut self, call: u32) {
         self.jobs.remove(&call);
         self.driver.cancel(call.into());

@@ -17,6 +17,7 @@ pub struct Settings {
     device: Option<String>,
     context: Option<usize>,
     parallel: Option<usize>,
+    overlap: Option<bool>,
     quantization: Option<String>,
     chat_template: Option<String>,
     pre_tokenizer: Option<String>,
@@ -44,6 +45,7 @@ impl Settings {
         options.device = self.device.as_deref().unwrap_or("auto").parse()?;
         options.context = self.context;
         options.sequences = self.parallel.unwrap_or(PARALLEL);
+        options.overlap = self.overlap != Some(false);
         options.pool_tokens = Some(options.context_for(model));
         options.cache_bytes = CACHE_BYTES;
         // Layers that spilled to the CPU would fill WebAssembly's memory.

@@ -81,12 +81,7 @@ pub fn run(args: Args) -> Result<()> {
         output::status(format_args!("{subject} on {}", engine.device()));
     }
 
-    // Compiles the kernels that will be timed, and wakes the caches. Prompts get other tiles beyond 64 tokens, and
-    // attention is split beyond 128.
-    let mut warm_up = bench.clone();
-    (warm_up.prompt_tokens, warm_up.generated_tokens) = (args.n_prompt.min(65), args.n_gen.min(2));
-    warm_up.depth = args.depth.min(128);
-    block_on(engine.bench(&warm_up))?;
+    block_on(engine.bench(&bench.warm_up()))?;
     let reports =
         (0..args.repetitions).map(|_| block_on(engine.bench(&bench))).collect::<Result<Vec<_>, _>>()?;
     let median = |figure: fn(&BenchReport) -> f64| {

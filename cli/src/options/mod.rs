@@ -54,6 +54,9 @@ pub struct EngineArgs {
     /// Give the same reply whatever else is in the batch or the cache, at some cost in speed
     #[arg(long)]
     deterministic: bool,
+    /// Keep a GPU from starting on the next token early, which changes no reply
+    #[arg(long)]
+    no_overlap: bool,
     /// MiB of host memory for earlier prompts; 0 for none, -1 for no limit [default: 512]
     #[arg(long, value_name = "MIB", allow_negative_numbers = true)]
     cache_ram: Option<i64>,
@@ -115,6 +118,7 @@ impl EngineArgs {
         options.gpu_layers = self.gpu_layers.and_then(|count| count.try_into().ok());
         (options.gpu_memory, options.cpu_experts) = (self.gpu_memory, self.cpu_moe);
         options.deterministic = self.deterministic;
+        options.overlap = !self.no_overlap;
         (options.key_type, options.value_type) = (self.cache_type_k, self.cache_type_v);
         if let Some(size) = self.cache_ram {
             options.cache_bytes = u64::try_from(size).map_or(u64::MAX, |size| size.saturating_mul(1 << 20));

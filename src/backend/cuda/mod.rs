@@ -105,8 +105,8 @@ impl Device for Cuda {
         })
     }
 
-    fn further_token_counts(&self) -> &'static [usize] {
-        &super::CUDA_TOKEN_COUNTS
+    fn further_token_counts(&self) -> Vec<usize> {
+        super::CUDA_TOKEN_COUNTS.into()
     }
 
     fn is_gpu(&self) -> bool {

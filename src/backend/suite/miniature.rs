@@ -45,8 +45,8 @@ impl Miniature {
                     let mut formats: Vec<_> = op.weights.iter().map(|weight| weight.format).collect();
                     formats.dedup();
                     let most = capacity.count(graph.shape(node.output).rows);
-                    let counts = [1, 2, 9].iter().chain(device.further_token_counts());
-                    let mut token_counts: Vec<_> = counts.map(|&count| count.min(most).max(1)).collect();
+                    let counts = [1, 2, 9].into_iter().chain(device.further_token_counts());
+                    let mut token_counts: Vec<_> = counts.map(|count| count.min(most).max(1)).collect();
                     token_counts.dedup();
                     let product = Product {
                         formats,

@@ -40,6 +40,7 @@ use std::rc::Rc;
 
 use self::context::Context;
 pub(crate) use self::restrictions::{Kernels, Restrictions};
+pub(crate) use self::step::MOST_KEYS_UNSPLIT;
 pub(crate) use self::tuning::Tuning;
 pub(crate) use self::variant::{Variant, Work};
 use super::{Device, DeviceChoice, Pending, Stage, host};
@@ -255,8 +256,12 @@ impl Device for Gpu {
         self.context.is_trusted.set(true);
     }
 
-    fn further_token_counts(&self) -> &'static [usize] {
-        if self.tuning.of(Work::ShortPrompt) == self.tuning.of(Work::Prompt) { &[] } else { &[LONG_PROMPT] }
+    fn further_token_counts(&self) -> Vec<usize> {
+        if self.tuning.of(Work::ShortPrompt) == self.tuning.of(Work::Prompt) {
+            vec![]
+        } else {
+            vec![LONG_PROMPT]
+        }
     }
 
     fn baseline(&self) -> Pending<'_, Box<dyn Device>> {

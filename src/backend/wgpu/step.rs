@@ -11,7 +11,7 @@ pub(super) const SHORT_PROMPT: usize = 64;
 /// short: software drivers stop them silently after 65,535 iterations.
 pub(super) const MOST_KEYS_A_SPLIT: usize = 2048;
 /// Up to this many keys, merging would cost more than splitting saves.
-const MOST_KEYS_UNSPLIT: usize = 128;
+pub(crate) const MOST_KEYS_UNSPLIT: usize = 128;
 pub(super) const MOST_SPLITS: usize = 256;
 /// The queries of a workgroup of attention_cooperative.wgsl. No kernel takes more, so a workgroup's keys outnumber a
 /// window's by no more.

@@ -119,6 +119,10 @@ impl Device for Remote {
         self.traits.borrow().rounds_to_halves
     }
 
+    fn further_token_counts(&self) -> Vec<usize> {
+        self.traits.borrow().further_token_counts.clone()
+    }
+
     fn value_limit(&self) -> u64 {
         self.traits.borrow().value_limit
     }

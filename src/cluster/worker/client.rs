@@ -183,6 +183,7 @@ impl<'a> Client<'a> {
             value_limit: device.value_limit(),
             rounds_inputs: device.rounds_inputs(),
             rounds_to_halves: device.rounds_to_halves(),
+            further_token_counts: device.further_token_counts(),
         })
     }
 

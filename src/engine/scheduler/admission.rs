@@ -87,8 +87,8 @@ impl<T> Scheduler<T> {
     /// computed stays cached while it can.
     fn pause_one(&mut self, least: usize) -> bool {
         let slots = self.slots();
-        let landed = self.running.iter().enumerate().filter(|(_, sequence)| !sequence.is_in_flight);
-        let youngest = landed.map(|(index, sequence)| (slots[&sequence.sharing.group], index)).max();
+        let at_rest = self.running.iter().enumerate().filter(|(_, sequence)| !sequence.is_in_flight);
+        let youngest = at_rest.map(|(index, sequence)| (slots[&sequence.sharing.group], index)).max();
         let Some((_, index)) = youngest.filter(|&(held, _)| held >= least) else { return false };
         let mut sequence = self.running.remove(index);
         sequence.draft.clear();

@@ -7,7 +7,7 @@ use crate::backend::wgpu::{Gpu, Restrictions};
 use crate::backend::{Device, DeviceChoice, cpu};
 
 /// Tests every op and format on each kernel variant of a device, or with [`DeviceChoice::Auto`] of all devices.
-/// `report` hears of each variant as soon as it is done.
+/// `report` gets each variant as soon as it is done.
 pub async fn doctor(choice: DeviceChoice, mut report: impl FnMut(Diagnosis)) -> Result<()> {
     let cases: Vec<Case> = TABLES.iter().flat_map(|table| table()).collect();
     let (mut devices, ranks) = match choice {

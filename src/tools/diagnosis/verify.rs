@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::Diagnosis;
 use crate::backend::reference::{Operands, Past, Rounding};
 use crate::backend::wgpu::LONG_PROMPT;
-use crate::backend::{CUDA_TOKEN_COUNTS, Device, DeviceChoice};
+use crate::backend::{CUDA_TOKEN_COUNTS, Device};
 use crate::engine::prompt::Prompt;
 use crate::engine::scheduler::{Scheduler, Sharing};
 use crate::engine::stages::{Part, Stages};
@@ -48,18 +48,10 @@ pub(super) async fn verify_on(
     .await
 }
 
-/// The tokens of the steps that are checked, at most. The devices are not open yet.
-fn most_checked(options: &EngineOptions) -> usize {
-    let further = options.devices().map(|device| match device {
-        DeviceChoice::Cuda(_) => CUDA_TOKEN_COUNTS.iter().sum::<usize>() + LONG_PROMPT,
-        DeviceChoice::Auto | DeviceChoice::Gpu(_) => LONG_PROMPT,
-        DeviceChoice::Cpu | DeviceChoice::Reference => 0,
-    });
-    CHECKED_STEPS.iter().sum::<usize>() + further.max().unwrap_or(0)
-}
-
+/// The devices are not open yet, so the context has room for the steps of every kind.
 fn with_room(model: &Model, options: &EngineOptions, depth: usize) -> EngineOptions {
-    let length = depth.saturating_add(most_checked(options));
+    let checked: usize = CHECKED_STEPS.iter().chain(&CUDA_TOKEN_COUNTS).chain([&LONG_PROMPT]).sum();
+    let length = depth.saturating_add(checked);
     let context = options.context.unwrap_or(length.max(options.context_for(model)));
     EngineOptions { context: Some(context), ..options.clone() }
 }
@@ -74,7 +66,7 @@ async fn trace(
     let mut diagnosis = Diagnosis { device, passed: 0, faults: vec![] };
 
     let further: BTreeSet<usize> =
-        stages.devices().flat_map(|device| device.further_token_counts()).copied().collect();
+        stages.devices().flat_map(|device| device.further_token_counts()).collect();
     let steps: Vec<usize> = CHECKED_STEPS.into_iter().chain(further).collect();
     // An encoder remembers nothing, so each of its steps is a text of its own.
     let is_encoder = model.network().retrieval.mask == Mask::Bidirectional;
