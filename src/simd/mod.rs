@@ -32,6 +32,8 @@ pub(crate) const ROUNDER: f32 = 12_582_912.0;
 pub(crate) trait Simd: Copy + Send + Sync + 'static {
     const NAME: &'static str;
     const LANES: usize;
+    /// The tokens whose sums with two vectors fit the registers together. 0 where keeping weights there serves as well.
+    const PANEL_TOKENS: usize = 0;
     type Floats: Pod;
     /// `LANES` 32-bit integers.
     type Words: Pod;

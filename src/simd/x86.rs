@@ -23,6 +23,7 @@ macro_rules! intrinsics {
 macro_rules! instruction_set {
     (
         $set:ident, $name:literal, [$($feature:tt),+], $floats:ty, $words:ty, $lanes:literal,
+        panel: $panel:literal,
         dot: $multiply_bytes:ident $add_shorts:ident $multiply_shorts:ident $add_words:ident,
         gather($entries:ident, $indices:ident) = $gather:expr,
         $($methods:tt)+
@@ -55,6 +56,7 @@ macro_rules! instruction_set {
         impl Simd for $set {
             const NAME: &'static str = $name;
             const LANES: usize = $lanes;
+            const PANEL_TOKENS: usize = $panel;
             type Floats = $floats;
             type Words = $words;
 
@@ -109,6 +111,7 @@ macro_rules! instruction_set {
 
 instruction_set! {
     Avx2, "AVX2", ["avx2", "fma", "f16c"], __m256, __m256i, 8,
+    panel: 6,
     dot: _mm256_maddubs_epi16 _mm256_add_epi16 _mm256_madd_epi16 _mm256_add_epi32,
     gather(entries, indices) = _mm256_i32gather_epi32::<4>(entries, indices),
     splat(value: f32) -> __m256 = _mm256_set1_ps(value);
@@ -138,6 +141,7 @@ instruction_set! {
 
 instruction_set! {
     Avx512, "AVX-512", ["avx512f", "avx512bw", "avx512vl", "avx512dq"], __m512, __m512i, 16,
+    panel: 12,
     dot: _mm512_maddubs_epi16 _mm512_add_epi16 _mm512_madd_epi16 _mm512_add_epi32,
     gather(entries, indices) = _mm512_i32gather_epi32::<4>(indices, entries),
     splat(value: f32) -> __m512 = _mm512_set1_ps(value);

@@ -3,6 +3,7 @@
 use bytemuck::Zeroable;
 
 use super::kernels::DENSE_STEP;
+use super::panels::LARGEST_PANEL;
 use super::pool::Pool;
 use super::rows;
 use crate::graph::{Norm, Plan};
@@ -24,7 +25,7 @@ pub(super) struct Inputs {
     pub tokens: usize,
     /// For quantized weights.
     pub bytes: Vec<ByteGroup>,
-    /// For dense weights.
+    /// For dense weights. After [`Self::set_panels`], each panel of tokens is laid out that way by itself.
     pub floats: Vec<[f32; DENSE_STEP]>,
 }
 
@@ -32,7 +33,7 @@ pub(super) struct Inputs {
 pub(super) fn most_bytes(plan: &Plan) -> u64 {
     let largest = |dense: bool| {
         let sizes = plan.graph.nodes.iter().flat_map(|node| {
-            let rows = plan.capacity.count(plan.graph.shape(node.output).rows) as u64;
+            let rows = (plan.capacity.count(plan.graph.shape(node.output).rows) + LARGEST_PANEL) as u64;
             let matrices =
                 node.op.multiplied().iter().filter(move |matrix| matrix.format.is_dense() == dense);
             matrices.map(move |matrix| rows * matrix.columns as u64)
@@ -48,6 +49,25 @@ pub(super) struct Source<'a> {
     pub values: &'a [f32],
     pub width: usize,
     pub norm: Option<&'a Norm>,
+}
+
+impl Source<'_> {
+    /// A token's row with its norm, as long as `copy`, which starts as zeros. Rows past the last are zeros.
+    #[inline(always)]
+    fn padded_row<'a, S: Simd>(&'a self, simd: S, token: usize, copy: &'a mut [f32]) -> &'a [f32] {
+        let Some(row) = self.values.get(token * self.width..(token + 1) * self.width) else {
+            copy.fill(0.0);
+            return copy;
+        };
+        if self.norm.is_none() && copy.len() == self.width {
+            return row;
+        }
+        copy[..self.width].copy_from_slice(row);
+        if let Some(norm) = self.norm {
+            rows::normalize(simd, &mut copy[..self.width], norm);
+        }
+        copy
+    }
 }
 
 impl Inputs {
@@ -69,6 +89,32 @@ impl Inputs {
     pub fn set_floats<S: Simd>(&mut self, simd: S, pool: &Pool, source: Source<'_>) {
         self.tokens = transpose(simd, pool, source, &mut self.floats, |values| *values);
     }
+
+    /// The last panel is filled up with zeros.
+    pub fn set_panels<S: Simd>(&mut self, simd: S, pool: &Pool, source: Source<'_>) {
+        self.tokens = source.values.len() / source.width;
+        let (panel, steps) = (S::PANEL_TOKENS, source.width.div_ceil(DENSE_STEP));
+        let length = self.tokens.next_multiple_of(panel) * steps;
+        if self.floats.len() < length {
+            self.floats.resize(length, [0.0; DENSE_STEP]);
+        }
+        pool.fill(&mut self.floats[..length], 2, &[0, panel * steps], |mut block| {
+            let mut copy = vec![0.0; steps * DENSE_STEP];
+            simd.vectorize(
+                #[inline(always)]
+                || {
+                    for token in block.rows().start * panel..block.rows().end * panel {
+                        let row = source.padded_row(simd, token, &mut copy);
+                        for (step, values) in
+                            block.row(token / panel).chunks_exact_mut(panel).zip(row.as_chunks().0)
+                        {
+                            step[token % panel] = *values;
+                        }
+                    }
+                },
+            );
+        });
+    }
 }
 
 /// Converts each run of `STEP` columns and stores them by run, then token. Returns the number of tokens.
@@ -85,16 +131,12 @@ fn transpose<S: Simd, T: Zeroable + Clone + Send, const STEP: usize>(
     }
     let edges: Vec<usize> = (0..tokens).step_by(16).chain([tokens]).collect();
     pool.fill(&mut target[..tokens * runs], runs, &edges, |mut block| {
-        let mut row = vec![0.0; runs * STEP];
+        let mut copy = vec![0.0; runs * STEP];
         simd.vectorize(
             #[inline(always)]
             || {
                 for (column, token) in block.columns().enumerate() {
-                    row[..source.width]
-                        .copy_from_slice(&source.values[token * source.width..][..source.width]);
-                    if let Some(norm) = source.norm {
-                        rows::normalize(simd, &mut row[..source.width], norm);
-                    }
+                    let row = source.padded_row(simd, token, &mut copy);
                     for (run, values) in row.as_chunks().0.iter().enumerate() {
                         block.row(run)[column] = convert(values);
                     }

@@ -6,11 +6,12 @@ use super::packing::Packed;
 use super::pool::{Block, Pool};
 use super::rows;
 use crate::graph::MatMul;
-use crate::simd::{MAX_LANES, Simd};
+use crate::quant::Format;
+use crate::simd::Simd;
 
 const MAX_TOKENS_A_TASK: usize = 64;
 /// The input columns times tokens that stay in a core's L2 cache while the weights stream past.
-const CACHED_INPUTS: usize = 1 << 18;
+pub(super) const CACHED_INPUTS: usize = 1 << 18;
 /// More tasks even out the threads; fewer keep their streams of weights long.
 const TASKS_A_THREAD: usize = 4;
 
@@ -22,6 +23,13 @@ pub(super) struct Product<'a, S> {
     pub residual: Option<&'a [f32]>,
     /// Each row's expert, with equal ones together. Empty without experts.
     pub experts: &'a [usize],
+}
+
+/// As many rows of weights as a vector has lanes.
+pub(super) struct Weights<'a, S: Simd> {
+    pub format: Format,
+    pub bytes: &'a [u8],
+    pub bias: S::Floats,
 }
 
 impl<S: Simd> Product<'_, S> {
@@ -58,12 +66,7 @@ impl<S: Simd> Product<'_, S> {
         }
         let width = output.len() / inputs.tokens;
         let strip = width.div_ceil(pool.threads() * TASKS_A_THREAD).next_multiple_of(S::LANES);
-        let (mut edges, mut start) = (vec![], 0);
-        for matrix in &self.weights[..if self.op.glu.is_some() { 1 } else { self.weights.len() }] {
-            edges.extend((start..start + matrix.rows).step_by(strip));
-            start += matrix.rows;
-        }
-        edges.push(width);
+        let edges = self.edges(width, strip);
         let height = (CACHED_INPUTS / source.width).clamp(MAX_TOKENS_A_TASK / 4, MAX_TOKENS_A_TASK);
         let inputs = &*inputs;
         let mut tops = vec![0];
@@ -81,6 +84,17 @@ impl<S: Simd> Product<'_, S> {
         });
     }
 
+    /// The columns that strips of the result lie between. No strip has rows of two matrices.
+    pub fn edges(&self, width: usize, strip: usize) -> Vec<usize> {
+        let (mut edges, mut start) = (vec![], 0);
+        for matrix in &self.weights[..if self.op.glu.is_some() { 1 } else { self.weights.len() }] {
+            edges.extend((start..start + matrix.rows).step_by(strip));
+            start += matrix.rows;
+        }
+        edges.push(width);
+        edges
+    }
+
     #[inline(always)]
     fn compute(&self, inputs: &Inputs, width: usize, mut block: Block<'_, f32>) {
         let simd = self.simd;
@@ -89,44 +103,62 @@ impl<S: Simd> Product<'_, S> {
         let (sums, ups) = sums.split_at_mut(tokens.len());
         for column in columns.clone().step_by(S::LANES) {
             let count = S::LANES.min(columns.end - column);
-            self.tile(inputs, column, count, tokens.start, sums);
+            self.tile(inputs, column, tokens.start, sums);
             if let Some(activation) = self.op.glu {
-                self.tile(inputs, width + column, count, tokens.start, ups);
+                self.tile(inputs, width + column, tokens.start, ups);
                 for (gate, &up) in sums.iter_mut().zip(&*ups) {
                     *gate = rows::glu(simd, activation, *gate, up);
                 }
             }
-            if let Some(activation) = self.op.activation {
-                for sum in &mut *sums {
-                    *sum = rows::glu(simd, activation, *sum, simd.splat(1.0));
-                }
-            }
-            for (token, mut sum) in tokens.clone().zip(sums.iter().copied()) {
-                if let Some(residual) = self.residual {
-                    sum = simd.add(sum, rows::load_some(simd, &residual[token * width + column..][..count]));
-                }
-                rows::store_some(simd, sum, &mut block.row(token)[column - columns.start..][..count]);
+            for (token, &sum) in tokens.clone().zip(&*sums) {
+                self.store(
+                    sum,
+                    token * width + column,
+                    &mut block.row(token)[column - columns.start..][..count],
+                );
             }
         }
     }
 
-    /// The products with `count` of the stacked rows, from `row` on, which starts a tile.
+    /// The products with the stacked rows from `row` on, which starts a tile.
     #[inline(always)]
-    fn tile(&self, inputs: &Inputs, row: usize, count: usize, first_token: usize, sums: &mut [S::Floats]) {
-        let (mut matrix, mut row, mut before) = (0, row, 0);
+    fn tile(&self, inputs: &Inputs, row: usize, first_token: usize, sums: &mut [S::Floats]) {
+        let weights = self.weights_at(row, self.experts.get(first_token).copied().unwrap_or(0));
+        sums.fill(weights.bias);
+        kernel(weights.format)(self.simd, weights.bytes, inputs, first_token, sums);
+    }
+
+    /// The tile that starts at one of an expert's stacked rows.
+    #[inline(always)]
+    pub fn weights_at(&self, mut row: usize, expert: usize) -> Weights<'_, S> {
+        let (mut matrix, mut before) = (0, 0);
         while row >= self.weights[matrix].rows {
             row -= self.weights[matrix].rows;
             before += self.op.weights[matrix].rows;
             matrix += 1;
         }
-        let (matrix, expert) = (&self.weights[matrix], self.experts.get(first_token).copied().unwrap_or(0));
-        let bias = self
-            .op
-            .bias
-            .as_ref()
-            .map_or(&[0.0; MAX_LANES][..], |bias| &bias[before + expert * matrix.rows + row..]);
-        sums.fill(rows::load_some(self.simd, &bias[..count]));
-        let tile = matrix.tile(self.arena, expert * matrix.rows.div_ceil(S::LANES) + row / S::LANES);
-        kernel(matrix.format)(self.simd, tile, inputs, first_token, sums);
+        let matrix = &self.weights[matrix];
+        let bias = match &self.op.bias {
+            Some(bias) => {
+                let own = &bias[before + expert * matrix.rows + row..][..S::LANES.min(matrix.rows - row)];
+                rows::load_some(self.simd, own)
+            }
+            None => self.simd.splat(0.0),
+        };
+        let bytes = matrix.tile(self.arena, expert * matrix.rows.div_ceil(S::LANES) + row / S::LANES);
+        Weights { format: matrix.format, bytes, bias }
+    }
+
+    /// Applies the last fused steps to up to a vector of results, which lie `at` that place in the output.
+    #[inline(always)]
+    pub fn store(&self, mut sum: S::Floats, at: usize, results: &mut [f32]) {
+        let simd = self.simd;
+        if let Some(activation) = self.op.activation {
+            sum = rows::glu(simd, activation, sum, simd.splat(1.0));
+        }
+        if let Some(residual) = self.residual {
+            sum = simd.add(sum, rows::load_some(simd, &residual[at..][..results.len()]));
+        }
+        rows::store_some(simd, sum, results);
     }
 }

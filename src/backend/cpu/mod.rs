@@ -9,6 +9,7 @@ mod inputs;
 mod kernels;
 mod mat_mul;
 mod packing;
+mod panels;
 mod pool;
 mod recurrent;
 mod rows;

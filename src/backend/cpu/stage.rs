@@ -12,6 +12,7 @@ use super::cacheless::Cacheless;
 use super::inputs::Inputs;
 use super::mat_mul::Product;
 use super::packing::{Packed, pack_all};
+use super::panels;
 use super::pool::Pool;
 use super::recurrent::{Scan, State};
 use super::rows::{self, HeadReader};
@@ -143,6 +144,9 @@ impl<S: Simd> CpuStage<S> {
                 let (arena, weights, residual) = (&*self.arena, &self.weights[index], op.residual.map(value));
                 let product = Product { simd, op, arena, weights, residual, experts: &[] };
                 match op.experts {
+                    None if !batch.invariant && panels::suits::<S>(op, output.len() / width) => {
+                        product.run_in_panels(pool, value(op.input), &mut self.inputs, output);
+                    }
                     None => product.run(pool, value(op.input), &mut self.inputs, output),
                     Some(experts) => {
                         let routes = value(experts.route).chunks(graph.width(experts.route));

@@ -38,6 +38,8 @@ pub(super) fn fused() -> Vec<Case> {
         feed_forward([Format::Q4_0, Format::Q4_0], 96, 33),
         feed_forward([Format::F32, Format::F16], 1, 1),
         wide_gate(Format::Q4_K, 256),
+        wide_gate(Format::F16, 75),
+        stacked(&[(Format::F32, 49, true), (Format::F16, 16, false), (Format::BF16, 35, true)]),
         several_chunks(),
         stacked(&[(Format::Q8_0, 17, true), (Format::Q8_0, 1, false), (Format::BF16, 35, true)]),
         stacked(&[(Format::Q4_K, 65, false), (Format::IQ4_NL, 3, false), (Format::Q6_K, 130, false)]),
@@ -65,7 +67,7 @@ fn feed_forward([gate, up]: [Format; 2], width: usize, inner: usize) -> Case {
     let down = graph.mat_mul(gated, random.matrix(Format::F16, width, inner), None);
     let output = graph.add(input, down);
     case.inexact_in_8_bits = !gate.is_dense();
-    case.run(&[output], &[1, 2, 8, 17])
+    case.run(&[output], &[1, 2, 8, 41])
 }
 
 /// With every fused step before its result, over more than one of the largest tiles each way.
@@ -107,7 +109,7 @@ fn stacked(parts: &[(Format, usize, bool)]) -> Case {
         )
     };
     let outputs: Vec<_> = parts.iter().map(product).collect();
-    case.run(&outputs, &[1, 10])
+    case.run(&outputs, &[1, 37])
 }
 
 fn tied() -> Case {
