@@ -3,7 +3,7 @@ package sconce
 // A LoadOption changes how [Load] runs a model.
 type LoadOption func(fields map[string]any)
 
-// An Option changes one reply. What none sets is as the model's authors recommend, or else as in llama.cpp.
+// An Option changes one request. What none sets is as the model's authors recommend, or else as in llama.cpp.
 type Option func(fields map[string]any)
 
 func set(name string, value any) func(map[string]any) {
@@ -131,6 +131,18 @@ func Grammar(gbnf string) Option { return set("grammar", gbnf) }
 
 // Tools offers tools to a chat, as a list in OpenAI's layout.
 func Tools(tools any) Option { return set("tools", tools) }
+
+// Truncate lets [Model.Embed] and [Model.Rerank] cut a text that is too long, which is otherwise an error.
+func Truncate() Option { return set("truncate", true) }
+
+// Dimensions keeps the first so many values of an embedding, scaled to length 1 again.
+func Dimensions(count int) Option { return set("dimensions", count) }
+
+// PromptName puts one of the model's own prompts, such as "query", before each text to embed.
+func PromptName(name string) Option { return set("prompt_name", name) }
+
+// Pooling chooses which tokens make an embedding: "mean", "cls" or "last". By default, the model's files say.
+func Pooling(name string) Option { return set("pooling", name) }
 
 // Field sets any other field that the server's requests have.
 func Field(name string, value any) Option { return set(name, value) }

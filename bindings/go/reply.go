@@ -97,17 +97,23 @@ func (message Message) fields() map[string]any {
 	return fields
 }
 
-func (m *Model) reply(ctx context.Context, fields map[string]any, options []Option, call func(*C.char, **C.SconceError) *C.SconceStream) *Reply {
+// A streamCall is one of the library's functions that start a stream from a request.
+type streamCall func(*C.char, **C.SconceError) *C.SconceStream
+
+func (m *Model) reply(ctx context.Context, fields map[string]any, options []Option, call streamCall) *Reply {
+	return &Reply{ctx: ctx, start: m.starter(fields, options, call)}
+}
+
+func (m *Model) starter(fields map[string]any, options []Option, call streamCall) func() (*C.SconceStream, error) {
 	for _, option := range options {
 		option(fields)
 	}
-	start := func() (stream *C.SconceStream, err error) {
+	return func() (stream *C.SconceStream, err error) {
 		err = withJSON(fields, func(request *C.char) error {
 			return m.use(func(failure **C.SconceError) { stream = call(request, failure) })
 		})
 		return stream, err
 	}
-	return &Reply{ctx: ctx, start: start}
 }
 
 // Tokens generates the reply, anew each time that it is ranged over. An error, the context's too, comes last.

@@ -44,6 +44,10 @@ impl Reader {
         if path.as_os_str() == "-" { Ok(Self::stdin()) } else { Self::open(path) }
     }
 
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// NUL is otherwise refused: it is valid UTF-8, but comes from binary data or from another encoding.
     pub fn allowing_nul(self) -> Self {
         Self { allows_nul: true, ..self }

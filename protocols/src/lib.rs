@@ -23,6 +23,7 @@ mod parts;
 pub mod progress;
 mod prompts;
 pub mod reply;
+mod rerank;
 mod responses;
 mod served;
 mod settings;
@@ -52,6 +53,7 @@ impl Protocol {
     pub const COMPLETIONS: Self = Self { input: Some("prompt"), plan: completions::plan };
     pub const RESPONSES: Self = Self { input: None, plan: responses::plan };
     pub const EMBEDDINGS: Self = Self { input: Some("input"), plan: embeddings::plan };
+    pub const RERANK: Self = Self { input: None, plan: rerank::plan };
     pub const MESSAGES: Self = Self { input: None, plan: messages::plan };
     pub const COUNT_TOKENS: Self = Self { input: None, plan: messages::count_tokens };
     pub const LLAMA_COMPLETION: Self = Self { input: Some("prompt"), plan: llama::completion };

@@ -1,6 +1,6 @@
 //! llama-server's own routes.
 
-use sconce::{EncodeOptions, Request};
+use sconce::{EncodeOptions, Purpose, Request};
 use serde_json::{Value, json};
 
 use super::logprobs::{Logprobs, token_bytes};
@@ -12,6 +12,11 @@ use crate::fields::Fields;
 use crate::reply::{Reply, Scored};
 
 pub fn props(served: &Served) -> Value {
+    let purpose = match served.model.purpose() {
+        Purpose::Embedding => "embedding",
+        Purpose::Reranking => "reranking",
+        _ => "generation",
+    };
     json!({
         "default_generation_settings": {
             "n_ctx": served.engine.context_for(&served.model),
@@ -19,6 +24,8 @@ pub fn props(served: &Served) -> Value {
         },
         "total_slots": served.engine.sequences,
         "model_alias": served.alias,
+        "purpose": purpose,
+        "prompt_names": Vec::from_iter(served.model.prompt_names()),
         "modalities": { "vision": false, "audio": false },
         "chat_template": served.model.chat_template(),
         "build_info": concat!("sconce ", env!("CARGO_PKG_VERSION")),

@@ -10,6 +10,7 @@ pub enum Progress {
     PromptToken(Scored),
     Token(Token),
     Embedding(Vec<f32>),
+    Score(f32),
     Finished(Ending),
 }
 
@@ -40,6 +41,7 @@ impl Stopwatch {
                 Progress::PromptToken(Scored { id: token, logprob, top: logprobs.into() })
             }
             Event::Embedding { vector, .. } => Progress::Embedding(vector),
+            Event::Score { score, .. } => Progress::Score(score),
             Event::Finished { reason, stop, cached_tokens, .. } => {
                 let first_token = self.first_token.unwrap_or_else(Instant::now);
                 let (prompt_time, reply_time) = (first_token - self.accepted, first_token.elapsed());

@@ -1,6 +1,6 @@
 //! Prompts given as text, as token ids, or as a list of either.
 
-use sconce::{EncodeOptions, Request};
+use sconce::{EncodeOptions, Purpose, Request};
 
 use crate::Served;
 use crate::body::Input;
@@ -27,11 +27,16 @@ pub fn read_raw(served: &Served, fields: &mut Fields) -> Result<Prompts> {
         ("input_suffix", &[r#""""#], NO_INFILL),
         ("input_extra", &["[]"], NO_INFILL),
     ])?;
-    read(served, fields, "prompt", MAX_CHOICES)
+    served.model.ensure_serves(Purpose::Generation)?;
+    read(served, fields)
 }
 
-/// As in llama-server, an array that holds a number is one prompt, whose strings are tokenized in place.
-pub fn read(served: &Served, fields: &mut Fields, name: &'static str, most: usize) -> Result<Prompts> {
+/// Each prompt of a field, with its path. As in llama-server, an array that holds a number is one prompt.
+pub fn split(
+    fields: &mut Fields,
+    name: &'static str,
+    most: usize,
+) -> Result<impl Iterator<Item = (String, Input)> + use<>> {
     let is_number = |item: &Input| match item {
         Input::Other(value) => value.is_number(),
         item => matches!(item, Input::Ids(_)),
@@ -46,10 +51,15 @@ pub fn read(served: &Served, fields: &mut Fields, name: &'static str, most: usiz
             format!("it has {} texts. Send at most {most} at a time", inputs.len()),
         ));
     }
+    let path = move |index| if is_list { format!("{name}[{index}]") } else { name.into() };
+    Ok(inputs.into_iter().enumerate().map(move |(index, input)| (path(index), input)))
+}
+
+/// The strings in a list of ids are tokenized in place.
+fn read(served: &Served, fields: &mut Fields) -> Result<Prompts> {
     let (mut prompts, mut options) = (Prompts::default(), EncodeOptions::default());
     options.context = Some(served.engine.context_for(&served.model));
-    for (index, input) in inputs.into_iter().enumerate() {
-        let path = if is_list { format!("{name}[{index}]") } else { name.into() };
+    for (path, input) in split(fields, "prompt", MAX_CHOICES)? {
         let (ids, text) = match input {
             Input::Text(text) => (served.model.tokenizer()?.encode(&text, &options)?, Some(text)),
             other => (encode(served, &path, other, &options)?, None),
@@ -73,12 +83,7 @@ pub fn encode(served: &Served, path: &str, prompt: Input, options: &EncodeOption
     let pieces = match prompt {
         Input::List(pieces) => pieces,
         Input::Text(_) => vec![prompt],
-        _ => {
-            return Err(ApiError::invalid(
-                path,
-                "it is neither text nor token ids. Use a string or an array",
-            ));
-        }
+        _ => return Err(neither_text_nor_ids(path)),
     };
     let (mut ids, mut options) = (vec![], options.clone());
     for piece in pieces {
@@ -95,6 +100,10 @@ pub fn encode(served: &Served, path: &str, prompt: Input, options: &EncodeOption
         options.add_bos = false;
     }
     Ok(ids)
+}
+
+pub fn neither_text_nor_ids(path: &str) -> ApiError {
+    ApiError::invalid(path, "it is neither text nor token ids. Use a string or an array")
 }
 
 /// An item of a list, which has to be a run of ids.

@@ -41,6 +41,7 @@ pub struct Reply {
     pub scored_prompt: Vec<Scored>,
     pub tokens: Vec<Token>,
     pub embedding: Vec<f32>,
+    pub score: f32,
     ending: Option<Ending>,
 }
 
@@ -54,6 +55,7 @@ impl Reply {
             Progress::PromptToken(scored) => self.scored_prompt.push(scored),
             Progress::Token(token) => self.tokens.push(token),
             Progress::Embedding(vector) => self.embedding = vector,
+            Progress::Score(score) => self.score = score,
             Progress::Finished(ending) => self.ending = Some(ending),
         }
     }

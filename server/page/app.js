@@ -19,6 +19,11 @@ import { addition, branch, endingOf, history, isFailure, laterStart, newId, newM
 const [notice, modelName] = ["#notice", "#model"].map((selector) => find(selector, HTMLElement));
 const [exportButton, picker] = [find("#export", HTMLButtonElement), find("#import-files", HTMLInputElement)];
 const UNSTORED = "This browser could not store the chat, so it is lost when the tab closes. Export it, or delete older chats.";
+const CANNOT_CHAT = {
+  generation: "",
+  embedding: "This is an embedding model: it turns texts into vectors, and cannot chat. Use a language model for that.",
+  reranking: "This is a reranker: it scores documents against a query, and cannot chat. Use a language model for that.",
+};
 
 export class App {
   #transport;
@@ -31,7 +36,7 @@ export class App {
   #id = "";
   /** @type {Description | undefined} */
   #model;
-  /** Why there is no model. */
+  /** Why there is no model to chat with. */
   #lack = "";
   #descriptions = 0;
   #frame = 0;
@@ -92,8 +97,10 @@ export class App {
     if (turn !== this.#descriptions) return;
     // Replies that could not be drawn without the server or its key now can be.
     if (this.#lack) this.#thread.forget();
-    if (notice.textContent === this.#lack || typeof outcome === "string") tell(typeof outcome === "string" ? outcome : "");
-    [this.#model, this.#lack] = typeof outcome === "string" ? [undefined, outcome] : [outcome, ""];
+    this.#model = typeof outcome === "string" ? undefined : outcome;
+    const lack = typeof outcome === "string" ? outcome : CANNOT_CHAT[outcome?.purpose ?? "generation"];
+    if (notice.textContent === this.#lack || lack) tell(lack);
+    this.#lack = lack;
     modelName.textContent = this.#model?.name ?? "";
     showDefaults(this.#model?.defaults ?? {});
     if (!document.body.inert) this.#draw();

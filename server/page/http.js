@@ -26,8 +26,8 @@ export function httpTransport(key) {
   };
   return {
     async describe() {
-      const { model_alias: name, default_generation_settings: settings } = await (await call("props")).json();
-      return { name, context: settings.n_ctx, defaults: settings.params };
+      const { model_alias: name, purpose, default_generation_settings: settings } = await (await call("props")).json();
+      return { name, purpose, context: settings.n_ctx, defaults: settings.params };
     },
     async markup(text) {
       return (await call("page/markup", { method: "POST", body: text, signal: AbortSignal.timeout(20_000) })).json();

@@ -23,6 +23,8 @@ export type MarkupNode = string | { tag: string; attributes?: Record<string, str
 
 export interface Description {
   name: string;
+  /** Only a model for `generation` can chat. */
+  purpose: "generation" | "embedding" | "reranking";
   /** The most tokens of a chat and its reply together. */
   context: number;
   /** The sampling settings that apply where a request gives none. */

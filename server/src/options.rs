@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use sconce::{EngineOptions, Model, Pooling, Request};
+use sconce::{EngineOptions, Model, Pooling, Purpose, Request};
 use serde_json::{Map, Value};
 
 /// How to serve a model.
@@ -71,8 +71,18 @@ impl ServerOptions {
             let message = "an API key is empty, so it would protect nothing. Give a secret, or no key";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
-        let mut request = self.defaults.clone();
-        request.prompt = vec![0];
-        model.tokenizer().and_then(|_| request.check(model, &self.engine)).map_err(io::Error::other)
+        model.tokenizer().and_then(|_| self.check_a_request(model)).map_err(io::Error::other)
+    }
+
+    fn check_a_request(&self, model: &Model) -> sconce::Result<()> {
+        match model.purpose() {
+            Purpose::Embedding => Request::embedding(vec![0], Pooling::First).check(model, &self.engine),
+            Purpose::Reranking => model.rerank_requests("a", ["a"], true, &self.engine).map(drop),
+            _ => {
+                let mut request = self.defaults.clone();
+                request.prompt = vec![0];
+                request.check(model, &self.engine)
+            }
+        }
     }
 }

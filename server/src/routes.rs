@@ -46,6 +46,12 @@ fn table() -> Vec<Route> {
         call(&["/v1/completions"], "OpenAI's text completions", "Completion", Protocol::COMPLETIONS),
         call(&["/v1/responses", "/responses"], "OpenAI's responses", "Response", Protocol::RESPONSES),
         call(&["/v1/embeddings"], "OpenAI's embeddings", "Embedding", Protocol::EMBEDDINGS),
+        call(
+            &["/v1/rerank", "/rerank", "/v1/reranking", "/reranking"],
+            "Documents by relevance",
+            "Rerank",
+            Protocol::RERANK,
+        ),
         call(&["/v1/messages"], "Anthropic's messages", "Messages", Protocol::MESSAGES),
         call(&["/v1/messages/count_tokens"], "The length of a prompt", "Messages", Protocol::COUNT_TOKENS),
         call(

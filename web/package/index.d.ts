@@ -101,6 +101,10 @@ export class SconceError extends Error {
 
 export interface Model {
   readonly name: string;
+  /** A call for another purpose is refused, except that a model for `generation` embeds too. */
+  readonly purpose: "generation" | "embedding" | "reranking";
+  /** What an `EmbeddingRequest` may have as its `prompt_name`. */
+  readonly promptNames: readonly string[];
   /** As `listCached` gives it. Local files have none. */
   readonly source?: string;
   readonly device: string;
@@ -111,6 +115,8 @@ export interface Model {
   readonly defaults: Record<string, unknown>;
   readonly chat: { readonly completions: Endpoint<ChatRequest, ChatCompletion, ChatChunk> };
   readonly completions: Endpoint<CompletionRequest, Completion, Completion>;
+  readonly embeddings: { create(request: EmbeddingRequest, options?: Abortable): Promise<Embeddings> };
+  rerank(request: RerankRequest, options?: Abortable): Promise<Ranking>;
   tokenize(text: string): Promise<number[]>;
   detokenize(tokens: number[]): Promise<string>;
   /** The size of WebAssembly's memory, which never shrinks. */
@@ -155,6 +161,45 @@ export interface CompletionRequest extends Settings {
   prompt: string | number[];
   /** Adds `tokens` to each choice. */
   return_tokens?: boolean;
+}
+
+export interface EmbeddingRequest {
+  /** One text or up to 2,048, as strings or as token ids. */
+  input: string | string[] | number[] | number[][];
+  /** Keeps the first so many values, scaled to length 1 again. */
+  dimensions?: number;
+  /** Puts one of the model's own prompts before each text. */
+  prompt_name?: string;
+  /** By default, as the model's files say. */
+  pooling?: "mean" | "cls" | "last";
+  /** Cuts a text that is too long, which is otherwise an error. */
+  truncate?: boolean;
+}
+
+export interface Embeddings {
+  model: string;
+  /** Each has a Euclidean length of 1. */
+  data: { index: number; embedding: number[] }[];
+  usage: { prompt_tokens: number; total_tokens: number };
+}
+
+export interface RerankRequest {
+  query: string;
+  /** Up to 2,048. */
+  documents: string[];
+  /** Keeps only so many results. */
+  top_n?: number;
+  /** Adds its `document` to each result. */
+  return_documents?: boolean;
+  /** Cuts a query and a document that are too long together, which is otherwise an error. */
+  truncate?: boolean;
+}
+
+export interface Ranking {
+  model: string;
+  /** Best first. */
+  results: { index: number; relevance_score: number; document?: { text: string } }[];
+  usage: { prompt_tokens: number; total_tokens: number };
 }
 
 export interface Message {

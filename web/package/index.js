@@ -13,10 +13,12 @@ export { SconceError };
 export async function load(source, options = {}) {
   const channel = new Channel(options.onWarning);
   const props = await channel.lead("load", describe(source, options), options.signal, follow(options));
-  /** @type {(route: string, body: object) => Promise<any>} */
-  const ask = (route, body) => channel.call("submit", { route, body: JSON.stringify(body) });
+  /** @type {(route: string, body: object, options?: api.Abortable) => Promise<any>} */
+  const ask = (route, body, { signal } = {}) => channel.call("submit", { route, body: JSON.stringify(body ?? null) }, signal);
   return {
     name: props.model_alias,
+    purpose: props.purpose,
+    promptNames: props.prompt_names,
     source: props.source,
     device: props.device,
     notes: props.notes,
@@ -24,6 +26,8 @@ export async function load(source, options = {}) {
     defaults: props.default_generation_settings.params,
     chat: { completions: endpoint(channel, "chat") },
     completions: endpoint(channel, "completions"),
+    embeddings: { create: (request, options) => ask("embeddings", request, options) },
+    rerank: (request, options) => ask("rerank", request, options),
     tokenize: async (content) => (await ask("tokenize", { content })).tokens,
     detokenize: async (tokens) => (await ask("detokenize", { tokens })).content,
     wasmBytes: () => channel.call("wasmBytes"),

@@ -71,6 +71,8 @@ impl Session {
         let protocol = match route {
             "chat" => Protocol::CHAT,
             "completions" => Protocol::COMPLETIONS,
+            "embeddings" => Protocol::EMBEDDINGS,
+            "rerank" => Protocol::RERANK,
             "tokenize" => Protocol::TOKENIZE,
             "detokenize" => Protocol::DETOKENIZE,
             _ => return Err(Failure::new("not_found", format!("there is no route `{route}`"))),

@@ -70,6 +70,7 @@ impl EngineThread {
         let (sender, updates) = mpsc::channel();
         let (receipt, received) = mpsc::channel();
         let call = self.calls.fetch_add(1, Ordering::Relaxed);
+        let count = requests.prompts().len();
         let command =
             Command::Submit { call, requests: Box::new(requests), updates: sender.clone(), receipt };
         self.commands.send(command).map_err(|_| stopped())?;
@@ -79,7 +80,7 @@ impl EngineThread {
             _ = commands.send(Command::Cancel { call });
             _ = sender.send(Update::Cancelled);
         };
-        Ok(SconceStream::new(seed, updates, Box::new(cancel)))
+        Ok(SconceStream::new(seed, count, updates, Box::new(cancel)))
     }
 }
 
@@ -133,8 +134,8 @@ impl Owner {
         }
     }
 
-    fn deliver(&mut self, Delivery { call, event, is_last, .. }: Delivery) {
-        _ = self.streams.get(&call).map(|stream| stream.send(Update::Event(event)));
+    fn deliver(&mut self, Delivery { call, choice, event, is_last }: Delivery) {
+        _ = self.streams.get(&call).map(|stream| stream.send(Update::Event { choice, event }));
         if is_last {
             self.streams.remove(&call);
         }

@@ -152,6 +152,40 @@ pub unsafe extern "C" fn sconce_complete(
     }
 }
 
+/// Starts to embed texts. Gives NULL if the request is refused. `sconce_stream_values` gives the embeddings.
+///
+/// `request` is the JSON of an embeddings request, such as `{"input": ["a cat", "a dog"], "truncate": true}`.
+///
+/// # Safety
+/// `request` ends in NUL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sconce_embed(
+    model: *const SconceModel,
+    request: *const c_char,
+    error: *mut *mut SconceError,
+) -> *mut SconceStream {
+    // SAFETY: the caller's promise.
+    unsafe {
+        guard(error, null_mut(), || borrow(model, "model")?.embed(text(request, "request")?).map(boxed))
+    }
+}
+
+/// Like `sconce_embed`, for a reranker's scores: `{"query": "a pet", "documents": ["a cat", "a car"]}`.
+///
+/// # Safety
+/// `request` ends in NUL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sconce_rerank(
+    model: *const SconceModel,
+    request: *const c_char,
+    error: *mut *mut SconceError,
+) -> *mut SconceStream {
+    // SAFETY: the caller's promise.
+    unsafe {
+        guard(error, null_mut(), || borrow(model, "model")?.rerank(text(request, "request")?).map(boxed))
+    }
+}
+
 /// Waits for the next token. Gives NULL at the end, whose kind `sconce_stream_finish` tells. The token and its texts
 /// live until the next call on this stream.
 ///
@@ -164,6 +198,28 @@ pub unsafe extern "C" fn sconce_stream_next(
 ) -> *const SconceToken {
     // SAFETY: the caller's promise.
     unsafe { guard(error, null(), || borrow(stream, "stream")?.next()) }
+}
+
+/// Waits for a stream of `sconce_embed` or `sconce_rerank` to end. Gives each text's embedding or score, end to end in
+/// the request's order, and stores the number of floats in `count`. They live as long as the stream. Gives NULL, and a
+/// count of 0, if it fails or is cancelled.
+///
+/// # Safety
+/// As for `sconce_stream_next`. `count` is NULL or can be written.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sconce_stream_values(
+    stream: *const SconceStream,
+    count: *mut usize,
+    error: *mut *mut SconceError,
+) -> *const f32 {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let (values, length) = guard(error, (null(), 0), || borrow(stream, "stream")?.values());
+        if let Some(count) = count.as_mut() {
+            *count = length;
+        }
+        values
+    }
 }
 
 /// Why a stream has ended, if it has.

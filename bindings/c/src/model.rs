@@ -4,9 +4,10 @@ use std::ffi::CString;
 use std::path::PathBuf;
 
 use sconce::{
-    ClusterKey, EncodeOptions, EngineOptions, Model, ModelOptions, Request, replace_lone_surrogates,
+    ClusterKey, EncodeOptions, EngineOptions, Model, ModelOptions, Request, RequestGroup,
+    replace_lone_surrogates,
 };
-use sconce_protocols::fields::typed;
+use sconce_protocols::fields::{Refusal, typed};
 use sconce_protocols::{Plan, Protocol, Served};
 use serde::Deserialize;
 
@@ -102,32 +103,50 @@ impl SconceModel {
         self.start(Protocol::COMPLETIONS, request)
     }
 
-    /// A field that would have no effect is an error, so that a misspelled option cannot go unnoticed.
+    pub(crate) fn embed(&self, request: &str) -> Result<SconceStream> {
+        let refusals = [("encoding_format", &[r#""float""#][..], "Embeddings come as floats")];
+        self.engine.submit(self.requests(Protocol::EMBEDDINGS, request, &refusals)?)
+    }
+
+    pub(crate) fn rerank(&self, request: &str) -> Result<SconceStream> {
+        const ONLY_SCORES: &str = "Every document's score comes in the request's order, without its text";
+        let refusals: [Refusal; 3] = [
+            ("top_n", &[], ONLY_SCORES),
+            ("return_documents", &["false"], ONLY_SCORES),
+            ("return_text", &["false"], ONLY_SCORES),
+        ];
+        self.engine.submit(self.requests(Protocol::RERANK, request, &refusals)?)
+    }
+
     fn start(&self, protocol: Protocol, json: &str) -> Result<SconceStream> {
-        let mut fields = protocol.parse(json.as_bytes())?;
-        fields.refuse(&[
+        const OWN_LOGPROB: &str = "Each token comes with its own log-probability, and no others";
+        let refusals: [Refusal; 3] = [
             ("echo", &["false"], "A stream has the reply's tokens only"),
-            (
-                "logprobs",
-                &["false", "true", "0"],
-                "Each token comes with its own log-probability, and no others",
-            ),
-            ("top_logprobs", &["0"], "Each token comes with its own log-probability, and no others"),
-        ])?;
-        let plan = protocol.plan(&self.served, &mut fields)?;
-        if let Some(field) = fields.unknown().next() {
-            return Err(SconceError::invalid(format!(
-                "`{field}` is no option of this request. Check its spelling"
-            )));
-        }
-        let (Plan::Whole(mut requests, _) | Plan::Stream(mut requests, _)) = plan else {
-            unreachable!("both protocols generate")
-        };
+            ("logprobs", &["false", "true", "0"], OWN_LOGPROB),
+            ("top_logprobs", &["0"], OWN_LOGPROB),
+        ];
+        let mut requests = self.requests(protocol, json, &refusals)?;
         if requests.prompts().len() > 1 {
             return Err(SconceError::invalid("a stream has one reply. Start one for each prompt and choice"));
         }
         // Here, so that the other streams go on meanwhile.
         requests.compile(&self.served.model)?;
         self.engine.submit(requests)
+    }
+
+    /// A field that would have no effect is an error, so that a misspelled option cannot go unnoticed.
+    fn requests(&self, protocol: Protocol, json: &str, refusals: &[Refusal]) -> Result<RequestGroup> {
+        let mut fields = protocol.parse(json.as_bytes())?;
+        fields.refuse(refusals)?;
+        let plan = protocol.plan(&self.served, &mut fields)?;
+        if let Some(field) = fields.unknown().next() {
+            return Err(SconceError::invalid(format!(
+                "`{field}` is no option of this request. Check its spelling"
+            )));
+        }
+        let (Plan::Whole(requests, _) | Plan::Stream(requests, _)) = plan else {
+            unreachable!("these protocols all need the engine")
+        };
+        Ok(requests)
     }
 }

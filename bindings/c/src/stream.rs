@@ -1,4 +1,4 @@
-//! One reply, a token at a time.
+//! One reply, a token at a time; or the embeddings or scores of some texts.
 
 use std::ffi::{CString, c_char};
 use std::ptr::null;
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::error::{Result, SconceError, c_text};
 
 pub enum Update {
-    Event(Event),
+    Event { choice: usize, event: Event },
     Failed(SconceError),
     Cancelled,
 }
@@ -38,7 +38,7 @@ pub struct SconceToken {
 pub enum SconceFinish {
     /// It has not.
     None = 0,
-    /// The model ended it, or a stop string did.
+    /// The model ended it, or a stop string did; or every text has its values.
     Stop = 1,
     /// It reached its `max_tokens`.
     Length = 2,
@@ -50,7 +50,7 @@ pub enum SconceFinish {
     Failed = 5,
 }
 
-/// A reply that is being generated. The engine never waits for its reader.
+/// A reply that is being generated, or texts that are being embedded or scored. The engine never waits for its reader.
 pub struct SconceStream {
     pub(crate) seed: u64,
     is_cancelled: AtomicBool,
@@ -64,11 +64,66 @@ struct Reader {
     finish: SconceFinish,
     /// The latest, with the texts that it points to.
     token: Option<(SconceToken, [CString; 3])>,
+    requests: usize,
+    unfinished: usize,
+    /// As many for each request.
+    values: Vec<f32>,
+}
+
+impl Reader {
+    /// Gives the token, if the event is one.
+    fn take(&mut self, choice: usize, event: Event) -> Result<Option<&SconceToken>> {
+        match event {
+            Event::Token { token, text, reasoning, calls, logprob, .. } => {
+                let texts = [text, reasoning, describe(&calls)].map(c_text);
+                let [text, reasoning, tool_calls] = texts.each_ref().map(|text| text.as_ptr());
+                let token = SconceToken { id: token, logprob, text, reasoning, tool_calls };
+                return Ok(Some(&self.token.insert((token, texts)).0));
+            }
+            Event::Embedding { vector, .. } => self.store(choice, &vector),
+            Event::Score { score, .. } => self.store(choice, &[score]),
+            Event::Finished { reason, .. } => {
+                self.unfinished -= 1;
+                self.finish = match reason {
+                    _ if self.unfinished > 0 => SconceFinish::None,
+                    _ if !self.values.is_empty() => SconceFinish::Stop,
+                    FinishReason::Length => SconceFinish::Length,
+                    FinishReason::ContextFull => SconceFinish::ContextFull,
+                    _ => SconceFinish::Stop,
+                };
+            }
+            Event::Failed { error, .. } => return Err(self.fail(error.into())),
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    fn store(&mut self, choice: usize, values: &[f32]) {
+        self.values.resize(self.requests * values.len(), 0.0);
+        self.values[choice * values.len()..][..values.len()].copy_from_slice(values);
+    }
+
+    fn fail(&mut self, error: SconceError) -> SconceError {
+        self.finish = SconceFinish::Failed;
+        error
+    }
 }
 
 impl SconceStream {
-    pub(crate) fn new(seed: u64, updates: Receiver<Update>, on_cancel: Box<dyn Fn() + Send + Sync>) -> Self {
-        let reader = Mutex::new(Reader { updates, finish: SconceFinish::None, token: None });
+    pub(crate) fn new(
+        seed: u64,
+        requests: usize,
+        updates: Receiver<Update>,
+        on_cancel: Box<dyn Fn() + Send + Sync>,
+    ) -> Self {
+        let reader = Mutex::new(Reader {
+            updates,
+            finish: SconceFinish::None,
+            token: None,
+            requests,
+            unfinished: requests,
+            values: vec![],
+        });
         Self { seed, is_cancelled: AtomicBool::new(false), on_cancel, reader }
     }
 
@@ -81,33 +136,30 @@ impl SconceStream {
         while reader.finish == SconceFinish::None {
             // Tokens that were waiting go too.
             let update = reader.updates.recv().ok().filter(|_| !self.is_cancelled.load(Ordering::SeqCst));
-            let failure = match update.unwrap_or(Update::Cancelled) {
-                Update::Event(Event::Token { token, text, reasoning, calls, logprob, .. }) => {
-                    let texts = [text, reasoning, describe(&calls)].map(c_text);
-                    let [text, reasoning, tool_calls] = texts.each_ref().map(|text| text.as_ptr());
-                    let token = SconceToken { id: token, logprob, text, reasoning, tool_calls };
-                    return Ok(&reader.token.insert((token, texts)).0);
+            match update.unwrap_or(Update::Cancelled) {
+                Update::Event { choice, event } => {
+                    if let Some(token) = reader.take(choice, event)? {
+                        return Ok(token);
+                    }
                 }
-                Update::Event(Event::Finished { reason, .. }) => {
-                    reader.finish = match reason {
-                        FinishReason::Length => SconceFinish::Length,
-                        FinishReason::ContextFull => SconceFinish::ContextFull,
-                        _ => SconceFinish::Stop,
-                    };
-                    continue;
-                }
-                Update::Cancelled => {
-                    reader.finish = SconceFinish::Cancelled;
-                    continue;
-                }
-                Update::Event(Event::Failed { error, .. }) => error.into(),
-                Update::Failed(error) => error,
-                Update::Event(_) => continue,
-            };
-            reader.finish = SconceFinish::Failed;
-            return Err(failure);
+                Update::Cancelled => reader.finish = SconceFinish::Cancelled,
+                Update::Failed(error) => return Err(reader.fail(error)),
+            }
         }
         Ok(null())
+    }
+
+    /// Where they start, and their number. They no longer change.
+    pub(crate) fn values(&self) -> Result<(*const f32, usize)> {
+        let is_reply = !self.next()?.is_null();
+        let reader = self.reader();
+        match reader.finish {
+            SconceFinish::Cancelled | SconceFinish::Failed => Ok((null(), 0)),
+            _ if is_reply || reader.values.is_empty() => Err(SconceError::invalid(
+                "this stream is a reply, and has no values. Read it with `sconce_stream_next`",
+            )),
+            _ => Ok((reader.values.as_ptr(), reader.values.len())),
+        }
     }
 
     pub(crate) fn finish(&self) -> SconceFinish {

@@ -49,7 +49,7 @@ const NEEDLESS: &[(&str, Takes)] = &[
     // What Sconce always does.
     ("-fa --flash-attn", ON_OR_OFF),
     ("--jinja --no-context-shift --no-escape --no-display-prompt --no-mmproj --no-mmproj-auto", Nothing),
-    ("--metrics --embeddings --embedding --cache-prompt -no-ag --no-agent", Nothing),
+    ("--metrics --embeddings --embedding --reranking --rerank --cache-prompt -no-ag --no-agent", Nothing),
     // What the choice of command settles.
     ("-cnv --conversation -st --single-turn -i --interactive -if --interactive-first", Nothing),
     // Threads.
@@ -108,6 +108,11 @@ const REMEDIES: &[(&str, &str)] = &[
         "-rea --reasoning",
         "the template decides this. Use --chat-template-kwargs '{\"enable_thinking\": false}'",
     ),
+    ("--embd-normalize", "Sconce's embeddings always have a Euclidean length of 1. Leave it out"),
+    ("--embd-output-format", "`sconce embed` prints an embedding on each line. For JSON, use --json"),
+    ("--embd-separator", "`sconce embed` takes a text from each argument or line. Leave it out"),
+    ("--cls-separator", "Sconce takes the query by itself. Use `sconce embed --query`"),
+    ("--attention", "Sconce takes the kind of attention from the model's files. Leave it out"),
     ("--cors-origins", "Sconce has another option for this. Use --cors"),
 ];
 

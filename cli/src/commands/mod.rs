@@ -3,6 +3,7 @@
 mod bench;
 mod chat;
 mod diagnose;
+mod embed;
 mod imatrix;
 mod inspect;
 mod list;
@@ -28,6 +29,8 @@ pub enum Command {
     Chat(Box<chat::Args>),
     /// Serve a model over HTTP, with a chat page
     Serve(Box<serve::Args>),
+    /// Turn texts into embeddings, or rank them against a query
+    Embed(Box<embed::Args>),
     /// Run some of a model's layers for other machines
     #[cfg(feature = "cluster")]
     Worker(worker::Args),
@@ -71,6 +74,7 @@ impl Command {
             #[cfg(feature = "cluster")]
             Self::Worker(args) => worker::run(args),
             Self::Chat(args) => chat::run(*args),
+            Self::Embed(args) => embed::run(*args),
             Self::Template(args) => template::run(args),
             Self::Tokenize(args) => tokenize::run(args),
             Self::Inspect(args) => inspect::run(args),

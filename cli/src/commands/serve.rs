@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use sconce::{EngineOptions, Model, Pooling};
+use sconce::{EngineOptions, Model, Pooling, Purpose};
 use sconce_server::{Server, ServerOptions};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
@@ -29,9 +29,9 @@ pub struct Args {
     #[arg(short, long, value_name = "NAME")]
     alias: Option<String>,
 
-    /// How embeddings pool if the model's file does not say: mean, last or cls
-    #[arg(long)]
-    pooling: Option<Pooling>,
+    /// How embeddings pool if the model's file does not say: mean, last or cls. rank asks for a reranker
+    #[arg(long, value_parser = pooling)]
+    pooling: Option<PoolingChoice>,
     #[command(flatten)]
     access: AccessArgs,
     #[command(flatten)]
@@ -67,6 +67,17 @@ struct AccessArgs {
     /// How long running requests may go on after Ctrl-C or SIGTERM
     #[arg(long, value_name = "SECONDS", default_value_t = 30)]
     grace: u32,
+}
+
+#[derive(Clone, Copy)]
+enum PoolingChoice {
+    Embedding(Pooling),
+    Rank,
+}
+
+/// llama-server counts reranking as a kind of pooling.
+fn pooling(text: &str) -> sconce::Result<PoolingChoice> {
+    if text == "rank" { Ok(PoolingChoice::Rank) } else { text.parse().map(PoolingChoice::Embedding) }
 }
 
 /// The value of `--cors` is optional, so it would swallow a model that follows.
@@ -144,8 +155,12 @@ impl Args {
         options.alias = self.alias.clone().unwrap_or_else(|| default_alias(&self.model.merged()));
         self.reply.apply(&mut options.defaults)?;
         options.template_variables = self.reply.chat(vec![]).variables;
-        options.pooling = self.pooling;
-        if model.pooling().zip(self.pooling).is_some_and(|(in_file, given)| in_file != given) {
+        match self.pooling {
+            Some(PoolingChoice::Embedding(pooling)) => options.pooling = Some(pooling),
+            Some(PoolingChoice::Rank) => model.ensure_serves(Purpose::Reranking)?,
+            None => {}
+        }
+        if model.pooling().zip(options.pooling).is_some_and(|(in_file, given)| in_file != given) {
             output::note("the model's file says how its embeddings pool, so --pooling has no effect");
         }
 

@@ -18,8 +18,8 @@ pub struct ModelArgs {
     ))]
     pub model: Option<String>,
     /// Where the environment's model goes, so that one on the command line outranks it
-    #[arg(long, hide = true, default_value = DEFAULT_MODEL)]
-    default_model: String,
+    #[arg(long, hide = true)]
+    default_model: Option<String>,
     /// The GGUF file to take from that repository, in place of QUANT (-hff)
     #[arg(long, value_name = "FILE")]
     hf_file: Option<String>,
@@ -55,7 +55,12 @@ impl NamedModelArgs {
 
 impl ModelArgs {
     pub fn name(&self) -> &str {
-        self.model.as_ref().unwrap_or(&self.default_model)
+        self.model.as_deref().or(self.default_model.as_deref()).unwrap_or(DEFAULT_MODEL)
+    }
+
+    /// For a command whose default is not a language model.
+    pub fn default_to(&mut self, name: &str) {
+        self.default_model.get_or_insert_with(|| name.into());
     }
 
     fn spec(&self) -> Result<String> {

@@ -196,7 +196,7 @@ impl Generation {
                     let step = match progress {
                         Progress::Token(_) => Some(Step::Token { choice }),
                         Progress::Finished(_) => Some(Step::Finished { choice }),
-                        Progress::PromptToken(_) | Progress::Embedding(_) => None,
+                        Progress::PromptToken(_) | Progress::Embedding(_) | Progress::Score(_) => None,
                     };
                     self.replies[choice].add(progress);
                     if let Some(step) = step {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::*;
 
 const POSTS: &str = "/v1/chat/completions /chat/completions /v1/completions /v1/responses /responses /v1/embeddings \
+    /v1/rerank /rerank /v1/reranking /reranking \
     /v1/messages /v1/messages/count_tokens /completion /completions /tokenize /detokenize /apply-template";
 const GETS: &str = "/v1/models /models /v1/models/{model} /props /metrics /openapi.json /health /v1/health";
 

@@ -160,10 +160,10 @@ fn a_prompt_far_over_the_context_is_not_counted_to_its_end() {
             ("/v1/responses", json!({ "input": text })),
             ("/v1/completions", json!({ "prompt": ["x", text] })),
             ("/completion", json!({ "prompt": [1, text] })),
-            ("/v1/embeddings", json!({ "input": text })),
         ] {
             served.post(path, &body).refusal(400, &["more than 32832 tokens", "context of 64"]);
         }
+        served.post("/v1/embeddings", &json!({ "input": text })).refusal(400, &["more than the 64 tokens"]);
     }
     let counted = served.post("/v1/messages/count_tokens", &messages("user", &"x".repeat(40_000)));
     assert_eq!(counted.json()["input_tokens"], 40_016);

@@ -70,7 +70,7 @@ fn base64_embeddings_are_the_float_ones() {
         );
     }
     served
-        .post("/v1/embeddings", &json!({ "input": "Hi", "dimensions": 8 }))
+        .post("/v1/embeddings", &json!({ "input": "Hi", "dimensions": 65 }))
         .refusal(400, &["dimensions", "64"]);
     Served::new().post("/v1/embeddings", &json!({ "input": "Hi" })).refusal(400, &["--pooling"]);
 }
