@@ -40,15 +40,26 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
     var peak = 0u;
     {% if NORM or HALF %}
     for (var quad = own; quad < 8u * groups; quad += WORKGROUP) {
-        peak = higher_peak(peak, load_input(row, quad, &squares));
+        let values = load_input(row, quad, &squares);
+        {% if HALF %}
+        peak = higher_peak(peak, values);
+        {% endif %}
     }
+    {% if NORM %}
     own_squares[own] = squares;
-    own_peaks[own] = peak;
-    workgroupBarrier();
     squares = 0.0;
+    {% endif %}
+    {% if HALF %}
+    own_peaks[own] = peak;
+    {% endif %}
+    workgroupBarrier();
     for (var other = 0u; other < WORKGROUP; other++) {
+        {% if NORM %}
         squares += own_squares[other];
+        {% endif %}
+        {% if HALF %}
         peak = max(peak, own_peaks[other]);
+        {% endif %}
     }
     {% endif %}
     let factor = norm_factor(squares);

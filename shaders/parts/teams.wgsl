@@ -36,7 +36,9 @@ fn conclude(tile: Tile, own: u32) {
         {% filter unroll("row", ROWS) %}
             sums[token][row] = sum_of_run(sums[token][row]);
         {% endfilter %}
+        {% if NORM %}
         squares[token] = sum_of_run(squares[token]);
+        {% endif %}
     {% endfilter %}
     {% if SHARED_INPUTS or LANES > SHUFFLED %}
     if own % SHUFFLED == 0u {
@@ -44,7 +46,9 @@ fn conclude(tile: Tile, own: u32) {
             {% filter unroll("row", ROWS) %}
                 run_sums[token][row][own / SHUFFLED] = sums[token][row];
             {% endfilter %}
+            {% if NORM %}
             run_sums[token][ROWS][own / SHUFFLED] = squares[token];
+            {% endif %}
         {% endfilter %}
     }
     workgroupBarrier();
@@ -57,7 +61,9 @@ fn conclude(tile: Tile, own: u32) {
         {% if SHARED_INPUTS or LANES > SHUFFLED %}
         let first = team * RUNS_A_TEAM;
         let pair = vec2f(total_of(own_token, rows.x, first, RUNS_A_TEAM), total_of(own_token, rows.y, first, RUNS_A_TEAM));
+        {% if NORM %}
         let own_squares = total_of(own_token, ROWS, {{ "0u, RUNS" if SHARED_INPUTS else "first, RUNS_A_TEAM" }});
+        {% endif %}
         {% else %}
         // Indexing by a variable would move the sums out of registers.
         var pair = vec2f();
@@ -69,6 +75,6 @@ fn conclude(tile: Tile, own: u32) {
             own_squares = select(own_squares, squares[token], own_token == token);
         {% endfilter %}
         {% endif %}
-        store_result(tile, own_token, team * ROWS + rows.x, pair * norm_factor(own_squares));
+        store_result(tile, own_token, team * ROWS + rows.x, pair{{ " * norm_factor(own_squares)" if NORM else "" }});
     }
 }
