@@ -35,11 +35,10 @@ pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
     let items = prompts::split(fields, "input", MAX_TEXTS)?;
     let inputs: Vec<_> = items.map(|(path, item)| input(served, &path, item)).collect::<Result<_>>()?;
     let is_single = inputs.len() == 1;
-    let mut requests =
-        served
-            .model
-            .embedding_requests(inputs, &options, &served.engine)
-            .map_err(|error| if is_single { error.into() } else { with_list_name(error.into(), "input") })?;
+    let mut requests = served
+        .model
+        .embedding_requests(inputs, &options, &served.engine)
+        .map_err(|error| if is_single { error.into() } else { with_list_name(error.into(), "input") })?;
     share_prefixes(served, fields, &mut requests)?;
     Ok(Plan::Whole(requests, Box::new(Output { model: served.alias.clone(), encoding })))
 }

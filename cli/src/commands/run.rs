@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use sconce::{EncodeOptions, Engine, EngineOptions, Event, FinishReason, Logprob, Message, Model, Request};
+use sconce::{
+    EncodeOptions, Engine, EngineOptions, Event, FinishReason, Logprob, Message, Model, Purpose, Request,
+};
 use serde_json::json;
 
 use crate::options::{DraftArgs, EngineArgs, ModelArgs, ReplyArgs, SystemArgs, TokenIds};
@@ -113,6 +115,7 @@ pub fn run(mut args: Args) -> Result<()> {
 }
 
 fn request(args: &Args, model: &Model, system: Option<String>, text: String) -> Result<Request> {
+    model.ensure_serves(Purpose::Generation)?;
     let raw = |prompt| {
         let mut request = Request::new(prompt);
         request.sampling = model.sampling();
