@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::io;
 use std::ops::Range;
 
-use super::Storage;
-use crate::error::{Result, ensure, error, human_bytes};
+use super::storage::{Storage, ends_before};
+use crate::error::{Result, error, human_bytes};
 
 /// A file of a model that is neither on a disk nor in memory, such as one in a browser. It is read in pieces of
 /// about a megabyte while an engine loads, and a row of an embedding at a time afterwards.
@@ -25,12 +25,9 @@ impl<S: Source> Storage for Sourced<S> {
     }
 
     fn read(&self, range: Range<u64>) -> Result<Cow<'_, [u8]>> {
-        ensure!(
-            range.end <= self.size(),
-            InvalidModel,
-            "the file is truncated: it ends before byte {}. Download it again",
-            range.end
-        );
+        if range.end > self.size() {
+            return Err(ends_before(range.end));
+        }
         let length = range.end - range.start;
         let buffer = usize::try_from(length).ok().and_then(|length| bytemuck::try_zeroed_vec(length).ok());
         let mut buffer = buffer.ok_or_else(|| {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 
 /// One file's bytes. Offsets are `u64` so that files over 4 GiB work on wasm32.
 pub(crate) trait Storage: Send + Sync {
@@ -29,7 +29,9 @@ impl Storage for Vec<u8> {
 
 fn slice(bytes: &[u8], range: Range<u64>) -> Result<&[u8]> {
     let within = || bytes.get(usize::try_from(range.start).ok()?..usize::try_from(range.end).ok()?);
-    within().ok_or_else(|| {
-        error!(InvalidModel, "the file is truncated: it ends before byte {}. Download it again", range.end)
-    })
+    within().ok_or_else(|| ends_before(range.end))
+}
+
+pub(super) fn ends_before(byte: u64) -> Error {
+    error!(InvalidModel, "the file is truncated: it ends before byte {byte}. Download it again")
 }

@@ -35,3 +35,10 @@ REAL_TEXTS = [
     'fn main() { println!("Hello, world!"); } // naïve café 🙂',
     " ".join(f"Step {step}: tighten screw number {step * 7}." for step in range(1, 21)),
 ]
+REAL_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+REAL_MODELS = {
+    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+    "e5": "intfloat/e5-small-v2",
+    "ms_marco": REAL_RERANKER,
+    "xlm_roberta": "FacebookAI/xlm-roberta-base",
+}

@@ -11,6 +11,7 @@ import urllib.error
 import urllib.request
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from answers import Ranking
 
@@ -46,30 +47,48 @@ def becomes_ready(server: subprocess.Popen[bytes], address: str) -> bool:
 
 
 @contextlib.contextmanager
-def predictor(
-    programs: Path, model: Path, count: int
-) -> Iterator[Callable[[list[int]], Ranking]]:
-    """Gives a function from a prompt to the `count` likeliest next tokens, on the CPU."""
+def server(
+    programs: Path, model: Path, *options: str
+) -> Iterator[Callable[[str, object], Any]]:
+    """Gives a function that posts JSON to a route of llama-server, on the CPU."""
     port = free_port()
     address = f"http://127.0.0.1:{port}"
     command = [str(programs / "llama-server"), "-m", str(model), "--port", str(port)]
     command += ["--host", "127.0.0.1", "--device", "none", "-c", "512", "-np", "1"]
-    command += ["-t", str(min(4, os.cpu_count() or 1))]
+    command += ["-t", str(min(4, os.cpu_count() or 1)), *options]
 
-    def predict(prompt: list[int]) -> Ranking:
-        body = {"prompt": prompt, "n_predict": 1, "n_probs": count, "temperature": 0}
-        with LOCAL.open(f"{address}/completion", json.dumps(body).encode()) as reply:
-            (position,) = json.load(reply)["completion_probabilities"]
-        return {entry["id"]: entry["logprob"] for entry in position["top_logprobs"]}
+    def post(route: str, body: object) -> Any:
+        with LOCAL.open(f"{address}/{route}", json.dumps(body).encode()) as reply:
+            return json.load(reply)
 
     with (
         tempfile.TemporaryFile() as log,
-        subprocess.Popen(command, stdout=log, stderr=log) as server,
+        subprocess.Popen(command, stdout=log, stderr=log) as process,
     ):
         try:
-            if not becomes_ready(server, address):
+            if not becomes_ready(process, address):
                 log.seek(0)
                 raise RuntimeError(log.read().decode(errors="replace"))
-            yield predict
+            yield post
         finally:
-            server.kill()
+            process.kill()
+
+
+@contextlib.contextmanager
+def predictor(
+    programs: Path, model: Path, count: int
+) -> Iterator[Callable[[list[int]], Ranking]]:
+    """Gives a function from a prompt to the `count` likeliest next tokens."""
+    with server(programs, model) as post:
+
+        def predict(prompt: list[int]) -> Ranking:
+            body = {
+                "prompt": prompt,
+                "n_predict": 1,
+                "n_probs": count,
+                "temperature": 0,
+            }
+            (position,) = post("completion", body)["completion_probabilities"]
+            return {entry["id"]: entry["logprob"] for entry in position["top_logprobs"]}
+
+        yield predict

@@ -115,7 +115,9 @@ impl Snapshot {
     }
 
     pub fn select(&self, available: &Sizes, model: &ModelName, need: Need) -> Result<Selection> {
-        Selection::new(available, self.index(available).as_deref(), model, need)
+        // A tag names a GGUF model, which has no use for the index.
+        let index = if model.tag.is_none() { self.index(available) } else { None };
+        Selection::new(available, index.as_deref(), model, need)
     }
 
     pub fn path_of_model(&self, selection: &Selection) -> PathBuf {

@@ -45,6 +45,8 @@ struct Gemma4 {
     common: Common,
     activation: Activation,
     layers: Vec<Layer>,
+    /// One for each kind of layer and size of head.
+    ropes: Vec<Rope>,
     /// Layers from this one on use the keys and values of the latest earlier layer of their kind.
     first_shared: usize,
     /// In global layers. Where it is not stated, it holds if they have no V.
@@ -56,7 +58,8 @@ struct Gemma4 {
 
 struct Layer {
     heads: HeadSizes,
-    rope: Rope,
+    /// Its index among the model's.
+    rope: usize,
     /// A layer that has one is local.
     window: Option<usize>,
     inner: usize,
@@ -69,22 +72,27 @@ fn read(settings: &Settings<'_>) -> Result<Box<dyn Config>> {
     // transformers makes the last layer global, whatever the list says.
     local[common.layers - 1] &= settings.is_gguf();
     let doubles = settings.flag(Name::folder("use_double_wide_mlp"))?;
-    let read_layer = |(layer, local): (usize, bool)| {
-        let heads = read_heads(settings, layer, local)?;
-        let style = RopeStyle { local, must_be_stated: true, ..RopeStyle::default() };
-        Ok(Layer {
-            heads,
-            rope: Rope::read(settings, heads.size, style)?,
-            window: local.then(|| read_window(settings, common.mask)).transpose()?,
-            inner: settings.layer_size(INNER_WIDTH, layer)? << usize::from(doubles && layer >= first_shared),
-        })
-    };
-    let layers = local.into_iter().enumerate().map(read_layer).collect::<Result<_>>()?;
+    let mut layers: Vec<Layer> = vec![];
+    let mut ropes = vec![];
+    for (index, local) in local.into_iter().enumerate() {
+        let heads = read_heads(settings, index, local)?;
+        let alike =
+            layers.iter().find(|layer| layer.window.is_some() == local && layer.heads.size == heads.size);
+        let rope = alike.map_or(ropes.len(), |layer| layer.rope);
+        if rope == ropes.len() {
+            let style = RopeStyle { local, must_be_stated: true, ..RopeStyle::default() };
+            ropes.push(Rope::read(settings, heads.size, style)?);
+        }
+        let window = local.then(|| read_window(settings, common.mask)).transpose()?;
+        let inner = settings.layer_size(INNER_WIDTH, index)? << usize::from(doubles && index >= first_shared);
+        layers.push(Layer { heads, rope, window, inner });
+    }
     let activation = gemma3::read_activation(settings)?;
     Ok(Box::new(Gemma4 {
         common,
         activation,
         layers,
+        ropes,
         first_shared,
         key_is_value: settings.get(KEY_IS_VALUE)?,
         input_width: settings.size_unless_zero(INPUT_WIDTH)?,
@@ -131,7 +139,7 @@ impl Config for Gemma4 {
     }
 
     fn forward(&self, net: &mut Net<'_>) -> Result<()> {
-        let rotations = self.rotations(net)?;
+        let rotations = self.ropes.iter().map(|rope| rope.rotation(net)).collect::<Result<Vec<_>>>()?;
         // The latest of a global layer, and of a local one.
         let mut latest: [Option<Shared>; 2] = [None; 2];
 
@@ -141,7 +149,7 @@ impl Config for Gemma4 {
             net.enter(index);
             let normed = net.norm(hidden, ATTENTION_NORM)?;
             let shared = &mut latest[usize::from(layer.window.is_some())];
-            let update = self.attention(net, normed, index, &rotations[index], shared)?;
+            let update = self.attention(net, normed, index, &rotations[layer.rope], shared)?;
             let update = net.norm(update, AFTER_ATTENTION)?;
             hidden = net.graph.add(hidden, update);
 
@@ -177,7 +185,7 @@ impl Config for Gemma4 {
             gguf.set_some(Name::gguf("rope.dimension_count_swa"), local.then_some(layer.heads.size));
             let stated = |window| if self.common.mask == Mask::Causal { window } else { 2 * (window - 1) };
             gguf.set_some(WINDOW, layer.window.map(stated));
-            layer.rope.write(gguf);
+            self.ropes[layer.rope].write(gguf);
         }
         gguf.set(SHARED_LAYERS, self.layers.len() - self.first_shared);
         gguf.set(INPUT_WIDTH, self.input_width.unwrap_or(0));
@@ -201,10 +209,6 @@ struct Shared {
 }
 
 impl Gemma4 {
-    fn rotations(&self, net: &mut Net<'_>) -> Result<Vec<Rotation>> {
-        self.layers.iter().map(|layer| layer.rope.rotation(net)).collect()
-    }
-
     fn attention(
         &self,
         net: &mut Net<'_>,
