@@ -32,10 +32,15 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// load skips the test where there is no GPU adapter, except in CI.
 func load(t *testing.T, device string, options ...sconce.LoadOption) *sconce.Model {
 	t.Helper()
-	model, err := sconce.Load(tinyModel, append(options, sconce.Device(device))...)
+	return loadFrom(t, tinyModel, device, options...)
+}
+
+// loadFrom skips the test where there is no GPU adapter, except in CI.
+func loadFrom(t *testing.T, path, device string, options ...sconce.LoadOption) *sconce.Model {
+	t.Helper()
+	model, err := sconce.Load(path, append(options, sconce.Device(device))...)
 	if errors.Is(err, sconce.ErrDevice) && os.Getenv("CI") == "" {
 		t.Skip(err)
 	}

@@ -1,6 +1,7 @@
 /**
  * A hub name (`owner/name` or `owner/name:QUANT`), the URL of a GGUF file or of its first shard, or local files: one
- * GGUF file, its shards, or the files of a Hugging Face folder.
+ * GGUF file, its shards, or the files of a Hugging Face folder. Those in its subfolders come from an input with
+ * `webkitdirectory`, or have their path as their name.
  */
 export type ModelSource = string | URL | File | Iterable<File>;
 

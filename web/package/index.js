@@ -80,10 +80,20 @@ function describe(source, options) {
   const { hub = "https://huggingface.co", token } = options;
   const isText = typeof source === "string" || source instanceof URL;
   return {
-    source: isText ? String(source).trim() : source instanceof Blob ? [source] : [...(source ?? [])],
+    source: isText ? String(source).trim() : source instanceof Blob ? [source] : [...(source ?? [])].map(namedByPath),
     base: location.href,
     hub: hub.replace(/\/+$/, ""),
     token,
     settings: JSON.stringify({ device, context, parallel, overlap, quantization, chatTemplate, preTokenizer, ignoreUnknownSettings }),
   };
+}
+
+/**
+ * A file in a folder within a chosen folder, such as `1_Pooling/config.json`, is known by that path.
+ * @param {File} file
+ * @returns {File}
+ */
+function namedByPath(file) {
+  const path = file?.webkitRelativePath?.split("/").slice(1) ?? [];
+  return path.length > 1 ? new File([file], path.join("/")) : file;
 }

@@ -40,11 +40,36 @@ static void check_tokens(const SconceModel *model) {
   expect_error(SCONCE_ERROR_KIND_INVALID_REQUEST, "byte 1");
 }
 
+static void check_values(const SconceModel *model) {
+  const char *request = "{\"input\": [\"a\", \"bc\", \"a\"], \"pooling\": \"mean\", \"dimensions\": 2}";
+  size_t count = 9;
+  SconceStream *stream = sconce_embed(model, request, &error);
+  const float *values = sconce_stream_values(stream, &count, &error);
+  assert(values != NULL && count == 6 && values[0] == values[4] && values[0] != values[2]);
+  const float squares = values[2] * values[2] + values[3] * values[3];
+  assert(squares > 0.999f && squares < 1.001f);
+  assert(sconce_stream_values(stream, NULL, &error) == values && sconce_stream_finish(stream) == SCONCE_FINISH_STOP);
+  sconce_stream_free(stream);
+
+  stream = sconce_embed(model, request, &error);
+  sconce_stream_cancel(stream);
+  assert(sconce_stream_values(stream, &count, &error) == NULL && count == 0 && error == NULL);
+  sconce_stream_free(stream);
+
+  stream = sconce_complete(model, "{\"prompt\": \"a\", \"max_tokens\": 1}", &error);
+  assert(sconce_stream_values(stream, &count, &error) == NULL);
+  expect_error(SCONCE_ERROR_KIND_INVALID_REQUEST, "sconce_stream_next");
+  sconce_stream_free(stream);
+  assert(sconce_rerank(model, "{\"query\": \"a\", \"documents\": [\"b\"]}", &error) == NULL);
+  expect_error(SCONCE_ERROR_KIND_INVALID_REQUEST, "use a reranker");
+}
+
 int main(int argc, char **argv) {
   assert(argc == 2);
   check_refusals(argv[1]);
   SconceModel *model = sconce_model_load(argv[1], "{\"device\": \"cpu\", \"context\": 4096}", &error);
   check_tokens(model);
+  check_values(model);
   assert(sconce_complete(model, "{\"prompt\": \"a\", \"temprature\": 1}", &error) == NULL);
   expect_error(SCONCE_ERROR_KIND_INVALID_REQUEST, "temprature");
   assert(sconce_complete(model, "{\"prompt\": \"a\", \"n\": 2}", &error) == NULL);

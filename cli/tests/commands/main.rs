@@ -2,6 +2,7 @@
 
 mod chat;
 mod cuda;
+mod embed;
 mod escapes;
 mod inputs;
 mod manuals;

@@ -7,6 +7,7 @@ mod fitting;
 mod lifecycle;
 mod other_protocols;
 mod refusals;
+mod retrieval;
 mod sampling;
 mod sharing;
 mod text;

@@ -147,5 +147,5 @@ fn multiply<S: Simd, B: Dense>(
             }
         }
     }
-    results[..S::PANEL_TOKENS].copy_from_slice(&sums[..S::PANEL_TOKENS]);
+    *results = sums;
 }
