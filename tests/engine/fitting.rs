@@ -8,6 +8,8 @@ use crate::common::{Fixture, GPU, check_cases, engine, gpu_or_skip, options};
 /// What the GPU holds with these options.
 fn gpu_bytes(fixture: &Fixture, adjust: impl FnOnce(&mut EngineOptions)) -> u64 {
     let mut options = options(GPU);
+    // Fitting gives up the memory for overlapping steps before anything else.
+    options.overlap = false;
     adjust(&mut options);
     let fit = block_on(fixture.gguf().fit(&options)).unwrap();
     fit.devices.iter().filter(|(name, _)| name.starts_with("gpu")).map(|(_, memory)| memory.total()).sum()

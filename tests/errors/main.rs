@@ -112,7 +112,7 @@ fn refuses_a_cache_beyond_any_memory(device: DeviceChoice) {
     let mut options = options(device);
     (options.context, options.sequences) = (Some(1 << 24), 1024);
     let engine = block_on(Engine::new(&Fixture::named("llama2").gguf(), &options));
-    assert_error(engine, ErrorKind::OutOfMemory, &["-c"]);
+    assert_error(engine, ErrorKind::OutOfMemory, &["smaller context"]);
 }
 
 #[test]

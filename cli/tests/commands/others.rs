@@ -63,20 +63,23 @@ fn a_decoded_token_is_seven_dispatches_a_layer_and_no_allocation() {
         return;
     }
     // Deep enough for attention to be split and merged.
-    let report = folder.json("bench -p 0 -n 4 -d 200 -r 1 --device gpu");
-    let figures = ["submissions", "allocations", "dispatches"]
-        .map(|name| report[format!("{name}_per_token")].as_f64().unwrap());
-    let submissions = if report["device"].as_str().unwrap().contains("software") { 1.0 } else { 2.0 };
-    // Each submission ends in its receipt.
-    assert_eq!(figures, [submissions, 0.0, 2.0 * 7.0 + 5.0 + submissions]);
+    for (flag, picks) in [("--no-overlap", 0.0), ("", 0.75)] {
+        let report = folder.json(&format!("bench -p 0 -n 4 -d 200 -r 1 --device gpu {flag}"));
+        let figures = ["submissions", "allocations", "dispatches"]
+            .map(|name| report[format!("{name}_per_token")].as_f64().unwrap());
+        let own = if report["device"].as_str().unwrap().contains("software") { 1.0 } else { 2.0 };
+        // Each token but the first is picked in a submission of its own. Each submission ends in its receipt.
+        let submissions = own + picks;
+        assert_eq!(figures, [submissions, 0.0, 2.0 * 7.0 + 5.0 + picks + submissions]);
+    }
 }
 
 #[test]
 fn verify_passes_a_sound_device_and_names_a_damaged_tensor() {
     let folder = Folder::new();
     let report = folder.json("verify --device cpu --depth 70 -ub 32");
-    // Three steps of 16 ops, less the two cache writes, which attention shows.
-    assert_eq!(report["devices"][0]["passed"], 3 * 14);
+    // Three steps of 18 ops, less the two cache writes, which attention shows.
+    assert_eq!(report["devices"][0]["passed"], 3 * 16);
 
     let files = std::fs::read_dir(&folder.0).unwrap().map(|file| file.unwrap().path());
     let name = "model.layers.1.mlp.down_proj.weight";
@@ -114,8 +117,8 @@ fn doctor_needs_no_model() {
 fn a_profile_covers_every_dispatch_and_writes_a_trace() {
     let folder = Folder::new();
     for device in ["cpu", "gpu"].into_iter().filter(|&device| device == "cpu" || folder.has_gpu()) {
-        let report =
-            folder.json(&format!("bench -p 0 -n 3 -r 1 --profile --trace trace.json --device {device}"));
+        let report = folder
+            .json(&format!("bench -p 0 -n 3 -r 1 --no-overlap --profile --trace trace.json --device {device}"));
         let sum = |key: &str| -> f64 {
             report["kernels"].as_array().unwrap().iter().map(|row| row[key].as_f64().unwrap()).sum()
         };

@@ -9,6 +9,8 @@ mod skip;
 fn clients_see_the_fitted_context() {
     let mut shorter = ServerOptions::new(&MODEL).engine;
     (shorter.device, shorter.context) = (DeviceChoice::Gpu(0), Some(96));
+    // Fitting gives up the memory for overlapping steps before any of the context.
+    shorter.overlap = false;
     let fit = match pollster::block_on(MODEL.fit(&shorter)) {
         Err(error) if error.to_string().contains(skip::NO_ADAPTER) => return skip::skip(skip::NO_ADAPTER),
         fit => fit.unwrap(),

@@ -94,7 +94,8 @@ pub(super) fn cases() -> Vec<Case> {
         },
         Layer { size: 64, window: Some(33), types: Some([F16, Q8_0]), ..SMALL },
         Layer { queries: 4, keys: 2, size: 72, value_size: Some(20), norms: true, ..SMALL },
-        Layer { size: 10, value_size: Some(64), types: Some([Q8_0; 2]), ..SMALL },
+        // Without norms, inputs in whole 127ths would lie halfway between two bytes, where either is right.
+        Layer { size: 10, value_size: Some(64), norms: true, types: Some([Q8_0; 2]), ..SMALL },
     ];
     layers
         .map(ragged)
