@@ -77,7 +77,8 @@ async function compare(sides) {
   }
 }
 
-const [browser, host] = [await launch(), await new Host(".").start()];
+const browser = await launch();
+const host = await new Host(".").start();
 // wllama's threads need these.
 host.headers = { "Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Embedder-Policy": "require-corp" };
 try {

@@ -5,8 +5,12 @@ from html import escape
 from measurements import PHASES, Row
 
 COLORS = {"prefill": "#e69f00", "decode": "#0072b2"}
-WIDTH, LEFT, RIGHT, TOP = 760, 290, 60, 56
-BAR, GROUP = 14, 40
+WIDTH = 760
+LEFT = 290
+RIGHT = 60
+TOP = 56
+BAR = 14
+GROUP = 40
 
 
 def text(x: float, y: float, words: str, anchor: str = "start") -> str:
@@ -32,7 +36,8 @@ def draw(rows: list[Row]) -> str:
         label = f"{row['File']}, {row['Device']}"
         shapes.append(text(LEFT - 10, top + BAR + 4, label, "end"))
         for place, phase in enumerate(PHASES):
-            y, length = top + BAR * place, unit * ratio[phase]
+            y = top + BAR * place
+            length = unit * ratio[phase]
             shapes.append(box(LEFT, y, length, BAR - 1, COLORS[phase]))
             shapes.append(text(LEFT + length + 6, y + 11, f"{ratio[phase]:.2f}×"))
     shapes.append(box(LEFT + unit, TOP - 8, 1, bottom - TOP + 8, "black"))

@@ -85,7 +85,9 @@ def products(pattern: str, name: str, step: list[Dispatch]) -> list[Dispatch]:
 
 
 def decode_rows(name: str, sides: list[Steps]) -> Iterator[Row]:
-    plain, prepared, waves = [], [], []
+    plain = []
+    prepared = []
+    waves = []
     for step in (steps.decode for steps in sides):
         own = products(DECODE_PRODUCT, name, step)
         plain.append(worst(max, [counts.a_weight(it.kernel) for it in own]))

@@ -17,7 +17,8 @@ from null_runs import SIDES, NullRuns
 
 LAYERS = 2
 # A null GPU has 4 GiB, which the whole model exceeds.
-TIMED_LAYERS, ALL_LAYERS = 16, 32
+TIMED_LAYERS = 16
+ALL_LAYERS = 32
 MODELS = list(dict.fromkeys(tables.MODELS.values()))
 # Gemma adds heads of 256, and Qwen the recurrent kernels.
 CHECKED_MODELS = [

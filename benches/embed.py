@@ -21,7 +21,8 @@ from provision import ROOT, run
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 ONNX_MODEL = "Xenova/all-MiniLM-L6-v2"
 # The longest stays within the model's 256 tokens.
-FEWEST_WORDS, MOST_WORDS = 4, 170
+FEWEST_WORDS = 4
+MOST_WORDS = 170
 LEAST_COSINE = 0.9999
 
 Command = list[object]

@@ -63,7 +63,8 @@ def open_llama(arguments: argparse.Namespace) -> tuple[Any, Any]:
 
 def with_llama(arguments: argparse.Namespace, texts: list[str]) -> Report:
     model, context = open_llama(arguments)
-    clock, room = Clock(), arguments.batch
+    clock = Clock()
+    room = arguments.batch
     vocabulary = llama.llama_model_get_vocab(model)
 
     def tokenize(text: bytes) -> list[int]:
@@ -72,7 +73,8 @@ def with_llama(arguments: argparse.Namespace, texts: list[str]) -> Report:
         return list(ids[: clock.time(llama.llama_tokenize, *call)])
 
     tokens = [tokenize(text.encode()) for text in texts]
-    batch, embeddings = llama.llama_batch_init(room, 0, 1), []
+    batch = llama.llama_batch_init(room, 0, 1)
+    embeddings = []
     for group in packed(tokens, room):
         batch.n_tokens = 0
         for sequence, ids in enumerate(group):

@@ -72,7 +72,8 @@ def staging_a_weight(kernel: Kernel) -> float | None:
 
 def a_weight_with_inputs(product: Dispatch, step: list[Dispatch]) -> float | None:
     """With the rounding of the inputs, spread over all the weights that they meet."""
-    kernel, extra = product.kernel, 0.0
+    kernel = product.kernel
+    extra = 0.0
     if kernel.name.startswith("mat_vec_staged"):
         staging = staging_a_weight(kernel)
         return None if staging is None else a_weight(kernel) + staging

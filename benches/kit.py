@@ -24,7 +24,8 @@ Files = dict[str, Path]
 
 def peer_files(programs: Path) -> Files:
     """llama-bench, and the libraries that it takes from its own installation."""
-    program, prefix = programs / "llama-bench", programs.resolve().parent
+    program = programs / "llama-bench"
+    prefix = programs.resolve().parent
     listing = subprocess.run(
         ["ldd", program], capture_output=True, text=True, check=False
     )

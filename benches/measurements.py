@@ -35,7 +35,8 @@ class Subject:
 
     @cached_property
     def peer(self) -> Peer:
-        python, programs = self.arguments.python, self.arguments.llama_bin
+        python = self.arguments.python
+        programs = self.arguments.llama_bin
         if self.device == "cpu":
             return Native(python or provision.python(provision.NATIVE_LLAMA_CPP))
         return Vulkan(programs or provision.llama_programs(), self.device_name)
@@ -107,7 +108,8 @@ def costs(subject: Subject, runs: list[Report]) -> Row:
 def start(subject: Subject) -> Row:
     """From the start of the process to the first token, after a round that warms the caches."""
     prompt = ",".join(str(token + 1) for token in range(FIRST_PROMPT))
-    ours, theirs = [], []
+    ours = []
+    theirs = []
     for number in range(subject.arguments.rounds + 1):
         subject.say(f"start {number + 1}")
         started = time.perf_counter()

@@ -139,7 +139,8 @@ def stream(server: Server, seconds: float) -> tuple[float, float]:
 @contextmanager
 def applied(server: Server, load: Load) -> Iterator[list[tuple[int, int]]]:
     """Gives the status and the size of each reply so far."""
-    body, stopping = json.dumps(load.body()).encode(), Event()
+    body = json.dumps(load.body()).encode()
+    stopping = Event()
     replies: list[tuple[int, int]] = []
 
     def repeat() -> None:

@@ -88,7 +88,8 @@ class NullGpus:
         self, target: str, folder: Path, command: list[object], record: bool
     ) -> int:
         """Gives the exit status, and leaves `stdout`, `stderr` and any recording in a fresh `folder`."""
-        gpu, folder = TARGETS[target], folder.resolve()
+        gpu = TARGETS[target]
+        folder = folder.resolve()
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         (driver,) = self.root.glob(f"usr/share/vulkan/icd.d/{gpu.driver}_icd*")

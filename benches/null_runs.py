@@ -13,7 +13,8 @@ from null_gpu import NullGpus
 from recording import Dispatch
 
 SIDES = ["Sconce", "llama.cpp"]
-TIMED_STEPS, TIMED_ROUNDS = 128, 5
+TIMED_STEPS = 128
+TIMED_ROUNDS = 5
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,9 @@ if (positionals.length !== 1) throw new Error("name one GGUF file. The top of th
  */
 function delayedGpu(dispatchMs) {
   const channel = new BroadcastChannel("gpu");
-  let [dispatches, busyUntil, clock] = [0, 0, undefined];
+  let dispatches = 0;
+  let busyUntil = 0;
+  let clock;
   const wrap = (owner, name, replace) => (owner.prototype[name] = replace(owner.prototype[name]));
   wrap(GPUComputePassEncoder, "dispatchWorkgroups", (real) => function (...sizes) {
     dispatches++;
@@ -74,7 +76,8 @@ async function measure({ overlap, tokens, rounds }) {
 
 const median = (numbers) => numbers.toSorted((a, b) => a - b)[numbers.length >> 1];
 
-const [browser, host] = [await launch(), await new Host(".").start()];
+const browser = await launch();
+const host = await new Host(".").start();
 // These make the clock precise.
 host.headers = { "Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Embedder-Policy": "require-corp" };
 host.prelude = `(${delayedGpu})(${Number(values["dispatch-ms"])});`;

@@ -48,7 +48,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         layer = layers.build("delay", args.headers, Path(folder))
         layer["XDG_CACHE_HOME"] = folder
-        plain, ahead = measure(args, layer, "--no-overlap"), measure(args, layer)
+        plain = measure(args, layer, "--no-overlap")
+        ahead = measure(args, layer)
     print("| Overlap | Step, us | Host's work, us | GPU idle, us | Hidden |")
     print("| --- | --- | --- | --- | --- |")
     for name, (step, host, idle) in [("off", plain), ("on", ahead)]:

@@ -11,7 +11,8 @@ import { tinyChatModel } from "../tests/page/tiny.js";
 const TOKEN_LENGTH = 4;
 const QUARTERS = [0, 1, 2, 3];
 const { values } = parseArgs({ options: { tokens: { type: "string", default: "20000" }, "per-frame": { type: "string", default: "16" } } });
-const [tokens, perFrame] = [Number(values.tokens), Number(values["per-frame"])];
+const tokens = Number(values.tokens);
+const perFrame = Number(values["per-frame"]);
 
 const SENTENCE = "The **quick** fox takes `x[i]` steps, and 2*3*4 *more* after that. ";
 const CODE = 'def step(x):\n    return x * 2 + len("text")  # why\n';
@@ -64,7 +65,8 @@ async function measure(page, [start, repeated]) {
   return costs;
 }
 
-const [server, browser] = [await serve("-m", tinyChatModel(), "--device", "cpu", "-t", "1"), await launch()];
+const server = await serve("-m", tinyChatModel(), "--device", "cpu", "-t", "1");
+const browser = await launch();
 try {
   console.log(`${cpus()[0].model}, Chromium ${browser.version()}, ${tokens} tokens, ${perFrame} a frame\n`);
   console.log("| Reply | First quarter | Second | Third | Last | At the end, once |\n| --- | --- | --- | --- | --- | --- |");

@@ -50,7 +50,8 @@ class Native:
 class Vulkan:
     def __init__(self, programs: Path, adapter: str) -> None:
         """`adapter` is Sconce's name for the one to use."""
-        self.program, self.adapter = programs / "llama-bench", adapter
+        self.program = programs / "llama-bench"
+        self.adapter = adapter
         self.variables = {}
         if "llvmpipe" in adapter:
             # llama.cpp takes a software adapter only when told to, and it would use

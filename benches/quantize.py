@@ -70,7 +70,9 @@ class Subject:
     ) -> list[str]:
         files = [*options, self / "model.gguf", self / "out.gguf"]
         costs = weight_error.importances(self / "imatrix")
-        times, sums, divergences = [], [], []
+        times = []
+        sums = []
+        divergences = []
         tools: list[Sconce | Llama] = [Llama(self.arguments.llama_bin), self.sconce]
         for tool in tools:
             times.append(
@@ -89,7 +91,8 @@ class Subject:
         if mix in self.arguments.sizes:
             self.sconce.quantize(*files, "--size", (self / "out.gguf").stat().st_size)
             sized = f"{self.divergence() / divergences[1]:.2f}"
-        speed, ratio = times[0] / times[1], divergences[1] / divergences[0]
+        speed = times[0] / times[1]
+        ratio = divergences[1] / divergences[0]
         return [
             mix,
             "yes" if options else "no",

@@ -40,7 +40,8 @@ class Kernel:
     @cached_property
     def code(self) -> Loop:
         code = machine_code.parse(self.forms[-1].read_text())
-        loops, counts = list(code.all()), nir.loop_rounds(self.forms[0].read_text())
+        loops = list(code.all())
+        counts = nir.loop_rounds(self.forms[0].read_text())
         if len(loops) == len(counts):
             for loop, rounds in zip(loops, counts, strict=True):
                 loop.rounds = rounds
@@ -63,7 +64,9 @@ def read(folder: Path) -> list[Dispatch]:
     """In the order in which they were recorded."""
     kernels: list[Kernel] = []
     by_handle: dict[str, Kernel] = {}
-    dispatches, bound, waiting = [], "", False
+    dispatches = []
+    bound = ""
+    waiting = False
     events = folder / "events"
     for line in events.read_text().splitlines() if events.exists() else []:
         match line.split("\t"):

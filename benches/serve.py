@@ -55,7 +55,8 @@ def first_token_ms(server: Server, ids: list[int]) -> float:
 
 
 def measure(command: list[object], arguments: argparse.Namespace) -> dict[str, float]:
-    many, tokens = arguments.parallel, arguments.n
+    many = arguments.parallel
+    tokens = arguments.n
     context = max(arguments.prefix, many * (SHORT_PROMPT + tokens)) + 1024
     options = ["-m", arguments.file, "-t", arguments.t, "-np", many, "-c", context]
     with running(*command, *options) as server:

@@ -126,7 +126,8 @@ def break_off(server: Server, dice: random.Random) -> str:
 
 
 def client(server: Server, seed: int, deadline: float) -> Counter[str]:
-    dice, outcomes = random.Random(seed), Counter[str]()
+    dice = random.Random(seed)
+    outcomes = Counter[str]()
     actions = [complete, embed, disconnect, send_nonsense, break_off]
     while time.monotonic() < deadline:
         (action,) = dice.choices(actions, weights=[10, 1, 4, 4, 1])
@@ -157,7 +158,8 @@ def metrics_once_idle(server: Server) -> dict[str, float]:
 
 
 def soak(server: Server, clients: int, seconds: int) -> bool:
-    deadline, memory = time.monotonic() + seconds, []
+    deadline = time.monotonic() + seconds
+    memory = []
     with ThreadPoolExecutor(clients) as pool:
         runs = [pool.submit(client, server, seed, deadline) for seed in range(clients)]
         while time.monotonic() < deadline:

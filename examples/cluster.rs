@@ -14,9 +14,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     let model =
         Model::open(std::env::args().nth(1).ok_or("usage: cluster MODEL")?, &ModelOptions::default())?;
-    let (key, cache) = (ClusterKey::new("in real use, a long random secret"), tempfile::tempdir()?);
+    let key = ClusterKey::new("in real use, a long random secret");
+    let cache = tempfile::tempdir()?;
     let mut worker = WorkerOptions::default();
-    (worker.port, worker.key, worker.cache) = (0, key.clone(), Some(cache.path().into()));
+    worker.port = 0;
+    worker.key = key.clone();
+    worker.cache = Some(cache.path().into());
     let workers = [Worker::start(worker.clone())?, Worker::start(worker)?];
 
     let mut options = EngineOptions::default();

@@ -17,10 +17,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     conversion.write(&output, &go_on)?;
     conversion.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
 
-    let (base, model) =
-        (Model::open(input, &ModelOptions::default())?, Model::open(output, &ModelOptions::default())?);
+    let base = Model::open(input, &ModelOptions::default())?;
+    let model = Model::open(output, &ModelOptions::default())?;
     let tokens = base.tokenizer()?.encode(&std::fs::read_to_string(text)?, &EncodeOptions::default())?;
-    let (corpus, options) = (Corpus::new(tokens, 128)?, EngineOptions::default());
+    let corpus = Corpus::new(tokens, 128)?;
+    let options = EngineOptions::default();
     let found =
         pollster::block_on(Perplexity::measure(&model, &options, &corpus, Baseline::Model(&base), &go_on))?;
     let divergence = found.divergence.ok_or("no divergence")?;

@@ -65,7 +65,8 @@ fn imatrix(bytes: &[u8]) -> Result<()> {
     with_file(|path| {
         fs::write(path, bytes).expect("a temporary file");
         let mut options = QuantizeOptions::new(crate::Target::Mix("Q4_0".parse()?));
-        (options.imatrix, options.threads) = (Some(path.into()), Some(1));
+        options.imatrix = Some(path.into());
+        options.threads = Some(1);
         Conversion::plan(fixture(MODEL), &options, &|_, _| std::ops::ControlFlow::Continue(())).map(drop)
     })
 }

@@ -34,7 +34,8 @@ pub struct TensorInfo {
 
 impl TensorInfo {
     pub(crate) fn of(tensor: &Tensor) -> Self {
-        let (name, shape) = (tensor.name.clone(), tensor.shape.clone());
+        let name = tensor.name.clone();
+        let shape = tensor.shape.clone();
         Self { name, format: tensor.format.name().into(), shape, bytes: tensor.size() }
     }
 

@@ -42,7 +42,8 @@ fn is_called_ollamas(architecture: &str, sections: &[u32], kv_heads: &[u32], ten
 
 #[test]
 fn each_sign_of_ollamas_layout_is_enough() {
-    let (sections, embedding) = (&[11, 11, 10, 0], "token_embd.weight");
+    let sections = &[11, 11, 10, 0];
+    let embedding = "token_embd.weight";
     assert!(!is_called_ollamas("gpt-oss", sections, &[2], embedding));
     assert!(is_called_ollamas("gptoss", sections, &[2], embedding));
     for architecture in ["qwen35", "qwen35moe"] {

@@ -63,7 +63,8 @@ impl Reader {
 
     /// `None` at the end. The inner error is that of a line that is not text; the next can still be read.
     pub fn read_line(&mut self) -> Result<Option<Result<String>>> {
-        let (mut line, mut outcome) = (String::new(), Ok(()));
+        let mut line = String::new();
+        let mut outcome = Ok(());
         while !self.has_ended && !line.ends_with('\n') {
             outcome = outcome.and(self.decode(1, &mut line)?);
         }

@@ -31,7 +31,8 @@ fn last(text: &str) -> char {
 
 pub fn can_open(source: &str, marks: &Range<usize>) -> bool {
     let (before, after) = sides(source, marks);
-    let (outside, inside) = (last(before.trim_end_matches(['_', '\''])), first(after));
+    let outside = last(before.trim_end_matches(['_', '\'']));
+    let inside = first(after);
     // `**.gitignore**` and `**/etc**` are bold, but `*.py` and `*/` are patterns.
     let is_pattern = marks.len() == 1 && "./".contains(inside);
     let follows_operand = is_operand(outside, source.len() - before.len() - after.len())
@@ -41,7 +42,8 @@ pub fn can_open(source: &str, marks: &Range<usize>) -> bool {
 
 pub fn can_close(source: &str, marks: &Range<usize>) -> bool {
     let (before, after) = sides(source, marks);
-    let (inside, outside) = (last(before), first(after.trim_start_matches('_')));
+    let inside = last(before);
+    let outside = first(after.trim_start_matches('_'));
     let is_pattern = "/.".contains(inside) && "/.".contains(outside) && (marks.len() == 1 || outside == '/');
     let precedes_operand = is_operand(outside, source.len() - before.len() - after.len())
         || "([{".contains(outside) && !is_unspaced(inside);
@@ -59,7 +61,8 @@ pub fn doubtful_runs(source: &str) -> impl Iterator<Item = Range<usize>> {
             [b'*' | b'_', ..] | [b'~', b'~'] => {}
             _ => return None,
         }
-        let (before, after) = (last(&source[..marks.start]), first(&source[marks.end..]));
+        let before = last(&source[..marks.start]);
+        let after = first(&source[marks.end..]);
         let is_bullet_or_rule = (before.is_whitespace() || before == '>') && after.is_whitespace();
         (!is_bullet_or_rule && !can_open(source, &marks) && !can_close(source, &marks)).then_some(marks)
     })

@@ -24,7 +24,8 @@ pub struct Formulas {
 impl Formulas {
     /// `code` says where not to look, in order.
     pub fn find(source: &str, code: &[Range<usize>]) -> Self {
-        let (mut formulas, mut start) = (Self::default(), 0);
+        let mut formulas = Self::default();
+        let mut start = 0;
         for code in code.iter().chain([&(source.len()..source.len())]) {
             let mut end = start;
             // No formula has a blank line.
@@ -66,7 +67,8 @@ impl Formulas {
                 }
                 continue;
             }
-            let (tex, range) = (&source[at..*close], start..*close + closer.len());
+            let tex = &source[at..*close];
+            let range = start..*close + closer.len();
             if range.len() > MAX_BYTES
                 || tex.trim().is_empty()
                 || *opener == "$" && !is_inline(source, &range)
@@ -83,7 +85,8 @@ impl Formulas {
 
 /// Whether two single dollar signs enclose a formula.
 fn is_inline(source: &str, range: &Range<usize>) -> bool {
-    let (before, after) = (&source[..range.start], &source[range.end..]);
+    let before = &source[..range.start];
+    let after = &source[range.end..];
     let tex = &source[range.start + 1..range.end - 1];
     let is_alphanumeric = |character: char| character.is_ascii_alphanumeric();
     let is_tex = tex.contains(['\\', '^', '_', '=']);

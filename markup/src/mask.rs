@@ -56,7 +56,8 @@ fn mask_characters(source: &str, bytes: &mut [u8]) {
 }
 
 fn mask_line_marks(source: &str, bytes: &mut [u8]) {
-    let (mut end, mut follows_number) = (0, false);
+    let mut end = 0;
+    let mut follows_number = false;
     for line in source.split_inclusive('\n') {
         end += line.len();
         let start = end - line.trim_start().len();

@@ -28,7 +28,8 @@ pub fn build(source: &str, masked: &Masked) -> (Vec<Block>, Option<Fence>) {
         depth: 0,
         is_in_link: false,
     };
-    let (mut blocks, mut list) = (vec![], None);
+    let mut blocks = vec![];
+    let mut list = None;
     while let Some((event, range)) = builder.events.next() {
         match event {
             Event::Start(Tag::List(first)) => list = Some(list_tag(first)),
@@ -145,8 +146,10 @@ impl<'a> Builder<'a> {
     }
 
     fn add_emphasis(&mut self, parent: &mut Element, tag: &'static str, width: usize, range: Range<usize>) {
-        let (opener, closer) = (range.start..range.start + width, range.end - width..range.end);
-        let (marks, inside) = (self.written(opener.clone()), self.written(opener.end..closer.start));
+        let opener = range.start..range.start + width;
+        let closer = range.end - width..range.end;
+        let marks = self.written(opener.clone());
+        let inside = self.written(opener.end..closer.start);
         let is_emphasis =
             emphasis::can_open(self.source, &opener) && emphasis::can_close(self.source, &closer);
         // Underscores may belong to names, so they are always shown.
@@ -192,7 +195,8 @@ impl<'a> Builder<'a> {
     }
 
     fn code_block(&mut self, kind: &CodeBlockKind, range: Range<usize>) -> Element {
-        let (mut code, mut end) = (String::new(), 0);
+        let mut code = String::new();
+        let mut end = 0;
         while let Some((Event::Text(text), range)) = self.next_child() {
             // The parser makes up the spaces that are left of a tab.
             code += if text.len() == range.len() { self.written(range.clone()) } else { &text };
@@ -220,7 +224,8 @@ impl<'a> Builder<'a> {
     }
 
     fn row(&mut self, cell_tag: &'static str, alignments: &[Alignment], range: Range<usize>) -> Element {
-        let (mut row, mut end) = (Element::new("tr"), range.start);
+        let mut row = Element::new("tr");
+        let mut end = range.start;
         while let Some((_, cell_range)) = self.next_child() {
             let align = match alignments.get(row.children.len()) {
                 Some(Alignment::Center) => "center",

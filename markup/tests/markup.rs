@@ -174,7 +174,8 @@ fn a_stream_gives_the_same_blocks_as_the_whole_text() {
     let mut random = Random(3);
     for _ in 0..300 {
         let text = random.text(&lines, 10);
-        let (mut settled, mut tail) = (vec![], vec![]);
+        let mut settled = vec![];
+        let mut tail = vec![];
         for character in text.chars() {
             tail.extend_from_slice(character.encode_utf16(&mut [0; 2]));
             let parsed = parse(&String::from_utf16(&tail).unwrap());

@@ -29,7 +29,8 @@ pub enum Input {
 /// Gives the body's fields, and apart from them the one named `input`.
 pub fn parse(body: &[u8], input: Option<&str>) -> Result<(Map<String, Value>, Option<Input>)> {
     let body = replace_lone_surrogates(body);
-    let (counts, mut json) = (Counts::default(), serde_json::Deserializer::from_slice(&body));
+    let counts = Counts::default();
+    let mut json = serde_json::Deserializer::from_slice(&body);
     let fields = json.deserialize_map(Body { input, seed: Seed { counts: &counts, depth: 1 } });
     fields.and_then(|fields| json.end().map(|()| fields)).map_err(|cause| match counts.excess.take() {
         Some((code, message)) => refuse(code, message),
@@ -138,7 +139,8 @@ impl<'de> Visitor<'de> for Seed<'_> {
     visit_scalars!();
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Value, A::Error> {
-        let (inner, mut items) = (self.inner()?, vec![]);
+        let inner = self.inner()?;
+        let mut items = vec![];
         while let Some(item) = list.next_element_seed(inner)? {
             items.push(item);
         }
@@ -147,7 +149,8 @@ impl<'de> Visitor<'de> for Seed<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Value, A::Error> {
-        let (inner, mut members) = (self.inner()?, Map::new());
+        let inner = self.inner()?;
+        let mut members = Map::new();
         while let Some(name) = object.next_key()? {
             members.insert(name, object.next_value_seed(inner)?);
         }
@@ -181,7 +184,9 @@ impl<'de> Visitor<'de> for InputSeed<'_> {
     visit_scalars!();
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Input, A::Error> {
-        let (counts, inner, mut items) = (self.0.counts, Self(self.0.inner()?), vec![]);
+        let counts = self.0.counts;
+        let inner = Self(self.0.inner()?);
+        let mut items = vec![];
         while let Some(item) = list.next_element_seed(inner)? {
             let id = match &item {
                 Input::Other(value) => value.as_u64().and_then(|id| u32::try_from(id).ok()),
@@ -216,7 +221,8 @@ impl<'de> Visitor<'de> for Body<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Self::Value, A::Error> {
-        let (mut fields, mut input) = (Map::new(), None);
+        let mut fields = Map::new();
+        let mut input = None;
         while let Some(name) = object.next_key::<String>()? {
             if self.input == Some(&name) {
                 input = Some(object.next_value_seed(InputSeed(self.seed))?);

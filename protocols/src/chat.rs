@@ -124,9 +124,11 @@ impl Output {
 
 impl Writer for Output {
     fn whole(self: Box<Self>, replies: Vec<Reply>) -> Result<Json> {
-        let (identity, choices) = (self.identity.clone(), replies.len());
+        let identity = self.identity.clone();
+        let choices = replies.len();
         Ok(identity.whole("chat.completion", replies, choices, move |index, reply| {
-            let (text, reasoning) = (reply.text(), reply.reasoning());
+            let text = reply.text();
+            let reasoning = reply.reasoning();
             let calls: Vec<_> = reply.calls().map(call_json).collect();
             let content = Some(text).filter(|text| !text.is_empty() || calls.is_empty());
             let mut message = json!({ "role": "assistant", "content": content, "refusal": null });

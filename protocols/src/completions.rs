@@ -118,7 +118,8 @@ struct Table {
 
 impl Table {
     fn into_json(self, logprobs: &Logprobs) -> Json {
-        let (namer, ranker) = (logprobs.clone(), logprobs.clone());
+        let namer = logprobs.clone();
+        let ranker = logprobs.clone();
         let own: Vec<_> =
             self.scores.iter().map(|scored| scored.as_ref().map(|scored| scored.logprob)).collect();
         let rivals =
@@ -141,7 +142,8 @@ impl Table {
 
 impl Writer for Output {
     fn whole(self: Box<Self>, replies: Vec<Reply>) -> Result<Json> {
-        let (identity, choices) = (self.identity.clone(), self.choices);
+        let identity = self.identity.clone();
+        let choices = self.choices;
         Ok(identity.whole(OBJECT, replies, choices, move |index, reply| {
             self.part(index, reply, &reply.tokens, &mut None)
         }))

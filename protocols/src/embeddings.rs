@@ -61,7 +61,8 @@ fn input(served: &Served, path: &str, item: Input) -> Result<EmbeddingInput> {
         Input::List(pieces) => pieces,
         _ => return Err(prompts::neither_text_nor_ids(path)),
     };
-    let (mut ids, mut options) = (vec![], EncodeOptions::default());
+    let mut ids = vec![];
+    let mut options = EncodeOptions::default();
     let context = served.engine.context_for(&served.model);
     options.context = Some(context);
     for piece in pieces {

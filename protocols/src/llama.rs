@@ -37,7 +37,8 @@ pub fn tokenize(served: &Served, fields: &mut Fields) -> Result<Plan> {
     let mut options = EncodeOptions::default();
     options.add_bos = fields.flag("add_special")?;
     fields.update("parse_special", &mut options.parse_special)?;
-    let (model, has_pieces) = (served.model.clone(), fields.flag("with_pieces")?);
+    let model = served.model.clone();
+    let has_pieces = fields.flag("with_pieces")?;
     let ids = prompts::encode(served, "content", fields.take_input("content")?, &options)?;
     let entry = move |id: u32| {
         if !has_pieces {

@@ -27,7 +27,8 @@ impl Logprobs {
 
     /// In the shape of chat completions, with llama-server's `id`.
     pub fn entries<'a>(&self, tokens: impl IntoIterator<Item = &'a Scored>) -> Json {
-        let (this, tokens) = (self.clone(), Vec::from_iter(tokens.into_iter().cloned()));
+        let this = self.clone();
+        let tokens = Vec::from_iter(tokens.into_iter().cloned());
         Json::list(tokens.into_iter().map(move |scored| this.entry(&scored)))
     }
 

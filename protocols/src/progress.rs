@@ -44,7 +44,8 @@ impl Stopwatch {
             Event::Score { score, .. } => Progress::Score(score),
             Event::Finished { reason, stop, cached_tokens, .. } => {
                 let first_token = self.first_token.unwrap_or_else(Instant::now);
-                let (prompt_time, reply_time) = (first_token - self.accepted, first_token.elapsed());
+                let prompt_time = first_token - self.accepted;
+                let reply_time = first_token.elapsed();
                 Progress::Finished(Ending { reason, stop, cached_tokens, prompt_time, reply_time })
             }
             Event::Failed { error, .. } => return Some(Err(error.into())),

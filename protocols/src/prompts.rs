@@ -57,7 +57,8 @@ pub fn split(
 
 /// The strings in a list of ids are tokenized in place.
 fn read(served: &Served, fields: &mut Fields) -> Result<Prompts> {
-    let (mut prompts, mut options) = (Prompts::default(), EncodeOptions::default());
+    let mut prompts = Prompts::default();
+    let mut options = EncodeOptions::default();
     options.context = Some(served.engine.context_for(&served.model));
     for (path, input) in split(fields, "prompt", MAX_CHOICES)? {
         let (ids, text) = match input {
@@ -85,7 +86,8 @@ pub fn encode(served: &Served, path: &str, prompt: Input, options: &EncodeOption
         Input::Text(_) => vec![prompt],
         _ => return Err(neither_text_nor_ids(path)),
     };
-    let (mut ids, mut options) = (vec![], options.clone());
+    let mut ids = vec![];
+    let mut options = options.clone();
     for piece in pieces {
         let more = match piece {
             Input::Text(text) => served.model.tokenizer()?.encode(&text, &options)?,

@@ -203,11 +203,14 @@ fn logit_bias(served: &Served, biases: &Value) -> Result<Vec<(u32, f32)>> {
         Value::Object(object) => object.iter().map(|(name, bias)| (key(name), bias.clone())).collect(),
         list => typed("logit_bias", list)?,
     };
-    let (tokenizer, mut list) = (served.model.tokenizer()?, vec![]);
+    let tokenizer = served.model.tokenizer()?;
+    let mut list = vec![];
     let too_many =
         || ApiError::invalid("logit_bias", "it names more tokens than the model has. Name each once");
     let mut plain = EncodeOptions::default();
-    (plain.add_bos, plain.parse_special, plain.context) = (false, false, Some(tokenizer.vocabulary_size()));
+    plain.add_bos = false;
+    plain.parse_special = false;
+    plain.context = Some(tokenizer.vocabulary_size());
     for (token, bias) in pairs {
         let bias = if bias == false { f32::NEG_INFINITY } else { typed("logit_bias", &bias)? };
         let ids = match &token {

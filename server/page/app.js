@@ -17,7 +17,8 @@ import { addition, branch, endingOf, history, isFailure, laterStart, newId, newM
 /** @import { Description, Transport } from "./transport.js" */
 
 const [notice, modelName] = ["#notice", "#model"].map((selector) => find(selector, HTMLElement));
-const [exportButton, picker] = [find("#export", HTMLButtonElement), find("#import-files", HTMLInputElement)];
+const exportButton = find("#export", HTMLButtonElement);
+const picker = find("#import-files", HTMLInputElement);
 const UNSTORED = "This browser could not store the chat, so it is lost when the tab closes. Export it, or delete older chats.";
 const CANNOT_CHAT = {
   generation: "",
@@ -153,9 +154,11 @@ export class App {
   #draw() {
     cancelAnimationFrame(this.#frame);
     clearTimeout(this.#timer);
-    const [chat, isBusy] = [this.#chat(), this.#isBusy()];
+    const chat = this.#chat();
+    const isBusy = this.#isBusy();
     // No change comes from a tab that has crashed.
-    [this.#frame, this.#timer] = [0, isBusy ? setTimeout(() => this.#draw(), 1000) : 0];
+    this.#frame = 0;
+    this.#timer = isBusy ? setTimeout(() => this.#draw(), 1000) : 0;
     const tokens = branch(chat).findLast((message) => message.tokens)?.tokens ?? 0;
     this.#composer.show({ isBusy, tokens, context: this.#model?.context ?? 0 });
     this.#thread.show(chat, isBusy);
@@ -288,7 +291,8 @@ export class App {
    * @returns {void}
    */
   #add(saids) {
-    const [chat, messages] = [newId(), /** @type {Message[]} */ ([])];
+    const chat = newId();
+    const messages = /** @type {Message[]} */ ([]);
     for (const said of saids) messages.push(newMessage(chat, messages.at(-1)?.id ?? "", said));
     this.#chats.change(addition(undefined, messages));
     this.#open(chat);
@@ -300,5 +304,6 @@ export class App {
  * @returns {void}
  */
 function tell(text) {
-  [notice.textContent, notice.hidden] = [text, text === ""];
+  notice.textContent = text;
+  notice.hidden = text === "";
 }

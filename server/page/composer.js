@@ -16,7 +16,8 @@ export class Composer {
     field.oninput = () => keepDraft(this.#chat, field.value || null);
     find("#composer", HTMLElement).onsubmit = (event) => {
       event.preventDefault();
-      const [chat, text] = [this.#chat, field.value];
+      const chat = this.#chat;
+      const text = field.value;
       if (text.trim() === "" || !actions.send(text)) return;
       keepDraft(chat, null);
       field.value = "";
@@ -60,7 +61,9 @@ export class Composer {
    * @returns {void}
    */
   show({ isBusy, tokens, context }) {
-    [send.hidden, stop.hidden, fullness.hidden] = [isBusy, !isBusy, tokens === 0 || context === 0];
+    send.hidden = isBusy;
+    stop.hidden = !isBusy;
+    fullness.hidden = tokens === 0 || context === 0;
     meter.value = tokens / (context || 1);
     count.textContent = `${tokens.toLocaleString("en")} of ${context.toLocaleString("en")} tokens`;
   }

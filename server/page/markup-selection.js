@@ -17,7 +17,8 @@ export function keepingSelection(container, fixed, change) {
     else range.setStart(container, 0);
     if (!container.contains(node) || range.comparePoint(node, offset) <= 0) return () => [node, offset];
     range.setEnd(node, offset);
-    const [distance, before] = [range.toString().length, node.textContent?.slice(0, offset) ?? ""];
+    const distance = range.toString().length;
+    const before = node.textContent?.slice(0, offset) ?? "";
     const isIntact = () => node instanceof Text && container.contains(node) && node.data.startsWith(before);
     return () => (isIntact() ? [node, offset] : pointAt(container, fixed, distance));
   };

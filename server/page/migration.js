@@ -16,7 +16,8 @@ const PREFIX = "sconce.chat.";
  */
 export function migrate(chats) {
   const move = async (/** @type {string} */ key) => {
-    const [id, { version, turns, updated = 0 }] = [key.slice(PREFIX.length), read(key) ?? {}];
+    const id = key.slice(PREFIX.length);
+    const { version, turns, updated = 0 } = read(key) ?? {};
     const isSound = Array.isArray(turns) && turns.length > 0 && turns.every((turn) => typeof turn?.content === "string");
     if (version !== 1 || !isSound) return;
     const change = addition(chats.all.get(id), graft(chats.all.get(id), id, turns, updated));

@@ -61,7 +61,8 @@ export class Replies {
    * @returns {Promise<void>}
    */
   async write(reply, conditions) {
-    const [controller, { chat }] = [new AbortController(), reply];
+    const controller = new AbortController();
+    const { chat } = reply;
     const request = this.#request(reply, conditions);
     let saved = 0;
     const save = () => {

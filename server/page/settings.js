@@ -41,7 +41,8 @@ function numberIn({ value, inputMode }) {
  * @returns {void}
  */
 function validate(field) {
-  const [number, { least = "0", most }] = [numberIn(field), field.dataset];
+  const number = numberIn(field);
+  const { least = "0", most } = field.dataset;
   const isValid = field.value.trim() === "" || (number >= Number(least) && number <= Number(most ?? Number.MAX_SAFE_INTEGER));
   const kind = field.inputMode === "decimal" ? "a number" : "a whole number in plain digits,";
   const name = field.labels?.[0].textContent?.split(",")[0].trim();

@@ -71,7 +71,9 @@ export class Sidebar {
       if (name) this.#actions.rename(chat, name);
     });
     const discard = quietButton("×", () => confirm(`Delete “${title}”?`) && this.#actions.remove(chat));
-    [choose.ariaCurrent, rename.ariaLabel, discard.ariaLabel] = [String(id === this.#current), `Rename ${title}`, `Delete ${title}`];
+    choose.ariaCurrent = String(id === this.#current);
+    rename.ariaLabel = `Rename ${title}`;
+    discard.ariaLabel = `Delete ${title}`;
     return element("li", {}, [choose, rename, discard]);
   }
 }

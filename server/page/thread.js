@@ -56,9 +56,12 @@ export class Thread {
    * @returns {Promise<void>}
    */
   async show(chat, isBusy) {
-    const [messages, versions, draw] = [branch(chat), children(chat), ++this.#draws];
+    const messages = branch(chat);
+    const versions = children(chat);
+    const draw = ++this.#draws;
     const start = messages.findIndex(({ id }) => id === chat?.header.start);
-    const [earlier, focused] = [this.#views, document.activeElement];
+    const earlier = this.#views;
+    const focused = document.activeElement;
     const focusedAt = [...list.children].findIndex((article) => article.contains(focused));
     this.#views = new Map();
     const drawn = messages.map((message, index) => {

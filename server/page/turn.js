@@ -105,7 +105,8 @@ export class TurnView {
    * @returns {void}
    */
   #showAround(versions, state) {
-    const [{ id, said, summary }, { ending, isFailure, isLast, isStart, isLeftOut }] = [this.#message, state];
+    const { id, said, summary } = this.#message;
+    const { ending, isFailure, isLast, isStart, isLeftOut } = state;
     this.root.classList.toggle("left-out", isLeftOut);
     this.#start.hidden = !isStart;
     this.#start.replaceChildren("The model sees this chat from here on.", quietButton("Include all", this.#actions.includeAll, "changes"));
@@ -116,7 +117,8 @@ export class TurnView {
     const arrow = (sign, ariaLabel, version) =>
       Object.assign(quietButton(sign, () => version && this.#actions.choose(version)), { ariaLabel, disabled: !version });
     this.#versions.hidden = versions.length < 2;
-    const [previous, next] = [arrow("‹", "Previous version", versions[at - 1]), arrow("›", "Next version", versions[at + 1])];
+    const previous = arrow("‹", "Previous version", versions[at - 1]);
+    const next = arrow("›", "Next version", versions[at + 1]);
     this.#versions.replaceChildren(previous, `${at + 1} / ${versions.length}`, next);
 
     if (said.role !== "assistant") return;
@@ -135,9 +137,11 @@ export class TurnView {
    */
   #showProblem({ ending, isFailure, isLast, canLeaveOut }) {
     const { problem, said } = this.#message;
-    let [text, ways] = ["", /** @type {HTMLElement[]} */ ([])];
+    let text = "";
+    let ways = /** @type {HTMLElement[]} */ ([]);
     if (ending === "failed") {
-      [text, ways] = [problem ?? "The reply failed.", [this.#button("Try again", "regenerate")]];
+      text = problem ?? "The reply failed.";
+      ways = [this.#button("Try again", "regenerate")];
     } else if (ending === "context" && (canLeaveOut || !isLast)) {
       text = "The context is full: this chat is longer than the model can read at once.";
       ways = [this.#button("Go on without the oldest messages", "leaveOut"), this.#button("Start a new chat", "newChat")];
@@ -146,7 +150,8 @@ export class TurnView {
       text = `The context is full: your message ${said.content ? "and this reply fill" : "alone is more than"} what the model can read at once. ${way}`;
       ways = [this.#button("Start a new chat", "newChat")];
     } else if (isFailure && !ending) {
-      [text, ways] = ["The model wrote no answer.", [this.#button("Try again", "regenerate")]];
+      text = "The model wrote no answer.";
+      ways = [this.#button("Try again", "regenerate")];
     }
     this.#problem.hidden = text === "";
     this.#problem.replaceChildren(element("p", isLast ? { role: "alert" } : {}, [text]), ...(isLast ? ways : []));

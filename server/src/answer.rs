@@ -24,7 +24,8 @@ pub const IGNORED_FIELDS: HeaderName = HeaderName::from_static("x-sconce-ignored
 
 pub async fn answer(app: Arc<App>, protocol: Protocol, client: Client, body: Body) -> Result<Response> {
     let (body, claim) = app.intake.receive(body).await?;
-    let (reader, mut served) = (app.intake.reader(body.len()), app.served());
+    let reader = app.intake.reader(body.len());
+    let mut served = app.served();
     served.defaults.cache_scope = client.cache_scope;
     let read = move || {
         let mut fields = protocol.parse(&body)?;
@@ -98,7 +99,9 @@ async fn streamed(
     let start = streamer.start(&generation.replies).into_iter().map(Event::Frame);
     let rest = stream::unfold(Some((generation, streamer, names)), move |state| async move {
         let (mut generation, mut streamer, names) = state?;
-        let (mut frames, mut has_ended, deadline) = (vec![], false, Instant::now() + heartbeat);
+        let mut frames = vec![];
+        let mut has_ended = false;
+        let deadline = Instant::now() + heartbeat;
         while frames.is_empty() && !has_ended {
             let Ok(step) = timeout_at(deadline, generation.next()).await else {
                 return Some((vec![Event::Heartbeat], Some((generation, streamer, names))));

@@ -24,7 +24,8 @@ pub async fn serve(app: &Arc<App>, listener: TcpListener, stop: impl Future<Outp
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(app.options.timeout);
 
-    let (mut stop, mut broken) = (pin!(stop), pin!(app.generator.broken()));
+    let mut stop = pin!(stop);
+    let mut broken = pin!(app.generator.broken());
     let outcome = loop {
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,

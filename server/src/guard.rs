@@ -60,7 +60,8 @@ fn is_our_host(allowed: &[String], host: &str) -> bool {
 }
 
 pub async fn check_key(State(app): State<Arc<App>>, mut request: Request, next: Next) -> Result<Response> {
-    let (headers, keys) = (request.headers(), &app.options.api_keys);
+    let headers = request.headers();
+    let keys = &app.options.api_keys;
     let bearer = text(headers, header::AUTHORIZATION)
         .and_then(|value| value.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))

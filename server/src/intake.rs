@@ -70,7 +70,8 @@ impl Intake {
 
     pub async fn receive(&self, body: Body) -> Result<(Vec<u8>, Claim)> {
         let announced = body.size_hint().lower().try_into().unwrap_or(usize::MAX);
-        let (mut chunks, patience) = (body.into_data_stream(), self.timeout);
+        let mut chunks = body.into_data_stream();
+        let patience = self.timeout;
         let Ok(received) = timeout(patience, self.collect(&mut chunks, announced)).await else {
             let message =
                 format!("the body did not arrive within {patience:?}. Send it sooner, or raise --timeout");
@@ -86,7 +87,8 @@ impl Intake {
     /// Bytes are claimed as they arrive, so a client that only announces a body takes nothing from the others.
     async fn collect(&self, chunks: &mut BodyDataStream, announced: usize) -> Result<(Vec<u8>, Claim)> {
         self.check_length(announced)?;
-        let (mut bytes, mut claim) = (vec![], self.reader(announced).claim(0)?);
+        let mut bytes = vec![];
+        let mut claim = self.reader(announced).claim(0)?;
         while let Some(chunk) = chunks.next().await {
             let chunk = chunk.map_err(|cause| {
                 let message = format!("the body could not be read ({cause}). Send the request again");

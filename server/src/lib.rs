@@ -60,7 +60,9 @@ impl App {
             self.options.clone();
         // It may have shrunk to fit the device.
         engine.context = self.generator.context().or(engine.context);
-        let (model, device, started) = (self.model.clone(), self.generator.device().ok(), self.started);
+        let model = self.model.clone();
+        let device = self.generator.device().ok();
+        let started = self.started;
         Served { model, alias, engine, defaults, template_variables, pooling, device, started }
     }
 }

@@ -44,7 +44,8 @@ impl ServerOptions {
     /// The defaults, with the sampling that the model recommends.
     pub fn new(model: &Model) -> Self {
         let mut engine = EngineOptions::default();
-        (engine.sequences, engine.scored_tokens) = (4, 64);
+        engine.sequences = 4;
+        engine.scored_tokens = 64;
         let mut defaults = Request::default();
         defaults.sampling = model.sampling();
         Self {

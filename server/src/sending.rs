@@ -20,7 +20,8 @@ pub enum Event {
 }
 
 pub fn json(json: Json, claim: Claim) -> Response {
-    let (mut start, mut rest) = (vec![], json.chunks());
+    let mut start = vec![];
+    let mut rest = json.chunks();
     while start.len() < WHOLE_BYTES
         && let Some(chunk) = rest.next()
     {

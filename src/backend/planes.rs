@@ -43,7 +43,8 @@ impl BlockLayout {
         let [quad_bytes, narrow_bytes] = self.row_bytes(columns);
         // A chunk cannot be empty.
         let room = narrow_bytes.max(1);
-        let (mut quads, mut narrow) = (vec![0; rows.len() * quad_bytes], vec![0; rows.len() * room]);
+        let mut quads = vec![0; rows.len() * quad_bytes];
+        let mut narrow = vec![0; rows.len() * room];
         (rows, quads.par_chunks_mut(quad_bytes), narrow.par_chunks_mut(room))
             .into_par_iter()
             .for_each(|(row, quads, narrow)| self.repack_row(row, quads, narrow));

@@ -66,7 +66,8 @@ pub(crate) async fn proven_anywhere(
 }
 
 async fn test(device: &dyn Device, fused: &Graph, capacity: Capacity) -> Result<(), Fault> {
-    let (details, version) = (device.details(), device.kernels_version().or_else(build));
+    let details = device.details();
+    let version = device.kernels_version().or_else(build);
     for miniature in &Miniature::all_of(fused, capacity, device) {
         let record = version.and_then(|version| record_of(version, &details, miniature));
         if record.as_ref().is_some_and(|record| record.exists()) {

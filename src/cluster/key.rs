@@ -57,8 +57,8 @@ fn tls_settings(master: &hmac::Key) -> Result<Value, rcgen::Error> {
         let seed = hmac::sign(master, name.as_bytes());
         Ok::<_, rcgen::Error>((parameters, KeyPair::try_from([&SEED_PREFIX, seed.as_ref()].concat())?))
     };
-    let ((mut authority, authority_key), (member, member_key)) =
-        (identity("authority")?, identity("member")?);
+    let (mut authority, authority_key) = identity("authority")?;
+    let (member, member_key) = identity("member")?;
     authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     let root = authority.self_signed(&authority_key)?;
     let certificate = member.signed_by(&member_key, &Issuer::new(authority, authority_key))?;

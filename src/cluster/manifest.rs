@@ -60,8 +60,8 @@ impl Description {
 
 /// Runs of rows that fit one call.
 pub(super) fn chunks(tensor: &Tensor) -> impl Iterator<Item = Range<usize>> {
-    let (rows, step) =
-        (tensor.rows(), (CHUNK_BYTES / tensor.format.row_bytes(tensor.columns()).max(1)).max(1));
+    let rows = tensor.rows();
+    let step = (CHUNK_BYTES / tensor.format.row_bytes(tensor.columns()).max(1)).max(1);
     (0..rows).step_by(step).map(move |first| first..rows.min(first + step))
 }
 

@@ -76,7 +76,8 @@ impl Deref for Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        let (session, (done, closed)) = (self.0.clone(), std::sync::mpsc::channel());
+        let session = self.0.clone();
+        let (done, closed) = std::sync::mpsc::channel();
         std::thread::spawn(move || _ = done.send(session.close().wait()));
         _ = closed.recv_timeout(CLOSING);
     }
@@ -130,8 +131,8 @@ pub(super) fn addresses(locators: &[zenoh::config::Locator]) -> Vec<SocketAddr> 
 pub(super) fn discover() -> Result<Vec<Vec<SocketAddr>>> {
     let mut found = outside_any_runtime(|| {
         let config = Config::from_json5(&settings(None, true).to_string())?;
-        let (scout, deadline) =
-            (zenoh::scout(WhatAmI::Peer, config).wait()?, Instant::now() + DISCOVERY_TIME);
+        let scout = zenoh::scout(WhatAmI::Peer, config).wait()?;
+        let deadline = Instant::now() + DISCOVERY_TIME;
         let hellos = std::iter::from_fn(|| scout.recv_deadline(deadline).ok().flatten());
         zenoh::Result::Ok(hellos.map(|hello| addresses(hello.locators())).collect::<Vec<_>>())
     })

@@ -114,7 +114,8 @@ fn fixture(name: &str) -> (Model, Vec<(Request, Vec<u32>)>) {
         let [prompt, tokens] =
             ["prompt", "tokens"].map(|key| serde_json::from_value::<Vec<u32>>(case[key].clone()).unwrap());
         let mut request = Request::new(prompt);
-        (request.max_tokens, request.ignore_eos) = (Some(tokens.len()), true);
+        request.max_tokens = Some(tokens.len());
+        request.ignore_eos = true;
         request.sampling.temperature = 0.0;
         (request, tokens)
     };
@@ -164,7 +165,8 @@ fn a_wrong_softmax_on_one_worker_is_replaced_or_named() {
     let mut log = BufReader::new(faulty.stderr.take().unwrap()).lines().map(|line| line.unwrap());
     let address = log.find_map(|line| Some(line.strip_prefix("listening on ")?.to_owned())).unwrap();
 
-    let (cluster, (model, cases)) = (Cluster::of([sound(), sound()]), fixture("mistral"));
+    let cluster = Cluster::of([sound(), sound()]);
+    let (model, cases) = fixture("mistral");
     let mut options = EngineOptions { tensor_split: vec![1.0; 3], ..cluster.options() };
     options.workers.insert(1, address.clone());
     let faults = block_on(verify(&model, &options, 0)).unwrap().faults;
@@ -219,16 +221,19 @@ fn random_delays_change_no_token() {
 
 #[test]
 fn prompts_and_parallel_requests_keep_both_stages_busy() {
-    let (working, overlaps) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
+    let working = Arc::new(AtomicUsize::new(0));
+    let overlaps = Arc::new(AtomicUsize::new(0));
     let slow = || {
-        let (working, overlaps) = (working.clone(), overlaps.clone());
+        let working = working.clone();
+        let overlaps = overlaps.clone();
         meddling(DeviceChoice::Cpu, move || {
             overlaps.fetch_add(working.fetch_add(1, SeqCst), SeqCst);
             std::thread::sleep(Duration::from_millis(50));
             working.fetch_sub(1, SeqCst);
         })
     };
-    let (cluster, (model, cases)) = (Cluster::of([slow(), slow()]), fixture("llama3"));
+    let cluster = Cluster::of([slow(), slow()]);
+    let (model, cases) = fixture("llama3");
     let mut engine =
         block_on(Engine::new(&model, &EngineOptions { sequences: 2, ..cluster.options() })).unwrap();
     overlaps.store(0, SeqCst);
@@ -285,7 +290,8 @@ fn sizes_out_of_bounds_are_refused_and_the_worker_stays_up() {
         inputs: Vec<Vec<f32>>,
         subgraph: Subgraph,
     }
-    let (cluster, (model, _)) = (Cluster::of([sound()]), fixture("llama3"));
+    let cluster = Cluster::of([sound()]);
+    let (model, _) = fixture("llama3");
     let capacity =
         Capacity { tokens: 4, outputs: 1, sequences: 1, context: 64, pool: 64, ..Capacity::default() };
     let graph = model.network().graph.clone().layers(1..3).fused();
@@ -322,7 +328,8 @@ fn sizes_out_of_bounds_are_refused_and_the_worker_stays_up() {
         |it| it.subgraph.continues = true,
         |it| it.subgraph.read[0] = ValueId(usize::MAX),
     ];
-    let (mut stage, page) = (load(capacity).unwrap(), |index| Place { store: Store::Pages(0), index });
+    let mut stage = load(capacity).unwrap();
+    let page = |index| Place { store: Store::Pages(0), index };
     let others = [
         block_on(stage.save(page(2))).map(drop),
         block_on(stage.restore(page(0), &[0; 7])),

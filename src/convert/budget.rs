@@ -55,7 +55,8 @@ pub(super) fn fit(
         (least as f64 / 1e5).ceil() / 10.0
     );
 
-    let (done, total) = (AtomicU64::new(0), groups.len() as u64);
+    let done = AtomicU64::new(0);
+    let total = groups.len() as u64;
     let measured = groups.into_par_iter().map(|group| {
         let unit = Unit::measure(group, items, traits)?;
         report(progress, done.fetch_add(1, Ordering::Relaxed) + 1, total).map(|()| unit)
@@ -92,7 +93,8 @@ fn groups(items: &[Item]) -> Vec<Vec<usize>> {
 
 /// The format that it has, and the smaller ones that fit it.
 fn candidates(item: &Item) -> impl Iterator<Item = Format> {
-    let (own, columns) = (item.tensor.format, item.tensor.columns());
+    let own = item.tensor.format;
+    let columns = item.tensor.columns();
     let is_smaller = move |format: &Format| {
         format.fitting(columns) == *format
             && *format != Format::MXFP4
@@ -118,18 +120,21 @@ impl Unit {
 
 /// The squared error of the matrix's product over its squared size, on evenly spaced runs of rows.
 fn relative_error(item: &Item, format: Format) -> Result<f64> {
-    let (tensor, height, columns) = (&item.tensor, item.height(), item.tensor.columns());
+    let tensor = &item.tensor;
+    let height = item.height();
+    let columns = item.tensor.columns();
     let samples = SAMPLED_VALUES
         .div_ceil(MAX_LANES * columns)
         .max(LEAST_SAMPLES)
         .min(tensor.rows().div_ceil(MAX_LANES));
-    let (mut error, mut size) = (0.0, 0.0);
+    let mut error = 0.0;
+    let mut size = 0.0;
     for first in (0..samples).map(|sample| sample * tensor.rows() / samples) {
         let rows = first..(first + MAX_LANES).min((first + 1).next_multiple_of(height));
         let importance =
             item.importance.of_expert(first / height, columns)?.unwrap_or_else(|| vec![1.0; columns]);
-        let (values, mut encoded) =
-            (tensor.values(rows.clone())?, vec![0; rows.len() * format.row_bytes(columns)]);
+        let values = tensor.values(rows.clone())?;
+        let mut encoded = vec![0; rows.len() * format.row_bytes(columns)];
         tensor.convert(&tensor.read_rows(rows)?, format, Some(&importance), &mut encoded)?;
         let mut restored = vec![0.0; values.len()];
         format.decode(&encoded, &mut restored);
@@ -145,7 +150,8 @@ fn relative_error(item: &Item, format: Format) -> Result<f64> {
 /// quantizing one kind of SmolLM2's matrices at a time. The head's is fitted to the KL divergence of whole files, and
 /// an untied embedding's is an estimate.
 fn sensitivity(item: &Item, traits: Traits) -> f64 {
-    let (layers, is_late) = (traits.layers as f64, item.site.layer >= traits.layers * 9 / 10);
+    let layers = traits.layers as f64;
+    let is_late = item.site.layer >= traits.layers * 9 / 10;
     let feed_forward =
         |[without, with]: [f64; 2]| if is_late { [5.0 * without, 2.7 * with] } else { [without, with] };
     // Without an importance matrix, and with one. It helps some kinds much more than others.
@@ -178,6 +184,7 @@ fn spend(units: &mut [Unit], mut spare: u64) {
         let best =
             upgrades.filter(|upgrade| upgrade.2 <= spare).max_by(|a, b| yield_of(a).total_cmp(&yield_of(b)));
         let Some((index, choice, bytes, _)) = best else { return };
-        (units[index].chosen, spare) = (choice, spare - bytes);
+        units[index].chosen = choice;
+        spare = spare - bytes;
     }
 }

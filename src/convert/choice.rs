@@ -55,7 +55,8 @@ impl Item {
     }
 
     fn want(&mut self, format: Format, options: &QuantizeOptions) -> Result<()> {
-        (self.wanted, self.is_open) = (format, false);
+        self.wanted = format;
+        self.is_open = false;
         if self.format() == self.tensor.format { Ok(()) } else { self.check_source(options) }
     }
 }
@@ -79,7 +80,8 @@ pub(super) fn items(tensors: &[Tensor], traits: Traits) -> Vec<Item> {
         {
             site.role = Role::Exact;
         }
-        let (is_open, wanted) = (site.role != Role::Exact, tensor.format);
+        let is_open = site.role != Role::Exact;
+        let wanted = tensor.format;
         Item {
             tensor: tensor.clone(),
             kind: kind.into(),

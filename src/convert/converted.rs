@@ -31,8 +31,10 @@ impl Storage for Item {
     }
 
     fn read(&self, range: Range<u64>) -> Result<Cow<'_, [u8]>> {
-        let (Range { mut start, end }, height) = (self.rows_of(&range), self.height());
-        let (format, columns) = (self.format(), self.tensor.columns());
+        let Range { mut start, end } = self.rows_of(&range);
+        let height = self.height();
+        let format = self.format();
+        let columns = self.tensor.columns();
         let mut bytes = vec![0; (range.end - range.start) as usize];
         let mut rest = &mut bytes[..];
         while start < end {

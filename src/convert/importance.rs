@@ -84,7 +84,8 @@ pub(super) fn assign(imatrix: &Imatrix, items: &mut [Item], warnings: &mut Vec<S
         return Err(foreign(format!("it has nothing for layer {layer}")));
     }
 
-    let (mut missing, mut unused) = (vec![], 0);
+    let mut missing = vec![];
+    let mut unused = 0;
     for item in
         items.iter_mut().filter(|item| item.is_matrix() && item.site.role != crate::quant::Role::Embedding)
     {
@@ -94,7 +95,8 @@ pub(super) fn assign(imatrix: &Imatrix, items: &mut [Item], warnings: &mut Vec<S
             missing.extend((layer.is_some() && !drafting.contains(&layer)).then(|| name.clone()));
             continue;
         };
-        let (experts, columns) = (shape.iter().rev().skip(2).product::<usize>(), item.tensor.columns());
+        let experts = shape.iter().rev().skip(2).product::<usize>();
+        let columns = item.tensor.columns();
         if sums.rows() * sums.columns() != experts * columns || sums.rows() > 1 && sums.columns() != columns {
             let count = sums.rows() * sums.columns();
             return Err(foreign(format!(
@@ -131,9 +133,8 @@ pub(super) fn assign(imatrix: &Imatrix, items: &mut [Item], warnings: &mut Vec<S
 
 /// Notes in the model where its importances came from, under llama.cpp's keys. Folders are left out of names.
 pub(super) fn record(imatrix: &Imatrix, path: &Path, checkpoint: &mut Checkpoint) {
-    let (metadata, name) = (&mut checkpoint.metadata, |path: &Path| {
-        path.file_name().unwrap_or_default().to_string_lossy().into_owned()
-    });
+    let metadata = &mut checkpoint.metadata;
+    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
     metadata.0.retain(|key, _| !key.starts_with("quantize.imatrix."));
     checkpoint.number_types.retain(|key, _| !key.starts_with("quantize.imatrix."));
     metadata.set("quantize.imatrix.file", &*name(path));

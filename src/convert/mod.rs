@@ -52,7 +52,8 @@ impl Conversion {
     /// Opens a GGUF file or a Hugging Face folder and chooses the formats. That is quick, but for
     /// [`Target::Size`], which measures samples of every tensor.
     pub fn plan(input: impl AsRef<Path>, options: &QuantizeOptions, progress: Progress<'_>) -> Result<Self> {
-        let (input, mut warnings) = (input.as_ref(), vec![]);
+        let input = input.as_ref();
+        let mut warnings = vec![];
         let threads = thread_pool(options.threads)?;
         let (source, mut inputs) = Checkpoint::open_and_list(input)?;
         let splitting = splitting(&source, options, &mut warnings)?;

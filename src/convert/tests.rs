@@ -88,8 +88,8 @@ impl Desk {
     /// An importance matrix for `model`, with `sum(expert, column)`.
     fn imatrix(&self, model: &Checkpoint, sum: impl Fn(usize, usize) -> f32) -> Option<PathBuf> {
         let entry = |tensor: &Tensor| {
-            let (experts, columns) =
-                (if tensor.shape.len() == 3 { tensor.shape[0] } else { 1 }, tensor.columns());
+            let experts = if tensor.shape.len() == 3 { tensor.shape[0] } else { 1 };
+            let columns = tensor.columns();
             let sums = (0..experts * columns).map(|index| sum(index / columns, index % columns)).collect();
             (tensor.name.clone(), Entry { sums, counts: vec![1; experts] })
         };
@@ -151,8 +151,8 @@ fn pinned_types_come_before_the_mix() {
         embedding_type: Some(kind("q8_0")),
         ..to("Q4_K_M")
     };
-    let (mixed, warnings) =
-        (desk.convert(&options).unwrap(), desk.plan("in.gguf", &options).unwrap().warnings);
+    let mixed = desk.convert(&options).unwrap();
+    let warnings = desk.plan("in.gguf", &options).unwrap().warnings;
     let pure = desk.convert(&QuantizeOptions { pure: true, ..to("Q4_K_M") }).unwrap();
     use Format::*;
     let expected = [
@@ -195,7 +195,8 @@ fn quantizing_twice_needs_consent() {
 #[test]
 fn each_expert_follows_its_own_importance() {
     let source = model(1);
-    let (desk, exact) = (Desk::with(&source), values(&source, UP));
+    let desk = Desk::with(&source);
+    let exact = values(&source, UP);
     // Expert 0 needs every fourth column, expert 1 those after them, and expert 2 was never used.
     let imatrix = desk.imatrix(&source, |expert, column| {
         if expert == 2 {
@@ -333,7 +334,8 @@ fn without_measurements_a_norm_tells_which_columns_matter() {
         let weights = if tensor.name == "output_norm.weight" { &weights } else { &vec![1.0; WIDTH] };
         *tensor = Tensor::of_floats(&tensor.name, vec![WIDTH], weights);
     }
-    let (desk, exact) = (Desk::with(&source), values(&source, "output.weight"));
+    let desk = Desk::with(&source);
+    let exact = values(&source, "output.weight");
     // Of the head's columns 0, 1 and 2 of every four, to that of column 3.
     let errors = |imatrix| {
         let restored =

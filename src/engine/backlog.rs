@@ -51,7 +51,8 @@ impl Backlog {
             let waiting =
                 scheduler.waiting.iter().filter(|other| other.sharing.group == sharing.group).count();
             for id in (waiting..capacity.sequences).map_while(|_| left.pop_first()) {
-                let (index, ticket) = (id - first.id.0, Ticket { id: RequestId(id), ..*first });
+                let index = id - first.id.0;
+                let ticket = Ticket { id: RequestId(id), ..*first };
                 let prompt = group.prompt(index as usize);
                 let member = Member { ticket, settings, prompt, choice: settings.choice.wrapping_add(index) };
                 let (task, wanted) =

@@ -79,9 +79,11 @@ impl Drafter {
     /// Gives a draft of at most `limit` tokens to each sequence that could use one and has none.
     pub async fn draft(&mut self, model: &Model, running: &mut [Sequence<Task>], limit: usize) -> Result<()> {
         self.runner.scheduler.remove(|id| running.iter().all(|sequence| sequence.state.id != *id));
-        let (mut jobs, limit) = (vec![], limit.min(self.runner.stages.capacity.tokens - 1));
+        let mut jobs = vec![];
+        let limit = limit.min(self.runner.stages.capacity.tokens - 1);
         for target in running.iter_mut().filter(|target| target.draft.is_empty()) {
-            let (limit, known) = (limit.min(target.room_for_draft()), |&token: &u32| token < self.vocabulary);
+            let limit = limit.min(target.room_for_draft());
+            let known = |&token: &u32| token < self.vocabulary;
             if let Some(sampler) = target.sampler().filter(|_| limit > 0 && target.tokens.iter().all(known)) {
                 jobs.push(Job { sampler: sampler.clone(), history: target.tokens.clone(), limit, target });
             }
@@ -105,7 +107,8 @@ impl Drafter {
 
     /// Brings the small model's sequence up to date, and tells whether it has anything new.
     fn follow(&mut self, target: &Sequence<Task>) -> bool {
-        let (scheduler, length) = (&mut self.runner.scheduler, target.tokens.len());
+        let scheduler = &mut self.runner.scheduler;
+        let length = target.tokens.len();
         let Some(own) = scheduler.running.iter_mut().find(|own| own.state == target.state.id) else {
             scheduler.add(target.tokens.clone(), length - 1, target.sharing, target.state.id);
             return true;

@@ -83,8 +83,10 @@ impl RequestGroup {
     /// its other requests wait, so a server calls this on another thread first.
     pub fn compile(&mut self, model: &Model) -> Result<()> {
         if self.needs_compiling() {
-            let (format, constraint) = (self.settings.reply_format(), self.settings.constraint.as_ref());
-            let (tokenizer, vocabulary) = (model.tokenizer()?, model.network().vocabulary);
+            let format = self.settings.reply_format();
+            let constraint = self.settings.constraint.as_ref();
+            let tokenizer = model.tokenizer()?;
+            let vocabulary = model.network().vocabulary;
             if let Some(mut grammar) =
                 Grammar::new(tokenizer, vocabulary, model.end_tokens(), &format, constraint)?
             {

@@ -64,7 +64,8 @@ impl MaskThread {
 }
 
 fn spawn() -> Result<Sender<Job>> {
-    let ((jobs, inbox), engine) = (mpsc::channel::<Job>(), thread::current());
+    let (jobs, inbox) = mpsc::channel::<Job>();
+    let engine = thread::current();
     let serve = move || {
         for job in inbox {
             job();
@@ -80,7 +81,8 @@ impl Masks {
     /// Begins on the mask that follows `token`.
     pub fn advance(&mut self, token: u32) -> Result<()> {
         let (sender, receiver) = mpsc::channel();
-        let (start, own) = (self.thread.start.clone(), Arc::downgrade(&self.grammar));
+        let start = self.thread.start.clone();
+        let own = Arc::downgrade(&self.grammar);
         self.thread.run(move || {
             // The reply may have been cancelled meanwhile.
             let Some(own) = own.upgrade() else { return };
@@ -88,7 +90,8 @@ impl Masks {
             let grammar = own.get_or_insert_with(|| lock(&start).fork());
             _ = sender.send(grammar.accept(token).and_then(|()| grammar.allowed()));
         })?;
-        (self.awaited, self.is_late) = (Some(receiver), false);
+        self.awaited = Some(receiver);
+        self.is_late = false;
         Ok(())
     }
 

@@ -38,7 +38,8 @@ impl Engine {
     /// Submits the step after the one in flight, if nothing but a token for each reply can come next.
     pub(super) async fn launch_ahead(&mut self) -> Result<()> {
         let stages = &self.runner.stages;
-        let (scheduler, current) = (&mut self.runner.scheduler, &self.launched[0]);
+        let scheduler = &mut self.runner.scheduler;
+        let current = &self.launched[0];
         // Timed kernels run one at a time.
         if !stages.capacity.overlaps || stages.runs.is_some() || current.requests.contains(&None) {
             return Ok(());
@@ -51,7 +52,8 @@ impl Engine {
         else {
             return Ok(());
         };
-        let (mut wanted, mut requests) = (vec![], vec![]);
+        let mut wanted = vec![];
+        let mut requests = vec![];
         for (row, (&(index, _), output)) in step.outputs.iter().zip(sources).enumerate() {
             let sequence = &scheduler.running[index];
             let (pick, outputs) = sequence.pick(&self.model);
@@ -73,7 +75,8 @@ impl Engine {
         let Some(ahead) = self.launched.front_mut().filter(|launched| !launched.requests.is_empty()) else {
             return Ok(());
         };
-        let (picks, scheduler) = (self.runner.stages.picked().await?, &mut self.runner.scheduler);
+        let picks = self.runner.stages.picked().await?;
+        let scheduler = &mut self.runner.scheduler;
         for (row, pick) in picks.into_iter().enumerate() {
             let span = &ahead.step.batch.spans[row];
             let index = scheduler.holder_of(span.slot);

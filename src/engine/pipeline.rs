@@ -65,7 +65,8 @@ impl Stages {
 
     /// Gives the outputs of the oldest step. Later ones get on meanwhile. After an error, [`Self::abandon`] them.
     pub async fn complete(&mut self) -> Result<Vec<Vec<f32>>> {
-        let (mut outputs, parts) = (Vec::<Vec<f32>>::new(), self.parts.len());
+        let mut outputs = Vec::<Vec<f32>>::new();
+        let parts = self.parts.len();
         loop {
             while let Some(flight) = self.flights.pop_front_if(|flight| flight.part == parts) {
                 let State::Waiting(values) = flight.state else { unreachable!("it is past the last stage") };
@@ -150,7 +151,8 @@ impl Stages {
     async fn collect(&mut self) -> Result<bool> {
         self.poll(false)?;
         // For each stage: whether one of its flights stays where it is, and so all after that.
-        let (mut is_held, mut any) = (vec![false; self.parts.len()], false);
+        let mut is_held = vec![false; self.parts.len()];
+        let mut any = false;
         for flight in self.flights.iter_mut() {
             let at = flight.part;
             if matches!(flight.state, State::Waiting(_)) || is_held[at] {

@@ -109,7 +109,8 @@ impl Model {
 
     /// The runs of a prompt that this model cannot take in parts.
     pub(crate) fn blocks_of(&self, prompt: &Prompt) -> Vec<Block> {
-        let (network, structure) = (self.network(), &prompt.structure);
+        let network = self.network();
+        let structure = &prompt.structure;
         let mask = network.retrieval.mask;
         // The means of several steps can be joined only if nothing is computed from them.
         let is_mean = structure.pooled.as_ref().is_some_and(|pooled| pooled.len() > 1);

@@ -101,7 +101,8 @@ impl Reply {
         events: &mut Vec<Event>,
     ) -> Result<Option<Ending>> {
         prediction.check_logits()?;
-        let (request, logprobs) = (self.id, prediction.best(self.logprobs));
+        let request = self.id;
+        let logprobs = prediction.best(self.logprobs);
         if let Some(&token) = history.get(prediction.position + 1) {
             events.push(Event::PromptToken { request, token, logprob: prediction.logprob(token), logprobs });
             return Ok(None);
@@ -130,7 +131,8 @@ impl Reply {
             piece.text += &rest.text;
             piece.calls.extend(rest.calls);
         }
-        let (Piece { text, reasoning, calls, stop }, logprob) = (piece, prediction.logprob(token));
+        let Piece { text, reasoning, calls, stop } = piece;
+        let logprob = prediction.logprob(token);
         events.push(Event::Token { request, token, text, reasoning, calls, logprob, logprobs });
         Ok(reason.map(|reason| Ending { reason, stop }))
     }

@@ -78,7 +78,8 @@ impl Model {
             Purpose::Embedding => ("an embedding model", "embed texts"),
             Purpose::Reranking => ("a reranker", "score documents against a query"),
         };
-        let ((kind, can), (other, cannot)) = (describe(own), describe(wanted));
+        let (kind, can) = describe(own);
+        let (other, cannot) = describe(wanted);
         let error = error!(InvalidRequest, "this is {kind}, made to {can}. To {cannot}, use {other}");
         Err(error.with_field("model"))
     }

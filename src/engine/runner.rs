@@ -17,7 +17,8 @@ impl<T> Runner<T> {
         let stages = if options.is_spread() {
             Stages::spread(runtime, model, options, true).await?
         } else {
-            let (graph, capacity) = (options.graph(model), options.capacity(model)?);
+            let graph = options.graph(model);
+            let capacity = options.capacity(model)?;
             let mut device = options.open_device(runtime, model).await?;
             if options.unchecked {
                 device.trust();

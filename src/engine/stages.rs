@@ -49,7 +49,8 @@ impl Stages {
         let mut budget = placer.budget();
         let mut placement = placer.fit(budget)?;
         loop {
-            let (needs, notice) = (placer.needs(&placement), placer.notice(&placement, budget));
+            let needs = placer.needs(&placement);
+            let notice = placer.notice(&placement, budget);
             let cap = runtime.allowance(&*placer.device, options.gpu_memory);
             ensure!(
                 needs <= cap,
@@ -96,7 +97,8 @@ impl Stages {
             else {
                 continue;
             };
-            let (next, name) = (next.address(), next.address().name);
+            let name = next.address().name;
+            let next = next.address();
             let linked = own.forward_to(next);
             if let Err(error) = &linked {
                 tracing::warn!("activations for worker {name} go through this machine: {error}");
@@ -110,8 +112,9 @@ impl Stages {
         plans.iter().try_for_each(|(device, plan)| device.check_limits(plan))?;
         let mut parts = vec![];
         for (device, plan) in plans {
-            let (graph, memory, bytes_a_step) =
-                (plan.graph.clone(), device.estimate(&plan), plan.bytes_a_step());
+            let graph = plan.graph.clone();
+            let memory = device.estimate(&plan);
+            let bytes_a_step = plan.bytes_a_step();
             tracing::info!("{}: {} ops, {memory}", device.name(), graph.nodes.len());
             let stage = device.load(plan).await?;
             parts.push(Part {
@@ -131,7 +134,8 @@ impl Stages {
     /// The devices in use, for people to read.
     pub fn name(&self) -> String {
         let describe = |part: &Part| {
-            let (name, layers) = (part.device.name(), part.graph.layer_range());
+            let name = part.device.name();
+            let layers = part.graph.layer_range();
             let has_head = std::ptr::eq(part, &self.parts[self.parts.len() - 1]);
             match (layers.start, layers.end - usize::from(has_head)) {
                 _ if self.depth == 1 => name,

@@ -89,7 +89,8 @@ impl Engine {
             if step.batch.tokens.is_empty() {
                 break;
             }
-            let (mut wanted, mut is_drafted) = (vec![], vec![]);
+            let mut wanted = vec![];
+            let mut is_drafted = vec![];
             for &(index, position) in &step.outputs {
                 let sequence = &mut self.runner.scheduler.running[index];
                 wanted.extend(sequence.prepare(&self.model, position));
@@ -107,7 +108,8 @@ impl Engine {
 
     /// A step that went ahead did not wait for its masks. A reply whose mask is still late runs again later.
     fn withdraw_those_without_masks(&mut self) {
-        let (now, ahead) = (Instant::now(), &self.launched[0].requests);
+        let now = Instant::now();
+        let ahead = &self.launched[0].requests;
         let running = self.runner.scheduler.running.iter_mut();
         let late: Vec<_> = running
             .filter(|sequence| ahead.contains(&Some(sequence.state.id)))
@@ -122,7 +124,8 @@ impl Engine {
         Launched { step, wanted, is_drafted, .. }: &Launched,
         outputs: &[Vec<f32>],
     ) -> Vec<Event> {
-        let (mut events, deadline) = (vec![], Instant::now() + self.mask_grace());
+        let mut events = vec![];
+        let deadline = Instant::now() + self.mask_grace();
         for (row, &(index, _)) in step.outputs.iter().enumerate() {
             if !is_drafted[row] || self.accept(step, row, deadline) {
                 let prediction = Prediction::of(outputs, wanted, step, row);

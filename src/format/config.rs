@@ -24,7 +24,8 @@ pub(super) fn read<T: DeserializeOwned>(file: &dyn Storage) -> Result<T> {
 /// if a model asks for them as numbers.
 fn quote_non_finite(mut json: &[u8]) -> Vec<u8> {
     const WORDS: [&[u8]; 3] = [b"-Infinity", b"Infinity", b"NaN"];
-    let (mut quoted, mut in_string) = (Vec::new(), false);
+    let mut quoted = Vec::new();
+    let mut in_string = false;
     while let Some(&byte) = json.first() {
         if !in_string && let Some(word) = WORDS.into_iter().find(|word| json.starts_with(word)) {
             quoted.extend([b"\"", word, b"\""].concat());

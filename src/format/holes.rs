@@ -76,11 +76,12 @@ impl Watched {
     }
 
     fn is_hole(&self, run: &Range<u64>, met: &[Extent]) -> Result<bool> {
-        let (mut with_zero_rows, mut wholly_zero) = (0, 0);
+        let mut with_zero_rows = 0;
+        let mut wholly_zero = 0;
         for matrix in met {
             let Extent { bytes, row_bytes, .. } = matrix;
-            let (start, end) =
-                (run.start.max(bytes.start) - bytes.start, run.end.min(bytes.end) - bytes.start);
+            let start = run.start.max(bytes.start) - bytes.start;
+            let end = run.end.min(bytes.end) - bytes.start;
             let rows = start.div_ceil(*row_bytes)..end / row_bytes;
             let torn = (start.next_multiple_of(*row_bytes) - start).max(end % row_bytes).min(end - start);
             if torn > CHANCE_ZEROS && torn > CHANCE_ZEROS + 2 * self.usual_zeros(matrix, start..end)? {
@@ -94,7 +95,8 @@ impl Watched {
 
     /// The longest run of zeros inside the rows on either side of those that `run`, from the matrix's start, touches.
     fn usual_zeros(&self, matrix: &Extent, run: Range<u64>) -> Result<u64> {
-        let (first, end) = (run.start / matrix.row_bytes, run.end.div_ceil(matrix.row_bytes));
+        let first = run.start / matrix.row_bytes;
+        let end = run.end.div_ceil(matrix.row_bytes);
         let mut longest = 0;
         for row in
             (first.saturating_sub(SAMPLED_ROWS)..first).chain(end..matrix.rows().min(end + SAMPLED_ROWS))

@@ -78,10 +78,12 @@ impl Imatrix {
         };
         let mut this = Self { sums: BTreeMap::new(), datasets: vec![], chunks: 0 };
         for _ in 0..reader.u32()? {
-            let (name, _calls, count): (String, _, _) =
-                (text(&mut reader)?, reader.u32()?, reader.u32()? as usize);
+            let name: String = text(&mut reader)?;
+            let _calls: _ = reader.u32()?;
+            let count: _ = reader.u32()? as usize;
             ensure!(count > 0 && !name.is_empty(), InvalidModel, "an entry is empty");
-            let (storage, offset) = (file.clone(), reader.position());
+            let storage = file.clone();
+            let offset = reader.position();
             reader.take(count.saturating_mul(4))?;
             this.sums.insert(
                 name.clone(),
@@ -108,8 +110,8 @@ impl Imatrix {
             ("imatrix.chunk_size", Value::Int(chunk_tokens as i64)),
         ];
         let tensors = entries.into_iter().flat_map(|(name, Entry { sums, counts })| {
-            let (experts, counts) =
-                (counts.len(), counts.iter().map(|&count| count as f32).collect::<Vec<_>>());
+            let experts = counts.len();
+            let counts = counts.iter().map(|&count| count as f32).collect::<Vec<_>>();
             let shape = |columns| if experts > 1 { vec![experts, columns] } else { vec![columns] };
             [
                 Tensor::of_floats(&format!("{name}{SUMS}"), shape(sums.len() / experts), &sums),

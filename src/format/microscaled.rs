@@ -37,7 +37,8 @@ pub(super) fn is_part(name: &str) -> bool {
 /// One tensor, called `NAME`, for each pair.
 pub(super) fn join(mut parts: Vec<Bytes>) -> Result<Vec<Tensor>> {
     parts.sort_by(|a, b| a.name.cmp(&b.name));
-    let (mut parts, mut tensors) = (parts.into_iter(), vec![]);
+    let mut parts = parts.into_iter();
+    let mut tensors = vec![];
     while let Some(blocks) = parts.next() {
         let stem = blocks.name.strip_suffix("_blocks").unwrap_or(&blocks.name).to_owned();
         let matches = |scales: &Bytes| {
@@ -67,7 +68,8 @@ struct Joined {
 impl Rows for Joined {
     /// Neighbouring values share a byte here, and values 16 apart in ggml.
     fn append(&self, rows: Range<usize>, bytes: &mut Vec<u8>) -> Result<()> {
-        let (blocks, scales) = (self.blocks.read_rows(&rows)?, self.scales.read_rows(&rows)?);
+        let blocks = self.blocks.read_rows(&rows)?;
+        let scales = self.scales.read_rows(&rows)?;
         for (block, &scale) in blocks.chunks_exact(16).zip(&*scales) {
             bytes.push(scale);
             for (early, late) in block[..8].iter().zip(&block[8..]) {

@@ -52,9 +52,13 @@ pub(super) fn read(file: &Arc<dyn Storage>, bytes: &mut Vec<Bytes>) -> Result<Ve
     let entries = parse(&file.read(LENGTH_BYTES..data_start)?)
         .map_err(|cause| error!(InvalidModel, "the file's header is corrupt ({cause}). Download it again"))?;
 
-    let (mut tensors, mut halves, mut extents, mut end) = (vec![], vec![], vec![], data_start);
+    let mut tensors = vec![];
+    let mut halves = vec![];
+    let mut extents = vec![];
+    let mut end = data_start;
     for (name, Entry { dtype, shape, data_offsets: (start, stop) }) in entries {
-        let (storage, offset) = (file.clone(), data_start.saturating_add(start));
+        let storage = file.clone();
+        let offset = data_start.saturating_add(start);
         end = data_start.saturating_add(stop);
         if dtype == Dtype::U8 && microscaled::is_part(&name) {
             let half = Bytes { name, shape, storage, offset };

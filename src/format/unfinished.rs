@@ -94,7 +94,8 @@ fn writer_of(part: &Path) -> Option<u32> {
 }
 
 fn failure(path: &Path, size: u64, cause: &io::Error) -> Error {
-    let (path, size) = (path.display(), human_bytes(size));
+    let path = path.display();
+    let size = human_bytes(size);
     match cause.kind() {
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => error!(
             Io,

@@ -27,7 +27,8 @@ impl Tensor {
         converted: &mut [u8],
     ) -> Result<()> {
         let columns = self.columns();
-        let (from, to) = (self.format.row_bytes(columns), format.row_bytes(columns));
+        let from = self.format.row_bytes(columns);
+        let to = format.row_bytes(columns);
         // As many rows as an encoder takes at once, so that they stay in the processor's cache.
         let mut values = vec![0.0; (stored.len() / from).min(MAX_LANES) * columns];
         for (stored, converted) in stored.chunks(MAX_LANES * from).zip(converted.chunks_mut(MAX_LANES * to)) {

@@ -86,7 +86,8 @@ impl Picked {
 impl Rows for Picked {
     /// One read, with the rows between: where rows take turns, a read for each would cost more.
     fn append(&self, rows: Range<usize>, bytes: &mut Vec<u8>) -> Result<()> {
-        let (first, size) = (self.source_row(rows.start), self.source.row_bytes());
+        let first = self.source_row(rows.start);
+        let size = self.source.row_bytes();
         let stored = self.source.read_rows(first..self.source_row(rows.end - 1) + 1)?;
         rows.for_each(|row| {
             bytes.extend_from_slice(&stored[(self.source_row(row) - first) * size..][..size])
@@ -108,7 +109,9 @@ struct Transposed(Tensor);
 impl Rows for Transposed {
     fn append(&self, rows: Range<usize>, bytes: &mut Vec<u8>) -> Result<()> {
         let Self(source) = self;
-        let (height, width, size) = (source.shape[1], source.shape[2], source.format.block_bytes());
+        let height = source.shape[1];
+        let width = source.shape[2];
+        let size = source.format.block_bytes();
         for (index, columns) in by_matrix(rows, width) {
             let start = bytes.len();
             bytes.resize(start + columns.len() * height * size, 0);

@@ -134,7 +134,8 @@ impl Graph {
         constants: [Vector; 2],
         shape: DeltaShape,
     ) -> ValueId {
-        let ([decay, strength], [rates, decay_bias]) = (gates, constants);
+        let [decay, strength] = gates;
+        let [rates, decay_bias] = constants;
         let width = shape.value_heads * shape.value_size;
         assert!(shape.value_heads.is_multiple_of(shape.key_heads));
         assert_eq!(self.width(input), 2 * shape.key_heads * shape.key_size + width);

@@ -76,7 +76,8 @@ impl Plan {
         graph.outputs.iter().for_each(|value| last_use[value.0] = usize::MAX);
 
         let mut buffer_of = vec![usize::MAX; graph.shapes.len()];
-        let (mut buffers, mut busy_until) = (Vec::<usize>::new(), Vec::<usize>::new());
+        let mut buffers = Vec::<usize>::new();
+        let mut busy_until = Vec::<usize>::new();
         // A back end may look embeddings up on the host, and then uploads them with the inputs.
         let born = |(index, node): (usize, &Node)| {
             (if node.op.inputs().is_empty() { 0 } else { index }, node.output)

@@ -13,7 +13,8 @@ const CAPACITY: Capacity = Capacity {
 };
 
 fn decoder(layers: usize) -> Graph {
-    let (mut graph, mut random) = (Graph::default(), Random::new(3));
+    let mut graph = Graph::default();
+    let mut random = Random::new(3);
     let mut hidden = graph.embed(random.matrix(Format::F16, 10, 32), 1.0);
     for layer in 0..layers {
         graph.layer = layer;
@@ -45,7 +46,8 @@ fn a_layer_fuses_into_six_ops() {
 
 /// BERT's layers.
 fn encoder(layers: usize) -> Graph {
-    let (mut graph, mut random) = (Graph::default(), Random::new(3));
+    let mut graph = Graph::default();
+    let mut random = Random::new(3);
     let mut hidden = graph.embed(random.matrix(Format::F16, 10, 32), 1.0);
     let norm = random.norm(32);
     let mut linear =

@@ -45,8 +45,8 @@ pub(super) fn difference(a: &Graph, b: &Graph) -> Option<String> {
 }
 
 fn turn_alike(a: &Rotation, b: &Rotation) -> bool {
-    let ((beta, length), (other_beta, other_length)) =
-        (a.growth.unwrap_or_default(), b.growth.unwrap_or_default());
+    let (beta, length) = a.growth.unwrap_or_default();
+    let (other_beta, other_length) = b.growth.unwrap_or_default();
     a.frequencies.len() == b.frequencies.len()
         && a.frequencies.iter().zip(&b.frequencies).all(|(&a, &b)| is_near(a, b))
         && is_near(a.magnitude, b.magnitude)

@@ -102,7 +102,8 @@ impl Experts {
     }
 
     fn weights(&self, net: &mut Net<'_>) -> Result<[Tensor; 3]> {
-        let (inner, width) = (self.inner, net.width);
+        let inner = self.inner;
+        let width = net.width;
         let down = self.all(net, DOWN, "down_proj", [width, inner])?;
         let in_folder = format!("{}.gate_up_proj", self.module);
         let mut joined = Name::new(GATE_AND_UP, &in_folder);

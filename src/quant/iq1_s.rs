@@ -24,7 +24,8 @@ impl Block for Layout {
         for (run, values) in values.chunks_exact_mut(8).enumerate() {
             let group = &block[GROUPS + run / 4 * 2..];
             let entry = usize::from(block[LOW + run]) | read_bits(group, run % 4 * 3, 3) << 8;
-            let (steps, flips) = (read_bits(group, 12, 3), 255 * read_bits(group, 15, 1));
+            let steps = read_bits(group, 12, 3);
+            let flips = 255 * read_bits(group, 15, 1);
             IQ1.decode(entry, flips, unit, steps, values);
         }
     }

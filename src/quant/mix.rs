@@ -149,8 +149,10 @@ impl Quantization {
     pub(crate) fn wanted(self, site: Site, traits: Traits, columns: usize) -> Format {
         use Grade::*;
         let Traits { layers, has_importance, .. } = traits;
-        let (is_grouped, eight_experts) = (traits.grouping >= 4, traits.experts == 8);
-        let (is_early, is_late) = (site.layer < layers / 8, site.layer >= 7 * layers / 8);
+        let is_grouped = traits.grouping >= 4;
+        let eight_experts = traits.experts == 8;
+        let is_early = site.layer < layers / 8;
+        let is_late = site.layer >= 7 * layers / 8;
         let is_favoured_layer = is_favoured((site.layer, layers));
         let format = match (site.role, self.main, self.grade) {
             (Role::Exact, ..) => F32,

@@ -37,7 +37,8 @@ impl Encode for Layout {
         let extreme = Lanes::extreme(source.values).abs();
         let exponent = extreme.map(|size| ((size.to_bits() >> 23) as u8).saturating_sub(2).into());
         block.put(0, 0, 8, exponent);
-        let (scale, zero) = (exponent.map(|exponent| half_scale(exponent as u8)), extreme.splat(0.0));
+        let scale = exponent.map(|exponent| half_scale(exponent as u8));
+        let zero = extreme.splat(0.0);
         let mut codes = [zero; 32];
         for (code, &value) in codes.iter_mut().zip(source.values) {
             for pair in DOUBLED[..8].windows(2) {

@@ -30,10 +30,12 @@ impl Block for Layout {
     const ENCODE: Option<Encoder> = Some(encode::rows::<Self>);
 
     fn decode(block: &[u8], values: &mut [f32]) {
-        let (scale_unit, minimum_unit) = (read_half(block, UNITS), read_half(block, UNITS + 2));
+        let scale_unit = read_half(block, UNITS);
+        let minimum_unit = read_half(block, UNITS + 2);
         for (index, value) in values.iter_mut().enumerate() {
             let steps = block[index / 16];
-            let (scale, minimum) = (scale_unit * f32::from(steps & 15), minimum_unit * f32::from(steps >> 4));
+            let scale = scale_unit * f32::from(steps & 15);
+            let minimum = minimum_unit * f32::from(steps >> 4);
             *value = scale * f32::from(read_pair(&block[QUANTS..], index)) - minimum;
         }
     }

@@ -42,7 +42,8 @@ pub(super) fn with_scales<S: Simd>(tile: Tile<'_, S>, group: usize, quants: [S::
     let simd = tile.simd;
     let mut factors = [tile.half(0), simd.sub(simd.splat(0.0), tile.half(2))];
     for (which, factor) in factors.iter_mut().enumerate() {
-        let (first, shift) = (tile.word(4 + 4 * which), group % 4 * 8);
+        let first = tile.word(4 + 4 * which);
+        let shift = group % 4 * 8;
         let steps = if group < 4 {
             simd.bits(first, shift, 63)
         } else {
@@ -63,7 +64,8 @@ pub(super) fn put_scales_and_nibbles<S: Simd>(
     for which in 0..2 {
         block.put_half(2 * which, fitted.units[which]);
         for group in 0..4 {
-            let (first, last) = (fitted.steps[group][which], fitted.steps[group + 4][which]);
+            let first = fitted.steps[group][which];
+            let last = fitted.steps[group + 4][which];
             block.put(4 + 4 * which + group, 0, 6, first);
             block.put_high(4 + 4 * which + group, 6, 2, last, 4);
             block.put(12 + group, 4 * which, 4, last);

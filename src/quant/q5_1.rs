@@ -17,7 +17,8 @@ impl Block for Layout {
     const ENCODE: Option<Encoder> = Some(encode::rows::<Self>);
 
     fn decode(block: &[u8], values: &mut [f32]) {
-        let (scale, offset) = (read_half(block, 0), read_half(block, 2));
+        let scale = read_half(block, 0);
+        let offset = read_half(block, 2);
         for (index, value) in values.iter_mut().enumerate() {
             *value = scale * f32::from(read_five_bits(&block[4..], index)) + offset;
         }

@@ -93,8 +93,10 @@ fn encoding_gives_the_gguf_packages_bytes() {
     for format in Format::writable()
         .filter(|format| format.is_dense() || format.block_values() == 32 && *format != Format::IQ4_NL)
     {
-        let (name, size) = (format.name(), format.block_bytes());
-        let (actual, expected) = (encode(format, &values, None), read(&format!("awkward.{name}.bin")));
+        let name = format.name();
+        let size = format.block_bytes();
+        let actual = encode(format, &values, None);
+        let expected = read(&format!("awkward.{name}.bin"));
         assert_eq!(actual.len(), expected.len(), "{name}");
         for (index, (actual, expected)) in actual.chunks(size).zip(expected.chunks(size)).enumerate() {
             assert_eq!(actual, expected, "{name} block {index}");
@@ -104,7 +106,8 @@ fn encoding_gives_the_gguf_packages_bytes() {
 
 #[test]
 fn searching_encoders_lose_no_more_than_llama_cpps() {
-    let (values, importance) = (read_floats("typical.f32"), read_floats("importance.f32"));
+    let values = read_floats("typical.f32");
+    let importance = read_floats("importance.f32");
     for (name, errors) in llama_cpp_errors() {
         let format = Format::writable().find(|format| format.name() == name).unwrap();
         for (importance, theirs) in [None, Some(&importance[..])].into_iter().zip(errors) {
@@ -139,7 +142,8 @@ fn empty_and_tiny_blocks_stay_near_zero() {
 /// Constant and one-signed groups, a lone outlier, an empty group among others, and the ends of f16's range.
 #[test]
 fn awkward_blocks_keep_their_shape() {
-    let (awkward, typical) = (read_floats("awkward.f32"), read_floats("typical.f32"));
+    let awkward = read_floats("awkward.f32");
+    let typical = read_floats("typical.f32");
     let scaled = |factor: f32| {
         typical[..COLUMNS].iter().map(|value| (value * factor).clamp(-65504.0, 65504.0)).collect()
     };
@@ -182,10 +186,8 @@ fn every_instruction_set_gives_the_same_bytes() {
         // 23 rows fill no set's lanes.
         let values = [read_floats("awkward.f32"), read_floats("typical.f32")[..19 * COLUMNS].into()].concat();
         for importance in [None, Some(&read_floats("importance.f32")[..])] {
-            let (plain, widest) = (
-                Plain { values: &values, columns: COLUMNS, importance },
-                encode(format, &values, importance),
-            );
+            let plain = Plain { values: &values, columns: COLUMNS, importance };
+            let widest = encode(format, &values, importance);
             assert!(on::<B>(Portable, plain) == widest, "{}", format.name());
             #[cfg(target_arch = "x86_64")]
             assert!(

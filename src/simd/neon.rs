@@ -136,7 +136,8 @@ impl Simd for Neon {
     fn dot(self, quants: &[Words], largest: u8, activations: &[u32]) -> Words {
         // Both operands are signed, so larger quants are lowered by 128, and that is made up for at the end.
         let lowering = if largest > 127 { 0x8080_8080 } else { 0 };
-        let (mut sums, mut total) = (self.splat_word(0), 0);
+        let mut sums = self.splat_word(0);
+        let mut total = 0;
         // SAFETY: `self` exists, so the processor has these instructions.
         unsafe {
             for (quants, &activations) in quants.as_chunks::<4>().0.iter().zip(activations.as_chunks::<4>().0)

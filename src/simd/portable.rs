@@ -14,7 +14,8 @@ macro_rules! lane_by_lane {
         #[inline(always)]
         fn $name(self, a: $vector, b: $vector) -> $vector {
             from_fn(|lane| {
-                let ($a, $b) = (a[lane], b[lane]);
+                let $a = a[lane];
+                let $b = b[lane];
                 $result
             })
         }

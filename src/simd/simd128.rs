@@ -111,8 +111,8 @@ impl Simd for Simd128 {
         // Only 16-bit products are summed in one instruction, so even and odd bytes go apart.
         let mut sums = self.splat_word(0);
         for (quants, &activations) in quants.as_chunks::<4>().0.iter().zip(activations.as_chunks::<4>().0) {
-            let (even, odd) =
-                (i16x8_shr(i16x8_shl(cast(activations), 8), 8), i16x8_shr(cast(activations), 8));
+            let even = i16x8_shr(i16x8_shl(cast(activations), 8), 8);
+            let odd = i16x8_shr(cast(activations), 8);
             macro_rules! add_words {
                 ($($word:literal)+) => {$(
                     let even_pair = u32x4_shuffle::<$word, $word, $word, $word>(even, even);

@@ -80,8 +80,11 @@ fn check_selection<S: Simd>(simd: S, words: &[Lanes; 8]) {
 }
 
 fn check_words<S: Simd>(simd: S, words: &[Lanes; 8]) {
-    let ([a, b, ..], bytes) = (*words, bytes_of(&words[2]));
-    let (x, y, bits) = (vector(&a), vector(&b), words[3][0] as usize % 32);
+    let [a, b, ..] = *words;
+    let bytes = bytes_of(&words[2]);
+    let x = vector(&a);
+    let y = vector(&b);
+    let bits = words[3][0] as usize % 32;
     let short = |lane: usize| u16::from_le_bytes([bytes[2 * lane], bytes[2 * lane + 1]]);
     assert_lanes(simd.splat_word(a[0]), |_| a[0]);
     assert_lanes(simd.and(x, y), |lane| a[lane] & b[lane]);

@@ -42,7 +42,8 @@ pub(super) fn checkpoint(model: &Synthetic) -> Result<Checkpoint> {
 
 fn metadata(model: &Synthetic) -> Metadata {
     let shape = model.shape;
-    let (count, text) = (|count: usize| Value::Int(count as i64), |text: &str| Value::String(text.into()));
+    let count = |count: usize| Value::Int(count as i64);
+    let text = |text: &str| Value::String(text.into());
     let epsilon = |epsilon: f32| ("attention.layer_norm_rms_epsilon", Value::Float(epsilon.into()));
     let common = [
         ("block_count", count(model.layers)),
@@ -163,7 +164,8 @@ impl Tensors<'_> {
     }
 
     fn delta_net(&mut self) {
-        let (width, values) = (self.model.shape.width, DELTA_VALUE_HEADS * DELTA_HEAD_SIZE);
+        let width = self.model.shape.width;
+        let values = DELTA_VALUE_HEADS * DELTA_HEAD_SIZE;
         let channels = 2 * DELTA_KEY_HEADS * DELTA_HEAD_SIZE + values;
         self.matrix("attn_qkv", [channels, width]);
         self.matrix("attn_gate", [values, width]);

@@ -80,15 +80,17 @@ impl Storage for Drawn {
     }
 
     fn read(&self, range: Range<u64>) -> Result<Cow<'_, [u8]>> {
-        let (run_bytes, length) = (self.stock.len() / STOCK_RUNS, (range.end - range.start) as usize);
-        let (mut run, mut skipped) =
-            (range.start / run_bytes as u64, (range.start % run_bytes as u64) as usize);
+        let run_bytes = self.stock.len() / STOCK_RUNS;
+        let length = (range.end - range.start) as usize;
+        let mut run = range.start / run_bytes as u64;
+        let mut skipped = (range.start % run_bytes as u64) as usize;
         let mut bytes = Vec::with_capacity(length);
         while bytes.len() < length {
             let drawn = (draw(self.seed, run) % STOCK_RUNS as u64) as usize;
             let taken = (run_bytes - skipped).min(length - bytes.len());
             bytes.extend_from_slice(&self.stock[drawn * run_bytes + skipped..][..taken]);
-            (run, skipped) = (run + 1, 0);
+            run = run + 1;
+            skipped = 0;
         }
         Ok(bytes.into())
     }

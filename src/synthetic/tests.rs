@@ -26,7 +26,8 @@ fn each_model_opens_with_its_published_count_of_parameters() {
 
 #[test]
 fn formats_follow_the_mix() {
-    let (llama, gpt_oss) = (checkpoint("llama-3.2-1b:Q4_K_M"), checkpoint("gpt-oss-20b:MXFP4"));
+    let llama = checkpoint("llama-3.2-1b:Q4_K_M");
+    let gpt_oss = checkpoint("gpt-oss-20b:MXFP4");
     for (model, name, format) in [
         (&llama, "token_embd", Format::Q6_K),
         (&llama, "blk.0.ffn_down", Format::Q6_K),
@@ -77,7 +78,8 @@ fn embeddings_choose_experts_about_evenly() {
     let model = checkpoint("gpt-oss-20b:MXFP4");
     let router = Matrix::decode_vector(model.tensor("blk.7.ffn_gate_inp.weight").unwrap()).unwrap();
     let table = Matrix::new(model.tensor("token_embd.weight").unwrap().clone(), Format::Q8_0);
-    let (mut embedding, mut counts) = (vec![0.0; table.columns], [0; 32]);
+    let mut embedding = vec![0.0; table.columns];
+    let mut counts = [0; 32];
     for token in 0..800 {
         table.decode_row(token, &mut embedding).unwrap();
         let logit =

@@ -116,7 +116,8 @@ impl Bpe {
             ids.push(id);
             return check(ids);
         }
-        let (before, mut window) = (ids.len(), WINDOW);
+        let before = ids.len();
+        let mut window = WINDOW;
         while !self.encode_in_windows(vocabulary, word, window, scratch, ids, check)? {
             ids.truncate(before);
             window = window.saturating_mul(4);
@@ -138,7 +139,8 @@ impl Bpe {
         ids: &mut Vec<u32>,
         check: &impl Fn(&[u32]) -> Result<()>,
     ) -> Result<bool> {
-        let (mut overlap, mut after_unknown) = (None, false);
+        let mut overlap = None;
+        let mut after_unknown = false;
         loop {
             let part = &rest[..rest.ceil_char_boundary(window)];
             self.split(vocabulary, part, &mut scratch.symbols);
@@ -156,7 +158,8 @@ impl Bpe {
             }
             check(ids)?;
             let Some(latest) = latest.filter(|_| !is_last) else { return Ok(is_last) };
-            (rest, overlap) = (&rest[latest.start as usize..], Some(latest.end - latest.start));
+            rest = &rest[latest.start as usize..];
+            overlap = Some(latest.end - latest.start);
         }
     }
 

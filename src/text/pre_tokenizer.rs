@@ -93,13 +93,15 @@ impl Splitter {
     }
 
     fn split(&self, text: &str, mut emit: impl FnMut(&str) -> Result<()>) -> Result<()> {
-        let (mut taken, mut searched) = (0, 0);
+        let mut taken = 0;
+        let mut searched = 0;
         while searched < text.len() {
             let rest = Input::new(text).range(searched..);
             // Most words start where the last one ended, and an anchored search needs no backward scan.
             let anchored = self.0.search(&rest.clone().anchored(Anchored::Yes));
             let Some(found) = anchored.or_else(|| self.0.search(&rest)) else { break };
-            let (start, mut end) = (found.start(), found.end());
+            let start = found.start();
+            let mut end = found.end();
             let is_space_run = found.pattern().as_usize() == 1;
             if is_space_run && end < text.len() && text.floor_char_boundary(end - 1) > start {
                 end = text.floor_char_boundary(end - 1);

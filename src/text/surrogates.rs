@@ -9,7 +9,8 @@ const ESCAPE: usize = 6;
 ///
 /// JavaScript writes one where it has cut an emoji in two. Every other byte stays where it is.
 pub fn replace_lone_surrogates(json: &[u8]) -> Cow<'_, [u8]> {
-    let (mut mended, mut next) = (Cow::Borrowed(json), 0);
+    let mut mended = Cow::Borrowed(json);
+    let mut next = 0;
     while let Some(skipped) = json.get(next..).and_then(|rest| rest.iter().position(|&byte| byte == b'\\')) {
         let start = next + skipped;
         next = match code_unit(json, start) {

@@ -161,7 +161,12 @@ fn describe_unigram(
 
 /// `ranks` has, for each row of the embedding, the first merge that makes its token.
 fn describe_tokens(tokenizer: &Tokenizer, ranks: &[Option<usize>], shown: &[&str], metadata: &mut Metadata) {
-    let [normal, unknown, control, user_defined, unused, byte] = [1, 2, 3, 4, 5, 6];
+    let normal = 1;
+    let unknown = 2;
+    let control = 3;
+    let user_defined = 4;
+    let unused = 5;
+    let byte = 6;
     let is_sentencepiece = tokenizer.alphabet == Alphabet::SentencePiece;
     let bytes: Vec<_> = (0..=255).filter_map(|byte| tokenizer.vocabulary.id(&fallback_token(byte))).collect();
     let token = |(id, rank): (u32, &Option<usize>)| match tokenizer.vocabulary.get(id) {

@@ -124,13 +124,15 @@ impl Engine {
                 self.submit_random(options.depth + 1, steps)?;
             }
             self.feed_all_but_last(options.depth).await?;
-            let (started, before) = (Instant::now(), self.runner.stages.counters());
+            let started = Instant::now();
+            let before = self.runner.stages.counters();
             self.runner.stages.runs = runs.take();
             while !self.is_idle() {
                 self.checked_step(usize::MAX).await?;
             }
             *runs = self.runner.stages.runs.take();
-            let (elapsed, after) = (started.elapsed(), self.runner.stages.counters());
+            let elapsed = started.elapsed();
+            let after = self.runner.stages.counters();
             report.decode_rate = (sequences * steps) as f64 / elapsed.as_secs_f64();
             report.dispatches = (after.dispatches - before.dispatches) as f64 / steps as f64;
             report.submissions = (after.submissions - before.submissions) as f64 / steps as f64;

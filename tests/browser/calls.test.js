@@ -23,7 +23,9 @@ function withModel(name, body) {
 
 withModel("a stop never breaks the next call", async (page) => {
   const { expected, outcomes } = await page.evaluate(async () => {
-    const [expected, endless, outcomes] = [await say(), { max_tokens: 30_000, ignore_eos: true }, []];
+    const expected = await say();
+    const endless = { max_tokens: 30_000, ignore_eos: true };
+    const outcomes = [];
     const stops = [
       async () => {
         const controller = new AbortController();

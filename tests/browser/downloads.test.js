@@ -8,7 +8,8 @@ import { DEFAULT_LIMITS, MODELS, inBrowser, sconce, scratch } from "./harness.js
 import { Host } from "./host.js";
 
 const FOLDER = `${MODELS}/gemma3`;
-const [URL, SIZE] = ["/files/tiny/model.gguf", statSync(`${FOLDER}/model.gguf`).size];
+const URL = "/files/tiny/model.gguf";
+const SIZE = statSync(`${FOLDER}/model.gguf`).size;
 const HALF = Math.floor(SIZE / 2);
 const [{ prompt, tokens }] = JSON.parse(readFileSync(`${FOLDER}/answers.json`)).cases;
 
@@ -72,7 +73,8 @@ withModel("a wait that the server asks for is kept, or reported if it is long", 
   const postpone = (seconds) => (_, response) => void (host.requests.length === 1 && response.writeHead(429, { "Retry-After": seconds }).end());
   host.fault = postpone("3600");
   assert.match((await fails(page)).message, /Try again in 3600 s/);
-  [host.requests, host.fault] = [[], postpone("1")];
+  host.requests = [];
+  host.fault = postpone("1");
   await runs(page);
 });
 

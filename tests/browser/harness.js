@@ -49,7 +49,9 @@ export function inBrowser(name, body, { prelude = "", path = "/blank", skip = fa
   if (process.env.SCONCE_BROWSER_TESTS === (slow ? "quick" : "slow")) return;
   test(name, { timeout: 2_400_000, skip }, async (context) => {
     browser ??= launch();
-    const [session, host, faults] = [await (await browser).newContext(), await new Host().start(), []];
+    const session = await (await browser).newContext();
+    const host = await new Host().start();
+    const faults = [];
     context.after(() => session.close().then(() => host.stop()));
     host.prelude = prelude + OWN_HUB;
     session.setDefaultTimeout(180_000);
@@ -75,7 +77,8 @@ async function addHelpers() {
     failure: (promise) => promise.then(() => ({ code: "none" }), ({ name, code, message, param }) => ({ name, code, message, param })),
     /** Loads a model, gives its device, its warnings and its greedy continuations, and closes it. */
     async greedy(source, options, prompts, count) {
-      const [warnings, tokens] = [[], []];
+      const warnings = [];
+      const tokens = [];
       const model = await window.api.load(source, { ...options, onWarning: (warning) => warnings.push(warning) });
       for (const prompt of prompts) {
         const request = { prompt, max_tokens: count, temperature: 0, ignore_eos: true, return_tokens: true };

@@ -58,7 +58,8 @@ export class Host {
     this.requests.push(record);
     const { cutAt = Infinity, flipAt, held, ranges = true, version = "1" } = this.fault(record, response) ?? {};
     if (response.headersSent) return;
-    const [start, size] = [ranges ? record.start : 0, statSync(file).size];
+    const start = ranges ? record.start : 0;
+    const size = statSync(file).size;
     const range = ranges && asked ? { "Content-Range": `bytes ${start}-${size - 1}/${size}` } : undefined;
     response.writeHead(range ? 206 : 200, { "Content-Length": size - start, ETag: `"${version}"`, ...range });
     async function* body() {
@@ -80,7 +81,8 @@ const checksums = new Map();
 
 function list(folder) {
   return readdirSync(folder).filter((path) => statSync(join(folder, path)).isFile()).map((path) => {
-    const [file, { size }] = [join(folder, path), statSync(join(folder, path))];
+    const file = join(folder, path);
+    const { size } = statSync(join(folder, path));
     if (!checksums.has(file)) checksums.set(file, createHash("sha256").update(readFileSync(file)).digest("hex"));
     const oid = checksums.get(file);
     return { type: "file", path, size, oid: oid.slice(0, 40), lfs: path.endsWith(".json") ? undefined : { oid, size } };

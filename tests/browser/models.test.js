@@ -82,7 +82,9 @@ function safetensorsWithGap(source, path) {
 }
 
 inBrowser("weights that lie beyond 4 GiB", async ({ page, context }) => {
-  const [folder, model, [{ prompt, tokens }]] = [scratch(context), join(MODELS, "gemma3"), answers("gemma3")];
+  const folder = scratch(context);
+  const model = join(MODELS, "gemma3");
+  const [{ prompt, tokens }] = answers("gemma3");
   for (const files of [
     [ggufWithGap(join(model, "model.gguf"), join(folder, "model.gguf"))],
     [safetensorsWithGap(join(model, "folder/model.safetensors"), join(folder, "model.safetensors")), join(model, "folder/config.json")],
@@ -112,7 +114,8 @@ inBrowser("each family's tokenizer restores runs of a million characters", async
     // Any weights will do.
     await page.setInputFiles("input", [...filesIn(`${MODELS}/llama2/folder`), `tests/fixtures/text/${family}/tokenizer.json`]);
     const lengths = await page.evaluate(async () => {
-      const [model, lengths] = [await api.load(chosen(), { device: "cpu" }), []];
+      const model = await api.load(chosen(), { device: "cpu" });
+      const lengths = [];
       // The `x` keeps a run of spaces apart from the one that SentencePiece puts first.
       for (const text of ["A", " ", "\n", "^"].map((character) => `x${character.repeat(1e6)}`)) {
         const restored = await model.detokenize(await model.tokenize(text));

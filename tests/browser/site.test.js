@@ -40,7 +40,8 @@ async function downloadSecond(page, beforeDownload = () => {}) {
 
 /** Stalls the next download of weights halfway. Gives what lets it go on. */
 function stall(host) {
-  let [release, count] = [undefined, 0];
+  let release;
+  let count = 0;
   const held = new Promise((resolve) => (release = resolve));
   host.fault = ({ path }) => (path.endsWith(".safetensors") && count++ === 0 ? { held } : {});
   return release;
@@ -100,7 +101,8 @@ onSite("a first visit is welcomed, and one button starts a model that chats, is 
 });
 
 onSite("deleting a model that any tab uses gets a warning, and then every tab has none", async ({ page }) => {
-  const [tab, questions] = [await secondTab(page), []];
+  const tab = await secondTab(page);
+  const questions = [];
   await start(page);
   tab.on("dialog", (question) => (questions.push(question.message()) === 1 ? question.dismiss() : question.accept()));
   await button(tab, "Models").click();

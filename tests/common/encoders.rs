@@ -39,7 +39,8 @@ fn assert_close(found: &[f64], expected: &[f64]) {
 /// `reply` has OpenAI's shape. With `dimensions`, the expected rows are cut and scaled to length 1.
 #[track_caller]
 pub fn assert_embeddings(reply: &Value, expected: &Value, dimensions: Option<usize>) {
-    let (data, expected) = (reply["data"].as_array().unwrap(), expected.as_array().unwrap());
+    let data = reply["data"].as_array().unwrap();
+    let expected = expected.as_array().unwrap();
     assert_eq!(data.len(), expected.len());
     for (index, (entry, row)) in data.iter().zip(expected).enumerate() {
         let mut row = numbers(row);

@@ -113,7 +113,8 @@ impl Replies {
                 Event::Embedding { request, vector, .. } => self.unfinished(request).embedding = vector,
                 Event::Finished { request, reason, cached_tokens, .. } => {
                     let reply = self.unfinished(request);
-                    (reply.end, reply.cached_tokens) = (Some(Ok(reason)), cached_tokens);
+                    reply.end = Some(Ok(reason));
+                    reply.cached_tokens = cached_tokens;
                 }
                 Event::Failed { request, error, .. } => self.unfinished(request).end = Some(Err(error)),
                 other => panic!("unexpected {other:?}"),

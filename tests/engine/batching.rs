@@ -15,7 +15,8 @@ fn prefill_in_chunks(device: DeviceChoice) {
                 let mut request = case.request();
                 request.reuse_prefix = false;
                 let id = engine.submit(request).unwrap().id;
-                let (mut replies, mut steps) = (Replies::default(), 1);
+                let mut replies = Replies::default();
+                let mut steps = 1;
                 while replies.step(&mut engine) == 0 {
                     steps += 1;
                 }
@@ -34,7 +35,8 @@ fn ragged_batches(device: DeviceChoice) {
         // All at once; more requests than sequences; more sequences than tokens in a step.
         for (sequences, tokens) in [(4, 512), (3, 20), (2, 5), (4, 2)] {
             let mut engine = engine(&fixture.gguf(), device, |options| {
-                (options.sequences, options.batch_tokens) = (sequences, tokens);
+                options.sequences = sequences;
+                options.batch_tokens = tokens;
             });
             check_cases(&fixture, &mut engine, &format!("{sequences} sequences in steps of {tokens}"));
         }
@@ -44,7 +46,8 @@ fn ragged_batches(device: DeviceChoice) {
 fn a_request_joins_a_running_batch(device: DeviceChoice) {
     for fixture in kinds_of_memory() {
         let mut engine = engine(&fixture.gguf(), device, |options| options.sequences = 4);
-        let (mut replies, mut ids) = (Replies::default(), vec![]);
+        let mut replies = Replies::default();
+        let mut ids = vec![];
         for case in &fixture.cases {
             ids.push(engine.submit(case.request()).unwrap().id);
             let chosen = replies.step(&mut engine);
@@ -64,7 +67,8 @@ fn a_request_joins_a_running_batch(device: DeviceChoice) {
 
 fn cancelling_frees_a_slot(device: DeviceChoice) {
     for fixture in kinds_of_memory() {
-        let (long, next) = (&fixture.cases[3], &fixture.cases[2]);
+        let long = &fixture.cases[3];
+        let next = &fixture.cases[2];
         // The cache holds little more than one long prompt, so a page that is not given back is missed.
         let mut engine = engine(&fixture.gguf(), device, |options| options.context = Some(96));
         for _ in 0..3 {
@@ -105,7 +109,9 @@ fn layers_split_between_cpu_and_gpu() {
     for (name, gpu_layers, devices) in splits {
         let fixture = Fixture::named(name);
         let mut engine = engine(&fixture.gguf(), GPU, |options| {
-            (options.gpu_layers, options.sequences, options.batch_tokens) = (Some(gpu_layers), 3, 20);
+            options.gpu_layers = Some(gpu_layers);
+            options.sequences = 3;
+            options.batch_tokens = 20;
         });
         assert_eq!(engine.device().split(" + ").count(), devices, "{}", engine.device());
         check_cases(&fixture, &mut engine, &format!("{gpu_layers} layers on the GPU"));
@@ -121,7 +127,8 @@ fn the_thread_count_changes_no_bit() {
         let model = sconce::Model::open(fixture.path.join("folder"), &model_options).unwrap();
         let bits = |threads| -> Vec<_> {
             let mut engine = engine(&model, DeviceChoice::Cpu, |options| {
-                (options.threads, options.sequences) = (Some(threads), 3);
+                options.threads = Some(threads);
+                options.sequences = 3;
             });
             let replies = run_all(&mut engine, fixture.cases.iter().map(Case::request));
             let entries = replies.iter().flat_map(|reply| reply.logprobs.iter().flatten());

@@ -31,7 +31,8 @@ fn corpus(chunks: u32) -> Corpus {
 
 #[test]
 fn every_converted_family_gives_transformers_answers() {
-    let (scratch, mut count) = (tempfile::tempdir().unwrap(), 0);
+    let scratch = tempfile::tempdir().unwrap();
+    let mut count = 0;
     for entry in fs::read_dir(Fixture::named("yarn").path.parent().unwrap()).unwrap().map(Result::unwrap) {
         if entry.path().is_dir() {
             let fixture = Fixture::named(entry.file_name().to_str().unwrap());
@@ -62,7 +63,8 @@ fn settings_that_gguf_has_no_key_for_are_refused() {
         for file in fs::read_dir(Fixture::named(name).path.join("folder")).unwrap().map(Result::unwrap) {
             fs::copy(file.path(), scratch.path().join(file.file_name())).unwrap();
         }
-        let (path, (parent, key)) = (scratch.path().join("config.json"), pointer.rsplit_once('/').unwrap());
+        let path = scratch.path().join("config.json");
+        let (parent, key) = pointer.rsplit_once('/').unwrap();
         let mut config: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
         config.pointer_mut(parent).unwrap()[key] = value;
         fs::write(&path, config.to_string()).unwrap();
@@ -79,7 +81,8 @@ fn perplexity_is_transformers(device: DeviceChoice) {
         let chunk = [&case.prompt[..], &case.tokens].concat();
         let scored = &case.logprobs[chunk.len() / 2 + 1 - case.prompt.len()..];
         let loss = -scored.iter().map(|ranking| f64::from(ranking[0].1)).sum::<f64>() / scored.len() as f64;
-        let (corpus, mut options) = (Corpus::new(chunk.repeat(2), chunk.len()).unwrap(), options(device));
+        let corpus = Corpus::new(chunk.repeat(2), chunk.len()).unwrap();
+        let mut options = options(device);
         options.batch_tokens = 13;
         let found = block_on(Perplexity::measure(&fixture.gguf(), &options, &corpus, Baseline::None, &go_on))
             .unwrap();
@@ -90,8 +93,10 @@ fn perplexity_is_transformers(device: DeviceChoice) {
 
 #[test]
 fn a_base_model_and_its_record_give_one_divergence() {
-    let (scratch, fixture) = (tempfile::tempdir().unwrap(), Fixture::named("llama3"));
-    let (base, record) = (fixture.folder(), scratch.path().join("base.logits"));
+    let scratch = tempfile::tempdir().unwrap();
+    let fixture = Fixture::named("llama3");
+    let base = fixture.folder();
+    let record = scratch.path().join("base.logits");
     let coarse = convert(&fixture.path.join("folder"), &scratch.path().join("q.gguf"), "Q4_0").unwrap();
     let measure = |model, corpus: &Corpus, baseline| {
         block_on(Perplexity::measure(model, &options(DeviceChoice::Cpu), corpus, baseline, &go_on))
@@ -106,7 +111,8 @@ fn a_base_model_and_its_record_give_one_divergence() {
     let itself = measure(&base, &corpus(3), Baseline::Model(&base)).unwrap().divergence.unwrap();
     assert_eq!((itself.mean, itself.top_agreement), (0.0, 1.0));
 
-    let (other, model_file) = (Fixture::named("yarn").gguf(), scratch.path().join("q.gguf"));
+    let other = Fixture::named("yarn").gguf();
+    let model_file = scratch.path().join("q.gguf");
     let refusals = [
         (measure(&base, &corpus(3), Baseline::Model(&other)), "another vocabulary"),
         (measure(&other, &corpus(3), Baseline::Recorded(&record)), "163 tokens"),
@@ -123,10 +129,12 @@ fn a_base_model_and_its_record_give_one_divergence() {
 /// Each tensor's name and values. tests/oracle/quantizing.py compares the file with llama-imatrix's.
 fn importance(model: &Model, options: &EngineOptions) -> Vec<(String, Vec<f32>)> {
     let scratch = tempfile::tempdir().unwrap();
-    let (path, mut calibration) = (scratch.path().join("imatrix.gguf"), Calibration::default());
+    let path = scratch.path().join("imatrix.gguf");
+    let mut calibration = Calibration::default();
     calibration.output_head = true;
     block_on(calibration.collect(model, options, &corpus(2), &path, &go_on)).unwrap();
-    let (bytes, tensors) = (fs::read(&path).unwrap(), Contents::open(&path).unwrap().tensors);
+    let bytes = fs::read(&path).unwrap();
+    let tensors = Contents::open(&path).unwrap().tensors;
     let mut end = bytes.len();
     let read = |tensor: sconce::TensorInfo| {
         end -= tensor.bytes.next_multiple_of(32) as usize;
@@ -151,7 +159,9 @@ fn importance_is_the_references(device: DeviceChoice) {
         let model = Model::open_as_gguf(fixture.path.join("folder"), &ModelOptions::default()).unwrap();
         let mut options = options(device);
         // Several steps a chunk, and on a GPU several stages.
-        (options.batch_tokens, options.gpu_layers, options.cpu_experts) = (17, Some(1), true);
+        options.batch_tokens = 17;
+        options.gpu_layers = Some(1);
+        options.cpu_experts = true;
         let found = importance(&model, &options);
         assert_eq!(found.len(), expected.len());
         for ((name, found), (wanted, expected)) in found.iter().zip(&expected) {

@@ -11,10 +11,12 @@ on_every_device!(lookup_changes_no_bit, a_draft_model_changes_no_bit);
 fn requests() -> [Request; 3] {
     let mut requests = [1, 2, 3].map(|seed| greedy(&text(seed, 20 + seed), 45));
     for request in &mut requests {
-        (request.seed, request.sampling.logit_bias) = (Some(5), vec![(7, 30.0), (8, 30.0), (9, 30.0)]);
+        request.seed = Some(5);
+        request.sampling.logit_bias = vec![(7, 30.0), (8, 30.0), (9, 30.0)];
     }
     requests[1].sampling.temperature = 1.5;
-    (requests[2].sampling.frequency_penalty, requests[2].sampling.dry_multiplier) = (0.3, 0.1);
+    requests[2].sampling.frequency_penalty = 0.3;
+    requests[2].sampling.dry_multiplier = 0.1;
     requests
 }
 
@@ -23,8 +25,10 @@ fn check(fixture: &Fixture, device: DeviceChoice, draft: impl Fn(&mut EngineOpti
     // Alone; then together, in a pool so small that they pause each other.
     for (sequences, batch_tokens) in [(1, 512), (3, 9)] {
         let mut engine = exact(fixture, device, |options| {
-            (options.sequences, options.batch_tokens) = (sequences, batch_tokens);
-            (options.context, options.pool_tokens) = (Some(96), Some(192));
+            options.sequences = sequences;
+            options.batch_tokens = batch_tokens;
+            options.context = Some(96);
+            options.pool_tokens = Some(192);
             draft(options);
         });
         for (reply, expected) in run_all(&mut engine, requests()).iter().zip(&expected) {
@@ -60,7 +64,9 @@ fn a_draft_model_changes_no_bit(device: DeviceChoice) {
 fn a_model_that_drafts_for_itself_is_always_right() {
     for fixture in kinds_of_memory() {
         let mut engine = exact(&fixture, DeviceChoice::Cpu, |options| {
-            (options.draft_model, options.sequences, options.batch_tokens) = (Some(fixture.gguf()), 3, 20);
+            options.draft_model = Some(fixture.gguf());
+            options.sequences = 3;
+            options.batch_tokens = 20;
         });
         run_all(&mut engine, [1, 2, 3].map(|seed| greedy(&text(seed, 15 * seed), 200)));
         let stats = engine.stats();

@@ -16,7 +16,9 @@ fn gpu_bytes(fixture: &Fixture, adjust: impl FnOnce(&mut EngineOptions)) -> u64 
 }
 
 fn small(options: &mut EngineOptions) {
-    (options.context, options.sequences, options.batch_tokens) = (Some(128), 3, 20);
+    options.context = Some(128);
+    options.sequences = 3;
+    options.batch_tokens = 20;
 }
 
 #[test]
@@ -60,7 +62,8 @@ fn a_context_that_was_not_given_shrinks() {
 fn layers_that_were_given_and_exceed_the_cap_are_refused() {
     if gpu_or_skip() {
         let mut options = options(GPU);
-        (options.gpu_layers, options.gpu_memory) = (Some(1), Some(1000));
+        options.gpu_layers = Some(1);
+        options.gpu_memory = Some(1000);
         let error = block_on(sconce::Engine::new(&Fixture::named("llama3").gguf(), &options)).err().unwrap();
         assert!(
             error.kind() == ErrorKind::OutOfMemory && error.remedies().contains(&sconce::Remedy::GpuMemory),
@@ -81,7 +84,8 @@ fn experts_run_on_the_host() {
         let [all, without_experts] = [false, true].map(|cpu_experts| {
             let mut options = options(GPU);
             small(&mut options);
-            (options.cpu_experts, options.gpu_layers) = (cpu_experts, gpu_layers);
+            options.cpu_experts = cpu_experts;
+            options.gpu_layers = gpu_layers;
             options
         });
         let [before, after] = [&all, &without_experts].map(|options| {

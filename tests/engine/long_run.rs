@@ -33,14 +33,18 @@ fn decodes_far_past_the_window(device: DeviceChoice, length: usize) {
     ];
     let model = sconce::Model::from_files(files, &sconce::ModelOptions::default()).unwrap();
     let mut engine = engine(&model, device, |options| options.context = Some(length + 32));
-    let (mut position, mut starts, mut worst) = (0, 0, 0f32);
+    let mut position = 0;
+    let mut starts = 0;
+    let mut worst = 0f32;
     while position < length {
         let mut request = Request::new([&long.prompt, &long.tokens[..position]].concat());
-        (request.sampling.temperature, request.logprobs, request.ignore_eos) =
-            (0.0, 2 * long.repeat_last_n, true);
-        (request.sampling.repeat_penalty, request.sampling.repeat_last_n) =
-            (long.repeat_penalty, long.repeat_last_n);
-        let (id, mut replies) = (engine.submit(request).unwrap().id, Replies::default());
+        request.sampling.temperature = 0.0;
+        request.logprobs = 2 * long.repeat_last_n;
+        request.ignore_eos = true;
+        request.sampling.repeat_penalty = long.repeat_penalty;
+        request.sampling.repeat_last_n = long.repeat_last_n;
+        let id = engine.submit(request).unwrap().id;
+        let mut replies = Replies::default();
         starts += 1;
         let mut agrees = true;
         while agrees && position < length {
@@ -48,7 +52,8 @@ fn decodes_far_past_the_window(device: DeviceChoice, length: usize) {
                 assert!(!engine.is_idle(), "the reply ended at position {position}");
                 continue;
             }
-            let (reply, token) = (&replies.0[&id], long.tokens[position]);
+            let reply = &replies.0[&id];
+            let token = long.tokens[position];
             agrees = reply.tokens.last() == Some(&token);
             assert!(agrees || long.close_tokens.contains(&position), "another token at position {position}");
             let found = reply.logprobs.last().unwrap().iter().find(|entry| entry.token == token).unwrap();

@@ -12,7 +12,8 @@ on_every_device!(all_logits, a_bias_lifts_the_least_likely_token, prompts_are_sc
 /// The device ranks 128 tokens. A request that needs more is served from all the logits.
 fn all_logits(device: DeviceChoice) {
     let fixture = Fixture::named("llama3");
-    let (whole, short) = (&fixture.whole_vocabulary, &fixture.cases[2]);
+    let whole = &fixture.whole_vocabulary;
+    let short = &fixture.cases[2];
     assert!(whole.logprobs[0].len() > 128);
     let mut engine = engine(&fixture.gguf(), device, |options| options.sequences = 2);
     let replies = run_all(&mut engine, [short.request(), whole.request()]);
@@ -21,12 +22,15 @@ fn all_logits(device: DeviceChoice) {
 
     // Sampling from every token, of which min-p leaves only the best.
     let mut uncut = short.request();
-    (uncut.sampling.temperature, uncut.sampling.top_k, uncut.sampling.min_p) = (1.0, 0, 1.0);
+    uncut.sampling.temperature = 1.0;
+    uncut.sampling.top_k = 0;
+    uncut.sampling.min_p = 1.0;
     fixture.check(short, &run(&mut engine, uncut), "no top-k");
 
     let [ranked, all] = [5, 129].map(|logprobs| {
         let mut request = sampled(short, Some(3));
-        (request.sampling.top_k, request.logprobs) = (40, logprobs);
+        request.sampling.top_k = 40;
+        request.logprobs = logprobs;
         run(&mut engine, request).tokens
     });
     assert_eq!(ranked, all);
@@ -34,10 +38,13 @@ fn all_logits(device: DeviceChoice) {
 
 fn a_bias_lifts_the_least_likely_token(device: DeviceChoice) {
     let fixture = Fixture::named("llama3");
-    let (case, mut engine) = (&fixture.whole_vocabulary, engine(&fixture.gguf(), device, |_| {}));
-    let (ranking, mut request) = (&case.logprobs[0], Request::new(case.prompt.clone()));
+    let case = &fixture.whole_vocabulary;
+    let mut engine = engine(&fixture.gguf(), device, |_| {});
+    let ranking = &case.logprobs[0];
+    let mut request = Request::new(case.prompt.clone());
     let (least, logprob) = ranking[ranking.len() - 1];
-    (request.max_tokens, request.sampling.logit_bias) = (Some(1), vec![(least, 100.0)]);
+    request.max_tokens = Some(1);
+    request.sampling.logit_bias = vec![(least, 100.0)];
     let (token, score) = run(&mut engine, request.clone()).scores[0];
     assert!(token == least && (score - logprob).abs() <= fixture.tolerance, "{token} at {score}");
 
@@ -53,7 +60,8 @@ fn prompts_are_scored(device: DeviceChoice) {
         let mut engine =
             engine(&fixture.gguf(), device, |options| (options.sequences, options.scored_tokens) = (2, 9));
         let mut request = Request::new([&case.prompt[..], &case.tokens].concat());
-        (request.prompt_logprobs, request.max_tokens) = (true, Some(0));
+        request.prompt_logprobs = true;
+        request.max_tokens = Some(0);
         // The second finds all its tokens cached, and must compute them anyway.
         for _ in 0..2 {
             let replies = run_all(&mut engine, [request.clone(), fixture.cases[1].request()]);

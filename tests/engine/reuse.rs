@@ -22,7 +22,9 @@ pub fn text(seed: u32, length: u32) -> Vec<u32> {
 
 pub fn greedy(prompt: &[u32], tokens: usize) -> Request {
     let mut request = Request::new(prompt.to_vec());
-    (request.max_tokens, request.logprobs, request.ignore_eos) = (Some(tokens), 5, true);
+    request.max_tokens = Some(tokens);
+    request.logprobs = 5;
+    request.ignore_eos = true;
     request.sampling.temperature = 0.0;
     request
 }
@@ -36,7 +38,8 @@ fn cold(engine: &mut Engine, mut request: Request) -> Reply {
 
 pub fn exact(fixture: &Fixture, device: DeviceChoice, adjust: impl FnOnce(&mut EngineOptions)) -> Engine {
     engine(&fixture.gguf(), device, |options| {
-        (options.deterministic, options.context) = (true, Some(256));
+        options.deterministic = true;
+        options.context = Some(256);
         adjust(options);
     })
 }
@@ -58,7 +61,8 @@ fn a_wholly_cached_prompt(device: DeviceChoice) {
 
 fn a_turn_costs_only_its_new_tokens(device: DeviceChoice) {
     for fixture in kinds_of_memory() {
-        let (mut engine, mut chat) = (exact(&fixture, device, |options| options.cache_bytes = 0), vec![]);
+        let mut engine = exact(&fixture, device, |options| options.cache_bytes = 0);
+        let mut chat = vec![];
         let mut reply = Reply::default();
         for turn in 0..3 {
             chat.extend(&reply.tokens);
@@ -76,7 +80,9 @@ fn a_turn_costs_only_its_new_tokens(device: DeviceChoice) {
 fn a_b_a(fixture: &Fixture, device: DeviceChoice, gpu_layers: Option<usize>) {
     for (cache_bytes, cached) in [(1 << 24, 96..110), (0, 0..1)] {
         let mut engine = exact(fixture, device, |options| {
-            (options.context, options.cache_bytes, options.gpu_layers) = (Some(128), cache_bytes, gpu_layers);
+            options.context = Some(128);
+            options.cache_bytes = cache_bytes;
+            options.gpu_layers = gpu_layers;
         });
         let [first, _, again] = [1, 2, 1].map(|seed| run(&mut engine, greedy(&text(seed, 110), 3)));
         assert!(cached.contains(&again.cached_tokens), "{}: {}", fixture.path.display(), again.cached_tokens);
@@ -101,8 +107,10 @@ fn a_small_pool_pauses_requests(device: DeviceChoice) {
         let requests = || [1, 2, 3].map(|seed| greedy(&text(seed, 25 + seed), 14));
         for cache_bytes in [0, 1 << 24] {
             let mut engine = exact(&fixture, device, |options| {
-                (options.context, options.pool_tokens) = (Some(96), Some(96));
-                (options.sequences, options.cache_bytes) = (3, cache_bytes);
+                options.context = Some(96);
+                options.pool_tokens = Some(96);
+                options.sequences = 3;
+                options.cache_bytes = cache_bytes;
             });
             let replies = run_all(&mut engine, requests());
             let stats = engine.stats();
@@ -134,8 +142,9 @@ fn deterministic_replies_keep_every_bit(device: DeviceChoice) {
 fn caches_of_bytes_stay_close(device: DeviceChoice) {
     for fixture in kinds_of_memory() {
         let mut engine = exact(&fixture, device, |options| {
-            (options.key_type, options.value_type, options.context) =
-                (CacheType::Q8_0, CacheType::Q8_0, Some(128));
+            options.key_type = CacheType::Q8_0;
+            options.value_type = CacheType::Q8_0;
+            options.context = Some(128);
         });
         let case = &fixture.cases[3];
         let first = run(&mut engine, case.request());

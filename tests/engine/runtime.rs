@@ -8,8 +8,10 @@ use crate::common::{Fixture, GPU, Replies, gpu_or_skip, on_every_device, options
 on_every_device!(engines_take_turns_on_one_device);
 
 fn engines_take_turns_on_one_device(device: DeviceChoice) {
-    let (runtime, fixtures) = (Runtime::new(), ["llama3", "qwen3_5"].map(Fixture::named));
-    let (mut held, mut running) = (vec![0], vec![]);
+    let runtime = Runtime::new();
+    let fixtures = ["llama3", "qwen3_5"].map(Fixture::named);
+    let mut held = vec![0];
+    let mut running = vec![];
     for fixture in &fixtures {
         let mut engine = block_on(Engine::with_runtime(&runtime, &fixture.gguf(), &options(device))).unwrap();
         let request = engine.submit(fixture.cases[1].request()).unwrap().id;
@@ -34,7 +36,9 @@ fn a_limit_on_a_gpu_holds_for_all_its_engines_together() {
     if !gpu_or_skip() {
         return;
     }
-    let (runtime, model, mut options) = (Runtime::new(), Fixture::named("llama3").gguf(), options(GPU));
+    let runtime = Runtime::new();
+    let model = Fixture::named("llama3").gguf();
+    let mut options = options(GPU);
     options.context = Some(64);
     options.gpu_layers = Some(99);
     options.overlap = false;

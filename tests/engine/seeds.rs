@@ -9,9 +9,12 @@ use crate::common::{Case, Fixture, Replies, engine, on_every_device, run_all};
 /// A request whose tokens are far from greedy.
 pub fn sampled(case: &Case, seed: Option<u64>) -> Request {
     let mut request = case.request();
-    (request.seed, request.max_tokens) = (seed, Some(24));
-    (request.sampling.temperature, request.sampling.top_k) = (1.5, 0);
-    (request.sampling.top_p, request.sampling.min_p) = (1.0, 0.0);
+    request.seed = seed;
+    request.max_tokens = Some(24);
+    request.sampling.temperature = 1.5;
+    request.sampling.top_k = 0;
+    request.sampling.top_p = 1.0;
+    request.sampling.min_p = 0.0;
     request
 }
 
@@ -33,7 +36,8 @@ fn a_seed_repeats(device: DeviceChoice) {
 
 fn no_seed_varies(device: DeviceChoice) {
     let fixture = Fixture::named("llama3");
-    let (case, mut seen) = (&fixture.cases[1], HashSet::new());
+    let case = &fixture.cases[1];
+    let mut seen = HashSet::new();
     for _ in 0..2 {
         let mut engine = engine(&fixture.gguf(), device, |options| options.sequences = 2);
         let tickets = [(); 2].map(|()| engine.submit(sampled(case, None)).unwrap());

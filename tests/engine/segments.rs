@@ -78,7 +78,8 @@ fn embeddings_match_transformers(device: DeviceChoice) {
 }
 
 fn only_equal_segments_share_a_prefix(device: DeviceChoice) {
-    let (fixture, mut case) = (Fixture::named("qwen3"), cases().remove("qwen3").unwrap());
+    let fixture = Fixture::named("qwen3");
+    let mut case = cases().remove("qwen3").unwrap();
     case.after = text(1, 60);
     let mut engine = exact(&fixture, device, |_| {});
     let first = run(&mut engine, case.request());

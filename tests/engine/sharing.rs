@@ -17,7 +17,8 @@ fn scopes_share_no_prefix_on_the_device_on_the_host_or_in_flight() {
         // The first holds every prompt on the device, and the second only one.
         for (context, sequences) in [(256, 4), (128, 1)] {
             let mut engine = exact(&fixture, DeviceChoice::Cpu, |options| {
-                (options.context, options.sequences) = (Some(context), sequences);
+                options.context = Some(context);
+                options.sequences = sequences;
             });
             let reused = [(1, 1), (1, 2), (2, 1), (1, 1), (2, 1)]
                 .map(|(scope, seed)| run(&mut engine, in_scope(scope, seed)).cached_tokens > 0);
@@ -33,8 +34,10 @@ fn scopes_share_no_prefix_on_the_device_on_the_host_or_in_flight() {
 fn a_group_makes_way_for_a_later_request_and_no_reply_changes() {
     for fixture in kinds_of_memory() {
         let mut engine = exact(&fixture, DeviceChoice::Cpu, |options| options.sequences = 2);
-        let (mut settings, prompts) = (greedy(&[], 12), vec![text(1, 40), text(2, 9), text(3, 20)]);
-        (settings.seed, settings.sampling.temperature) = (Some(7), 1.5);
+        let mut settings = greedy(&[], 12);
+        let prompts = vec![text(1, 40), text(2, 9), text(3, 20)];
+        settings.seed = Some(7);
+        settings.sampling.temperature = 1.5;
         let tickets = engine.submit_group(RequestGroup::new(settings.clone(), prompts.clone(), 2)).unwrap();
         let mut replies = Replies::default();
         (0..4).for_each(|_| _ = replies.step(&mut engine));
@@ -49,7 +52,8 @@ fn a_group_makes_way_for_a_later_request_and_no_reply_changes() {
         assert!(!replies.0.contains_key(&tickets[5].id) && engine.stats().pages_in_use == 0);
         for (index, ticket) in tickets[..5].iter().enumerate() {
             let mut alone = settings.clone();
-            (alone.prompt, alone.choice) = (prompts[index / 2].clone(), index as u64);
+            alone.prompt = prompts[index / 2].clone();
+            alone.choice = index as u64;
             let expected = run(&mut engine, alone);
             assert_eq!(replies.0[&ticket.id].tokens, expected.tokens);
             assert_same_bits(&fixture, &replies.0[&ticket.id], &expected);

@@ -110,7 +110,8 @@ fn absurd_engine_options_are_refused() {
 
 fn refuses_a_cache_beyond_any_memory(device: DeviceChoice) {
     let mut options = options(device);
-    (options.context, options.sequences) = (Some(1 << 24), 1024);
+    options.context = Some(1 << 24);
+    options.sequences = 1024;
     let engine = block_on(Engine::new(&Fixture::named("llama2").gguf(), &options));
     assert_error(engine, ErrorKind::OutOfMemory, &["smaller context"]);
 }
@@ -201,7 +202,8 @@ fn a_missing_misshapen_or_unused_tensor_is_named() {
 
 #[test]
 fn unknown_and_absurd_settings_are_named() {
-    let (unsupported, invalid) = (ErrorKind::Unsupported, ErrorKind::InvalidModel);
+    let unsupported = ErrorKind::Unsupported;
+    let invalid = ErrorKind::InvalidModel;
     let settings = [
         ("model_type", json!("lantern"), unsupported, "lantern"),
         ("hidden_act", json!("gelu"), unsupported, "`hidden_act` is `gelu`"),

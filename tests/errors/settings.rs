@@ -97,8 +97,8 @@ fn distance(a: &[f32], b: &[f32]) -> f32 {
 fn converted(files: Files) -> sconce::Result<Model> {
     let folder = tempfile::tempdir().unwrap();
     files.into_iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
-    let (options, go_on) =
-        (QuantizeOptions::new(Target::Mix("F32".parse()?)), |_, _| std::ops::ControlFlow::Continue(()));
+    let options = QuantizeOptions::new(Target::Mix("F32".parse()?));
+    let go_on = |_, _| std::ops::ControlFlow::Continue(());
     let output = folder.path().join("out.gguf");
     Conversion::plan(folder.path(), &options, &go_on)?.write(&output, &go_on)?;
     open(vec![("out.gguf".into(), fs::read(output).unwrap())])
@@ -145,7 +145,8 @@ fn the_harmless_keys_of_published_files_load() {
 #[test]
 fn a_config_key_that_transformers_would_follow_is_named() {
     let kinds = |kinds: [&str; 2]| json!(kinds.iter().cycle().take(8).collect::<Vec<_>>());
-    let (unsupported, invalid) = (ErrorKind::Unsupported, ErrorKind::InvalidModel);
+    let unsupported = ErrorKind::Unsupported;
+    let invalid = ErrorKind::InvalidModel;
     let keys = [
         ("gemma3", "attn_logit_softcapping", json!(50.0), unsupported),
         ("llama2", "layer_types", kinds(["sliding_attention", "full_attention"]), unsupported),

@@ -70,7 +70,8 @@ def divergence(expected: Ranking, actual: Ranking) -> float:
     for probabilities in (ours, theirs):
         # Rounding can leave nothing for the others.
         probabilities.append(max(1 - sum(probabilities), 1e-4))
-    ours_total, theirs_total = sum(ours), sum(theirs)
+    ours_total = sum(ours)
+    theirs_total = sum(theirs)
     return sum(
         p / ours_total * math.log(p / ours_total * theirs_total / q)
         for p, q in zip(ours, theirs, strict=True)

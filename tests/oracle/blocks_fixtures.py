@@ -130,7 +130,8 @@ def ggml_round_trip_error(
 def write_blocks(programs: Path) -> None:
     library = next(programs.parent.glob("*/libggml-base.*"))
     ggml = ctypes.CDLL(str(library))
-    awkward, typical = awkward_weights(), weights(8 * VALUES)
+    awkward = awkward_weights()
+    typical = weights(8 * VALUES)
     awkward.tofile(OUT / "awkward.f32")
     typical.tofile(OUT / "typical.f32")
     importance = np.random.default_rng(0).lognormal(-0.5, 1, COLUMNS).astype(np.float32)

@@ -95,12 +95,14 @@ def compare(what: str, found: Rows, expected: Rows) -> tuple[str, bool]:
     """Scores, or embeddings of which the first is the query's."""
     if expected.shape[1] == 1:
         error = np.abs(found - expected).max()
-        closeness, is_close = f"scores off by {error:.5f}", error <= SCORE_TOLERANCE
+        closeness = f"scores off by {error:.5f}"
+        is_close = error <= SCORE_TOLERANCE
         scores = [found[:, 0], expected[:, 0]]
     else:
         lengths = np.linalg.norm(found, axis=1) * np.linalg.norm(expected, axis=1)
         cosine = ((found * expected).sum(1) / lengths).min()
-        closeness, is_close = f"least cosine {cosine:.7f}", cosine >= LEAST_COSINE
+        closeness = f"least cosine {cosine:.7f}"
+        is_close = cosine >= LEAST_COSINE
         scores = [rows[1:] @ rows[0] for rows in (found, expected)]
     ranks_alike = np.array_equal(np.argsort(scores[0]), np.argsort(scores[1]))
     ranking = "the same ranking" if ranks_alike else "another ranking"

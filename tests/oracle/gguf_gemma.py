@@ -41,7 +41,8 @@ def rearrange_gemma4(config: Config, tensors: Tensors) -> Tensors:
 def gemma4_settings(config: Config) -> Config:
     local = [kind == "sliding_attention" for kind in config["layer_types"]]
     size, heads = global_heads(config)
-    shared, inner = config.get("num_kv_shared_layers", 0), config["intermediate_size"]
+    shared = config.get("num_kv_shared_layers", 0)
+    inner = config["intermediate_size"]
     settings = {
         "attention.sliding_window_pattern": local,
         "attention.shared_kv_layers": shared,

@@ -83,7 +83,8 @@ def rearrange_dense_qwen35(config: Config, tensors: Tensors) -> Tensors:
 
 
 def qwen35_settings(config: Config) -> Config:
-    heads, rotated = config["linear_num_value_heads"], config["partial_rotary_factor"]
+    heads = config["linear_num_value_heads"]
+    rotated = config["partial_rotary_factor"]
     settings = {
         "ssm.conv_kernel": config["linear_conv_kernel_dim"],
         "ssm.state_size": config["linear_key_head_dim"],

@@ -99,7 +99,9 @@ def check_greedy(arguments: argparse.Namespace) -> bool:
 def check_mixes(arguments: argparse.Namespace, scratch: Path) -> Iterator[bool]:
     stored = json.loads(SCORED_TEXT.read_bytes())
     expected = Case.from_json(stored)
-    text, record, f16 = scratch / "text", scratch / "record", scratch / "F16.gguf"
+    text = scratch / "text"
+    record = scratch / "record"
+    f16 = scratch / "F16.gguf"
     text.write_text(stored["text"], encoding="utf-8")
     to_gguf.convert(to_gguf.find_folder(HUB_NAME), f16)
     columns = "Positions", "Sconce's KL", "llama.cpp's KL", f"Ratio, at most {LIMIT}"

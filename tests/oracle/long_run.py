@@ -14,21 +14,27 @@ from tiny_gpt_oss import ALL_WINDOWED, GPT_OSS
 LENGTH = 4096
 PROMPT = [5, 17, 42]
 # Without a repeat penalty on recent tokens, the text soon becomes one short loop.
-PENALTY, RECENT = 2.0, 16
+PENALTY = 2.0
+RECENT = 16
 # Among so many tokens some choice of experts is a near-tie, which would alter all later ones.
 CONFIG = GPT_OSS | {"num_experts_per_tok": GPT_OSS["num_local_experts"]}
 
 
 def decode(model: oracle.Model) -> tuple[list[int], list[float]]:
     """The tokens, and how far each was ahead of the next."""
-    seen, fresh, leads, cache = list(PROMPT), PROMPT, [], None
+    seen = list(PROMPT)
+    fresh = PROMPT
+    leads = []
+    cache = None
     with torch.no_grad():
         for _ in range(LENGTH):
             output = model(torch.tensor([fresh]), cache=cache, use_cache=True)
-            logits, recent = output.logits[0, -1], seen[-RECENT:]
+            logits = output.logits[0, -1]
+            recent = seen[-RECENT:]
             logits[recent] *= torch.where(logits[recent] > 0, 1 / PENALTY, PENALTY)
             (first, second), (token, _) = logits.topk(2)
-            fresh, cache = [int(token)], output.past_key_values
+            fresh = [int(token)]
+            cache = output.past_key_values
             seen += fresh
             leads.append(float(first - second))
     return seen[len(PROMPT) :], leads

@@ -133,7 +133,8 @@ def check_with_llama_cpp(path: Path, cases: list[Case]) -> None:
 def write_files(tiny: TinyModel, weights: Weights, blocks: Blocks, out: Path) -> None:
     shutil.rmtree(out, ignore_errors=True)
     folder = out / "folder"
-    config, dtype = tiny.config, getattr(torch, DTYPES[tiny.format])
+    config = tiny.config
+    dtype = getattr(torch, DTYPES[tiny.format])
     if tiny.layout:
         config, arrays = tiny.layout(config, weights)
         tensors = {
@@ -157,7 +158,8 @@ def write_files(tiny: TinyModel, weights: Weights, blocks: Blocks, out: Path) ->
 
 def write_model(name: str, tiny: TinyModel) -> None:
     print(name)
-    random, out = np.random.default_rng(list(name.encode())), MODELS / name
+    random = np.random.default_rng(list(name.encode()))
+    out = MODELS / name
     weights = random_weights(tiny, random)
     blocks = quantize(tiny, weights)
     for tensor, (kind, encoded) in blocks.items():

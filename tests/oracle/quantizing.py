@@ -69,7 +69,8 @@ def families(desk: Desk) -> Findings:
         case = Case.from_json(
             json.loads((model / "answers.json").read_bytes())["cases"][1]
         )
-        tokens, out = case.prompt + case.tokens, desk / "out.gguf"
+        tokens = case.prompt + case.tokens
+        out = desk / "out.gguf"
         vocabulary = read_config(model / "folder")["vocab_size"]
         chunk = write_chunk(desk / "chunk", tokens, vocabulary)
         scored = case.rankings[len(tokens) // 2 + 1 - len(case.prompt) :]
@@ -140,7 +141,8 @@ def mixes(desk: Desk) -> Findings:
         Shape(9, 2, experts=4),
     ]
     for shape in shapes:
-        model, imatrix = shape.write(desk / "model.gguf"), desk / "imatrix.gguf"
+        model = shape.write(desk / "model.gguf")
+        imatrix = desk / "imatrix.gguf"
         desk.sconce.json(
             "imatrix",
             "-m",
@@ -192,7 +194,8 @@ def importance(desk: Desk) -> Findings:
     )
     yield f"the worst tensor differs by {worst:.2%}", worst < 0.02
 
-    source, costs = weight_error.sample(model), weight_error.importances(files[1])
+    source = weight_error.sample(model)
+    costs = weight_error.importances(files[1])
     for tool in (desk.sconce, desk.llama):
         errors = []
         for options in ([], *(["--imatrix", str(file)] for file in files)):
@@ -209,7 +212,8 @@ def importance(desk: Desk) -> Findings:
 
 def perplexity(desk: Desk) -> Findings:
     """Both programs give SmolLM2 one perplexity, and each reads the other's predictions."""
-    model, coarse = desk / "smollm2.gguf", desk / "coarse.gguf"
+    model = desk / "smollm2.gguf"
+    coarse = desk / "coarse.gguf"
     for mix, out in (("F16", model), ("Q4_1", coarse)):
         printed = desk.sconce.quantize(to_gguf.find_folder(HUB_NAME), out, mix)
         yield (
@@ -239,11 +243,9 @@ def perplexity(desk: Desk) -> Findings:
 
 def errors(desk: Desk) -> Findings:
     """On SmolLM2's weights, no type loses more than llama-quantize's, and llama.cpp runs each."""
-    model, imatrix, out = (
-        desk / "wide.gguf",
-        desk / "wide-imatrix.gguf",
-        desk / "out.gguf",
-    )
+    model = desk / "wide.gguf"
+    imatrix = desk / "wide-imatrix.gguf"
+    out = desk / "out.gguf"
     folder = widen(
         to_gguf.find_folder(HUB_NAME), desk / "wide", layers=[1, 11], tokens=2048
     )
@@ -251,7 +253,8 @@ def errors(desk: Desk) -> Findings:
     desk.sconce.json(
         "imatrix", "-m", model, "-f", write_text(desk / "text", 0, 8000), "-o", imatrix
     )
-    source, costs = weight_error.sample(model), weight_error.importances(imatrix)
+    source = weight_error.sample(model)
+    costs = weight_error.importances(imatrix)
     chunk = write_chunk(desk / "chunk", list(range(300, 364)), 2048)
     for mix in MIXES:
         for options in ([], ["--imatrix", str(imatrix)]):

@@ -19,7 +19,8 @@ class Shape:
     experts: int = 0
 
     def tensors(self) -> dict[str, tuple[int, ...]]:
-        keys, square = WIDTH // HEADS * self.key_heads, (WIDTH, WIDTH)
+        keys = WIDTH // HEADS * self.key_heads
+        square = (WIDTH, WIDTH)
         layer: dict[str, tuple[int, ...]] = {
             "attn_norm": (WIDTH,),
             "attn_q": square,

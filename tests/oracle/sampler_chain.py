@@ -53,7 +53,8 @@ def make_case(draw: random.Random, words: list[int], breaks: list[int]) -> Any:
 
 
 def samplers(vocabulary: Any, case: Any) -> list[Any]:
-    size, least = llama.llama_vocab_n_tokens(vocabulary), case["min_keep"]
+    size = llama.llama_vocab_n_tokens(vocabulary)
+    least = case["min_keep"]
     biases = (llama.llama_logit_bias * 2)(*map(tuple, case["bias"]))
     breakers = (ctypes.c_char_p * len(BREAKERS))(*BREAKERS)
     dry = case["dry"], 1.75, case["dry_allowed"], case["dry_last_n"]

@@ -8,7 +8,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 MODELS = Path(__file__).parent.parent / "fixtures/models"
-BEFORE, AFTER = [5, 9, 14, 3, 22], [7, 31, 12]
+BEFORE = [5, 9, 14, 3, 22]
+AFTER = [7, 31, 12]
 # As the patches of a picture: time, row and column.
 GRID = [[0, row, column] for row in range(3) for column in range(4)]
 # For each model: whether the embeddings have the grid's positions, and whether they see each other.
@@ -20,10 +21,12 @@ def answer(name: str, has_grid: bool, is_bidirectional: bool) -> dict[str, Any]:
         MODELS / name / "folder", dtype=torch.float32, attn_implementation="eager"
     )
     embed = model.get_input_embeddings()
-    before, after = embed(torch.tensor(BEFORE)), embed(torch.tensor(AFTER))
+    before = embed(torch.tensor(BEFORE))
+    after = embed(torch.tensor(AFTER))
     torch.manual_seed(1)
     rows = (torch.randn(len(GRID), before.shape[1]) * before.std()).round(decimals=3)
-    start, end = len(BEFORE), len(BEFORE) + len(GRID)
+    start = len(BEFORE)
+    end = len(BEFORE) + len(GRID)
     inputs = {"inputs_embeds": torch.cat([before, rows, after])[None]}
     if has_grid:
         resumed = start + max(map(max, GRID)) + 1

@@ -8,5 +8,6 @@ MIXES = ["Q8_0", "Q4_0", "Q5_0", "Q4_K_M", "Q6_K"]
 
 SCORED_TEXT = MODELS / "smollm2_scored.json"
 # Both programs' `perplexity` scores the second half of each chunk, which makes 513 positions.
-CHUNKS, CHUNK_TOKENS = 3, 344
+CHUNKS = 3
+CHUNK_TOKENS = 344
 SCORED_IN_A_CHUNK = CHUNK_TOKENS // 2 - 1

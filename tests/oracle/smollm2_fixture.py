@@ -25,7 +25,8 @@ OPENINGS = [
     "Inflation tends to rise when",
     "She opened the door and",
 ]
-LENGTH, RANKED = 16, 10
+LENGTH = 16
+RANKED = 10
 
 
 def write_answers() -> None:

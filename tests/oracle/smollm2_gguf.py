@@ -80,12 +80,14 @@ def verdict(passed: bool) -> str:
 
 def check_f16(sconce: Sconce, question: str, chat: Case, openings: list[Case]) -> bool:
     reply = sconce.greedy(["-p", question], len(chat.tokens))
-    expected, actual = list(chat.rankings), list(reply.rankings)
+    expected = list(chat.rankings)
+    actual = list(reply.rankings)
     for case in openings:
         expected += case.rankings
         actual += sconce.follow(case, len(case.tokens))
     same = sum(best(a) == best(b) for a, b in zip(expected, actual, strict=True))
-    error, same_prompt = largest_error(expected, actual), reply.prompt == chat.prompt
+    error = largest_error(expected, actual)
+    same_prompt = reply.prompt == chat.prompt
     passed = same_prompt and same == len(expected) and error <= TOLERANCE
     agreement = f"{same} of {len(expected)}"
     print_row(sconce.device, same_prompt, agreement, f"{error:.4f}", verdict(passed))
@@ -113,7 +115,8 @@ def check_quantized(
         for pair in zip(case.rankings, sconce.follow(case), strict=True)
     ]
     count = len(divergences)
-    ours, theirs = statistics.fmean(divergences), statistics.fmean(peer[:count])
+    ours = statistics.fmean(divergences)
+    theirs = statistics.fmean(peer[:count])
     limit = theirs + STANDARD_ERRORS * statistics.stdev(peer[:count]) / count**0.5
     run = " ".join([sconce.device, *sconce.options[:1]])
     means = (f"{mean:.5f}" for mean in (ours, theirs))
@@ -128,7 +131,8 @@ def run_checks(arguments: argparse.Namespace, scratch: Path) -> Iterator[bool]:
     openings = [Case.from_json(case) for case in answers["openings"]]
     cases = {run: openings[: getattr(arguments, f"{run}_prompts")] for run in RUNS}
     measured = max(cases.values(), key=len)
-    folder, f16 = to_gguf.find_folder(HUB_NAME), scratch / "F16.gguf"
+    folder = to_gguf.find_folder(HUB_NAME)
+    f16 = scratch / "F16.gguf"
     to_gguf.convert(folder, f16)
 
     if "F16" in arguments.mixes:
@@ -152,7 +156,8 @@ def run_checks(arguments: argparse.Namespace, scratch: Path) -> Iterator[bool]:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    devices, mixes = ["cpu", "gpu"], ["F16", *MIXES]
+    devices = ["cpu", "gpu"]
+    mixes = ["F16", *MIXES]
     parser.add_argument("sconce", type=Path, help="the binary")
     parser.add_argument(
         "llama_bin", type=Path, help="the folder of llama.cpp's programs"

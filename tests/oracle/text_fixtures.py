@@ -85,7 +85,8 @@ def write_model(
 
 
 def write_models() -> None:
-    header, plain = samples.HEADER_TEMPLATE, samples.PLAIN_TEMPLATE
+    header = samples.HEADER_TEMPLATE
+    plain = samples.PLAIN_TEMPLATE
     llama3 = byte_level("llama-bpe", isolate(LLAMA3_WORDS), whole_words=True)
     write_model("llama3", llama3.add_tokens("<|eot_id|>", "<|end|>").add_bos(), header)
 

@@ -19,7 +19,8 @@ from tiny_model import (
 )
 
 LARGEST_F16 = 65_504
-LOCAL, GLOBAL = "sliding_attention", "full_attention"
+LOCAL = "sliding_attention"
+GLOBAL = "full_attention"
 SANDWICH = ("post_attention_layernorm", "post_feedforward_layernorm")
 GEMMA: Config = SMALL | {
     "head_dim": 16,

@@ -36,7 +36,8 @@ def widen(
     tensors = {}
     for name, values in read_tensors(folder):
         padding = [(wider.get(size, size) - size, 0) for size in values.shape]
-        wide, parts = np.pad(values, padding), name.split(".")
+        wide = np.pad(values, padding)
+        parts = name.split(".")
         if "proj" in name:
             # These meet only zeros. llama-quantize's IQ3_S misplaces what follows empty groups.
             added = padding[1][0]

@@ -79,7 +79,8 @@ onPage("a reply goes on behind another chat, and any tab can stop it", async (pa
     await button(page, "Send").click();
     return replies.next();
   };
-  const [first, second] = [await start("First"), await start("Second")];
+  const first = await start("First");
+  const second = await start("Second");
   first.send("Written behind");
   first.end();
   second.send("Going");

@@ -36,7 +36,8 @@ export function onPage(name, body, { settings = { key: KEY, max_tokens: "12" }, 
   test(name, { timeout: 180_000 }, async (test) => {
     const context = await browser.newContext({ permissions: ["clipboard-read", "clipboard-write"], ...options });
     test.after(() => context.close().then(() => proxy.removeAllListeners("streamed")));
-    const [faults, requests] = [[], []];
+    const faults = [];
+    const requests = [];
     context.setDefaultTimeout(60_000);
     context.on("weberror", (fault) => faults.push(fault.error().message));
     context.on("request", (request) => {

@@ -4,7 +4,8 @@ import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 
-const [WIDTH, VOCABULARY] = [64, 257];
+const WIDTH = 64;
+const VOCABULARY = 257;
 const TEMPLATE = "{% for m in messages %}{{ m.role }}:{{ m.content }}<end>{% endfor %}{% if add_generation_prompt %}assistant:{% endif %}";
 
 function weights() {
@@ -14,7 +15,8 @@ function weights() {
     ...matrices.map((name) => [`layers.0.${name}_proj`, [WIDTH, WIDTH]]),
     ...["layers.0.input_layernorm", "layers.0.post_attention_layernorm", "norm"].map((name) => [name, [WIDTH]]),
   ];
-  let [end, state] = [0, 1];
+  let end = 0;
+  let state = 1;
   const entries = shapes.map(([name, shape]) => {
     const data_offsets = [end, (end += 4 * shape.reduce((a, b) => a * b))];
     return [`model.${name}.weight`, { dtype: "F32", shape, data_offsets }];

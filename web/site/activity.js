@@ -29,7 +29,8 @@ export function startActivity(models) {
   dismiss.onclick = () => models.dismiss();
   models.watch((state) => {
     const { name = "", phase, loaded = 0, total = 0 } = state.task ?? {};
-    [task.hidden, cancel.hidden] = [!phase, phase === "restore"];
+    task.hidden = !phase;
+    cancel.hidden = phase === "restore";
     say(doing, phase ? DOINGS[phase](name) : "");
     amount.textContent = total > 0 ? `${humanBytes(loaded)} of ${humanBytes(total)}` : "";
     if (total > 0) progress.value = loaded / total;

@@ -17,7 +17,9 @@ export class Inquiry {
   /** @returns {void} */
   clear() {
     this.#controller.abort();
-    [this.#answer.textContent, this.#answer.className, this.#stop.hidden] = ["", "", true];
+    this.#answer.textContent = "";
+    this.#answer.className = "";
+    this.#stop.hidden = true;
   }
 
   /**
@@ -29,12 +31,15 @@ export class Inquiry {
   async ask(doing, work) {
     this.clear();
     const { signal } = (this.#controller = new AbortController());
-    [this.#answer.textContent, this.#stop.hidden] = [doing, false];
+    this.#answer.textContent = doing;
+    this.#stop.hidden = false;
     const [text, className] = await work(signal).then(
       (answer) => [answer, ""],
       (error) => [signal.aborted ? "" : messageOf(error), "alarm"],
     );
     if (signal.aborted) return;
-    [this.#answer.textContent, this.#answer.className, this.#stop.hidden] = [text, className, true];
+    this.#answer.textContent = text;
+    this.#answer.className = className;
+    this.#stop.hidden = true;
   }
 }

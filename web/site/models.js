@@ -65,7 +65,8 @@ export class Models {
   choose(source) {
     this.cancel();
     const { signal } = (this.#controller = new AbortController());
-    const [choice, name] = [{ source, device: this.state.device }, nameOf(source)];
+    const choice = { source, device: this.state.device };
+    const name = nameOf(source);
     this.#set({ task: { name, phase: "start" }, note: "", problem: "" });
     return (this.#queue = this.#queue.then(async () => {
       /** @type {Partial<State>} */
@@ -213,7 +214,8 @@ export class Models {
    * @returns {Promise<void>}
    */
   async #list() {
-    const [turn, { loaded }] = [++this.#listings, this.state];
+    const turn = ++this.#listings;
+    const { loaded } = this.state;
     const stored = await listCached().catch(() => undefined);
     if (!stored || turn !== this.#listings) return;
     this.#set({ stored });

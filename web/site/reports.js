@@ -34,7 +34,8 @@ export function startReports(models) {
  * @returns {void}
  */
 function begin({ gpu }) {
-  [report.hidden, text.textContent] = [false, ""];
+  report.hidden = false;
+  text.textContent = "";
   add([`browser:  ${navigator.userAgent}`, `adapter:  ${gpu ? `${gpu.name}${gpu.software ? " (software)" : ""}` : "none"}`]);
 }
 

@@ -9,7 +9,8 @@ import { FIRST, LARGER, suggestionButtons } from "./suggestions.js";
  * @returns {void}
  */
 export function startWelcome(models, picker) {
-  const [welcome, start] = [find("#welcome", HTMLElement), find("#start", HTMLButtonElement)];
+  const welcome = find("#welcome", HTMLElement);
+  const start = find("#start", HTMLButtonElement);
   start.onclick = () => models.choose(FIRST.source);
   find("#larger", HTMLElement).append(...suggestionButtons(LARGER, (source) => picker.offer(source)));
   find("#own", HTMLElement).onclick = () => picker.offer("");

@@ -12,7 +12,8 @@ use web_sys::{Blob, FileReaderSync};
 const FILLER: u8 = 0x3c;
 
 fn read(blob: &Blob, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-    let (start, end) = (offset as f64, offset as f64 + buffer.len() as f64);
+    let start = offset as f64;
+    let end = offset as f64 + buffer.len() as f64;
     let read = || FileReaderSync::new()?.read_as_array_buffer(&blob.slice_with_f64_and_f64(start, end)?);
     let reason =
         |thrown: JsValue| thrown.unchecked_into::<js_sys::Error>().message().as_string().unwrap_or_default();

@@ -70,7 +70,8 @@ impl Job {
         };
         let is_token = matches!(progress, Progress::Token(_));
         self.replies[choice].add(progress);
-        let (replies, is_complete) = (&self.replies, self.replies.iter().all(Reply::is_finished));
+        let replies = &self.replies;
+        let is_complete = self.replies.iter().all(Reply::is_finished);
         match &mut self.output {
             Output::Whole(writer) if is_complete => {
                 let whole = writer.take().map(|writer| writer.whole(std::mem::take(&mut self.replies)));

@@ -45,7 +45,8 @@ fn stopped() -> SconceError {
 impl EngineThread {
     /// Unless `quiet`, warnings such as a failed self-test go to standard error.
     pub fn start(model: Model, options: EngineOptions, quiet: bool) -> Result<(Self, Loaded)> {
-        let ((commands, inbox), (report, loaded)) = (mpsc::channel(), mpsc::channel());
+        let (commands, inbox) = mpsc::channel();
+        let (report, loaded) = mpsc::channel();
         let run = move || {
             let log = tracing_subscriber::fmt()
                 .with_writer(std::io::stderr)

@@ -57,12 +57,15 @@ impl Settings {
         let devices = self.device.as_deref().unwrap_or("auto").split(',').map(str::parse);
         options.more_devices = devices.collect::<sconce::Result<_>>()?;
         options.device = options.more_devices.remove(0);
-        (options.threads, options.context, options.gpu_layers) =
-            (self.threads, self.context, self.gpu_layers);
-        (options.sequences, options.deterministic) = (self.parallel.unwrap_or(1), self.deterministic);
+        options.threads = self.threads;
+        options.context = self.context;
+        options.gpu_layers = self.gpu_layers;
+        options.sequences = self.parallel.unwrap_or(1);
+        options.deterministic = self.deterministic;
         options.draft_model =
             self.draft_model.map(|path| Model::open(path, &ModelOptions::default())).transpose()?;
-        (options.tensor_split, options.workers) = (self.tensor_split, self.workers);
+        options.tensor_split = self.tensor_split;
+        options.workers = self.workers;
         options.cluster_key = ClusterKey::new(&self.cluster_key);
         Ok(options)
     }
@@ -73,21 +76,31 @@ impl SconceModel {
         let json = serde_json::from_slice(&replace_lone_surrogates(options.as_bytes()))
             .map_err(|cause| SconceError::invalid(format!("`options` is not JSON: {cause}")))?;
         let settings: Settings = typed("options", &json)?;
-        let (model, quiet) = (Model::open(path, &settings.model()?)?, settings.quiet);
+        let model = Model::open(path, &settings.model()?)?;
+        let quiet = settings.quiet;
         let mut options = settings.engine()?;
         let (engine, loaded) = EngineThread::start(model.clone(), options.clone(), quiet)?;
         options.context = Some(loaded.context);
         let mut defaults = Request::default();
         defaults.sampling = model.sampling();
-        let (alias, template_variables, pooling, device, started) = Default::default();
-        let served =
-            Served { model, alias, engine: options, defaults, template_variables, pooling, device, started };
+        let device = Default::default();
+        let served = Served {
+            model,
+            alias: Default::default(),
+            engine: options,
+            defaults,
+            template_variables: Default::default(),
+            pooling: Default::default(),
+            device,
+            started: Default::default(),
+        };
         Ok(Self { device: c_text(loaded.device), served, engine })
     }
 
     pub(crate) fn tokenize(&self, text: &[u8], add_bos: bool, parse_special: bool) -> Result<Vec<u32>> {
         let mut options = EncodeOptions::default();
-        (options.add_bos, options.parse_special) = (add_bos, parse_special);
+        options.add_bos = add_bos;
+        options.parse_special = parse_special;
         Ok(self.served.model.tokenizer()?.encode(utf8(text, "text")?, &options)?)
     }
 

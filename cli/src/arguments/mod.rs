@@ -36,14 +36,16 @@ pub fn translate(
     let mut command = &root;
     let mut rest = arguments.into_iter().peekable();
     let mut call = Call { arguments: rest.next().into_iter().collect(), ..Call::default() };
-    let (mut given, mut first_option) = (vec![], 0);
+    let mut given = vec![];
+    let mut first_option = 0;
 
     while let Some(argument) = rest.next_if(|argument| argument != "--") {
         let word = argument.to_string_lossy().into_owned();
         let Some((spelling, attached)) = split_flag(&word) else {
             call.arguments.push(argument);
             if let Some(subcommand) = command.find_subcommand(&word) {
-                (command, first_option) = (subcommand, call.arguments.len());
+                command = subcommand;
+                first_option = call.arguments.len();
             }
             continue;
         };

@@ -55,7 +55,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let mut bench = BenchOptions::default();
-    (bench.prompt_tokens, bench.generated_tokens, bench.depth) = (args.n_prompt, args.n_gen, args.depth);
+    bench.prompt_tokens = args.n_prompt;
+    bench.generated_tokens = args.n_gen;
+    bench.depth = args.depth;
     let synthetic = args.synthetic.chosen()?;
     if let Some((synthetic, path)) = synthetic.zip(args.save.as_ref()) {
         synthetic.save(path)?;
@@ -71,7 +73,8 @@ pub fn run(args: Args) -> Result<()> {
         }
     };
     let mut options = args.engine.options(&model);
-    (options.context, options.sequences) = (options.context.or(Some(bench.context())), args.parallel);
+    options.context = options.context.or(Some(bench.context()));
+    options.sequences = args.parallel;
     options.unchecked = args.unchecked;
     let mut engine = block_on(Engine::new(&model, &options))?;
     let load_seconds = started.elapsed().as_secs_f64();
@@ -89,9 +92,10 @@ pub fn run(args: Args) -> Result<()> {
         figures.sort_by(f64::total_cmp);
         figures[(figures.len() - 1) / 2].midpoint(figures[figures.len() / 2])
     };
-    let (prefill, decode) = (median(|report| report.prefill_rate), median(|report| report.decode_rate));
-    let (dispatches, host_micros) =
-        (median(|report| report.dispatches), median(|report| report.host_time.as_secs_f64() * 1e6));
+    let prefill = median(|report| report.prefill_rate);
+    let decode = median(|report| report.decode_rate);
+    let dispatches = median(|report| report.dispatches);
+    let host_micros = median(|report| report.host_time.as_secs_f64() * 1e6);
     // Before bandwidth is measured, which takes memory of its own.
     let peak = peak_resident_bytes();
     let bandwidths = block_on(engine.bandwidths())

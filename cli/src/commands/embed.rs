@@ -113,7 +113,8 @@ impl Job {
         &mut self,
         work: impl FnOnce(&mut Engine, &[String]) -> sconce::Result<Vec<T>>,
     ) -> Result<Vec<(usize, String, T)>> {
-        let (first, chunk) = (self.texts.count, self.texts.next_chunk()?);
+        let first = self.texts.count;
+        let chunk = self.texts.next_chunk()?;
         if chunk.is_empty() {
             return Ok(vec![]);
         }
@@ -140,7 +141,8 @@ impl Job {
             }
         }
         if args.json {
-            let (device, seconds) = (json!(self.engine.device()), self.elapsed.as_secs_f64());
+            let device = json!(self.engine.device());
+            let seconds = self.elapsed.as_secs_f64();
             output::line(format_args!(r#"],"device":{device},"seconds":{seconds}}}"#))?;
         }
         Ok(())
@@ -169,7 +171,8 @@ impl Job {
             .iter()
             .map(|(index, _, score)| json!({ "index": index, "relevance_score": score }))
             .collect();
-        let (device, seconds) = (self.engine.device(), self.elapsed.as_secs_f64());
+        let device = self.engine.device();
+        let seconds = self.elapsed.as_secs_f64();
         output::line(json!({ "object": "list", "results": results, "device": device, "seconds": seconds }))
     }
 }
@@ -205,7 +208,8 @@ impl Texts {
 
     /// Empty at the end.
     fn next_chunk(&mut self) -> Result<Vec<String>> {
-        let (mut chunk, mut bytes) = (vec![], 0);
+        let mut chunk = vec![];
+        let mut bytes = 0;
         while chunk.len() < CHUNK_TEXTS && bytes < CHUNK_BYTES {
             let text = match (self.arguments.get(self.count), &mut self.lines) {
                 (Some(argument), _) => Some(argument.clone()),

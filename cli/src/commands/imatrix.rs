@@ -54,7 +54,9 @@ pub fn run(args: Args) -> Result<()> {
             "warning: the text never reached {unused} matrices of experts. A longer or more varied one may"
         ));
     }
-    let (file, chunks, length) = (args.output.display(), corpus.chunks(), corpus.chunk_tokens());
+    let file = args.output.display();
+    let chunks = corpus.chunks();
+    let length = corpus.chunk_tokens();
     if args.json {
         return output::line(json!({
             "file": file.to_string(), "matrices": matrices.len(), "chunks": chunks, "chunk_tokens": length, "unused_experts": unused,

@@ -90,15 +90,17 @@ fn to_text(contents: &Contents, needs: Option<&Needs>) -> Result<String> {
     let width = contents.tensors.iter().map(|tensor| tensor.name.len()).max().unwrap_or(0).min(SHOWN_LETTERS);
     for TensorInfo { name, format, shape, bytes, .. } in &contents.tensors {
         let shape = shape.iter().map(usize::to_string).collect::<Vec<_>>().join(" x ");
-        let (name, size) = (name.escape_debug().to_string(), HumanBytes(*bytes).to_string());
+        let name = name.escape_debug().to_string();
+        let size = HumanBytes(*bytes).to_string();
         writeln!(text, "  {name:width$}  {format:7}  {shape:>16}  {size:>10}")?;
     }
-    let (count, bytes) =
-        (parameters(contents), contents.tensors.iter().map(|tensor| tensor.bytes).sum::<u64>());
+    let count = parameters(contents);
+    let bytes = contents.tensors.iter().map(|tensor| tensor.bytes).sum::<u64>();
     let bits = 8.0 * bytes as f64 / count.max(1) as f64;
     writeln!(text, "\n{} parameters in {}, {bits:.2} bits each", HumanCount(count), HumanBytes(bytes))?;
     if let Some(needs @ Needs { architecture, fit }) = needs {
-        let (context, memory) = (fit.context, needs.total());
+        let context = fit.context;
+        let memory = needs.total();
         writeln!(text, "Architecture {architecture}. Memory needed for a context of {context}: {memory}")?;
         for (device, memory) in &fit.devices {
             writeln!(text, "  {device}: {memory}")?;

@@ -66,7 +66,9 @@ pub fn run(args: Args) -> Result<()> {
             "device": found.device,
         }));
     }
-    let (subject, chunks, length) = (args.model.describe(&model), corpus.chunks(), corpus.chunk_tokens());
+    let subject = args.model.describe(&model);
+    let chunks = corpus.chunks();
+    let length = corpus.chunk_tokens();
     output::status(format_args!(
         "{subject} on {}: {} tokens scored, in {chunks} chunks of {length}",
         found.device, found.tokens

@@ -33,7 +33,8 @@ pub fn summarize(runs: &[KernelRun], bandwidths: &[(String, f64)]) -> Vec<Row> {
     let mut sorted: Vec<&KernelRun> = runs.iter().collect();
     sorted.sort_by_key(|run| (run.prefill, &run.device, &run.op, &run.kernel));
     let row = |runs: &[&KernelRun]| {
-        let (first, seconds) = (runs[0], runs.iter().map(|run| run.duration.as_secs_f64()).sum::<f64>());
+        let first = runs[0];
+        let seconds = runs.iter().map(|run| run.duration.as_secs_f64()).sum::<f64>();
         let bytes = runs.iter().map(|run| run.bytes).sum();
         let bandwidth = bandwidths.iter().find(|(device, _)| *device == first.device);
         Row {
@@ -61,8 +62,9 @@ pub fn print(rows: &[Row]) -> Result<()> {
         for Row { op, dispatches, seconds, bytes, bandwidth_fraction, .. } in rows {
             let fraction =
                 bandwidth_fraction.map_or("?".into(), |fraction| format!("{:.0}%", 100.0 * fraction));
-            let (millis, share, bytes) =
-                (1e3 * seconds, 100.0 * seconds / total, HumanBytes(*bytes).to_string());
+            let millis = 1e3 * seconds;
+            let share = 100.0 * seconds / total;
+            let bytes = HumanBytes(*bytes).to_string();
             output::line(format_args!(
                 "{millis:10.2} {share:5.1}% {dispatches:6} {bytes:>11} {fraction:>13}  {op}"
             ))?;
@@ -73,7 +75,8 @@ pub fn print(rows: &[Row]) -> Result<()> {
 
 /// In the Trace Event Format, with a track for each device.
 pub fn write_trace(runs: &[KernelRun], path: &Path) -> Result<()> {
-    let (mut devices, mut events) = (Vec::<&str>::new(), Vec::<Value>::new());
+    let mut devices = Vec::<&str>::new();
+    let mut events = Vec::<Value>::new();
     for run in runs {
         let track = devices.iter().position(|&device| *device == run.device).unwrap_or(devices.len());
         if track == devices.len() {

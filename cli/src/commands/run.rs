@@ -70,7 +70,8 @@ pub fn run(mut args: Args) -> Result<()> {
     let model = args.model.open(args.tokens.is_none()).inspect_err(explain)?;
     let mut request = request(&args, &model, system, text).inspect_err(explain)?;
     args.reply.apply(&mut request)?;
-    (request.logprobs, request.reuse_prefix) = (args.logprobs, false);
+    request.logprobs = args.logprobs;
+    request.reuse_prefix = false;
     let prompt = request.prompt.clone();
 
     let mut options = engine_options(&args, &model, &request);

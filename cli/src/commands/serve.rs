@@ -98,13 +98,15 @@ async fn serve(args: Args) -> Result<()> {
         format!("cannot listen on {}, port {} (choose others with --host and --port)", args.host, args.port)
     })?;
     let address = listener.local_addr()?;
-    let (named, keys) = (args.model.merged(), args.access.keys.read()?);
+    let named = args.model.merged();
+    let keys = args.access.keys.read()?;
     let model = named.open(true)?;
     let server = Server::start(&model, args.options(&model, keys, address)?).map_err(from_library)?;
     let stop = stop_signal()?;
     output::status(format_args!("listening on http://{address}"));
 
-    let (loading, name) = (server.clone(), named.describe(&model));
+    let loading = server.clone();
+    let name = named.describe(&model);
     tokio::spawn(async move {
         if let Ok(device) = loading.loaded().await {
             output::status(format_args!("{name} is ready on {device}"));
@@ -125,7 +127,8 @@ fn stop_signal() -> Result<impl Future<Output = ()>> {
     {
         use tokio::signal::unix::{SignalKind, signal};
         for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
-            let (mut source, sender) = (signal(kind)?, sender.clone());
+            let mut source = signal(kind)?;
+            let sender = sender.clone();
             tokio::spawn(async move { while source.recv().await.is_some() && sender.send(()).is_ok() {} });
         }
     }

@@ -38,6 +38,7 @@ pub fn run(mut args: Args) -> Result<()> {
     }
     let text = args.prompt.read_exactly()?;
     let mut options = EncodeOptions::default();
-    (options.add_bos, options.parse_special) = (!args.no_bos, !args.no_parse_special);
+    options.add_bos = !args.no_bos;
+    options.parse_special = !args.no_parse_special;
     output::line(format_args!("{:?}", open()?.encode(&text, &options)?))
 }

@@ -44,14 +44,18 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let mut options = WorkerOptions::default();
-    (options.host, options.port, options.key, options.discoverable) =
-        (args.host, args.port, cluster_key(), args.discoverable);
-    (options.device, options.threads, options.memory) =
-        (args.device, thread_count(args.threads), args.memory);
+    options.host = args.host;
+    options.port = args.port;
+    options.key = cluster_key();
+    options.discoverable = args.discoverable;
+    options.device = args.device;
+    options.threads = thread_count(args.threads);
+    options.memory = args.memory;
     let check = Check { options: &ModelOptions::default(), needs_tokenizer: false };
     options.models =
         args.model.iter().map(|name| hub::resolve_checked(name, check)).collect::<Result<_>>()?;
-    (options.cache, options.patience) = (args.cache, Duration::from_secs(args.patience.into()));
+    options.cache = args.cache;
+    options.patience = Duration::from_secs(args.patience.into());
     let protection = if options.key.is_some() { "with TLS" } else { "without a key" };
     let worker = Worker::start(options)?;
 

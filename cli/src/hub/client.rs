@@ -267,7 +267,8 @@ mod tests {
 
     #[test]
     fn it_waits_as_long_as_it_is_asked_to_but_not_for_ever() {
-        let (mut asked, mut slept) = ([40, 0, 7, 9].into_iter(), vec![]);
+        let mut asked = [40, 0, 7, 9].into_iter();
+        let mut slept = vec![];
         let attempt = || Err(Failure::Postponed(Duration::from_secs(asked.next().unwrap()), anyhow!("busy")));
         let outcome: Result<()> = retry_with(attempt, |pause| slept.push(pause.as_millis()));
         assert_eq!((outcome.unwrap_err().to_string(), slept), ("busy".into(), vec![40_000, 600, 7000]));

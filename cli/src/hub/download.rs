@@ -146,7 +146,9 @@ impl<'a> Partial<'a> {
     }
 
     fn clear(&mut self) -> Result<()> {
-        (self.hasher, self.length, self.is_inherited) = (hasher(self.remote), 0, false);
+        self.hasher = hasher(self.remote);
+        self.length = 0;
+        self.is_inherited = false;
         self.on_disk(|file| file.set_len(0).and_then(|()| file.rewind()))
     }
 

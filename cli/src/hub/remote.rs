@@ -47,7 +47,8 @@ impl Remote {
         let wanted = end - start.as_ref().unwrap_or(&0);
         let outcome = response.into_body().into_reader().take(wanted).read_to_end(&mut bytes);
         client::refuse_web_page(&bytes)?;
-        let (start, before) = (start? as usize, head.len());
+        let start = start? as usize;
+        let before = head.len();
         head.extend(bytes.get(before - start..).unwrap_or_default());
         if head.len() as u64 == end {
             return Ok(());

@@ -26,7 +26,8 @@ impl World {
 
     /// The path, and the number of requests that it took.
     fn resolve(&self, name: &str, need: Need) -> Result<(PathBuf, usize)> {
-        let (endpoint, timeout) = (self.server.url.clone(), Duration::from_secs(60));
+        let endpoint = self.server.url.clone();
+        let timeout = Duration::from_secs(60);
         let settings = Settings { endpoint, token: None, offline: self.offline, proxy: None, timeout };
         let hub = Hub { cache: Cache { root: self.cache.path().into() }, settings };
         self.server.state().requests.clear();

@@ -36,8 +36,8 @@ pub fn cluster_key() -> Option<ClusterKey> {
 
 impl DeviceArgs {
     pub fn apply(&self, options: &mut EngineOptions) {
-        let (mut devices, shares) =
-            (self.device.clone(), self.tensor_split.clone().map_or(vec![], |shares| shares.0));
+        let mut devices = self.device.clone();
+        let shares = self.tensor_split.clone().map_or(vec![], |shares| shares.0);
         // As in llama.cpp, where no devices are listed, shares and -mg count the GPUs.
         let numbered: Option<fn(usize) -> DeviceChoice> = match devices[..] {
             [DeviceChoice::Auto | DeviceChoice::Gpu(0)] => Some(DeviceChoice::Gpu),
@@ -54,9 +54,11 @@ impl DeviceArgs {
         if self.rpc.is_empty() && devices.len() == 1 && shares.len() > 1 {
             crate::output::note("there is one device, so `-ts` has no effect");
         }
-        (options.device, options.more_devices) = (devices.remove(0), devices);
+        options.device = devices.remove(0);
+        options.more_devices = devices;
         options.workers = self.rpc.iter().map(|name| name.trim().into()).collect();
-        (options.tensor_split, options.main_device, options.cluster_key) =
-            (shares, self.main_gpu, cluster_key());
+        options.tensor_split = shares;
+        options.main_device = self.main_gpu;
+        options.cluster_key = cluster_key();
     }
 }

@@ -116,10 +116,12 @@ impl EngineArgs {
         options.context = self.ctx_size.map(|size| if size == 0 { model.context_length() } else { size });
         options.batch_tokens = self.batch_size.min(self.ubatch_size);
         options.gpu_layers = self.gpu_layers.and_then(|count| count.try_into().ok());
-        (options.gpu_memory, options.cpu_experts) = (self.gpu_memory, self.cpu_moe);
+        options.gpu_memory = self.gpu_memory;
+        options.cpu_experts = self.cpu_moe;
         options.deterministic = self.deterministic;
         options.overlap = !self.no_overlap;
-        (options.key_type, options.value_type) = (self.cache_type_k, self.cache_type_v);
+        options.key_type = self.cache_type_k;
+        options.value_type = self.cache_type_v;
         if let Some(size) = self.cache_ram {
             options.cache_bytes = u64::try_from(size).map_or(u64::MAX, |size| size.saturating_mul(1 << 20));
         }

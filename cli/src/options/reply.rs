@@ -74,7 +74,8 @@ impl ReplyArgs {
     pub fn apply(&self, request: &mut Request) -> Result<()> {
         request.max_tokens = self.max_tokens.and_then(|count| count.try_into().ok());
         request.sampling = self.sampling.over(request.sampling.clone());
-        (request.seed, request.ignore_eos) = (self.seed, self.ignore_eos);
+        request.seed = self.seed;
+        request.ignore_eos = self.ignore_eos;
         request.stop.clone_from(&self.stop);
         request.constraint = self.constraint.read()?;
         Ok(())

@@ -94,11 +94,13 @@ fn layers_are_placed_by_memory_and_the_placement_is_printed() {
 
 #[test]
 fn only_the_same_key_gets_in() {
-    let (cache, (call, tokens)) = (Cache::new(), case("yarn/folder"));
+    let cache = Cache::new();
+    let (call, tokens) = case("yarn/folder");
     let locked = [(); 2].map(|()| {
         Listener::start(cache.worker_command("--port 0 --device cpu").env(KEY, "the right secret"))
     });
-    let (open, on_locked) = (cache.worker("--device cpu"), format!("{call} {} -ts 1,1", rpc(&locked)));
+    let open = cache.worker("--device cpu");
+    let on_locked = format!("{call} {} -ts 1,1", rpc(&locked));
     assert_refused(sconce(&on_locked).env(KEY, "a wrong secret"), 1, &[&locked[0].address, KEY]);
     assert_refused(&mut sconce(&on_locked), 1, &[&locked[0].address, KEY]);
     assert_refused(
@@ -112,7 +114,8 @@ fn only_the_same_key_gets_in() {
 
 #[test]
 fn wrong_calls_name_their_remedy() {
-    let (cache, call) = (Cache::new(), case("yarn/folder").0);
+    let cache = Cache::new();
+    let call = case("yarn/folder").0;
     assert_refused(&mut cache.worker_command("--host 0.0.0.0"), 2, &[KEY]);
     assert_refused(cache.worker_command("--host 0.0.0.0").env(KEY, " "), 2, &[KEY]);
     assert_refused(&mut cache.worker_command("--discoverable"), 2, &["--host"]);
@@ -125,7 +128,8 @@ fn wrong_calls_name_their_remedy() {
         &["cannot listen", "--port"],
     );
     assert_refused(&mut sconce(&format!("{call} {} -ts 1,1,1", rpc([&worker]))), 2, &["-ts"]);
-    let (gone, address) = (format!("{call} {}", rpc([&worker])), worker.address.clone());
+    let gone = format!("{call} {}", rpc([&worker]));
+    let address = worker.address.clone();
     drop(worker);
     assert_refused(&mut sconce(&gone), 1, &[&address, "cannot be reached"]);
 }
@@ -140,8 +144,10 @@ fn weights_are_sent_once_and_again_if_damaged() {
 
     let worker = cache.worker("--device cpu");
     check("yarn/model.gguf", &options(&worker));
-    let (files, time) = (cache.files(), |path: &Path| fs::metadata(path).unwrap().modified().unwrap());
-    let (kept, sound) = (time(&files[2].0), fs::read(&files[1].0).unwrap());
+    let files = cache.files();
+    let time = |path: &Path| fs::metadata(path).unwrap().modified().unwrap();
+    let kept = time(&files[2].0);
+    let sound = fs::read(&files[1].0).unwrap();
     fs::write(&files[0].0, &fs::read(&files[0].0).unwrap()[..10]).unwrap();
     fs::write(&files[1].0, vec![0x3c; sound.len()]).unwrap();
     check("yarn/model.gguf", &options(&worker));

@@ -59,9 +59,11 @@ fn a_prefix_comes_back_from_the_host_and_the_cache_does_not_grow() {
 #[test]
 fn a_killed_worker_is_named_and_the_server_resumes_when_it_returns() {
     let cache = Cache::new();
-    let (first, second) = (cache.worker("--device cpu --memory 130K"), cache.worker("--device cpu"));
+    let first = cache.worker("--device cpu --memory 130K");
+    let second = cache.worker("--device cpu");
     let serving = Serving::start(&format!("{} -ts 1,1 -c 256 -np 1 -ub 8", rpc([&first, &second])));
-    let (tokens, address) = (serving.tokens(), second.address.clone());
+    let tokens = serving.tokens();
+    let address = second.address.clone();
     second.signal("STOP");
     let failed = std::thread::scope(|scope| {
         let request = scope.spawn(|| serving.complete("In flight"));
@@ -100,7 +102,8 @@ fn a_paused_worker_is_named_and_the_rest_take_over() {
 #[test]
 fn an_idle_server_notices_a_lost_worker() {
     let cache = Cache::new();
-    let (first, second) = (cache.worker("--device cpu"), cache.worker("--device cpu"));
+    let first = cache.worker("--device cpu");
+    let second = cache.worker("--device cpu");
     let serving = Serving::start(&format!("{} -ts 1,1", rpc([&first, &second])));
     let tokens = serving.tokens();
     drop(first);

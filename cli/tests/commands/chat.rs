@@ -42,7 +42,8 @@ fn a_turn_gives_the_bytes_of_run() {
 #[test]
 fn a_later_turn_sees_the_earlier_ones_and_costs_only_its_own_tokens() {
     let folder = Folder::new();
-    let (question, options) = ("x".repeat(100), format!("{GREEDY} -c 256 --deterministic"));
+    let question = "x".repeat(100);
+    let options = format!("{GREEDY} -c 256 --deterministic");
     let outcome = folder.chat(&options, &[&question, "Why", "/save chat.json"]);
     let said = folder.contents("chat.json");
     let prompt = ids(&format!("u{question}|a{}|uWhy|>", said[1])).to_string();
@@ -58,7 +59,8 @@ fn regenerating_replaces_the_reply_even_with_a_fixed_seed() {
     let lines = ["/regen", "Hi", "/save 1.json", "/regen", "/save 2.json"];
     let outcome = folder.chat_ending_with(1, "--device cpu --seed 5 --temp 2 --ignore-eos -n 24", &lines);
     assert!(outcome.stderr.contains("nothing to answer again"));
-    let (first, second) = (folder.contents("1.json"), folder.contents("2.json"));
+    let first = folder.contents("1.json");
+    let second = folder.contents("2.json");
     assert!(second.len() == 2 && second[0] == "Hi" && first[1] != second[1], "{first:?} {second:?}");
 }
 

@@ -20,7 +20,9 @@ fn with_model(folder: &Folder, model: &str, call: &str, more: &[String], input: 
 
 #[test]
 fn texts_from_anywhere_get_the_embeddings_of_sentence_transformers() {
-    let (folder, answers, lines) = (Folder::new(), answers("bert"), texts().join("\r\n"));
+    let folder = Folder::new();
+    let answers = answers("bert");
+    let lines = texts().join("\r\n");
     let embed = |call: &str, more: &[String], input: &str| with_model(&folder, "bert", call, more, input);
     let utf16: Vec<u8> = format!("\u{FEFF}{lines}\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect();
     folder.write("texts", utf16);
@@ -46,7 +48,8 @@ fn texts_from_anywhere_get_the_embeddings_of_sentence_transformers() {
 
 #[test]
 fn a_long_file_keeps_its_order_and_names_the_line_that_is_too_long() {
-    let (folder, lines) = (Folder::new(), "lamp\n".repeat(513) + &texts()[0] + "\n");
+    let folder = Folder::new();
+    let lines = "lamp\n".repeat(513) + &texts()[0] + "\n";
     let plain = &answers("bert")["plain"];
     let expected: Value = std::iter::repeat_n(&plain[1], 513).chain([&plain[0]]).cloned().collect();
     assert_embeddings(&with_model(&folder, "bert", "embed --json", &[], &lines).json(), &expected, None);
@@ -57,14 +60,15 @@ fn a_long_file_keeps_its_order_and_names_the_line_that_is_too_long() {
 
 #[test]
 fn a_query_ranks_the_texts() {
-    let (folder, answers) = (Folder::new(), answers("bert_reranker"));
+    let folder = Folder::new();
+    let answers = answers("bert_reranker");
     let mut more = texts();
     more.extend(["--query".into(), answers["query"].as_str().unwrap().into()]);
     let results = with_model(&folder, "bert_reranker", "embed --json", &more, "").json()["results"].take();
     assert_ranking(&results, "relevance_score", &answers["plain"], 4);
     let best = with_model(&folder, "bert_reranker", "embed --top-n 1", &more, "").stdout;
-    let (score, index) =
-        (results[0]["relevance_score"].as_f64().unwrap(), results[0]["index"].as_u64().unwrap());
+    let score = results[0]["relevance_score"].as_f64().unwrap();
+    let index = results[0]["index"].as_u64().unwrap();
     assert_eq!(best, format!("{score:.4}\t{}\n", texts()[index as usize]));
 }
 

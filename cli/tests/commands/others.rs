@@ -117,8 +117,9 @@ fn doctor_needs_no_model() {
 fn a_profile_covers_every_dispatch_and_writes_a_trace() {
     let folder = Folder::new();
     for device in ["cpu", "gpu"].into_iter().filter(|&device| device == "cpu" || folder.has_gpu()) {
-        let report = folder
-            .json(&format!("bench -p 0 -n 3 -r 1 --no-overlap --profile --trace trace.json --device {device}"));
+        let report = folder.json(&format!(
+            "bench -p 0 -n 3 -r 1 --no-overlap --profile --trace trace.json --device {device}"
+        ));
         let sum = |key: &str| -> f64 {
             report["kernels"].as_array().unwrap().iter().map(|row| row[key].as_f64().unwrap()).sum()
         };

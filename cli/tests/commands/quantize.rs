@@ -35,7 +35,8 @@ fn the_summary_is_short_and_warns_once() {
         "{stdout}"
     );
 
-    let (before, size) = (folder.names(), fs::metadata(folder.0.path().join("out.gguf")).unwrap().len());
+    let before = folder.names();
+    let size = fs::metadata(folder.0.path().join("out.gguf")).unwrap().len();
     for call in
         ["quantize --dry-run . Q4_K", "quantize --dry-run . Q4_K 3", "quantize . other.gguf q4_k_m --dry-run"]
     {
@@ -72,7 +73,8 @@ fn wrong_calls_name_their_remedy() {
 fn a_full_disk_leaves_the_older_file() {
     let folder = Folder::new();
     folder.write("out.gguf", "older");
-    let (before, mut shell) = (folder.names(), Command::new("sh"));
+    let before = folder.names();
+    let mut shell = Command::new("sh");
     shell.current_dir(&folder.0).args([
         "-c",
         "ulimit -f 16; exec \"$0\" quantize . out.gguf F32",

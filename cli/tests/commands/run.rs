@@ -9,7 +9,8 @@ use crate::{Folder, finish, ids};
 fn prints_the_answer_and_two_lines() {
     let folder = Folder::new();
     let call = "run Hi -n 12 --seed 5 --ignore-eos --device cpu";
-    let (streamed, whole) = (folder.sconce(call), folder.json(call));
+    let streamed = folder.sconce(call);
+    let whole = folder.json(call);
     assert_eq!(streamed.stdout.trim_end(), whole["text"].as_str().unwrap().trim_end());
     let [device, speeds] = streamed.stderr.lines().collect::<Vec<_>>()[..] else {
         panic!("{}", streamed.stderr)
@@ -45,7 +46,8 @@ fn every_way_to_give_a_prompt() {
 fn a_fresh_seed_is_reported_and_repeats_the_run() {
     let folder = Folder::new();
     let run = |seed: &str| folder.json(&format!("run Hi -n 32 --temp 1.5 --ignore-eos{seed}"));
-    let (first, second) = (run(""), run(" --seed -1"));
+    let first = run("");
+    let second = run(" --seed -1");
     assert_ne!(first["tokens"], second["tokens"]);
     assert!(first["seed"].as_u64().unwrap() < 1 << 53);
     assert_eq!(run(&format!(" --seed {}", first["seed"]))["tokens"], first["tokens"]);

@@ -52,7 +52,8 @@ impl MockHub {
         let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let [url, cdn] = listeners.each_ref().map(|it| format!("http://{}", it.local_addr().unwrap()));
         for listener in listeners {
-            let (state, cdn) = (state.clone(), cdn.clone());
+            let state = state.clone();
+            let cdn = cdn.clone();
             std::thread::spawn(move || listener.incoming().flatten().for_each(|it| serve(it, &state, &cdn)));
         }
         Self { url, state }
@@ -122,7 +123,8 @@ impl State {
         let Some((first, last)) = range.filter(|_| !self.ignores_ranges) else {
             return reply(200, "", &bytes[..]);
         };
-        let (first, last) = (first.parse().unwrap(), last.parse().unwrap_or(bytes.len() - 1));
+        let first = first.parse().unwrap();
+        let last = last.parse().unwrap_or(bytes.len() - 1);
         reply(206, &format!("content-range: bytes {first}-{last}/{}\r\n", bytes.len()), &bytes[first..=last])
     }
 }

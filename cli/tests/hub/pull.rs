@@ -196,7 +196,8 @@ fn refusals_name_their_remedy() {
 
 #[test]
 fn a_proxy_is_used() {
-    let (user, proxy) = (User::new(&[GGUF]), crate::MockHub::start(&[]));
+    let user = User::new(&[GGUF]);
+    let proxy = crate::MockHub::start(&[]);
     fail(user.sconce("pull org/model").env("HTTP_PROXY", &proxy.url), &["cannot reach", "PROXY"]);
     assert!(user.hub.requests("").is_empty() && !proxy.requests("CONNECT").is_empty());
 }

@@ -76,7 +76,10 @@ fn add_message(message: &Part, messages: &mut Vec<Value>, fields: &mut Fields) -
         messages.push(json!({ "role": role, "content": content.read::<String>()? }));
         return Ok(());
     }
-    let (mut texts, mut calls, mut reasoning, before) = (vec![], vec![], vec![], messages.len());
+    let mut texts = vec![];
+    let mut calls = vec![];
+    let mut reasoning = vec![];
+    let before = messages.len();
     for block in content.items()? {
         let string = |name| block.at(name).read::<String>();
         match (role.as_str(), block.kind()) {

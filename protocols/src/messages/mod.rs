@@ -147,7 +147,8 @@ impl Streamer for Output {
     }
 
     fn finished(&mut self, choice: usize, replies: &[Reply]) -> Vec<Frame> {
-        let (reply, changes) = (&replies[choice], self.blocks.finish());
+        let reply = &replies[choice];
+        let changes = self.blocks.finish();
         let delta = json!({ "stop_reason": stop_reason(reply), "stop_sequence": reply.stop_string() });
         let mut frames = self.frames(changes);
         frames.push(Frame::typed(json!({ "type": "message_delta", "delta": delta, "usage": usage(reply) })));

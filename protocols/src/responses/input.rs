@@ -57,7 +57,8 @@ fn add_item(item: &Part, messages: &mut Vec<Value>) -> Result<()> {
     let string = |name| item.at(name).read::<String>();
     match item.kind() {
         None | Some("message") => {
-            let (role, content) = (string("role")?, item.at("content").text_parts(TEXT)?);
+            let role = string("role")?;
+            let content = item.at("content").text_parts(TEXT)?;
             if role == "assistant" {
                 assistant(messages, &["content", "tool_calls"])["content"] = content.into();
             } else {

@@ -101,7 +101,8 @@ impl Output {
 
     /// It is empty while in progress, since its events carry its content.
     fn item(&self, index: usize, block: &Block, status: &str) -> Json {
-        let (id, is_done) = (self.item_id(index), status != "in_progress");
+        let id = self.item_id(index);
+        let is_done = status != "in_progress";
         let with_content = |item: Value| {
             let part = is_done.then(|| self.part(&block.kind, &block.text, &block.tokens));
             Json::from(item).with("content", Json::list(part))
@@ -219,7 +220,8 @@ impl Streamer for Output {
     }
 
     fn finished(&mut self, choice: usize, replies: &[Reply]) -> Vec<Frame> {
-        let (reply, changes) = (&replies[choice], self.blocks.finish());
+        let reply = &replies[choice];
+        let changes = self.blocks.finish();
         let mut frames = self.frames(changes, reply);
         let name = if reply.is_cut_short() { "response.incomplete" } else { "response.completed" };
         let event = Json::object().with("response", self.response(&self.blocks, reply));

@@ -136,7 +136,8 @@ impl Worker {
                     Command::Wake => {}
                 }
             }
-            let (preemptions, requests) = (self.observe(), self.driver.requests());
+            let preemptions = self.observe();
+            let requests = self.driver.requests();
             let deliveries = match self.step() {
                 Ok(deliveries) => deliveries,
                 Err(failure) => return self.fail(&failure, requests),
@@ -183,7 +184,8 @@ impl Worker {
 
     fn deliver(&mut self, Delivery { call, choice, event, is_last }: Delivery) {
         let Some(job) = self.jobs.get_mut(&call) else { return };
-        let (metrics, stopwatch) = (&self.channels.metrics, &mut job.stopwatches[choice]);
+        let metrics = &self.channels.metrics;
+        let stopwatch = &mut job.stopwatches[choice];
         let had_token = stopwatch.first_token.is_some();
         let Some(outcome) = stopwatch.progress(event) else { return };
         match &outcome {

@@ -21,8 +21,8 @@ fn the_openapi_document_lists_exactly_the_routes() {
     assert_eq!(paths.len(), routes().len());
     for (method, path) in routes() {
         assert!(paths[path].as_object().unwrap().keys().eq([&method.to_lowercase()]), "{path}");
-        let (path, other) =
-            (path.replace("{model}", "owner/name"), if method == "GET" { "POST" } else { "GET" });
+        let path = path.replace("{model}", "owner/name");
+        let other = if method == "GET" { "POST" } else { "GET" };
         assert_eq!(
             served.send(method, &path, &[], "").status,
             if method == "GET" { 200 } else { 400 },
@@ -99,7 +99,8 @@ fn other_sites_need_cors() {
     let open = Served::with(|options| {
         (options.cors_origins, options.api_keys) = (vec![SITE.into()], vec!["k".into()])
     });
-    let (asked, keyless) = (preflight(&open), from(&open, SITE));
+    let asked = preflight(&open);
+    let keyless = from(&open, SITE);
     assert_eq!((asked.status, asked.header("access-control-allow-headers")), (200, Some("x-api-key")));
     assert_eq!((keyless.status, keyless.header("access-control-allow-origin")), (401, Some(SITE)));
     from(&open, "https://other.test").refusal(403, &["--cors"]);

@@ -8,7 +8,8 @@ mod skip;
 #[test]
 fn clients_see_the_fitted_context() {
     let mut shorter = ServerOptions::new(&MODEL).engine;
-    (shorter.device, shorter.context) = (DeviceChoice::Gpu(0), Some(96));
+    shorter.device = DeviceChoice::Gpu(0);
+    shorter.context = Some(96);
     // Fitting gives up the memory for overlapping steps before any of the context.
     shorter.overlap = false;
     let fit = match pollster::block_on(MODEL.fit(&shorter)) {
@@ -16,7 +17,8 @@ fn clients_see_the_fitted_context() {
         fit => fit.unwrap(),
     };
     let served = Served::with(|options| {
-        (options.engine.device, options.engine.least_context) = (shorter.device, 64);
+        options.engine.device = shorter.device;
+        options.engine.least_context = 64;
         options.engine.gpu_memory = Some(fit.devices[0].1.total());
     });
     assert_eq!(served.get("/props").json()["default_generation_settings"]["n_ctx"], 96);

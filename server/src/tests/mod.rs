@@ -108,16 +108,19 @@ impl Served {
 
     fn unloaded_on(model: &Model, change: impl FnOnce(&mut ServerOptions)) -> Self {
         let mut options = ServerOptions::new(model);
-        (options.engine.device, options.engine.threads) = (DeviceChoice::Cpu, Some(1));
+        options.engine.device = DeviceChoice::Cpu;
+        options.engine.threads = Some(1);
         change(&mut options);
         let Gates { loads, steps } = options.gates.clone();
         loads.allow(0);
-        let (server, stop) = (Server::start(model, options).unwrap(), Arc::new(Notify::new()));
+        let server = Server::start(model, options).unwrap();
+        let stop = Arc::new(Notify::new());
 
         let runtime = Runtime::new().unwrap();
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let client = Client { address: listener.local_addr().unwrap().to_string() };
-        let (serving, stopped) = (server.clone(), stop.clone());
+        let serving = server.clone();
+        let stopped = stop.clone();
         let serving = runtime.spawn(async move { serving.serve(listener, stopped.notified()).await });
         Self { client, server, loads, steps, stop, serving, runtime }
     }
@@ -127,7 +130,8 @@ impl Served {
     }
 
     fn metric(&self, name: &str) -> u64 {
-        let (page, start) = (self.get("/metrics").body, format!("sconce_{name} "));
+        let page = self.get("/metrics").body;
+        let start = format!("sconce_{name} ");
         page.lines().find_map(|line| line.strip_prefix(&start)).unwrap().parse().unwrap()
     }
 

@@ -129,7 +129,9 @@ fn bodies_are_limited_in_size_and_depth() {
 #[test]
 fn a_full_queue_gives_429_until_it_drains() {
     let served = Served::with(|options| {
-        (options.engine.sequences, options.max_queue, options.heartbeat) = (1, 1, Duration::from_millis(20));
+        options.engine.sequences = 1;
+        options.max_queue = 1;
+        options.heartbeat = Duration::from_millis(20);
     });
     let body = streamed(&hello(json!({ "max_tokens": 2 })));
     served.steps.allow(0);

@@ -19,7 +19,8 @@ fn serving(name: &str) -> Served {
 
 #[test]
 fn embeddings_are_those_of_sentence_transformers() {
-    let (served, answers) = (serving("bert"), answers("bert"));
+    let served = serving("bert");
+    let answers = answers("bert");
     let ask = |fields| served.post(EMBEDDINGS, &with(json!({ "input": samples()["texts"] }), fields)).json();
     assert_embeddings(&ask(json!({})), &answers["plain"], None);
     assert_embeddings(&ask(json!({ "dimensions": 5 })), &answers["plain"], Some(5));
@@ -57,7 +58,9 @@ fn bad_requests_for_embeddings_name_their_field() {
 
 #[test]
 fn documents_are_ranked_in_both_shapes() {
-    let (served, answers, texts) = (serving("bert_reranker"), answers("bert_reranker"), &samples()["texts"]);
+    let served = serving("bert_reranker");
+    let answers = answers("bert_reranker");
+    let texts = &samples()["texts"];
     let ask = |path, fields| served.post(path, &with(json!({ "query": answers["query"] }), fields)).json();
     for path in [RERANK, "/rerank", "/v1/reranking", "/reranking"] {
         let reply = ask(path, json!({ "documents": texts }));

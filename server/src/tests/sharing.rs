@@ -23,7 +23,8 @@ fn assert_answers(served: &Served) {
 #[test]
 fn keys_share_no_prefixes_on_any_route() {
     let served = Served::with(|options| {
-        (options.api_keys, options.pooling) = (vec!["a".into(), "b".into()], Some(Pooling::Last));
+        options.api_keys = vec!["a".into(), "b".into()];
+        options.pooling = Some(Pooling::Last);
     });
     let routes = [CHAT, "/v1/completions", "/v1/responses", "/v1/embeddings", "/v1/messages", "/completion"];
     for (number, path) in routes.into_iter().enumerate() {
@@ -94,7 +95,8 @@ fn neither_a_grammar_nor_a_large_body_holds_up_other_requests() {
 #[test]
 fn waiting_bodies_count_against_the_queue() {
     let served = Served::with(|options| (options.engine.sequences, options.max_queue) = (1, 1));
-    let (lane, body) = (&served.server.0.intake.large.lane, large(json!({ "content": "x" })));
+    let lane = &served.server.0.intake.large.lane;
+    let body = large(json!({ "content": "x" }));
     let stall = occupy(&lane.threads);
     let held: Vec<_> =
         (0..lane.places.available_permits()).map(|_| served.begin("/tokenize", &body)).collect();

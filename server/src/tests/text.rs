@@ -56,7 +56,8 @@ fn base64_embeddings_are_the_float_ones() {
             .post("/v1/embeddings", &json!({ "input": ["Hi", "Bye now"], "encoding_format": format }))
             .json()
     };
-    let (floats, packed) = (ask("float"), ask("base64"));
+    let floats = ask("float");
+    let packed = ask("base64");
     assert_eq!(floats["usage"]["prompt_tokens"], 9);
     assert_ne!(floats["data"][0]["embedding"], floats["data"][1]["embedding"]);
     for index in 0..2 {

@@ -59,7 +59,8 @@ impl<S: Simd> Attend<'_, S> {
         let width = self.op.query.count * self.partial_size();
         let mut partials = vec![0.0; tasks.len() * width];
         pool.fill(&mut partials, 1, &edges, |mut block| {
-            let (task, head) = (block.rows().start, block.columns().start / strip);
+            let task = block.rows().start;
+            let head = block.columns().start / strip;
             let (span, token, stretch) = tasks[task];
             self.attend(span, token..token + 1, head, stretch..stretch + 1, block.row(task));
         });
@@ -119,7 +120,9 @@ impl<S: Simd> Attend<'_, S> {
         stretches: Range<usize>,
         partials: &mut [f32],
     ) {
-        let (group, size, partial_size) = (self.group(), self.op.query.size, self.partial_size());
+        let group = self.group();
+        let size = self.op.query.size;
+        let partial_size = self.partial_size();
         let count = tokens.len() * group;
         let mut queries = vec![0.0; count.next_multiple_of(QUERIES) * size];
         let mut fresh = vec![0.0; QUERIES * partial_size];
@@ -183,7 +186,9 @@ impl<S: Simd> Attend<'_, S> {
         weights: &mut [[f32; STRETCH]; QUERIES],
         partials: &mut [f32],
     ) {
-        let (simd, size, tile) = (self.simd, self.op.query.size, tile_width::<S>());
+        let simd = self.simd;
+        let size = self.op.query.size;
+        let tile = tile_width::<S>();
         let any = seen[0].start..seen[QUERIES - 1].end;
         let scored = any.start / tile * tile..any.end.next_multiple_of(tile);
         let query_rows = std::array::from_fn(|query| &queries[query * size..][..size]);
@@ -246,7 +251,8 @@ fn merge(partial: &mut [f32], other: &[f32]) {
         return;
     }
     let largest = partial[0].max(other[0]);
-    let (own_factor, other_factor) = ((partial[0] - largest).exp(), (other[0] - largest).exp());
+    let own_factor = (partial[0] - largest).exp();
+    let other_factor = (other[0] - largest).exp();
     partial[0] = largest;
     for (own, other) in partial[1..].iter_mut().zip(&other[1..]) {
         *own = *own * own_factor + other * other_factor;

@@ -60,7 +60,8 @@ impl Plane {
 
     #[inline(always)]
     fn sheet(&self, index: usize) -> Sheet<'_> {
-        let (length, groups) = (self.columns * PAGE, self.columns.div_ceil(GROUP));
+        let length = self.columns * PAGE;
+        let groups = self.columns.div_ceil(GROUP);
         if self.quants.is_empty() {
             return Sheet::Halves(&self.halves[index * length..][..length]);
         }
@@ -118,8 +119,8 @@ fn scatter<T: Copy>(values: &[T], target: &mut [T], step: usize) {
 
 impl Pages {
     pub fn new(shape: Cache, slots: usize, tile_width: usize) -> Result<Self> {
-        let (padded_size, rows) =
-            (shape.sizes[1].next_multiple_of(tile_width), slots.saturating_mul(shape.heads));
+        let padded_size = shape.sizes[1].next_multiple_of(tile_width);
+        let rows = slots.saturating_mul(shape.heads);
         let keys = Plane::new(shape.types[0], rows, shape.sizes[0])?;
         Ok(Self { shape, padded_size, keys, values: Plane::new(shape.types[1], rows, padded_size)? })
     }

@@ -53,7 +53,8 @@ impl<S: Simd> Cacheless<'_, S> {
     pub fn run(&self, pool: &Pool, output: &mut [f32]) {
         let firsts = self.batch.spans.iter().flat_map(|span| span.rows.clone().step_by(QUERIES_A_TASK));
         let tops: Vec<usize> = firsts.chain([self.batch.tokens.len()]).collect();
-        let (heads, size) = (self.op.query.count, self.values.heads.size);
+        let heads = self.op.query.count;
+        let size = self.values.heads.size;
         let strips = (TASKS_A_THREAD * pool.threads()).div_ceil(tops.len() - 1);
         let edges: Vec<usize> =
             (0..heads).step_by(heads.div_ceil(strips)).chain([heads]).map(|head| head * size).collect();
@@ -67,9 +68,12 @@ impl<S: Simd> Cacheless<'_, S> {
 
     #[inline(always)]
     fn fill(&self, mut block: Block<'_, f32>) {
-        let (rows, columns, zero) = (block.rows(), block.columns(), self.simd.splat(0.0));
+        let rows = block.rows();
+        let columns = block.columns();
+        let zero = self.simd.splat(0.0);
         let span = &self.batch.spans[self.batch.spans.partition_point(|span| span.rows.end <= rows.start)];
-        let (key_size, value_size) = (self.keys.heads.size, self.values.heads.size);
+        let key_size = self.keys.heads.size;
+        let value_size = self.values.heads.size;
         let seen = self.seen(span, rows.start).start..self.seen(span, rows.end - 1).end;
         let tile_rows =
             |tile: usize| rows.start + tile * S::LANES..rows.end.min(rows.start + (tile + 1) * S::LANES);
@@ -99,8 +103,8 @@ impl<S: Simd> Cacheless<'_, S> {
                 }
             }
             for (index, tile) in tiles.iter_mut().enumerate() {
-                let (sums, inverse) =
-                    (tile.sums.as_flattened_mut(), self.simd.div(self.simd.splat(1.0), tile.total));
+                let sums = tile.sums.as_flattened_mut();
+                let inverse = self.simd.div(self.simd.splat(1.0), tile.total);
                 for sum in &mut *sums {
                     *sum = self.simd.mul(*sum, inverse);
                 }
@@ -137,7 +141,8 @@ impl<S: Simd> Cacheless<'_, S> {
 
     #[inline(always)]
     fn load(&self, stretch: &mut Stretch, span: &Span, head: usize) {
-        let (key_size, value_size) = (self.keys.heads.size, self.values.heads.size);
+        let key_size = self.keys.heads.size;
+        let value_size = self.values.heads.size;
         for (index, position) in stretch.positions.clone().enumerate() {
             let row = span.rows.start + position;
             self.keys.read(self.simd, row, head, &mut stretch.head[..key_size]);
@@ -163,13 +168,15 @@ impl<S: Simd> Cacheless<'_, S> {
         stretch: &Stretch,
         weights: &mut [S::Floats; STRETCH],
     ) {
-        let (simd, positions) = (self.simd, &stretch.positions);
+        let simd = self.simd;
+        let positions = &stretch.positions;
         let seen = |lane: usize| {
             let seen = self.seen(span, (rows.start + lane).min(rows.end - 1));
             let within = |position: usize| position.clamp(positions.start, positions.end) - positions.start;
             within(seen.start)..within(seen.end)
         };
-        let (first, last) = (seen(0), seen(S::LANES - 1));
+        let first = seen(0);
+        let last = seen(S::LANES - 1);
         let any = first.start..last.end;
         if any.is_empty() {
             return;

@@ -32,12 +32,15 @@ impl<S: Simd> Delta<'_, S> {
         state: &mut [f32],
         output: &mut Block<'_, f32>,
     ) {
-        let (simd, DeltaShape { key_size, value_size, value_heads, .. }) = (self.simd, self.op.shape);
+        let simd = self.simd;
+        let DeltaShape { key_size, value_size, value_heads, .. } = self.op.shape;
         let starts = self.op.shape.starts(head);
         let part = |which: usize, size: usize| -> [_; N] {
             from_fn(|token| &self.input[(first + token) * self.width + starts[which]..][..size])
         };
-        let (queries, keys, values) = (part(0, key_size), part(1, key_size), part(2, value_size));
+        let queries = part(0, key_size);
+        let keys = part(1, key_size);
+        let values = part(2, value_size);
         let gate = |token: usize| (first + token) * value_heads + head;
         let strengths: [_; N] = from_fn(|token| 1.0 / (1.0 + (-self.strength[gate(token)]).exp()));
         let fadings: [_; N] = from_fn(|token| {
@@ -47,8 +50,10 @@ impl<S: Simd> Delta<'_, S> {
         // What is left, after the token before `end`, of something written before token `start`.
         let left = |start: usize, end: usize| fadings[start..end].iter().product::<f32>();
 
-        let (mut key_factors, mut query_factors) = ([0.0; N], [0.0; N]);
-        let (mut on_keys, mut on_queries) = ([[0.0; N]; N], [[0.0; N]; N]);
+        let mut key_factors = [0.0; N];
+        let mut query_factors = [0.0; N];
+        let mut on_keys = [[0.0; N]; N];
+        let mut on_queries = [[0.0; N]; N];
         for token in 0..N {
             for earlier in 0..=token {
                 on_keys[token][earlier] =
@@ -63,7 +68,8 @@ impl<S: Simd> Delta<'_, S> {
 
         for start in (0..value_size).step_by(S::LANES) {
             let columns = start..value_size.min(start + S::LANES);
-            let (mut recalled, mut results) = ([simd.splat(0.0); N], [simd.splat(0.0); N]);
+            let mut recalled = [simd.splat(0.0); N];
+            let mut results = [simd.splat(0.0); N];
             for (index, entries) in state.chunks_exact(value_size).take(key_size).enumerate() {
                 let entries = load_some(simd, &entries[columns.clone()]);
                 for token in 0..N {
@@ -73,9 +79,10 @@ impl<S: Simd> Delta<'_, S> {
             }
             let mut changes = [simd.splat(0.0); N];
             for token in 0..N {
-                let (faded, factor) = (simd.splat(left(0, token + 1)), key_factors[token]);
-                let (mut recalled, mut result) =
-                    (simd.mul(recalled[token], faded), simd.mul(results[token], faded));
+                let faded = simd.splat(left(0, token + 1));
+                let factor = key_factors[token];
+                let mut recalled = simd.mul(recalled[token], faded);
+                let mut result = simd.mul(results[token], faded);
                 for (&change, &weight) in changes[..token].iter().zip(&on_keys[token]) {
                     recalled = simd.mul_add(change, simd.splat(weight), recalled);
                 }

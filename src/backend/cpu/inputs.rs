@@ -93,7 +93,8 @@ impl Inputs {
     /// The last panel is filled up with zeros.
     pub fn set_panels<S: Simd>(&mut self, simd: S, pool: &Pool, source: Source<'_>) {
         self.tokens = source.values.len() / source.width;
-        let (panel, steps) = (S::PANEL_TOKENS, source.width.div_ceil(DENSE_STEP));
+        let panel = S::PANEL_TOKENS;
+        let steps = source.width.div_ceil(DENSE_STEP);
         let length = self.tokens.next_multiple_of(panel) * steps;
         if self.floats.len() < length {
             self.floats.resize(length, [0.0; DENSE_STEP]);
@@ -125,7 +126,8 @@ fn transpose<S: Simd, T: Zeroable + Clone + Send, const STEP: usize>(
     target: &mut Vec<T>,
     convert: impl Fn(&[f32; STEP]) -> T + Sync,
 ) -> usize {
-    let (tokens, runs) = (source.values.len() / source.width, source.width.div_ceil(STEP));
+    let tokens = source.values.len() / source.width;
+    let runs = source.width.div_ceil(STEP);
     if target.len() < tokens * runs {
         target.resize(tokens * runs, T::zeroed());
     }
@@ -156,7 +158,8 @@ pub(super) fn quantize(values: &[f32; GROUP]) -> ByteGroup {
     }
     let scale = f32::from_bits(largest) / 127.0;
     let inverse = if scale >= f32::MIN_POSITIVE { 1.0 / scale } else { 0.0 };
-    let (mut quants, mut sums) = ([0i8; GROUP], [0; 2]);
+    let mut quants = [0i8; GROUP];
+    let mut sums = [0; 2];
     for (quant, value) in quants.iter_mut().zip(values) {
         // Adding 1.5 * 2^23 rounds, and leaves the integer in the low bits.
         *quant = (value * inverse + crate::simd::ROUNDER).to_bits() as i8;

@@ -42,7 +42,8 @@ impl<S: Simd> Product<'_, S> {
         inputs: &mut Inputs,
         output: &mut [f32],
     ) {
-        let (columns, width) = (self.op.weights[0].columns, output.len() / chosen.len());
+        let columns = self.op.weights[0].columns;
+        let width = output.len() / chosen.len();
         let rows_an_input = chosen.len() / (input.len() / columns);
         let mut order: Vec<usize> = (0..chosen.len()).collect();
         order.sort_by_key(|&row| chosen[row]);
@@ -86,7 +87,8 @@ impl<S: Simd> Product<'_, S> {
 
     /// The columns that strips of the result lie between. No strip has rows of two matrices.
     pub fn edges(&self, width: usize, strip: usize) -> Vec<usize> {
-        let (mut edges, mut start) = (vec![], 0);
+        let mut edges = vec![];
+        let mut start = 0;
         for matrix in &self.weights[..if self.op.glu.is_some() { 1 } else { self.weights.len() }] {
             edges.extend((start..start + matrix.rows).step_by(strip));
             start += matrix.rows;
@@ -98,7 +100,8 @@ impl<S: Simd> Product<'_, S> {
     #[inline(always)]
     fn compute(&self, inputs: &Inputs, width: usize, mut block: Block<'_, f32>) {
         let simd = self.simd;
-        let (tokens, columns) = (block.rows(), block.columns());
+        let tokens = block.rows();
+        let columns = block.columns();
         let mut sums = vec![simd.splat(0.0); 2 * tokens.len()];
         let (sums, ups) = sums.split_at_mut(tokens.len());
         for column in columns.clone().step_by(S::LANES) {
@@ -131,7 +134,8 @@ impl<S: Simd> Product<'_, S> {
     /// The tile that starts at one of an expert's stacked rows.
     #[inline(always)]
     pub fn weights_at(&self, mut row: usize, expert: usize) -> Weights<'_, S> {
-        let (mut matrix, mut before) = (0, 0);
+        let mut matrix = 0;
+        let mut before = 0;
         while row >= self.weights[matrix].rows {
             row -= self.weights[matrix].rows;
             before += self.op.weights[matrix].rows;

@@ -90,7 +90,8 @@ fn interleave<S: Simd>(format: Format, row: &[u8], lane: usize, tile: &mut [u8])
             fields[lane * SIZE..][..SIZE].copy_from_slice(field);
         }
     }
-    let (block_bytes, short) = (format.block_bytes(), format.short_field());
+    let block_bytes = format.block_bytes();
+    let short = format.short_field();
     if short.is_empty() {
         return spread::<S, 4>(row, lane, tile);
     }

@@ -38,7 +38,8 @@ impl<S: Simd> Product<'_, S> {
     pub fn run_in_panels(&self, pool: &Pool, input: &[f32], inputs: &mut Inputs, output: &mut [f32]) {
         let source = Source { values: input, width: self.op.weights[0].columns, norm: self.op.norm.as_ref() };
         inputs.set_panels(self.simd, pool, source);
-        let (tokens, width) = (inputs.tokens, output.len() / inputs.tokens);
+        let tokens = inputs.tokens;
+        let width = output.len() / inputs.tokens;
         let bands = (tokens * source.width).div_ceil(CACHED_INPUTS).min(tokens / FEWEST_TOKENS);
         let strips = (pool.threads() * TASKS_A_THREAD).div_ceil(bands);
         let edges = self.edges(width, width.div_ceil(strips).next_multiple_of(2 * S::LANES));
@@ -53,7 +54,9 @@ impl<S: Simd> Product<'_, S> {
 
     #[inline(always)]
     fn compute_panels(&self, inputs: &Inputs, width: usize, mut block: Block<'_, f32>) {
-        let (simd, tokens, columns) = (self.simd, block.rows(), block.columns());
+        let simd = self.simd;
+        let tokens = block.rows();
+        let columns = block.columns();
         let steps = self.op.weights[0].columns.div_ceil(DENSE_STEP);
         let panels = tokens.len().div_ceil(S::PANEL_TOKENS);
         let mut sums: Sums<S> = [[simd.splat(0.0); 2]; LARGEST_PANEL];
@@ -61,7 +64,8 @@ impl<S: Simd> Product<'_, S> {
         for column in columns.clone().step_by(stride) {
             let own = column..columns.end.min(column + stride);
             let (first, second) = self.tile_pair(&own, width);
-            let [first, second] = [self.weights_at(first, 0), self.weights_at(second, 0)];
+            let first = self.weights_at(first, 0);
+            let second = self.weights_at(second, 0);
             let kernel = first.format.visit(Select(PhantomData));
             for (panel, top) in tokens.clone().step_by(S::PANEL_TOKENS).enumerate() {
                 // The next tiles follow these in memory. Each panel fetches a share, so that none has to wait.

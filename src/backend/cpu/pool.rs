@@ -108,13 +108,16 @@ impl Pool {
         edges: &[usize],
         task: impl Fn(Block<'_, T>) + Sync,
     ) {
-        let (down, across) = (tops.len() - 1, edges.len() - 1);
+        let down = tops.len() - 1;
+        let across = edges.len() - 1;
         let width = edges[across];
         assert!(tops.is_sorted() && edges.is_sorted() && tops[down] <= matrix.len() / width);
         let start = AtomicPtr::new(matrix.as_mut_ptr());
         self.run(down * across, &|index| {
-            let (band, strip) = (index / across, index % across);
-            let (rows, columns) = (tops[band]..tops[band + 1], edges[strip]..edges[strip + 1]);
+            let band = index / across;
+            let strip = index % across;
+            let rows = tops[band]..tops[band + 1];
+            let columns = edges[strip]..edges[strip + 1];
             task(Block { start: start.load(Relaxed), width, rows, columns, matrix: PhantomData });
         });
     }
@@ -143,7 +146,8 @@ impl Job<'_> {
 
 impl Shared {
     fn serve(&self) {
-        let (mut done, mut spins) = (0, 0);
+        let mut done = 0;
+        let mut spins = 0;
         while !self.closing.load(SeqCst) {
             let state = self.state.load(SeqCst);
             if state & OPEN != 0 && state / NEXT_JOB != done {
@@ -151,7 +155,8 @@ impl Shared {
                     // SAFETY: this worker entered while the job was open, so `run` keeps it alive.
                     unsafe { &*self.job.load(SeqCst).cast::<Job<'_>>() }.work();
                     self.state.fetch_sub(1, SeqCst);
-                    (done, spins) = (state / NEXT_JOB, 0);
+                    done = state / NEXT_JOB;
+                    spins = 0;
                 }
             } else if spins < SPINS_BEFORE_SLEEPING && !self.resting.load(Relaxed) {
                 relax(&mut spins);

@@ -50,7 +50,8 @@ impl<S: Simd> Scan<'_, S> {
         strip: usize,
         step: impl Fn(usize, Range<usize>, &mut [f32], &mut Block<'_, f32>) + Sync,
     ) {
-        let (tokens, slots) = (self.batch.tokens.len(), self.slots);
+        let tokens = self.batch.tokens.len();
+        let slots = self.slots;
         let width = output.len() / tokens;
         pool.fill(
             output,
@@ -83,7 +84,8 @@ impl<S: Simd> Scan<'_, S> {
     }
 
     pub fn causal_conv(&self, pool: &Pool, op: &CausalConv, input: &[f32], output: &mut [f32]) {
-        let (simd, width) = (self.simd, input.len() / self.batch.tokens.len());
+        let simd = self.simd;
+        let width = input.len() / self.batch.tokens.len();
         let taps = op.weights.len() / width;
         let by_tap: Vec<f32> =
             (0..taps).flat_map(|tap| op.weights[tap..].iter().step_by(taps)).copied().collect();
@@ -94,7 +96,8 @@ impl<S: Simd> Scan<'_, S> {
             #[inline(always)]
             |task, rows, window, block| {
                 for row in rows {
-                    let (first, output) = (task * COLUMNS_A_TASK, block.row(row));
+                    let first = task * COLUMNS_A_TASK;
+                    let output = block.row(row);
                     let latest = &input[row * width + first..][..output.len()];
                     output.fill(0.0);
                     for (tap, values) in window.chunks(COLUMNS_A_TASK).chain([latest]).enumerate() {

@@ -64,7 +64,8 @@ pub(super) fn layer_norm<S: Simd>(
 /// Abramowitz and Stegun's formula 26.2.17 gives the normal distribution's tail to within 1e-7.
 #[inline(always)]
 fn gelu_erf<S: Simd>(simd: S, x: S::Floats) -> S::Floats {
-    let (zero, one) = (simd.splat(0.0), simd.splat(1.0));
+    let zero = simd.splat(0.0);
+    let one = simd.splat(1.0);
     let size = simd.max(simd.sub(zero, x), x);
     let t = simd.div(one, simd.mul_add(size, simd.splat(0.231_641_9), one));
     // With the density's factor of 1 / sqrt(2π).
@@ -137,8 +138,8 @@ pub(super) fn route(op: &Route, logits: &[f32], result: &mut [f32]) {
         total = f32::NAN;
     }
     for (choice, expert) in experts[..op.choices].iter().enumerate() {
-        (result[choice], result[op.choices + choice]) =
-            (*expert as f32, odds(expert) / total * op.scales[*expert]);
+        result[choice] = *expert as f32;
+        result[op.choices + choice] = odds(expert) / total * op.scales[*expert];
     }
 }
 
@@ -181,7 +182,8 @@ pub(super) fn top_k<S: Simd>(simd: S, values: &[f32], result: &mut [f32]) {
     result[0] = peak + (rest + S::lanes(&sums).iter().sum::<f32>()).ln();
 
     let order = |a: &(f32, usize), b: &(f32, usize)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
-    let (mut best, mut bar) = (Vec::with_capacity(4 * k), f32::NEG_INFINITY);
+    let mut best = Vec::with_capacity(4 * k);
+    let mut bar = f32::NEG_INFINITY;
     for (start, run) in (0..).step_by(64).zip(values.chunks(64)) {
         // A test of the whole run vectorizes, and most runs fail it.
         if !run.iter().fold(false, |any, &value| any | (value >= bar)) {
@@ -195,7 +197,8 @@ pub(super) fn top_k<S: Simd>(simd: S, values: &[f32], result: &mut [f32]) {
     }
     best.sort_unstable_by(order);
     for (rank, &(value, index)) in best[..k].iter().enumerate() {
-        (result[1 + rank], result[1 + k + rank]) = (value, index as f32);
+        result[1 + rank] = value;
+        result[1 + k + rank] = index as f32;
     }
 }
 

@@ -69,7 +69,8 @@ pub(super) fn weigh<S: Simd>(
     match values {
         Sheet::Halves(values) => accumulate(simd, weights, &values[rows], width, column, sums),
         Sheet::Bytes { quants, scales } => {
-            let (scales, mut scaled) = (&scales[column / GROUP][positions], [[0.0; PAGE]; QUERIES]);
+            let scales = &scales[column / GROUP][positions];
+            let mut scaled = [[0.0; PAGE]; QUERIES];
             for (scaled, weights) in scaled.iter_mut().zip(weights) {
                 for (scaled, (weight, scale)) in scaled.iter_mut().zip(weights.iter().zip(scales)) {
                     *scaled = weight * scale;

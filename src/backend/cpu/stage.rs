@@ -84,7 +84,6 @@ impl<S: Simd> CpuStage<S> {
             .iter()
             .map(|node| packed.by_ref().take(node.op.multiplied().len()).collect())
             .collect();
-        let (inputs, angles, outputs, counters) = Default::default();
         Ok(Self {
             simd,
             pool,
@@ -94,17 +93,18 @@ impl<S: Simd> CpuStage<S> {
             caches,
             states,
             buffers,
-            inputs,
-            angles,
-            outputs,
-            counters,
+            inputs: Default::default(),
+            angles: Default::default(),
+            outputs: Default::default(),
+            counters: Default::default(),
             timed: None,
         })
     }
 
     /// The memory of a place, always in the same order.
     fn parts_of(&mut self, Place { store, index }: Place) -> Vec<&mut [u8]> {
-        let (index, slots) = (index as usize, self.plan.capacity.slots());
+        let index = index as usize;
+        let slots = self.plan.capacity.slots();
         match store {
             Store::Pages(group) => {
                 let caches = self.caches.values_mut().filter(|pages| pages.shape.group == group);
@@ -118,7 +118,9 @@ impl<S: Simd> CpuStage<S> {
 
     fn run_node(&mut self, index: usize, batch: &Batch, output: &mut [f32]) -> Result<()> {
         let Self { simd, plan, buffers, angles, .. } = self;
-        let (simd, pool, graph) = (*simd, &*self.pool, &plan.graph);
+        let simd = *simd;
+        let pool = &*self.pool;
+        let graph = &plan.graph;
         let node = &graph.nodes[index];
         let width = graph.width(node.output);
         let value = |value: ValueId| &buffers[plan.buffer(value)][..batch.length(plan.graph.shape(value))];
@@ -141,7 +143,9 @@ impl<S: Simd> CpuStage<S> {
                 }
             }
             Op::MatMul(op) => {
-                let (arena, weights, residual) = (&*self.arena, &self.weights[index], op.residual.map(value));
+                let arena = &*self.arena;
+                let weights = &self.weights[index];
+                let residual = op.residual.map(value);
                 let product = Product { simd, op, arena, weights, residual, experts: &[] };
                 match op.experts {
                     None if !batch.invariant && panels::suits::<S>(op, output.len() / width) => {
@@ -195,7 +199,8 @@ impl<S: Simd> CpuStage<S> {
                 }
             }),
             Op::Glu { gate, up, activation } => each_row!(simd, pool, output, width, |token, output| {
-                let (gates, ups) = (row(*gate, token), row(*up, token).chunks(S::LANES));
+                let gates = row(*gate, token);
+                let ups = row(*up, token).chunks(S::LANES);
                 for (index, (output, up)) in output.chunks_mut(S::LANES).zip(ups).enumerate() {
                     let gate = match gates {
                         [only] => simd.splat(*only),
@@ -221,14 +226,16 @@ impl<S: Simd> CpuStage<S> {
                 );
             }
             Op::Attention(op) => {
-                let (queries, window) = (reader(&op.query), graph.window(op));
+                let queries = reader(&op.query);
+                let window = graph.window(op);
                 match &op.source {
                     KvSource::Cache(cache) => {
                         Attend { simd, op, batch, queries, pages: &self.caches[cache], window }
                             .run(pool, output);
                     }
                     KvSource::Batch { key, value, .. } => {
-                        let (keys, values) = (reader(key), reader(value));
+                        let keys = reader(key);
+                        let values = reader(value);
                         Cacheless { simd, op, batch, queries, keys, values, window }.run(pool, output);
                     }
                 }

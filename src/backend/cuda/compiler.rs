@@ -52,7 +52,8 @@ impl Compiler {
             "CUDA is missing: its compiler NVRTC (libnvrtc) is not on the library path. Install the CUDA 12 toolkit or its \
              cuda-nvrtc package, or use the GPU without CUDA"
         );
-        let ([mut major, mut minor], mut count) = ([0; 2], 0);
+        let [mut major, mut minor] = [0; 2];
+        let mut count = 0;
         // SAFETY: it writes two integers.
         check(unsafe { sys::nvrtcVersion(&mut major, &mut minor) })?;
         ensure!(
@@ -102,9 +103,10 @@ impl Compiler {
         let (name, text) = source.file();
         #[cfg(test)]
         let text = &*self.planted.map_or(text.into(), |(sound, faulty)| text.replace(sound, faulty));
-        let (main, options) = (terminated([text, name]), terminated(self.options(source)));
-        let (names, headers) =
-            (terminated(HEADERS.map(|(name, _)| name)), terminated(HEADERS.map(|(_, text)| text)));
+        let main = terminated([text, name]);
+        let options = terminated(self.options(source));
+        let names = terminated(HEADERS.map(|(name, _)| name));
+        let headers = terminated(HEADERS.map(|(_, text)| text));
         let mut program = Program(ptr::null_mut());
         // SAFETY: see the top of this file.
         check(unsafe {

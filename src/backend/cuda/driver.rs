@@ -69,8 +69,8 @@ impl Card {
         ensure!(number < count, Device, "there is no cuda:{number}. The last is cuda:{}", count - 1);
 
         let context = CudaContext::new(number).map_err(failed)?;
-        let (name, (major, minor)) =
-            (context.name().map_err(failed)?, context.compute_capability().map_err(failed)?);
+        let name = context.name().map_err(failed)?;
+        let (major, minor) = context.compute_capability().map_err(failed)?;
         let architecture = 10 * major + minor;
         ensure!(
             architecture >= LEAST_ARCHITECTURE,
@@ -127,7 +127,8 @@ impl Card {
             ptr::null_mut(),
         ];
         let [x, y, z] = grid.map(|blocks| u32::try_from(blocks).unwrap_or(u32::MAX));
-        let (function, stream) = (kernel.0.cu_function(), self.stream.cu_stream());
+        let function = kernel.0.cu_function();
+        let stream = self.stream.cu_stream();
         // SAFETY: the driver copies `size` bytes of arguments before it returns.
         unsafe {
             sys::cuLaunchKernel(

@@ -38,7 +38,8 @@ impl Cuda {
         // Not zeros, which some GPUs compress.
         let noise: Vec<u32> =
             (0..1u32 << 20).map(|index| index.wrapping_mul(0x9e37_79b9).rotate_left(index)).collect();
-        let (input, output) = (self.0.allocate(BYTES)?, self.0.allocate(4)?);
+        let input = self.0.allocate(BYTES)?;
+        let output = self.0.allocate(4)?;
         (0..BYTES).step_by(size_of_val(&noise[..])).try_for_each(|offset| input.write(offset, &noise))?;
         let blocks = BYTES / (256 * Source::Bandwidth.threads());
         let launch =
@@ -69,7 +70,8 @@ impl Device for Cuda {
     }
 
     fn details(&self) -> String {
-        let (card, compiler) = (&self.0.card, &self.0.compiler);
+        let card = &self.0.card;
+        let compiler = &self.0.compiler;
         format!(
             "{}\n  card:     sm_{}, {} multiprocessors\n  driver:   CUDA {}\n  compiler: {compiler}",
             self.name(),

@@ -35,12 +35,14 @@ pub(super) struct Planes {
 
 impl Planes {
     fn upload(context: &Context, matrices: &[Matrix]) -> Result<Self> {
-        let (layout, columns) = (BlockLayout::of(matrices[0].format), matrices[0].columns);
+        let layout = BlockLayout::of(matrices[0].format);
+        let columns = matrices[0].columns;
         let [quad_bytes, narrow_bytes] = layout.row_bytes(columns);
         let rows: usize = matrices.iter().map(|matrix| matrix.rows).sum();
         let buffer = context.allocate(rows * (quad_bytes + narrow_bytes))?;
         let this = Self { buffer, narrow_start: rows * quad_bytes };
-        let (chunk_rows, mut done) = (CHUNK_BYTES.div_ceil(quad_bytes), 0);
+        let chunk_rows = CHUNK_BYTES.div_ceil(quad_bytes);
+        let mut done = 0;
         for matrix in matrices {
             for first in (0..matrix.rows).step_by(chunk_rows) {
                 let count = chunk_rows.min(matrix.rows - first);
@@ -97,7 +99,9 @@ pub(super) fn estimate(plan: &Plan) -> Memory {
 
 impl Resident {
     pub fn load(context: &Context, plan: &Plan) -> Result<Self> {
-        let (graph, mut floats, mut vector_offsets) = (&plan.graph, Vec::<f32>::new(), HashMap::new());
+        let graph = &plan.graph;
+        let mut floats = Vec::<f32>::new();
+        let mut vector_offsets = HashMap::new();
         for vector in graph.nodes.iter().flat_map(|node| vectors_of(&node.op)) {
             vector_offsets.entry(vector.as_ptr()).or_insert_with(|| {
                 floats.extend_from_slice(vector);

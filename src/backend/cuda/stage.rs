@@ -85,7 +85,8 @@ impl CudaStage {
     }
 
     fn launch_each(&mut self, sizes: &Sizes, nodes: &[usize]) -> Result<usize> {
-        let (launches, context) = (self.launches(sizes, nodes), &self.context);
+        let launches = self.launches(sizes, nodes);
+        let context = &self.context;
         for (node, launch) in &launches {
             let Some(marks) = &mut self.marks else {
                 context.launch(launch)?;

@@ -33,7 +33,8 @@ fn runs(span: &Span) -> impl Iterator<Item = [usize; 2]> {
 
 impl Sizes {
     pub fn new(graph: &Graph, batch: &Batch) -> Self {
-        let (tokens, longest) = (batch.tokens.len(), batch.spans.iter().map(Span::end).max().unwrap_or(1));
+        let tokens = batch.tokens.len();
+        let longest = batch.spans.iter().map(Span::end).max().unwrap_or(1);
         let is_decoding = batch.spans.iter().all(|span| span.rows.len() <= FEW_TOKENS);
         let most = if is_decoding && !batch.invariant {
             (PARTIAL_ROWS / tokens.max(1)).clamp(1, MOST_SPLITS)

@@ -56,7 +56,8 @@ fn compiles_without_spills(architecture: i32) {
     let Some(compiler) = unless_missing(MISSING, Compiler::open(architecture)) else { return };
     let fault = |source: Source| {
         let log = compiler.compile(source).unwrap_or_else(|error| panic!("{error}")).log;
-        let (registers, stacks) = (figures(&log, " registers"), figures(&log, " bytes stack frame"));
+        let registers = figures(&log, " registers");
+        let stacks = figures(&log, " bytes stack frame");
         assert!(!registers.is_empty() && stacks.len() == registers.len(), "{source:?}: {log}");
         println!("sm_{architecture} {source:?}: {registers:?} registers, {stacks:?} bytes of stack");
         // Spilled registers go to the stack, as do arrays that are not kept in registers.

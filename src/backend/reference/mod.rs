@@ -65,7 +65,8 @@ impl Device for Reference {
 impl Stage for ReferenceStage {
     fn submit(&mut self, batch: &Batch, inputs: &[Vec<f32>], subgraph: &Subgraph) -> Result<Ticket> {
         let started = Instant::now();
-        let (graph, values) = (&self.graph, &mut self.values);
+        let graph = &self.graph;
+        let values = &mut self.values;
         for (value, input) in graph.inputs.iter().zip(inputs) {
             values[value.0].clone_from(input);
         }

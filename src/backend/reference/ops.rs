@@ -115,7 +115,8 @@ impl Operands<'_> {
     fn mat_mul(&self, product: &MatMul, rows: Rows) -> Result<Vec<f32>> {
         let normalize = |row: &[f32]| product.norm.as_ref().map_or(row.to_vec(), |norm| rms_norm(row, norm));
         let inputs: Vec<_> = self.rows(product.input).map(normalize).collect();
-        let (count, choices) = (self.batch.count(rows), rows.per_token());
+        let count = self.batch.count(rows);
+        let choices = rows.per_token();
         let expert_of = |row: usize| {
             product
                 .experts
@@ -270,7 +271,9 @@ fn gelu(x: f64) -> f64 {
 fn gelu_erf(x: f64) -> f64 {
     // Beyond this, it is 0 or 1 to within f64.
     let bounded = x.clamp(-9.0, 9.0);
-    let (mut sum, mut term, mut divisor) = (0.0, bounded, 1.0);
+    let mut sum = 0.0;
+    let mut term = bounded;
+    let mut divisor = 1.0;
     while term.abs() > 1e-18 {
         sum += term;
         divisor += 2.0;
@@ -286,7 +289,8 @@ fn glu(gate: &[f32], up: &[f32], activation: Activation) -> Vec<f32> {
         Activation::GeluErf => gelu_erf(gate) * up,
         Activation::Sigmoid => sigmoid(gate) * up,
         Activation::ClampedSilu { alpha, limit } => {
-            let (alpha, limit) = (f64::from(alpha), f64::from(limit));
+            let alpha = f64::from(alpha);
+            let limit = f64::from(limit);
             let gate = gate.clamp(f64::NEG_INFINITY, limit);
             gate * sigmoid(alpha * gate) * (up.clamp(-limit, limit) + 1.0)
         }

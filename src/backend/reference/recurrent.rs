@@ -48,9 +48,11 @@ impl Operands<'_> {
             let mut result = vec![];
             for (head, columns) in state.chunks_mut(key_size * value_size).enumerate() {
                 let [query, key, value] = op.shape.starts(head);
-                let (query, key) = (&input[query..][..key_size], &input[key..][..key_size]);
+                let query = &input[query..][..key_size];
+                let key = &input[key..][..key_size];
                 let length = |vector: &[f32]| (dot(vector, vector) + f64::from(DeltaShape::EPSILON)).sqrt();
-                let (query_length, key_length) = (length(query), length(key));
+                let query_length = length(query);
+                let key_length = length(key);
                 let time = f64::from(self.row(op.decay, row)[head] + op.decay_bias[head]);
                 let softplus = time.max(0.0) + (-time.abs()).exp().ln_1p();
                 let fading = (f64::from(op.rates[head]) * softplus).exp();

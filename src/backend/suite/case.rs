@@ -53,7 +53,8 @@ impl Case {
     }
 
     pub fn with_sequences(name: impl Into<String>, sequences: usize, context: usize) -> Self {
-        let (name, lengths) = (name.into(), vec![0; sequences]);
+        let name = name.into();
+        let lengths = vec![0; sequences];
         let random = Random::new(name.bytes().fold(0, |seed, byte| seed * 31 % 1_000_003 + u64::from(byte)));
         let graph = Graph::default();
         Self {
@@ -129,7 +130,8 @@ impl Case {
         let most = |count: fn(&Batch) -> usize| {
             self.batches.iter().map(|(batch, _)| count(batch)).max().unwrap_or(1)
         };
-        let (tokens, outputs) = (most(|batch| batch.tokens.len()), most(|batch| batch.outputs.len()));
+        let tokens = most(|batch| batch.tokens.len());
+        let outputs = most(|batch| batch.outputs.len());
         let graph_ranks = graph.output(Output::Ranked).is_some();
         // The page tables above use whole contexts, also under a window.
         let mut plan = Plan::new(
@@ -153,8 +155,8 @@ impl Case {
         if let Some(results) = known.get() {
             return Ok(results);
         }
-        let (mut stage, mut results) =
-            (Reference(rounding).load(self.plan(self.graph.clone())).await?, vec![]);
+        let mut stage = Reference(rounding).load(self.plan(self.graph.clone())).await?;
+        let mut results = vec![];
         for (batch, inputs) in &self.batches {
             results.push(stage.run(batch, inputs, &self.graph.whole()).await?);
         }
@@ -191,7 +193,8 @@ impl Case {
                 }
             }
             if let Some(&at) = wrong.first() {
-                let (row, column) = (at / width, at % width);
+                let row = at / width;
+                let column = at % width;
                 return Err(format!(
                     "output {output}: row {row}, column {column} is {} instead of {}",
                     actual[at], exact[at]

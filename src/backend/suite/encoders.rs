@@ -84,7 +84,9 @@ pub(super) fn lookups(format: Format, width: usize) -> Case {
 pub(super) fn row_ops(width: usize) -> Case {
     let mut case = Case::with_sequences(format!("an encoder's row ops on {width} columns"), 3, 128);
     let Case { graph, random, .. } = &mut case;
-    let (input, other, shifted) = (graph.input(width), graph.input(width), graph.input(width));
+    let input = graph.input(width);
+    let other = graph.input(width);
+    let shifted = graph.input(width);
     let wide = graph.unary(input, Unary::Scale(5.0));
     graph.outputs = vec![
         graph.layer_norm(input, random.norm(width), Some(random.floats(width, 1.0).into())),

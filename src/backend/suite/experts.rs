@@ -20,7 +20,8 @@ pub(super) fn cases() -> Vec<Case> {
 
 pub(super) fn routing(experts: usize, choices: usize, among_chosen: bool) -> Case {
     let mut case = Case::new(format!("{choices} of {experts} experts"));
-    let (logits, scales) = (case.graph.input(experts), case.random.norm(experts).weight);
+    let logits = case.graph.input(experts);
+    let scales = case.random.norm(experts).weight;
     let route = case.graph.route(Route { logits, choices, among_chosen, scales });
     // Apart, so that large indices do not widen the tolerance for the weights.
     let weights = case.graph.slice(route, choices, choices);
@@ -31,7 +32,8 @@ fn block([gate, up]: [Format; 2], width: usize, inner: usize, activation: Activa
     const EXPERTS: usize = 5;
     let mut case = Case::new(format!("experts of {width} by {inner} in {gate:?} and {up:?}"));
     let Case { graph, random, .. } = &mut case;
-    let (input, logits) = (graph.input(width), graph.input(EXPERTS));
+    let input = graph.input(width);
+    let logits = graph.input(EXPERTS);
     let route = graph.route(Route { logits, choices: 3, among_chosen: true, scales: [1.0; EXPERTS].into() });
     let normed = graph.rms_norm(input, random.norm(width));
     let mut product = |graph: &mut crate::graph::Graph, input, format, rows| {
@@ -51,7 +53,8 @@ pub(super) fn uneven_groups() -> Case {
     const EXPERTS: usize = 7;
     let mut case = Case::new("experts with uneven groups of tokens");
     let Case { graph, random, .. } = &mut case;
-    let (input, logits) = (graph.input(64), graph.input(EXPERTS));
+    let input = graph.input(64);
+    let logits = graph.input(EXPERTS);
     let route = graph.route(Route { logits, choices: 2, among_chosen: true, scales: [1.0; EXPERTS].into() });
     let rows =
         graph.expert_mat_mul(input, route, EXPERTS, random.matrix(Format::Q8_0, EXPERTS * 70, 64), None);

@@ -149,7 +149,8 @@ impl Product {
         const ROWS: usize = 67;
         let mut case = Case::new(format!("{self:?}"));
         let Case { graph, random, .. } = &mut case;
-        let (mut input, count) = (graph.input(self.columns), if self.experts { 3 } else { 1 });
+        let mut input = graph.input(self.columns);
+        let count = if self.experts { 3 } else { 1 };
         if self.norm {
             input = graph.rms_norm(input, random.exact_norm(self.columns));
         }

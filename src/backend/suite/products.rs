@@ -17,7 +17,8 @@ pub(super) fn in_format(format: Format) -> Case {
     let columns = if format.is_dense() { 515 } else { 256 + format.block_values() };
     // Over 160 KiB, and a row over a tile.
     let rows = ((170 << 10) / format.row_bytes(columns)).next_multiple_of(64).min(577) + 1;
-    let (input, weight) = (case.graph.input(columns), case.random.matrix(format, rows, columns));
+    let input = case.graph.input(columns);
+    let weight = case.random.matrix(format, rows, columns);
     let output = case.graph.mat_mul(input, weight, None);
     case.run(&[output], &TOKEN_COUNTS)
 }
@@ -127,7 +128,8 @@ fn tied() -> Case {
 
 fn large_table() -> Case {
     let mut case = Case::new("a table that tiny bindings leave on the host");
-    let (input, table) = (case.graph.input(33), case.random.matrix(Format::F32, 1500, 33));
+    let input = case.graph.input(33);
+    let table = case.random.matrix(Format::F32, 1500, 33);
     let doubled = case.graph.add(input, input);
     let tripled = case.graph.add(doubled, input);
     let embedded = case.graph.embed(table, 1.0);
@@ -148,7 +150,8 @@ fn sums_past_f16() -> Case {
 /// A residual reaches a product before its norm is applied, and Gemma's grows past 65,504.
 fn inputs_beyond_f16(scale: f32) -> Case {
     let mut case = Case::new(format!("inputs of about {scale:e}"));
-    let (input, weight) = (case.graph.input(256), case.random.matrix(Format::Q8_0, 5, 256));
+    let input = case.graph.input(256);
+    let weight = case.random.matrix(Format::Q8_0, 5, 256);
     let output = case.graph.mat_mul(input, weight, None);
     case = case.run(&[output], &[1, 9]);
     case.batches.iter_mut().flat_map(|(_, inputs)| &mut inputs[0]).for_each(|value| *value *= scale);
@@ -157,7 +160,8 @@ fn inputs_beyond_f16(scale: f32) -> Case {
 
 fn weights_beyond_f16(scale: f32) -> Case {
     let mut case = Case::new(format!("weights of about {scale:e}"));
-    let (input, weights) = (case.graph.input(64), case.random.floats(5 * 64, scale));
+    let input = case.graph.input(64);
+    let weights = case.random.floats(5 * 64, scale);
     let output = case.graph.mat_mul(input, data::matrix(Format::BF16, 64, &weights), None);
     case.run(&[output], &[1, 9])
 }
@@ -174,7 +178,8 @@ fn microscaled(case: &mut Case, exponents: &[[u8; 4]]) -> Matrix {
 fn smallest_scales() -> Case {
     let mut case = Case::new("MXFP4's smallest scales beside usual ones");
     let rows = [[0, 123, 123, 123], [123, 1, 123, 123], [123, 123, 2, 3], [123; 4], [122; 4], [0; 4], [1; 4]];
-    let (input, weight) = (case.graph.input(128), microscaled(&mut case, &rows));
+    let input = case.graph.input(128);
+    let weight = microscaled(&mut case, &rows);
     let output = case.graph.mat_mul(input, weight, None);
     case.run(&[output], &[1, 9])
 }

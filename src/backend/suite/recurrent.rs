@@ -48,7 +48,8 @@ pub(super) fn convolution((width, taps): (usize, usize)) -> Case {
 
 pub(super) fn delta(shape: DeltaShape) -> Case {
     let mut case = Case::with_sequences(format!("delta rule of {shape:?}"), 2, 128);
-    let (Case { graph, random, .. }, heads) = (&mut case, shape.value_heads);
+    let Case { graph, random, .. } = &mut case;
+    let heads = shape.value_heads;
     let input = graph.input(2 * shape.key_heads * shape.key_size + heads * shape.value_size);
     let gates = [graph.input(heads), graph.input(heads)];
     let rates = random.floats(heads, 2.0).iter().map(|rate| -rate.abs()).collect();

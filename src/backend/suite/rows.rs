@@ -15,8 +15,10 @@ pub(super) fn elementwise(runs: usize, size: usize) -> Case {
     let mut case = Case::new(format!("row ops on {runs} runs of {size}"));
     let Case { graph, random, .. } = &mut case;
     let width = runs * size;
-    let (left, right) = (graph.input(width), graph.input(width));
-    let (normed, single) = (graph.rms_norm(right, random.norm(width)), graph.slice(left, width / 2, 1));
+    let left = graph.input(width);
+    let right = graph.input(width);
+    let normed = graph.rms_norm(right, random.norm(width));
+    let single = graph.slice(left, width / 2, 1);
     let outputs = [
         graph.add(left, right),
         graph.glu(left, right, Activation::Silu),
@@ -35,7 +37,8 @@ fn extreme_gates() -> Case {
     const GATES: [f32; 15] =
         [0.0, 0.3, 2.0, -2.0, 5.0, 1.0, -1.0, 20.0, -20.0, 89.0, -89.0, 1e3, -1e3, 1e5, -1e5];
     let mut case = Case::new("gates far from zero");
-    let (gate, up) = (case.graph.input(GATES.len()), case.graph.input(GATES.len()));
+    let gate = case.graph.input(GATES.len());
+    let up = case.graph.input(GATES.len());
     let clamped = Activation::ClampedSilu { alpha: 1.702, limit: 7.0 };
     let mut outputs = [Activation::Silu, Activation::Gelu, Activation::GeluErf, Activation::Sigmoid, clamped]
         .map(|activation| case.graph.glu(gate, up, activation))

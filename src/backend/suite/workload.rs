@@ -60,7 +60,8 @@ impl Case {
     pub async fn time(&self, device: &dyn Device, sample: Duration) -> Result<Duration> {
         const SAMPLES: usize = 3;
         let graph = self.graph.clone().fused();
-        let (nodes, (batch, inputs)) = (graph.nodes.len(), &self.batches[0]);
+        let nodes = graph.nodes.len();
+        let (batch, inputs) = &self.batches[0];
         let mut stage = device.load(self.plan(graph)).await?;
         let mut measure = async |first_node: usize, runs: u32| -> Result<Duration> {
             let mut subgraph = Subgraph::traced(first_node..nodes, self.graph.outputs[..1].into());

@@ -12,7 +12,8 @@ use crate::error::{Result, ensure, error};
 /// Each card once: discrete GPUs first, software last.
 pub(super) async fn all() -> Vec<Adapter> {
     let mut descriptor = InstanceDescriptor::new_without_display_handle();
-    (descriptor.backends, descriptor.flags) = (Backends::PRIMARY, InstanceFlags::empty());
+    descriptor.backends = Backends::PRIMARY;
+    descriptor.flags = InstanceFlags::empty();
     let descriptor = descriptor.with_env();
     let backends = descriptor.backends;
     let instance = Instance::new(descriptor);

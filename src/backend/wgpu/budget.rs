@@ -23,7 +23,8 @@ fn on_vulkan(adapter: &wgpu::Adapter) -> Option<u64> {
 
     // SAFETY: the handles are only read, and only while this guard keeps them alive.
     let raw = unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }?;
-    let (instance, capabilities) = (raw.shared_instance(), raw.physical_device_capabilities());
+    let instance = raw.shared_instance();
+    let capabilities = raw.physical_device_capabilities();
     if instance.instance_api_version().min(capabilities.properties().api_version) < vk::API_VERSION_1_1 {
         return None;
     }

@@ -55,7 +55,8 @@ pub(super) struct Context {
 
 impl Context {
     pub async fn open(adapter: &wgpu::Adapter, restrictions: Restrictions) -> Result<Self> {
-        let (info, offered) = (adapter::info(adapter), adapter.limits());
+        let info = adapter::info(adapter);
+        let offered = adapter.limits();
         let binding_limit = (offered.max_storage_buffer_binding_size.min(offered.max_buffer_size))
             .min(restrictions.binding_limit.unwrap_or(LARGEST_BINDING));
         let capabilities = Capabilities::of(adapter, &restrictions);
@@ -84,11 +85,13 @@ impl Context {
         tracing::info!("{}: driver {} {}, {features:?}", info.name, info.driver, info.driver_info);
 
         let failure = Arc::<OnceLock<Error>>::default();
-        let (first, name) = (failure.clone(), info.name.clone());
+        let first = failure.clone();
+        let name = info.name.clone();
         device.on_uncaptured_error(Arc::new(move |cause| {
             first.get_or_init(|| explain(&name, cause));
         }));
-        let (first, name) = (failure.clone(), info.name.clone());
+        let first = failure.clone();
+        let name = info.name.clone();
         device.set_device_lost_callback(move |_, message| {
             first.get_or_init(|| {
                 device_failed(&name, format!("the device was lost ({})", message.trim_end_matches('.')))

@@ -195,14 +195,17 @@ pub(super) fn schedule<'a>(
     sizes: &Sizes,
     starts_early: bool,
 ) -> Vec<Vec<Command<'a>>> {
-    let (mut submissions, mut commands, mut work) = (vec![], vec![], 0);
+    let mut submissions = vec![];
+    let mut commands = vec![];
+    let mut work = 0;
     let mut most_commands = if starts_early { FIRST_COMMANDS } else { usize::MAX };
     for dispatch in dispatches {
         let launch = (dispatch.launch)(sizes);
         for repeat in 0..launch.repeats {
             if commands.len() == most_commands || work + launch.work > WORK_BOUND && !commands.is_empty() {
                 submissions.push(std::mem::take(&mut commands));
-                (work, most_commands) = (0, most_commands.saturating_mul(GROWTH));
+                work = 0;
+                most_commands = most_commands.saturating_mul(GROWTH);
             }
             work += launch.work;
             commands.push(Command { dispatch, launch, repeat });

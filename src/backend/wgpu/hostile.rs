@@ -14,7 +14,8 @@ pub(super) fn rewritten(source: &str) -> String {
 
 /// Changes the name, number or bracket that follows each `marker`, with whatever is attached to it.
 fn replace_operands(code: &str, marker: &str, change: impl Fn(&str) -> String) -> String {
-    let (mut result, mut rest) = (String::new(), code);
+    let mut result = String::new();
+    let mut rest = code;
     while let Some((before, after)) = rest.split_once(marker) {
         let mut depth = 0;
         let is_beyond = |letter: char| {

@@ -20,7 +20,8 @@ pub(super) fn padded_bytes(rows: usize, width: usize) -> u64 {
 
 /// For each frame of the ring, the most bytes that go to the device and that come back.
 pub(super) fn frame_bytes(plan: &Plan, binding_limit: u64) -> Vec<[u64; 2]> {
-    let (graph, capacity) = (&plan.graph, plan.capacity);
+    let graph = &plan.graph;
+    let capacity = plan.capacity;
     let bytes = |value: ValueId, tokens: usize, outputs: usize| {
         padded_bytes(graph.shape(value).rows.count(tokens, outputs), graph.width(value))
     };

@@ -103,7 +103,8 @@ fn side(shader: &Shader) -> Option<usize> {
 
 /// With no capability but those that the shader's device is opened with.
 fn validated(shader: &Shader) -> (Module, ModuleInfo) {
-    let (source, cooperative) = (templates::source(shader, false), side(shader).is_some());
+    let source = templates::source(shader, false);
+    let cooperative = side(shader).is_some();
     let module = naga::front::wgsl::parse_str(&source)
         .unwrap_or_else(|error| panic!("{shader}: {}", error.emit_to_string(&source)));
     let shuffles = constant(shader, "SHUFFLED").is_some_and(|run| run != Constant::Count(1));
@@ -248,10 +249,8 @@ fn every_shader_suits_vulkan_metal_and_d3d12() {
             metal.iter().for_each(|checker| checker.check(shader, code.as_bytes()));
         }
         if side(shader).is_none() {
-            let (options, mut code) = (
-                hlsl::Options { shader_model: hlsl::ShaderModel::V6_4, ..Default::default() },
-                String::new(),
-            );
+            let options = hlsl::Options { shader_model: hlsl::ShaderModel::V6_4, ..Default::default() };
+            let mut code = String::new();
             let written =
                 hlsl::Writer::new(&mut code, &options, &Default::default()).write(&module, &info, None);
             let names = written.unwrap_or_else(|error| panic!("{shader}: {error}")).entry_point_names;

@@ -41,7 +41,8 @@ async fn run_heats(
     elapsed: impl Fn() -> Duration,
     mut time: impl AsyncFnMut(Tuning, usize) -> Result<Duration>,
 ) -> Option<Tuning> {
-    let (mut chosen, mut longest_trial) = (None, Duration::ZERO);
+    let mut chosen = None;
+    let mut longest_trial = Duration::ZERO;
     for (work, tokens, followers) in HEATS {
         let mut best: Option<(usize, Variant, Duration)> = None;
         for (rung, variant) in work.ladder(defaults.capabilities).into_iter().enumerate() {

@@ -119,7 +119,8 @@ impl GpuStage {
             copy(words, start, &picker.picks);
         }
         let mut append = |value: ValueId, rows: &[f32]| {
-            let (start, width) = (words.len(), plan.graph.width(value));
+            let start = words.len();
+            let width = plan.graph.width(value);
             for row in rows.chunks(width) {
                 words.extend(bytemuck::cast_slice::<_, u32>(row));
                 words.resize(words.len() + width.next_multiple_of(4) - width, 0);
@@ -162,9 +163,11 @@ impl GpuStage {
 impl Stage for GpuStage {
     fn submit(&mut self, batch: &Batch, inputs: &[Vec<f32>], subgraph: &Subgraph) -> Result<Ticket> {
         self.context.check()?;
-        let (context, frame) = (self.context.clone(), self.free_frame());
+        let context = self.context.clone();
+        let frame = self.free_frame();
         let sizes = Sizes::new(&self.plan.graph, batch, self.program.splitting);
-        let (mut encoder, mut picked) = (context.encoder(), None);
+        let mut encoder = context.encoder();
+        let mut picked = None;
         if !subgraph.continues {
             self.upload(frame, batch, &sizes, inputs, &mut encoder)?;
         }
@@ -237,7 +240,8 @@ impl Stage for GpuStage {
             if self.program.parts_of(place).next().is_none() {
                 return Ok(vec![]);
             }
-            let (mut encoder, frame) = (self.context.encoder(), self.free_frame());
+            let mut encoder = self.context.encoder();
+            let frame = self.free_frame();
             record(&self.context, &mut encoder, &[], None);
             let results = &mut self.ring[frame].results;
             let signal = results.submit(&self.context, encoder, self.program.parts_of(place));
@@ -266,7 +270,8 @@ impl Stage for GpuStage {
     }
 
     fn kernels(&self, batch: &Batch, node: usize) -> Vec<String> {
-        let (sizes, nodes) = (Sizes::new(&self.plan.graph, batch, self.program.splitting), [node]);
+        let sizes = Sizes::new(&self.plan.graph, batch, self.program.splitting);
+        let nodes = [node];
         let commands = schedule(self.program.dispatches_of(&nodes), &sizes, false);
         let mut names: Vec<String> =
             commands.iter().flatten().map(|command| command.shader().to_string()).collect();

@@ -26,7 +26,8 @@ pub(super) fn load(gpu: &Gpu, case: &Case) -> Result<GpuStage> {
 /// A layer of attention of Llama 3 8B's shape, with one batch.
 fn deep_attention(tokens: usize, depth: usize) -> Case {
     let mut case = Case::with_sequences("deep attention", 1, depth + tokens);
-    let (query, key) = (case.graph.input(32 * 128), case.graph.input(128));
+    let query = case.graph.input(32 * 128);
+    let key = case.graph.input(128);
     let cache = case.graph.kv_write(key, key, 128, None);
     case.graph.outputs = vec![case.graph.attention(query, cache, 1.0, None)];
     case.seek(0, depth).batch(&[tokens]);
@@ -63,7 +64,8 @@ fn no_submission_exceeds_the_work_bound_deep_in_a_context() {
 
 /// The kernels of each submission, for a case's first batch.
 fn submissions(gpu: &Gpu, case: &Case) -> Vec<Vec<String>> {
-    let (program, nodes) = (load(gpu, case).unwrap().program, case.graph.clone().fused().nodes.len());
+    let program = load(gpu, case).unwrap().program;
+    let nodes = case.graph.clone().fused().nodes.len();
     let sizes = Sizes::new(&case.graph, &case.batches[0].0, program.splitting);
     let nodes = Vec::from_iter(0..nodes);
     let submissions = schedule(program.dispatches_of(&nodes), &sizes, true);
@@ -164,7 +166,8 @@ fn only_prompts_sort_their_choices_and_only_once() {
 #[test]
 fn rounding_does_not_hide_nan() {
     let mut case = Case::new("NaN, and a group of zeros");
-    let (input, weight) = (case.graph.input(64), case.random.matrix(Format::Q8_0, 3, 64));
+    let input = case.graph.input(64);
+    let weight = case.random.matrix(Format::Q8_0, 3, 64);
     let output = case.graph.mat_mul(input, weight, None);
     case = case.run(&[output], &[2, 9]);
     for (_, inputs) in &mut case.batches {
@@ -231,7 +234,8 @@ fn steps_with_loss(lost: Option<u64>) -> Option<(Result<()>, u64)> {
     let gpu = open(Restrictions::to(Kernels::Float))?;
     gpu.context.lost_submission.set(lost);
     let case = dense_layers(3, 1, 0);
-    let ((batch, inputs), whole) = (&case.batches[0], case.graph.clone().fused().whole());
+    let (batch, inputs) = &case.batches[0];
+    let whole = case.graph.clone().fused().whole();
     let outcome = load(&gpu, &case).and_then(|mut stage| {
         for _ in 0..2 {
             block_on(stage.run(batch, inputs, &whole))?;

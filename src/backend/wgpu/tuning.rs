@@ -47,7 +47,8 @@ impl Tuning {
     /// With the next simpler variant in the place of each of `faulty`, unless none of them has one.
     pub(super) fn without(self, faulty: &[Variant]) -> Option<Self> {
         let replace = |tuning: Self, work: Work| {
-            let (ladder, own) = (work.ladder(self.capabilities), self.of(work));
+            let ladder = work.ladder(self.capabilities);
+            let own = self.of(work);
             // A measured variant may be on no rung, and then gives way to the simplest.
             let rung = ladder.iter().position(|&rung| rung == own).map_or(ladder.len() - 1, |rung| rung + 1);
             ladder.get(rung).filter(|_| faulty.contains(&own)).map_or(tuning, |&next| tuning.with(work, next))

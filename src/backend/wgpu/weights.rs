@@ -45,8 +45,8 @@ pub(super) struct Section {
 impl Section {
     fn new(format: Format, rows: Range<usize>, columns: usize, after: usize) -> Self {
         let layout = BlockLayout::of(format);
-        let (blocks, quads_start) =
-            (rows.len() * columns.div_ceil(layout.values), after.next_multiple_of(16));
+        let blocks = rows.len() * columns.div_ceil(layout.values);
+        let quads_start = after.next_multiple_of(16);
         let narrow_start = quads_start + blocks * layout.quads.len() + size_of_val(format.codebook());
         Self { format, rows, quads_start, narrow_start, end: narrow_start + blocks * layout.narrow_bytes() }
     }
@@ -77,9 +77,11 @@ impl Stack<'_> {
 
     /// The sections of each shard.
     fn divide(&self, context: &Context) -> Result<Vec<Vec<Section>>> {
-        let (mut shards, mut start) = (Vec::<Vec<Section>>::new(), 0);
+        let mut shards = Vec::<Vec<Section>>::new();
+        let mut start = 0;
         for run in runs_of_a_format(self.matrices) {
-            let (format, columns) = (run[0].format, run[0].columns);
+            let format = run[0].format;
+            let columns = run[0].columns;
             let row_bytes: usize = BlockLayout::of(format).row_bytes(columns).iter().sum();
             let reserved = 16 + size_of_val(format.codebook()) as u64;
             let fitting = (context.binding_limit.saturating_sub(reserved) / row_bytes as u64) as usize;
@@ -118,7 +120,8 @@ impl Stack<'_> {
         section: &Section,
     ) -> Result<Option<i32>> {
         let &Section { format, ref rows, quads_start, narrow_start, .. } = section;
-        let (layout, columns) = (BlockLayout::of(format), self.matrices[0].columns);
+        let layout = BlockLayout::of(format);
+        let columns = self.matrices[0].columns;
         let [quad_bytes, narrow_bytes] = layout.row_bytes(columns);
         // Backwards, so that kernels find each word from the start of the second plane alone.
         let codebook: Vec<u8> = format.codebook().iter().rev().flat_map(|word| word.to_le_bytes()).collect();
@@ -151,7 +154,8 @@ impl Stack<'_> {
 
     /// The rows of each matrix that make up `rows` of the stack.
     fn pieces(&self, rows: Range<usize>) -> Vec<(&Matrix, Range<usize>)> {
-        let (mut pieces, mut start) = (vec![], 0);
+        let mut pieces = vec![];
+        let mut start = 0;
         for matrix in self.matrices {
             let within = |row: usize| {
                 if self.alternating { row / 2 } else { row.saturating_sub(start).min(matrix.rows) }

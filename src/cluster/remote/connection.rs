@@ -129,7 +129,9 @@ pub(super) struct Connection {
 
 impl Connection {
     pub fn open(name: &str, credentials: Option<&Credentials>, inbox: &Rc<Inbox>) -> Result<Self> {
-        let (number, losses, results) = (fresh_number()?, inbox.sender.clone(), inbox.sender.clone());
+        let number = fresh_number()?;
+        let losses = inbox.sender.clone();
+        let results = inbox.sender.clone();
         let link = Link::open(name, credentials, move || _ = losses.send(Notice::Loss(number)))
             .map_err(|error| about(name, error))?;
         let subscriber = link.session.declare_subscriber(key_of(RESULT, number));
@@ -148,7 +150,9 @@ impl Connection {
     pub fn call<T: DeserializeOwned>(&self, call: &Call) -> Result<T> {
         let inbox = &self.inbox;
         inbox.receive(false)?;
-        let (number, replies, end) = (inbox.calls.get() + 1, inbox.sender.clone(), inbox.sender.clone());
+        let number = inbox.calls.get() + 1;
+        let replies = inbox.sender.clone();
+        let end = inbox.sender.clone();
         inbox.calls.set(number);
         inbox.reply.take();
         let handler = CallbackDrop {

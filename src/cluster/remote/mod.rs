@@ -22,7 +22,8 @@ const DISCOVER: &str = "auto";
 
 /// A device for each worker, or `None` for one that is missing and may be.
 pub(crate) fn connect(model: &Description, workers: &Workers<'_>) -> Result<Vec<Option<Box<dyn Device>>>> {
-    let (credentials, inbox) = (Credentials::of(workers.key)?, Rc::new(Inbox::new()));
+    let credentials = Credentials::of(workers.key)?;
+    let inbox = Rc::new(Inbox::new());
     let join = |name: &str| {
         let connection = Connection::open(name, credentials.as_ref(), &inbox)?;
         let traits = RefCell::new(connection.call(&Call::Join { version: VERSION.into() })?);
@@ -149,7 +150,8 @@ impl Device for Remote {
                 fingerprint: fingerprint(&plan.graph),
             };
             let before = self.traits.replace(self.connection.call(&Call::Load(load))?).name;
-            let (worker, now) = (&self.connection.name, &self.traits.borrow().name);
+            let worker = &self.connection.name;
+            let now = &self.traits.borrow().name;
             if before != *now {
                 tracing::warn!(
                     "worker {worker}: a kernel failed its self-test on {before}, so it uses {now}. Its log names the kernel"

@@ -25,7 +25,8 @@ pub(super) fn load(load: &Load, layers: usize) -> Result<()> {
 }
 
 pub(super) fn batch(batch: &Batch, plan: &Plan, vocabulary: usize) -> Result<()> {
-    let (capacity, tokens) = (plan.capacity, batch.tokens.len());
+    let capacity = plan.capacity;
+    let tokens = batch.tokens.len();
     require(
         (1..=capacity.tokens).contains(&tokens)
             && batch.outputs.len() <= capacity.outputs
@@ -37,7 +38,8 @@ pub(super) fn batch(batch: &Batch, plan: &Plan, vocabulary: usize) -> Result<()>
         "a token is not in the vocabulary",
     )?;
     require(batch.outputs.iter().all(|&row| (row as usize) < tokens), "an output is not in its batch")?;
-    let (mut row, mut is_taken) = (0, vec![false; capacity.slots()]);
+    let mut row = 0;
+    let mut is_taken = vec![false; capacity.slots()];
     for span in &batch.spans {
         require(
             span.rows.start == row && !span.rows.is_empty() && span.rows.end <= tokens,

@@ -47,7 +47,8 @@ pub(super) struct Handle {
 impl Handle {
     /// `join` is the engine's first call.
     pub fn spawn(shared: Arc<Shared>, number: u64, join: Query) -> Result<Self> {
-        let ((messages, inbox), pulse) = (mpsc::sync_channel(MOST_WAITING), Pulse::default());
+        let (messages, inbox) = mpsc::sync_channel(MOST_WAITING);
+        let pulse = Pulse::default();
         let own = pulse.clone();
         let serve = move || {
             let outcome =
@@ -228,7 +229,8 @@ impl<'a> Client<'a> {
     }
 
     fn connect(&mut self, next: Address) -> Result<()> {
-        let (shared, number) = (Arc::downgrade(self.shared), self.number);
+        let shared = Arc::downgrade(self.shared);
+        let number = self.number;
         let on_loss = move || {
             _ = shared
                 .upgrade()
@@ -246,7 +248,8 @@ impl<'a> Client<'a> {
     }
 
     fn step(&mut self, payload: &ZBytes) -> Result<()> {
-        let (step, pulse) = (payloads::decode(payload)?, self.pulse.clone());
+        let step = payloads::decode(payload)?;
+        let pulse = self.pulse.clone();
         let values = self.loaded()?.run(&step, || pulse.set(true))?;
         pulse.set(false);
         self.device()?.rest();

@@ -70,7 +70,8 @@ impl Loaded {
         latest.advance(batch, subgraph, plan).inspect_err(|_| *latest = Default::default())?;
 
         // Op by op, unless it is known to be quick, so that a slow device can be told from a hung one.
-        let (started, kind) = (Instant::now(), batch.tokens.len().next_power_of_two());
+        let started = Instant::now();
+        let kind = batch.tokens.len().next_power_of_two();
         let singly = if quick.contains(&kind) { 0 } else { subgraph.nodes.len().saturating_sub(1) };
         let mut continues = subgraph.continues;
         let mut run = |nodes: &[usize], read| {

@@ -125,8 +125,8 @@ impl Worker {
         version: &'static str,
     ) -> Result<Self> {
         let address = listening_address(&options)?;
-        let (credentials, store) =
-            (Credentials::of(options.key.as_ref())?, Store::open(options.cache.clone())?);
+        let credentials = Credentials::of(options.key.as_ref())?;
+        let store = Store::open(options.cache.clone())?;
         let copies = options.models.iter().map(|path| Checkpoint::open(path)).collect::<Result<_>>()?;
         let device = open_device(&options)?.name();
         let session =
@@ -140,7 +140,6 @@ impl Worker {
         let port = session::addresses(&session.info().locators().wait())
             .first()
             .map_or(address.port(), SocketAddr::port);
-        let (bandwidth, clients) = Default::default();
         let shared = Arc::new(Shared {
             options,
             open_device,
@@ -148,8 +147,8 @@ impl Worker {
             credentials,
             store,
             copies,
-            bandwidth,
-            clients,
+            bandwidth: Default::default(),
+            clients: Default::default(),
         });
 
         let (events, inbox) = mpsc::sync_channel(256);
@@ -221,7 +220,9 @@ impl Shared {
         version: &'static str,
         number: u64,
     ) -> zenoh::Result<LivelinessToken> {
-        let (session, weak, events) = (&self.session, Arc::downgrade(self), Arc::downgrade(events));
+        let session = &self.session;
+        let weak = Arc::downgrade(self);
+        let events = Arc::downgrade(events);
         let shared = weak.clone();
         let deliver = move |client: Option<u64>, message: Message| {
             let (Some(client), Some(shared), Some(events)) = (client, shared.upgrade(), events.upgrade())
@@ -237,7 +238,8 @@ impl Shared {
                 _ = events.try_send(event);
             }
         };
-        let (steps, departures) = (deliver.clone(), deliver.clone());
+        let steps = deliver.clone();
+        let departures = deliver.clone();
         let on_call = move |query: Query| deliver(client_of(query.key_expr()), Message::Call(query));
         session.declare_queryable(format!("{CALL}/*")).callback(on_call).background().wait()?;
         let on_step = move |sample: Sample| {

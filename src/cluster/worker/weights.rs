@@ -47,7 +47,8 @@ pub(super) fn absent(Listed { name, gguf_type, shape, .. }: Listed) -> Result<Te
 impl<'a> Weights<'a> {
     pub fn find(shared: &'a Shared, manifest: Manifest) -> Result<Self> {
         let locate = |listed: Listed| {
-            let (hash, absent) = (listed.hash, absent(listed)?);
+            let hash = listed.hash;
+            let absent = absent(listed)?;
             let Some(hash) = hash.filter(|_| absent.size() > 0) else { return Ok((absent, None)) };
             let is_same = |own: &&Tensor| {
                 (own.format, &own.shape) == (absent.format, &absent.shape)
@@ -75,7 +76,8 @@ impl<'a> Weights<'a> {
     /// Tensors come one after the other, each in order.
     pub fn receive(&mut self, index: usize, bytes: &[u8]) -> Result<()> {
         let hash = *self.missing.get(&index).ok_or_else(|| refusal("a tensor was not asked for"))?;
-        let (store, tensor) = (&self.shared.store, &mut self.checkpoint.tensors[index]);
+        let store = &self.shared.store;
+        let tensor = &mut self.checkpoint.tensors[index];
         let begun = self.arriving.take().filter(|(begun, _)| *begun == index);
         let mut arrival = begun.map_or_else(|| store.expect(), |(_, arrival)| Ok(arrival))?;
         if arrival.received + bytes.len() as u64 > tensor.size() {

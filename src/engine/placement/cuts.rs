@@ -5,7 +5,9 @@ use std::ops::Range;
 
 /// In proportion to `shares`, of which one at least is positive.
 pub(super) fn by_shares(cuts: &[usize], shares: &[f32]) -> Vec<usize> {
-    let (first, end, total) = (cuts[0], cuts[cuts.len() - 1], shares.iter().sum::<f32>());
+    let first = cuts[0];
+    let end = cuts[cuts.len() - 1];
+    let total = shares.iter().sum::<f32>();
     let end_of = |device: usize| {
         if shares[device + 1..].iter().all(|&share| share == 0.0) {
             return end;

@@ -44,7 +44,8 @@ impl Model {
         let mut devices: Vec<(String, Memory)> = vec![];
         for (device, plan) in plans {
             device.check_limits(&plan)?;
-            let (name, memory) = (device.name(), device.estimate(&plan));
+            let name = device.name();
+            let memory = device.estimate(&plan);
             match devices.iter_mut().find(|(known, _)| *known == name) {
                 Some((_, sum)) => *sum = [*sum, memory].into_iter().sum(),
                 None => devices.push((name, memory)),
@@ -162,8 +163,10 @@ impl<'a> Placer<'a> {
     fn place(&self, context: usize, gpu_layers: usize) -> Result<Placement> {
         let mut capacity =
             EngineOptions { context: Some(context), ..self.options.clone() }.capacity(self.model)?;
-        let (graph, layers) = (self.options.graph(self.model), self.model.network().layers);
-        let (mut graphs, mut last) = (vec![], self.device.clone());
+        let graph = self.options.graph(self.model);
+        let layers = self.model.network().layers;
+        let mut graphs = vec![];
+        let mut last = self.device.clone();
         let rest = match gpu_layers {
             0 if self.device.is_gpu() => {
                 last = self.host();

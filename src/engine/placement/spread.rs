@@ -88,14 +88,15 @@ impl<'a> Spread<'a> {
 
     /// Gives up context if it must, unless the options name one.
     pub async fn place(&self) -> Result<Placement> {
-        let (graph, layers) = (self.options.graph(self.model), self.model.network().layers);
+        let graph = self.options.graph(self.model);
+        let layers = self.model.network().layers;
         let first =
             graph.cut_before(layers - self.options.gpu_layers.map_or(layers, |count| count.min(layers)));
         let cuts: Vec<_> =
             (first..=layers).filter(|&layer| graph.cut_before(layer) == layer).chain([layers + 1]).collect();
         let wanted = self.options.context_for(self.model);
-        let (mut context, least) =
-            (wanted, self.options.context.unwrap_or(self.options.least_context.clamp(1, wanted)));
+        let mut context = wanted;
+        let least = self.options.context.unwrap_or(self.options.least_context.clamp(1, wanted));
         let mut speeds = vec![];
         for device in self.devices.iter().filter(|_| self.shares.is_none()) {
             speeds.push(if self.devices.len() > 1 { device.bandwidth().await? } else { 1.0 });

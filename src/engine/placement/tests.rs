@@ -54,7 +54,8 @@ fn running_out_of_memory_is_tried_again_with_fewer_layers() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/models/mistral/folder");
     let model = Model::open(path, &ModelOptions::default()).unwrap();
     let options = EngineOptions { context: Some(64), batch_tokens: 1, ..EngineOptions::default() };
-    let (whole, openings) = (model.memory(&options).unwrap().total(), Rc::new(Cell::new(0)));
+    let whole = model.memory(&options).unwrap().total();
+    let openings = Rc::new(Cell::new(0));
     let load = |bytes, options: &EngineOptions| {
         let device = Cramped { bytes, spent: Cell::new(false), openings: openings.clone() };
         let stages = block_on(Stages::load(&Runtime::new(), Box::new(device), &model, options));

@@ -4,7 +4,8 @@
 pub(in crate::engine) type Candidate = (u32, f32);
 
 pub(super) fn top_n_sigma(candidates: &mut Vec<Candidate>, sigmas: f32) {
-    let (logits, count) = (|| candidates.iter().map(|&(_, logit)| f64::from(logit)), candidates.len() as f64);
+    let logits = || candidates.iter().map(|&(_, logit)| f64::from(logit));
+    let count = candidates.len() as f64;
     let mean = logits().sum::<f64>() / count;
     let deviation = (logits().map(|logit| (logit - mean).powi(2)).sum::<f64>() / count).sqrt();
     let least = logits().fold(f64::MIN, f64::max) - f64::from(sigmas) * deviation;

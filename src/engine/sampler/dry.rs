@@ -61,7 +61,8 @@ fn ends_after(breakers: &[String], bytes: &[u8], start: usize) -> bool {
 
 /// For each offset, how many tokens from there equal those from the start (the Z algorithm).
 fn matches(tokens: &[u32]) -> Vec<usize> {
-    let (mut lengths, mut farthest) = (vec![0; tokens.len()], 0..0);
+    let mut lengths = vec![0; tokens.len()];
+    let mut farthest = 0..0;
     for offset in 1..tokens.len() {
         let known = match farthest.contains(&offset) {
             true => lengths[offset - farthest.start].min(farthest.end - offset),

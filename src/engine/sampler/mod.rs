@@ -39,8 +39,13 @@ const XTC_COUNTER: u64 = 1 << 32;
 
 impl Sampler {
     pub fn new(options: Sampling, seed: u64, choice: u64) -> Self {
-        let (dry, position_seed, changes) = Default::default();
-        Self { options, seed: random::draw(seed, choice), dry, position_seed, changes }
+        Self {
+            options,
+            seed: random::draw(seed, choice),
+            dry: Default::default(),
+            position_seed: Default::default(),
+            changes: Default::default(),
+        }
     }
 
     /// Gets ready for the token after `history`. `spell` gives a token's bytes.
@@ -135,7 +140,8 @@ impl Sampler {
 
     /// Everything before the temperature. What is left comes best first.
     fn narrow(&self, mut candidates: Vec<Candidate>) -> Vec<Candidate> {
-        let (options, least) = (&self.options, self.options.min_keep);
+        let options = &self.options;
+        let least = self.options.min_keep;
         if !self.changes.is_empty() {
             // Hashing every token of a large vocabulary would cost as much as a step.
             let mut changed =

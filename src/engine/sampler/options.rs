@@ -108,7 +108,8 @@ impl Sampling {
     pub(in crate::engine) fn validate(&self, vocabulary: usize) -> Result<()> {
         let refuse =
             |field: &str, message: String| Err(error!(InvalidRequest, "{message}").with_field(field));
-        let (share, moderate) = ((0.0..=1.0, "0 to 1"), (-1e6..=1e6, "a small number, such as 0.5"));
+        let share = (0.0..=1.0, "0 to 1");
+        let moderate = (-1e6..=1e6, "a small number, such as 0.5");
         let checks = [
             ("temperature", "the temperature", self.temperature, &(0.0..=f32::MAX, "0 or more")),
             ("top_p", "top-p", self.top_p, &share),

@@ -124,7 +124,8 @@ fn the_chain_leaves_what_llama_cpp_leaves() {
         for length in [history.len() / 2, history.len()] {
             sampler.prepare(&history[..length], |token| tokenizer.token_bytes(token));
         }
-        let (left, expected) = (sampler.narrow(pairs("logits")), pairs("left"));
+        let left = sampler.narrow(pairs("logits"));
+        let expected = pairs("left");
         let agree =
             |(a, b): (&Candidate, &Candidate)| a.0 == b.0 && (a.1 - b.1).abs() <= 1e-4 * b.1.abs().max(1.0);
         assert!(

@@ -44,7 +44,8 @@ impl<T> Scheduler<T> {
 
     /// The first waiting sequence of the groups with the fewest slots, if it could get one.
     pub(super) fn next_in_turn(&mut self) -> Option<usize> {
-        let (slots, is_full) = (self.slots(), self.running.len() == self.capacity.sequences);
+        let slots = self.slots();
+        let is_full = self.running.len() == self.capacity.sequences;
         let most = slots.values().copied().max().unwrap_or(0);
         let held = |sequence: &Sequence<T>| slots.get(&sequence.sharing.group).copied().unwrap_or(0);
         let mut turns: Vec<(usize, usize)> = self.waiting.iter().map(held).zip(0..).collect();

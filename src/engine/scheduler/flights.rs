@@ -58,7 +58,8 @@ impl<T> Scheduler<T> {
         let mut step = Step { division, ..Step::new(self.invariant) };
         if self.fits(None) {
             for &source in &sources {
-                let (index, position) = (holders[source], spans[source].end());
+                let index = holders[source];
+                let position = spans[source].end();
                 let sequence = &mut self.running[index];
                 self.memory.grow(&mut sequence.allocation, position + 1);
                 let slots = self.memory.reversible(spans[source].slot);

@@ -44,7 +44,8 @@ pub(super) struct Slots {
 impl Memory {
     pub(super) fn new(capacity: Capacity, windows: &[Option<usize>], recurrent: bool, budget: u64) -> Self {
         let sizes = windows.iter().map(|&window| capacity.pages(window)).chain([capacity.sequences]);
-        let (pools, archive) = (sizes.map(Pool::new).collect(), Archive::new(budget));
+        let pools = sizes.map(Pool::new).collect();
+        let archive = Archive::new(budget);
         Self {
             capacity,
             windows: windows.to_vec(),

@@ -205,7 +205,8 @@ impl<T> Scheduler<T> {
 
         let mut step = Step { division, ..Step::new(self.invariant) };
         for (turn, &index) in order.iter().enumerate() {
-            let (sequence, taken) = (&mut self.running[index], step.batch.tokens.len());
+            let sequence = &mut self.running[index];
+            let taken = step.batch.tokens.len();
             let start = sequence.allocation.filled;
             let end = match sequence.structure.block_at(start) {
                 Some(block) => {

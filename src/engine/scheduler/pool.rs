@@ -23,13 +23,12 @@ struct Slot {
 
 impl Pool {
     pub fn new(size: usize) -> Self {
-        let (idle, named) = Default::default();
         // Low pages go first, so that a short conversation touches little memory.
         Self {
             slots: vec![Slot::default(); size],
             empty: (0..size as u32).rev().collect(),
-            idle,
-            named,
+            idle: Default::default(),
+            named: Default::default(),
             clock: 0,
         }
     }

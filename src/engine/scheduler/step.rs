@@ -31,7 +31,8 @@ impl Step {
         wanted: usize,
         slots: Slots,
     ) {
-        let (batch, Range { start, end }) = (&mut self.batch, positions);
+        let batch = &mut self.batch;
+        let Range { start, end } = positions;
         let first_row = batch.tokens.len();
         batch.tokens.extend(sequence.tokens.iter().chain(&sequence.draft).skip(start).take(end - start));
         batch.spans.push(Span {

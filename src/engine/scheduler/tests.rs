@@ -90,7 +90,9 @@ impl Device {
 #[test]
 fn every_token_finds_its_own_past_and_every_page_comes_back() {
     const CONTEXT: usize = 300;
-    let (mut random, mut reused, mut preemptions) = (Random::new(1), 0, 0);
+    let mut random = Random::new(1);
+    let mut reused = 0;
+    let mut preemptions = 0;
     for _ in 0..300 {
         let mut layout = layout(1 + random.below(70), 1 + random.below(4), CONTEXT);
         let window = Some(1 + random.below(90));
@@ -98,9 +100,11 @@ fn every_token_finds_its_own_past_and_every_page_comes_back() {
         layout.capacity.pool = CONTEXT + random.below(200);
         layout.recurrent = random.below(2) == 0;
         layout.archive_bytes = [0, 2_000, 1 << 20][random.below(3)];
-        let (mut scheduler, mut device) = (Scheduler::new(&layout), Device::default());
+        let mut scheduler = Scheduler::new(&layout);
+        let mut device = Device::default();
         // For each sequence, its final length and the next position whose output it expects.
-        let (mut goals, mut texts) = (Vec::<(usize, usize)>::new(), vec![vec![]]);
+        let mut goals = Vec::<(usize, usize)>::new();
+        let mut texts = vec![vec![]];
         while goals.len() < 12 || !scheduler.is_idle() {
             if goals.len() < 12 && (scheduler.is_idle() || random.below(10) == 0) {
                 let mut prompt: Vec<u32> = texts[random.below(texts.len())].clone();
@@ -152,7 +156,8 @@ fn a_long_prompt_holds_up_neither_a_reply_nor_a_short_prompt() {
 #[test]
 fn equal_prompts_that_arrive_together_are_computed_once() {
     let layout = layout(64, 3, 512);
-    let (mut scheduler, mut device) = (Scheduler::new(&layout), Device::default());
+    let mut scheduler = Scheduler::new(&layout);
+    let mut device = Device::default();
     (0..3).for_each(|id| scheduler.add(Vec::from_iter(0..330), 329, in_group(0), id));
     while !scheduler.is_idle() {
         let outputs = device.step(&layout, &mut scheduler).outputs;
@@ -188,7 +193,8 @@ fn a_later_group_gets_its_share_of_the_slots_and_of_the_pages() {
 
 #[test]
 fn groups_take_turns_at_a_single_slot() {
-    let (mut scheduler, mut turns) = (Scheduler::new(&layout(512, 1, 64)), vec![]);
+    let mut scheduler = Scheduler::new(&layout(512, 1, 64));
+    let mut turns = vec![];
     for (id, group) in [0, 0, 0, 0, 1, 1, 2].into_iter().enumerate() {
         scheduler.add(vec![1], 0, in_group(group), id);
     }
@@ -208,7 +214,8 @@ fn beside_a_reply(prompts: &[usize], token_time: Duration) -> (f64, Duration, f6
     for (group, &length) in [(0, &1)].into_iter().chain(prompts.iter().map(|length| (1, length))) {
         scheduler.add(vec![1; length], length - 1, Sharing { group, scope: None }, ());
     }
-    let (mut clock, mut pauses) = (Duration::ZERO, vec![]);
+    let mut clock = Duration::ZERO;
+    let mut pauses = vec![];
     while clock < Duration::from_secs(60) {
         let step = scheduler.schedule(usize::MAX);
         assert!(step.spans.contains(&0), "the reply is in every step");
@@ -240,10 +247,12 @@ fn a_reply_keeps_over_half_its_speed_beside_bulky_work() {
 fn a_reply_keeps_over_half_its_speed_beside_a_slow_sampler() {
     let mut scheduler = Scheduler::new(&layout(512, 2, 4096));
     (0..2).for_each(|group| scheduler.add(vec![1], 0, in_group(group), ()));
-    let (step_time, sampling_times) = (Duration::from_millis(10), [0, 30].map(Duration::from_millis));
+    let step_time = Duration::from_millis(10);
+    let sampling_times = [0, 30].map(Duration::from_millis);
     let mut clock = Duration::ZERO;
     while clock < 2000 * step_time {
-        let (step, mut elapsed) = (scheduler.schedule(usize::MAX), step_time);
+        let step = scheduler.schedule(usize::MAX);
+        let mut elapsed = step_time;
         for &(index, _) in &step.outputs {
             scheduler.running[index].tokens.push(1);
             scheduler.running[index].sampling_time = sampling_times[index];

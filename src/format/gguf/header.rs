@@ -44,7 +44,8 @@ impl Header {
         let tensor_count = reader.count(LEAST_ENTRY_BYTES, "tensors")?;
         let key_count = reader.count(LEAST_KEY_BYTES, "metadata keys")?;
 
-        let (mut metadata, mut number_types) = (Metadata::default(), BTreeMap::new());
+        let mut metadata = Metadata::default();
+        let mut number_types = BTreeMap::new();
         for _ in 0..key_count {
             let key = reader.name()?;
             let (value, number_type) =

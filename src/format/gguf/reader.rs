@@ -42,7 +42,8 @@ impl<'a> Reader<'a> {
             let start = self.position();
             let end = start + WINDOW_BYTES.max(length as u64).min(self.remaining());
             self.window = self.file.read(start..end)?;
-            (self.window_start, self.consumed) = (start, 0);
+            self.window_start = start;
+            self.consumed = 0;
         }
         self.consumed += length;
         Ok(&self.window[self.consumed - length..self.consumed])

@@ -70,7 +70,8 @@ pub(super) fn read_set(
         )
     })?;
 
-    let (mut first, mut tensors) = (None, Vec::new());
+    let mut first = None;
+    let mut tensors = Vec::new();
     for number in 1..=if scope == Scope::Everything { count } else { 1 } {
         let name = names.sibling(number);
         let about_shard = |error: crate::Error| error.about(files.label_of(&name));

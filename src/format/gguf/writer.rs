@@ -79,14 +79,17 @@ impl Checkpoint {
 
 impl Splitting {
     fn apply<'a>(&self, tensors: &'a [Tensor], alignment: u64) -> Vec<&'a [Tensor]> {
-        let (mut parts, mut start, mut bytes) = (vec![], 0, 0);
+        let mut parts = vec![];
+        let mut start = 0;
+        let mut bytes = 0;
         for (index, tensor) in tensors.iter().enumerate() {
             let size = tensor.size().next_multiple_of(alignment);
             let is_full = self.most_bytes.is_some_and(|most| bytes + size > most)
                 || self.most_tensors.is_some_and(|most| index - start >= most);
             if index > start && (is_full || self.starts.contains(&index)) {
                 parts.push(&tensors[start..index]);
-                (start, bytes) = (index, 0);
+                start = index;
+                bytes = 0;
             }
             bytes += size;
         }
@@ -168,7 +171,7 @@ impl Shard {
 
 /// Runs of rows that fill an encoder's lanes.
 fn chunks(tensor: &Tensor) -> impl Iterator<Item = Range<usize>> {
-    let (rows, step) =
-        (tensor.rows(), CHUNK_VALUES.div_ceil(tensor.columns().max(1)).next_multiple_of(MAX_LANES));
+    let rows = tensor.rows();
+    let step = CHUNK_VALUES.div_ceil(tensor.columns().max(1)).next_multiple_of(MAX_LANES);
     (0..rows).step_by(step).map(move |first| first..rows.min(first + step))
 }

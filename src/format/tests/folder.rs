@@ -94,7 +94,8 @@ fn a_failed_download_of_any_file_is_named() {
 
 #[test]
 fn a_cut_anywhere_is_called_truncated() {
-    let (model, good) = (Model::folder("single"), fixture("single/model.safetensors"));
+    let model = Model::folder("single");
+    let good = fixture("single/model.safetensors");
     for length in 1..good.len() {
         model.clone().with(WEIGHTS, &good[..length]).assert_refused(&[WEIGHTS, "truncated"]);
     }

@@ -9,7 +9,8 @@ fn damage_never_panics() {
         (state >> 33) as usize % bound
     };
     for good in [Model::gguf(fixture("align-64.gguf")), Model::split(), Model::folder("sharded")] {
-        let (mut accepted, mut refused) = (0, 0);
+        let mut accepted = 0;
+        let mut refused = 0;
         for _ in 0..4000 {
             let mut model = good.clone();
             let bytes = model.0.values_mut().nth(below(good.0.len())).unwrap();

@@ -31,7 +31,9 @@ fn a_later_writer_removes_only_abandoned_parts() {
     let folder = tempfile::tempdir().unwrap();
     let other = std::process::id() + 1;
     let part = |name: &str, mark: &str| folder.path().join(format!("{name}.gguf.{mark}{other}.part"));
-    let (killed, running, foreign) = (part("a", "sconce-"), part("b", "sconce-"), part("c", ""));
+    let killed = part("a", "sconce-");
+    let running = part("b", "sconce-");
+    let foreign = part("c", "");
     let files = [&killed, &running, &foreign].map(|path| std::fs::File::create(path).unwrap());
     files[1].lock().unwrap();
     crate::format::Unfinished::create(&folder.path().join("c.gguf"), 0).unwrap().finish().unwrap();

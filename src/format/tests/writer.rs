@@ -35,7 +35,8 @@ fn sample() -> Checkpoint {
 
 #[test]
 fn what_is_written_reads_back() {
-    let (folder, written) = (tempfile::tempdir().unwrap(), sample());
+    let folder = tempfile::tempdir().unwrap();
+    let written = sample();
     let path = folder.path().join("model.gguf");
     written.save_gguf(&path).unwrap();
     let read = Checkpoint::open(&path).unwrap();
@@ -51,8 +52,8 @@ fn what_is_written_reads_back() {
 #[test]
 fn a_copy_keeps_the_types_of_numbers() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, original) =
-        (folder.path().join("copy.gguf"), Checkpoint::open(&super::fixture_path("align-64.gguf")).unwrap());
+    let path = folder.path().join("copy.gguf");
+    let original = Checkpoint::open(&super::fixture_path("align-64.gguf")).unwrap();
     original.save_gguf(&path).unwrap();
     let copy = Checkpoint::open(&path).unwrap();
     assert!(original.number_types.values().any(|&id| id < 4));
@@ -61,7 +62,8 @@ fn a_copy_keeps_the_types_of_numbers() {
 
 #[test]
 fn a_failed_write_leaves_the_folder_as_it_was() {
-    let (folder, mut damaged) = (tempfile::tempdir().unwrap(), sample());
+    let folder = tempfile::tempdir().unwrap();
+    let mut damaged = sample();
     let path = folder.path().join("model.gguf");
     fs::write(&path, "older").unwrap();
     damaged.tensors[1].storage = Arc::new(vec![0; 2 << 20]);

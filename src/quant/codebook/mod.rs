@@ -127,7 +127,8 @@ const fn mirrored(sizes: &[i8]) -> [i8; 16] {
     let mut levels = [0; 16];
     let mut index = 0;
     while index < sizes.len() {
-        (levels[index], levels[index + 8]) = (sizes[index], -sizes[index]);
+        levels[index] = sizes[index];
+        levels[index + 8] = -sizes[index];
         index += 1;
     }
     levels
@@ -136,13 +137,15 @@ const fn mirrored(sizes: &[i8]) -> [i8; 16] {
 /// White space follows every entry.
 const fn parse<const COUNT: usize>(mut text: &[u8]) -> [u32; COUNT] {
     let mut entries = [0; COUNT];
-    let (mut entry, mut digits) = (0, 0);
+    let mut entry = 0;
+    let mut digits = 0;
     while let [letter, rest @ ..] = text {
         if letter.is_ascii_digit() {
             entries[entry] |= ((*letter - b'0') as u32) << digit_shift(digits);
             digits += 1;
         } else if digits > 0 {
-            (entry, digits) = (entry + 1, 0);
+            entry = entry + 1;
+            digits = 0;
         }
         text = rest;
     }

@@ -39,8 +39,10 @@ pub(in crate::quant) fn fit_stepped<S: Simd, const PARTS: usize>(
     largest: f32,
     most: f32,
 ) -> Stepped<S, PARTS> {
-    let (size, zero) = (256 / PARTS, source.values[0].splat(0.0));
-    let (mut lines, mut greatest) = ([[zero; 2]; PARTS], [zero; 2]);
+    let size = 256 / PARTS;
+    let zero = source.values[0].splat(0.0);
+    let mut lines = [[zero; 2]; PARTS];
+    let mut greatest = [zero; 2];
     for (index, line) in lines.iter_mut().enumerate() {
         *line = search(source.part(index, size), largest, 0.0);
         greatest = [line[0].max(greatest[0]), (-line[1]).max(greatest[1])];
@@ -49,7 +51,8 @@ pub(in crate::quant) fn fit_stepped<S: Simd, const PARTS: usize>(
     let inverses = [units[0].reciprocal(), units[1].reciprocal()];
     let mut fitted = Stepped { units, steps: [units; PARTS], codes: [zero; 256] };
     for (index, [scale, offset]) in lines.into_iter().enumerate() {
-        let (part, mut best) = (source.part(index, size), Best::new(zero));
+        let part = source.part(index, size);
+        let mut best = Best::new(zero);
         for change in [0.0, -1.0, 1.0] {
             let steps = (scale * inverses[0] + change).nearest(0.0, most);
             // The line turns about its middle, where most values are.
@@ -72,14 +75,18 @@ pub(in crate::quant) fn fit_stepped<S: Simd, const PARTS: usize>(
 #[inline(always)]
 fn search<S: Simd>(part: Part<'_, S>, largest: f32, ceiling: f32) -> [Lanes<S>; 2] {
     let (low, high) = Lanes::bounds(part.values);
-    let (low, ceiling) = (low.min(low.splat(ceiling)), low.splat(ceiling));
-    let (middle, inverse_span) = ((low + high) * 0.5, (high - low).reciprocal());
+    let ceiling = low.splat(ceiling);
+    let low = low.min(ceiling);
+    let middle = (low + high) * 0.5;
+    let inverse_span = (high - low).reciprocal();
     let [mut total, mut sum] = [low.splat(0.0); 2];
     for (&value, &cost) in part.values.iter().zip(part.costs) {
-        (total, sum) = (total + cost, sum + value * cost);
+        total = total + cost;
+        sum = sum + value * cost;
     }
     // Sums are taken about the mean value and the middle code, or f32 would lose their differences.
-    let (inverse_total, mut best) = (total.reciprocal(), Best::new(low));
+    let inverse_total = total.reciprocal();
+    let mut best = Best::new(low);
     let mean = sum * inverse_total;
     for trial in 0..GRIDS {
         let finer = (1.8 + 0.12 * largest) * (trial as f32 / (GRIDS - 1) as f32 - 0.45);
@@ -91,7 +98,8 @@ fn search<S: Simd>(part: Part<'_, S>, largest: f32, ceiling: f32) -> [Lanes<S>; 
                 let code = (value * inverse + origin).nearest(0.0, largest) - largest / 2.0;
                 let weighted = code * cost;
                 codes = codes + weighted;
-                (squares, products) = (squares + weighted * code, products + weighted * (value - mean));
+                squares = squares + weighted * code;
+                products = products + weighted * (value - mean);
             }
             let spread = squares - codes * codes * inverse_total;
             let mean_code = codes * inverse_total + largest / 2.0;
@@ -101,7 +109,8 @@ fn search<S: Simd>(part: Part<'_, S>, largest: f32, ceiling: f32) -> [Lanes<S>; 
             let lever = total * mean_code;
             let pinned =
                 (products + lever * (mean - ceiling.min(high))) * (spread + lever * mean_code).reciprocal();
-            let (scale, offset) = (ceiling.if_less(offset, pinned, scale), offset.min(ceiling));
+            let scale = ceiling.if_less(offset, pinned, scale);
+            let offset = offset.min(ceiling);
             let bias = scale * mean_code + offset - mean;
             best.offer(scale * (scale * spread - products * 2.0) + total * bias * bias, [scale, offset]);
         }
@@ -111,7 +120,8 @@ fn search<S: Simd>(part: Part<'_, S>, largest: f32, ceiling: f32) -> [Lanes<S>; 
 
 #[inline(always)]
 fn error<S: Simd>(part: Part<'_, S>, [scale, offset]: [Lanes<S>; 2], largest: f32) -> Lanes<S> {
-    let (inverse, mut error) = (scale.reciprocal(), scale.splat(0.0));
+    let inverse = scale.reciprocal();
+    let mut error = scale.splat(0.0);
     for (&value, &cost) in part.values.iter().zip(part.costs) {
         let raised = value - offset;
         let miss = scale * (raised * inverse).nearest(0.0, largest) - raised;

@@ -176,9 +176,11 @@ impl<S: Simd> Lanes<S> {
     /// The least value and the greatest.
     #[inline(always)]
     pub fn bounds(values: &[Self]) -> (Self, Self) {
-        let (mut low, mut high) = (values[0], values[0]);
+        let mut low = values[0];
+        let mut high = values[0];
         for &value in values {
-            (low, high) = (value.min(low), value.max(high));
+            low = value.min(low);
+            high = value.max(high);
         }
         (low, high)
     }

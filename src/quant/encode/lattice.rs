@@ -38,7 +38,8 @@ pub(in crate::quant) struct Fitted<S: Simd, const PARTS: usize> {
 impl<const RUN: usize> Lattice<RUN> {
     pub fn new<const COUNT: usize>(codebook: &Codebook<COUNT>) -> Self {
         let levels = codebook.magnitudes();
-        let (mut halves, mut entries) = (BTreeMap::<u8, Vec<u8>>::new(), vec![0; HALVES * HALVES]);
+        let mut halves = BTreeMap::<u8, Vec<u8>>::new();
+        let mut entries = vec![0; HALVES * HALVES];
         for entry in 0..COUNT {
             let [first, second] = [0, RUN / 2].map(|start| {
                 (start..start + RUN / 2)
@@ -59,31 +60,37 @@ impl<const RUN: usize> Lattice<RUN> {
         even_flips: bool,
         trials: RangeInclusive<i32>,
     ) -> Fitted<S, PARTS> {
-        let (costs, size, zero) = (source.part(0, 256).costs, 256 / PARTS, source.values[0].splat(0.0));
+        let costs = source.part(0, 256).costs;
+        let size = 256 / PARTS;
+        let zero = source.values[0].splat(0.0);
         let top = self.levels[self.levels.len() - 1];
         let unit = (Lanes::extreme(source.values).abs() / (top * (2.0 * MOST_STEPS + 1.0) * HEADROOM))
             .to_half_above();
         let mut fitted = Fitted { unit, steps: [zero; PARTS], entries: [zero; 64], flips: [zero; 256] };
         let mut magnitudes = [zero; 256];
         for (index, &value) in source.values.iter().enumerate() {
-            (fitted.flips[index], magnitudes[index]) = (value.is_less(zero), value.abs());
+            fitted.flips[index] = value.is_less(zero);
+            magnitudes[index] = value.abs();
         }
         for first in (0..256).step_by(8).filter(|_| even_flips) {
             make_even(&mut fitted.flips[first..][..8], &mut magnitudes[first..][..8], &costs[first..][..8]);
         }
 
-        let (mut tables, runs) = ([[zero; HALVES]; 2], size / RUN);
+        let mut tables = [[zero; HALVES]; 2];
+        let runs = size / RUN;
         for index in 0..PARTS {
             let part = Part { values: &magnitudes, costs }.part(index, size);
             let exact = Lanes::extreme(part.values).abs() * unit.reciprocal() * (0.5 / top) - 0.5;
             // The steps, then an entry for each run.
             let mut best = Best::<S, 9>::new(zero);
             for change in trials.clone() {
-                let (mut error, mut choice) = (zero, [(exact + change as f32).nearest(0.0, MOST_STEPS); 9]);
+                let mut error = zero;
+                let mut choice = [(exact + change as f32).nearest(0.0, MOST_STEPS); 9];
                 let scale = unit * (choice[0] * 2.0 + 1.0);
                 for run in 0..runs {
                     let nearest = self.nearest(part.part(run, RUN), scale, &mut tables);
-                    (error, choice[1 + run]) = (error + nearest.error, nearest.choice[0]);
+                    error = error + nearest.error;
+                    choice[1 + run] = nearest.choice[0];
                 }
                 best.offer(error, choice);
             }
@@ -104,7 +111,8 @@ impl<const RUN: usize> Lattice<RUN> {
         scale: Lanes<S>,
         tables: &mut [[Lanes<S>; HALVES]; 2],
     ) -> Best<S, 1> {
-        let (simd, mask) = (scale.simd, HALVES as u32 - 1);
+        let simd = scale.simd;
+        let mask = HALVES as u32 - 1;
         let [firsts, seconds] = tables;
         self.tabulate(run.part(0, RUN / 2), scale, firsts);
         let count = self.tabulate(run.part(1, RUN / 2), scale, seconds);
@@ -155,13 +163,15 @@ impl<const RUN: usize> Lattice<RUN> {
 /// Where the flips are odd, gives the wrong sign to the weight where that costs least.
 #[inline(always)]
 fn make_even<S: Simd>(flips: &mut [Lanes<S>], magnitudes: &mut [Lanes<S>], costs: &[f32]) {
-    let (mut is_odd, mut cheapest) = (flips[0].splat(0.0), Best::new(flips[0]));
+    let mut is_odd = flips[0].splat(0.0);
+    let mut cheapest = Best::new(flips[0]);
     for (index, &flip) in flips.iter().enumerate() {
         is_odd = (is_odd - flip).abs();
         cheapest.offer(magnitudes[index] * costs[index], [flip.splat(index as f32)]);
     }
     for (index, (flip, magnitude)) in flips.iter_mut().zip(magnitudes).enumerate() {
         let is_chosen = is_odd * (cheapest.choice[0] - index as f32).abs().is_less(flip.splat(0.5));
-        (*flip, *magnitude) = ((*flip - is_chosen).abs(), *magnitude - *magnitude * is_chosen * 2.0);
+        *flip = (*flip - is_chosen).abs();
+        *magnitude = *magnitude - *magnitude * is_chosen * 2.0;
     }
 }

@@ -112,17 +112,20 @@ pub(super) fn rows<B: Encode>(plain: Plain<'_>, bytes: &mut [u8]) {
 
 pub(super) fn rows_on<B: Encode, S: Simd>(simd: S, plain: Plain<'_>, bytes: &mut [u8]) {
     let Plain { values, columns, importance } = plain;
-    let (blocks, row_bytes) = (columns / B::VALUES, columns / B::VALUES * B::BYTES);
+    let blocks = columns / B::VALUES;
+    let row_bytes = columns / B::VALUES * B::BYTES;
     simd.vectorize(
         #[inline(always)]
         || {
             // Lanes beyond the last row keep earlier values, and are not stored.
-            let (mut lanes, mut packed) = ([Lanes::new(simd, 0.0); MOST_VALUES], Packed::new(simd));
+            let mut lanes = [Lanes::new(simd, 0.0); MOST_VALUES];
+            let mut packed = Packed::new(simd);
             for (values, bytes) in
                 values.chunks(S::LANES * columns).zip(bytes.chunks_mut(S::LANES * row_bytes))
             {
                 for block in 0..blocks {
-                    let (first, lanes) = (block * B::VALUES, &mut lanes[..B::VALUES]);
+                    let first = block * B::VALUES;
+                    let lanes = &mut lanes[..B::VALUES];
                     for (lane, row) in values.chunks_exact(columns).enumerate() {
                         for (lanes, &value) in lanes.iter_mut().zip(&row[first..][..B::VALUES]) {
                             lanes.each_mut()[lane % S::LANES] = value;

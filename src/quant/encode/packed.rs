@@ -51,9 +51,11 @@ impl<S: Simd> Packed<S> {
         integers: Lanes<S>,
         skipped: usize,
     ) {
-        let (simd, bit) = (self.simd, 8 * offset + first);
-        let (field, word, shift) =
-            (simd.bits(integers.integers(), skipped, (1 << count) - 1), bit / 32, bit % 32);
+        let simd = self.simd;
+        let bit = 8 * offset + first;
+        let field = simd.bits(integers.integers(), skipped, (1 << count) - 1);
+        let word = bit / 32;
+        let shift = bit % 32;
         self.words[word] = simd.or(self.words[word], simd.shift_left(field, shift));
         if shift + count > 32 {
             self.words[word + 1] = simd.or(self.words[word + 1], simd.shift_right(field, 32 - shift));

@@ -44,7 +44,8 @@ pub(in crate::quant) fn fit_integers<const HALF: u8, S: Simd>(
     }
     let half = f32::from(HALF);
     let scale = Lanes::extreme(source.values) / -half;
-    let (inverse, mut codes) = (scale.reciprocal(), [scale; 32]);
+    let inverse = scale.reciprocal();
+    let mut codes = [scale; 32];
     for (code, &value) in codes.iter_mut().zip(source.values) {
         *code = (value * inverse + (half + 0.5)).floor(2.0 * half - 1.0);
     }
@@ -58,7 +59,8 @@ pub(in crate::quant) fn fit<L: Levels, S: Simd>(source: Source<'_, S>) -> (Lanes
     const TRIALS: usize = 16;
     let part = source.part(0, 32);
     let extreme = Lanes::extreme(source.values);
-    let (inverse, mut best) = (extreme.reciprocal(), Best::new(extreme));
+    let inverse = extreme.reciprocal();
+    let mut best = Best::new(extreme);
     for end in [L::LOW, L::HIGH] {
         for trial in 0..TRIALS {
             let inverse = inverse * (end * (0.8 + 0.5 * trial as f32 / TRIALS as f32));
@@ -66,13 +68,15 @@ pub(in crate::quant) fn fit<L: Levels, S: Simd>(source: Source<'_, S>) -> (Lanes
             for (&value, &cost) in part.values.iter().zip(part.costs) {
                 let level = L::nearest(value * inverse);
                 let weighted = level * cost;
-                (along, length) = (along + weighted * value, length + weighted * level);
+                along = along + weighted * value;
+                length = length + weighted * level;
             }
             let scale = along * length.reciprocal();
             best.offer(-(scale * along), [scale]);
         }
     }
-    let (scale, mut codes) = (best.choice[0].to_half(), [extreme; 32]);
+    let scale = best.choice[0].to_half();
+    let mut codes = [extreme; 32];
     choose_codes::<L, S>(source.values, scale, &mut codes);
     (scale, codes)
 }
@@ -97,7 +101,8 @@ pub(in crate::quant) fn fit_stepped<L: Levels, S: Simd, const PARTS: usize>(
     let mut fitted = Stepped { unit, steps: [unit; PARTS], codes: [unit; 256] };
     for index in 0..PARTS {
         let part = source.part(index, size);
-        let (extreme, mut best) = (Lanes::extreme(part.values) * unit.reciprocal(), Best::new(unit));
+        let extreme = Lanes::extreme(part.values) * unit.reciprocal();
+        let mut best = Best::new(unit);
         for end in [L::LOW, L::HIGH] {
             let exact = extreme * (1.0 / end);
             let outward = exact.if_less(unit.splat(0.0), unit.splat(-1.0), unit.splat(1.0));
@@ -114,7 +119,8 @@ pub(in crate::quant) fn fit_stepped<L: Levels, S: Simd, const PARTS: usize>(
 
 #[inline(always)]
 fn error<L: Levels, S: Simd>(part: Part<'_, S>, scale: Lanes<S>) -> Lanes<S> {
-    let (inverse, mut error) = (scale.reciprocal(), scale.splat(0.0));
+    let inverse = scale.reciprocal();
+    let mut error = scale.splat(0.0);
     for (&value, &cost) in part.values.iter().zip(part.costs) {
         let miss = scale * L::nearest(value * inverse) - value;
         error = error + miss * miss * cost;

@@ -124,7 +124,8 @@ impl<'a> Arguments<'a> {
 
     fn gemma_array(&mut self, schema: &'a Json) -> String {
         let item = self.rule(&schema["items"]);
-        let (least, most) = (schema["minItems"].as_u64().unwrap_or(0), schema["maxItems"].as_u64());
+        let least = schema["minItems"].as_u64().unwrap_or(0);
+        let most = schema["maxItems"].as_u64();
         if most == Some(0) || schema["items"] == false && schema.get("prefixItems").is_none() {
             return r#""[" "]""#.to_owned();
         }
@@ -144,7 +145,8 @@ impl<'a> Arguments<'a> {
         let mut properties = properties(schema);
         properties.sort_by_key(|(name, ..)| name.to_lowercase());
         // The fields from one on, where it is the first, and where a comma must precede it.
-        let (mut as_first, mut as_later) = (literal(""), literal(""));
+        let mut as_first = literal("");
+        let mut as_later = literal("");
         for (name, property, is_required) in properties.into_iter().rev() {
             let field = format!("{} {}", literal(&format!("{name}:")), self.rule(property));
             let skipped = if is_required { String::new() } else { format!(" | {as_first}") };

@@ -78,7 +78,8 @@ impl Optional {
     pub const NEVER: Self = Self(None);
 
     pub fn sequence(parts: impl Iterator<Item = Result<Self>>) -> Result<Self> {
-        let (mut run, mut is_optional) = (0, true);
+        let mut run = 0;
+        let mut is_optional = true;
         for part in parts {
             let Self(count) = part?;
             run = count.map_or(0, |count| count.saturating_add(run));

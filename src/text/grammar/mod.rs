@@ -241,7 +241,8 @@ fn factory(tokenizer: &Tokenizer) -> Result<ParserFactory> {
     // Verbose errors quote the reply, and errors are logged.
     limits.verbose_errors = false;
     // The budget of one mask. A recursive GBNF grammar is parsed a character at a time.
-    (limits.max_items_in_row, limits.step_max_items) = (20_000, 10_000_000);
+    limits.max_items_in_row = 20_000;
+    limits.step_max_items = 10_000_000;
     Ok(factory)
 }
 

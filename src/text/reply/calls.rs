@@ -83,7 +83,8 @@ impl CallSyntax {
 impl Call {
     /// The arguments stay as the model wrote them, so that no number loses digits.
     pub fn new(name: &str, arguments: &str) -> Option<Self> {
-        let (name, arguments) = (name.trim(), arguments.trim());
+        let name = name.trim();
+        let arguments = arguments.trim();
         let is_object = serde_json::from_str(arguments).is_ok_and(|json: serde_json::Value| json.is_object());
         (is_object && Tool::is_name(name))
             .then(|| Self { name: name.to_owned(), arguments: arguments.to_owned() })

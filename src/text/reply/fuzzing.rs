@@ -32,8 +32,8 @@ fn seeds() -> Vec<Vec<u8>> {
 /// Accepts a reply with a call. How the text is cut must not matter, and arguments must be JSON objects.
 fn run(bytes: &[u8]) -> bool {
     let [syntax, settings, reply @ ..] = bytes else { return false };
-    let (calls, field) =
-        (EXAMPLES[usize::from(*syntax) % EXAMPLES.len()].0, |shift: u8| usize::from(settings >> shift & 3));
+    let calls = EXAMPLES[usize::from(*syntax) % EXAMPLES.len()].0;
+    let field = |shift: u8| usize::from(settings >> shift & 3);
     let thinking = [Some(Thinking::Tags), Some(Thinking::Mistral), Some(Thinking::Gemma), None][field(0)];
     let thinking = thinking.filter(|_| calls != CallSyntax::Harmony);
     let opening = [Opening::Turn, Opening::Content, Opening::Reasoning, Opening::WithinReasoning];
@@ -47,7 +47,8 @@ fn run(bytes: &[u8]) -> bool {
         is_constrained: field(6) == 3,
         ..ReplyFormat::default()
     };
-    let (markers, mut text) = (Vec::from_iter(Syntax::all_markers()), String::new());
+    let markers = Vec::from_iter(Syntax::all_markers());
+    let mut text = String::new();
     for chunk in reply.utf8_chunks() {
         text += chunk.valid();
         text.extend(
@@ -74,7 +75,8 @@ fn read<'a>(
     format: &ReplyFormat,
     pieces: impl Iterator<Item = &'a str>,
 ) -> (String, String, Vec<(String, String)>) {
-    let (mut parser, mut all) = (Parser::new(format.clone()), (String::new(), String::new(), vec![]));
+    let mut parser = Parser::new(format.clone());
+    let mut all = (String::new(), String::new(), vec![]);
     for (piece, is_last) in pieces.map(|piece| (piece, false)).chain([("", true)]) {
         for part in parser.read(piece, is_last) {
             match part {

@@ -57,8 +57,15 @@ impl Parser {
             Opening::WithinReasoning => State::Text,
         };
         let is_reasoning = matches!(format.opening, Opening::Reasoning | Opening::WithinReasoning);
-        let (held_text, held_calls, unread, parts) = Default::default();
-        Self { format, state, is_reasoning, held_text, held_calls, unread, parts }
+        Self {
+            format,
+            state,
+            is_reasoning,
+            held_text: Default::default(),
+            held_calls: Default::default(),
+            unread: Default::default(),
+            parts: Default::default(),
+        }
     }
 
     pub fn read(&mut self, text: &str, is_last: bool) -> Vec<Part> {
@@ -67,7 +74,8 @@ impl Parser {
         while at < unread.len()
             && let Some((length, state)) = self.step(&unread[at..], is_last)
         {
-            (at, self.state) = (at + length, state);
+            at = at + length;
+            self.state = state;
         }
         unread.drain(..at);
         self.unread = unread;

@@ -38,7 +38,8 @@ fn unmatched(pattern: &str, others: &str) -> Option<(usize, Edges)> {
     let dfa = DFA::builder().configure(config).build(pattern).ok()?;
     let cache = &mut dfa.create_cache();
     let mut states = vec![dfa.start_state(cache, &start::Config::new()).ok()?];
-    let (mut edges, mut from) = (Edges::from([((START, 0), String::new())]), 0);
+    let mut edges = Edges::from([((START, 0), String::new())]);
+    let mut from = 0;
     while let Some(&state) = states.get(from) {
         if !dfa.next_eoi_state(cache, state).ok()?.is_match() {
             edges.insert((from, END), String::new());

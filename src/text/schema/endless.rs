@@ -44,7 +44,8 @@ fn can_end(schema: &Json, ends: &[bool]) -> bool {
             required(schema).all(|name| properties.and_then(|listed| listed.get(name)).is_none_or(ends_too))
         }
         Some("array") => {
-            let (least, first) = (schema["minItems"].as_u64().unwrap_or(0), schema["prefixItems"].as_array());
+            let least = schema["minItems"].as_u64().unwrap_or(0);
+            let first = schema["prefixItems"].as_array();
             let items = first.into_iter().flatten().chain([&schema["items"]]);
             items.take(least.try_into().unwrap_or(usize::MAX)).all(ends_too)
         }

@@ -77,7 +77,8 @@ impl Leaves {
         lowered: &mut Map<String, Json>,
         unenforced: &mut Unenforced,
     ) -> Result<()> {
-        let (mut demands, range) = (vec![], schema["format"].as_str().map(formats::find));
+        let mut demands = vec![];
+        let range = schema["format"].as_str().map(formats::find);
         let limits = if let Some(Format::Integers(limits)) = range { Some(limits) } else { None };
         let sides = [["minimum", "exclusiveMinimum"], ["maximum", "exclusiveMaximum"]];
         for (side, [inclusive, exclusive]) in sides.into_iter().enumerate() {

@@ -120,7 +120,8 @@ impl<'a> Lowering<'a> {
     }
 
     fn keywords(&mut self, schema: &'a Json) -> Result<Json> {
-        let (mut lowered, mut also) = (Map::new(), vec![]);
+        let mut lowered = Map::new();
+        let mut also = vec![];
         for (keyword, value) in schema.as_object().into_iter().flatten() {
             let value = match keyword.as_str() {
                 // Beside a reference, it would make llguidance refuse a recursive one.
@@ -254,7 +255,8 @@ fn joined(mut own: Map<String, Json>, also: Vec<Json>) -> Json {
 
 /// Every list of different `values`.
 fn arrangements(values: &[Json]) -> Vec<Vec<&Json>> {
-    let (mut lists, mut extended) = (vec![vec![]], 0);
+    let mut lists = vec![vec![]];
+    let mut extended = 0;
     while let Some(list) = lists.get(extended).cloned() {
         lists.extend(
             values.iter().filter(|value| !list.contains(value)).map(|value| [&list[..], &[value]].concat()),

@@ -43,7 +43,8 @@ pub(super) fn listed(schema: &Json) -> Option<&[Json]> {
 /// The types that a value may have. None means any.
 pub(super) fn types<'a>(schema: &'a Json, root: &'a Json) -> Vec<&'a str> {
     const MAX_SCHEMAS: usize = 256;
-    let (mut found, mut unseen) = (Vec::new(), vec![schema]);
+    let mut found = Vec::new();
+    let mut unseen = vec![schema];
     for _ in 0..MAX_SCHEMAS {
         let Some(schema) = unseen.pop().map(|schema| resolve(schema, root)) else { break };
         match (&schema["type"], listed(schema)) {

@@ -66,12 +66,14 @@ impl<'a> Lowering<'a> {
             return Ok(!has_patterns);
         }
         let is_more = ["allOf", "anyOf", "oneOf", "not"].iter().any(|keyword| names.get(keyword).is_some());
-        let (mut text, mut patterns, mut unenforced) = (Map::new(), vec![], Default::default());
+        let mut text = Map::new();
+        let mut patterns = vec![];
+        let mut unenforced = Default::default();
         self.leaves.string(names, &mut text, &mut patterns, &mut unenforced)?;
         if !text.is_empty() {
             let bound = |keyword| text.get(keyword).map(Json::to_string);
-            let (least, most) =
-                (bound("minLength").unwrap_or("0".into()), bound("maxLength").unwrap_or_default());
+            let least = bound("minLength").unwrap_or("0".into());
+            let most = bound("maxLength").unwrap_or_default();
             patterns.push(json!({ "pattern": format!("^(?s:.){{{least},{most}}}$") }));
         }
         // Names have room for one pattern.
@@ -93,8 +95,8 @@ impl<'a> Lowering<'a> {
         let is_closed = has_no_others && !lowered.contains_key("patternProperties");
         for keyword in ["minProperties", "maxProperties"] {
             let Some(count) = schema[keyword].as_u64() else { continue };
-            let (beyond, is_least) =
-                (count.saturating_sub(required.len() as u64), keyword == "minProperties");
+            let beyond = count.saturating_sub(required.len() as u64);
+            let is_least = keyword == "minProperties";
             if if is_least { beyond == 0 } else { is_closed && beyond >= optional } {
                 continue;
             }

@@ -152,7 +152,8 @@ impl Translator<'_> {
         }
         let mut class = String::from(if self.skips("^") { "[^" } else { "[" });
         // Whether a `-` here makes a range, and whether one just did.
-        let (mut can_start_range, mut is_in_range) = (false, false);
+        let mut can_start_range = false;
+        let mut is_in_range = false;
         while !self.skips("]") {
             let ends_no_range = self.rest.starts_with("-]")
                 || ["-\\d", "-\\w", "-\\s"].iter().any(|set| self.rest.starts_with(set));

@@ -39,7 +39,8 @@ impl<'a> References<'a> {
 }
 
 fn names(root: &Json) -> HashMap<String, &Json> {
-    let (mut named, mut unseen) = (HashMap::new(), vec![root]);
+    let mut named = HashMap::new();
+    let mut unseen = vec![root];
     while let Some(schema) = unseen.pop() {
         named.extend(schema["$id"].as_str().or(schema["id"].as_str()).map(|id| (id.to_owned(), schema)));
         named.extend(schema["$anchor"].as_str().map(|anchor| (format!("#{anchor}"), schema)));

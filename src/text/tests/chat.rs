@@ -76,8 +76,8 @@ fn a_folder_may_keep_its_template_in_several_places() {
     let config = |template| {
         with_edited_file("qwen2", "tokenizer_config.json", |json| json["chat_template"] = template)
     };
-    let (tools, default) =
-        (json!({"name": "tool_use", "template": "a"}), json!({"name": "default", "template": "b"}));
+    let tools = json!({"name": "tool_use", "template": "a"});
+    let default = json!({"name": "default", "template": "b"});
     assert_eq!(text(config(json!([tools, default]))).unwrap(), "b");
     assert_fails(text(config(json!([tools]))), ErrorKind::InvalidModel, "`default`");
     assert_eq!(text(with_file(open("qwen2"), "chat_template.jinja", "c")).unwrap(), "c");

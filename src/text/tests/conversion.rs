@@ -18,10 +18,12 @@ fn converted(name: &str, folder: &Checkpoint, padding: usize) -> Result<Checkpoi
 #[test]
 fn converted_tokenizers_give_transformers_ids() {
     for name in TWINS {
-        let (ours, theirs) = (converted(name, &open(name), 5).unwrap(), open(&format!("{name}.gguf")));
+        let ours = converted(name, &open(name), 5).unwrap();
+        let theirs = open(&format!("{name}.gguf"));
         let scheme = |file: &Checkpoint| file.metadata.0["tokenizer.ggml.model"].clone();
         assert_eq!(scheme(&ours), scheme(&theirs), "{name}");
-        let (tokenizer, folder) = (Tokenizer::from_checkpoint(&ours, None).unwrap(), load(name));
+        let tokenizer = Tokenizer::from_checkpoint(&ours, None).unwrap();
+        let folder = load(name);
         assert_eq!(tokenizer.vocabulary_size(), folder.vocabulary_size() + 5, "{name}");
         assert_eq!(
             (tokenizer.opening(), tokenizer.end_tokens()),

@@ -27,7 +27,8 @@ fn ids_and_their_decoding_equal_transformers() {
 
 #[test]
 fn every_pre_tokenizer_name_equals_llama_cpp() {
-    let (checkpoint, expected) = (open("llama3.gguf"), expected("pre_tokenizers"));
+    let checkpoint = open("llama3.gguf");
+    let expected = expected("pre_tokenizers");
     for &name in NAMED_SPLITS.iter().flat_map(|split| split.names) {
         let is_named = |group: &&Json| list(&group["names"]).contains(&name.into());
         let group = list(&expected).iter().find(is_named).expect(name);
@@ -39,7 +40,8 @@ fn every_pre_tokenizer_name_equals_llama_cpp() {
 
 #[test]
 fn gemma_4_merges_runs_of_newlines_as_the_reference_does() {
-    let (tokenizer, expected) = (load("gemma4.gguf"), expected("gemma4"));
+    let tokenizer = load("gemma4.gguf");
+    let expected = expected("gemma4");
     for count in 1..=40 {
         let text = format!("a{}b", "\n".repeat(count));
         let case = list(&expected["texts"]).iter().find(|case| case["text"] == text).unwrap();
@@ -117,12 +119,15 @@ fn bpe(tokenizer: &Tokenizer) -> &Bpe {
 #[test]
 fn merging_a_word_in_windows_gives_the_tokens_of_merging_it_whole() {
     for model in every_model() {
-        let (tokenizer, expected) = (load(&model), expected(&model));
+        let tokenizer = load(&model);
+        let expected = expected(&model);
         let texts = list(&expected["texts"]).iter().map(|case| case["text"].as_str().unwrap());
         let word = texts.collect::<String>().replace(' ', "▁") + &"Ġ".repeat(300) + &"ab".repeat(300);
         let encode = |window| {
-            let (mut ids, mut scratch) = (vec![], Scratch::default());
-            let (bpe, vocabulary) = (bpe(&tokenizer), &tokenizer.vocabulary);
+            let mut ids = vec![];
+            let mut scratch = Scratch::default();
+            let bpe = bpe(&tokenizer);
+            let vocabulary = &tokenizer.vocabulary;
             let is_sure =
                 bpe.encode_in_windows(vocabulary, &word, window, &mut scratch, &mut ids, &|_| Ok(()));
             is_sure.unwrap().then_some(ids)
@@ -138,9 +143,11 @@ fn merging_a_word_in_windows_gives_the_tokens_of_merging_it_whole() {
 #[test]
 fn a_text_far_over_its_context_is_refused_part_way() {
     for model in ["llama3", "llama2.gguf", "gemma4"] {
-        let (tokenizer, options) = (load(model), EncodeOptions { context: Some(100), ..WITHOUT_BOS });
+        let tokenizer = load(model);
+        let options = EncodeOptions { context: Some(100), ..WITHOUT_BOS };
         for unit in ["a lamp, ", "x", "</s>"] {
-            let (near, far) = (unit.repeat(1000), unit.repeat(400_000));
+            let near = unit.repeat(1000);
+            let far = unit.repeat(400_000);
             assert_eq!(
                 tokenizer.encode(&near, &options).unwrap(),
                 tokenizer.encode(&near, &WITHOUT_BOS).unwrap()
@@ -152,7 +159,8 @@ fn a_text_far_over_its_context_is_refused_part_way() {
             );
         }
         // Even within one word.
-        let (mut ids, refuse) = (vec![], |_: &[u32]| Err(crate::error::error!(Cancelled, "enough")));
+        let mut ids = vec![];
+        let refuse = |_: &[u32]| Err(crate::error::error!(Cancelled, "enough"));
         let word = "x".repeat(1 << 20);
         assert!(
             bpe(&tokenizer)

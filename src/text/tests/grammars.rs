@@ -51,7 +51,8 @@ pub(super) fn ramble(
     let mut grammar = grammar(tokenizer, &format, constraint).unwrap();
     let closers = ["</think>", "[/THINK]", "<channel|>", "<|end|>", "\"", "<|\"|>", "\n</parameter>", "</s>"];
     let closers = closers.map(|text| tokenizer.encode(text, &WITHOUT_BOS).unwrap());
-    let (mut tokens, mut planned) = (Vec::new(), [].iter());
+    let mut tokens = Vec::new();
+    let mut planned = [].iter();
     for step in 0..5000 {
         let mask = grammar.allowed().unwrap().unwrap();
         let bits = random::draw(seed, step) as usize;
@@ -167,7 +168,8 @@ fn each_tool_choice_admits_what_models_write() {
         for (family, thought, call) in REPLIES {
             let channel = if family == "harmony" { "<|channel|>final<|message|>" } else { "" };
             let separator = if family.starts_with("qwen") { "\n" } else { "" };
-            let (prose, answer) = (format!("{channel}Hi <b>"), format!("{channel}{{\"name\": 1}}"));
+            let prose = format!("{channel}Hi <b>");
+            let answer = format!("{channel}{{\"name\": 1}}");
             let check = |tool_choice, parallel_tool_calls, constraint, text: &str| {
                 let format = format(
                     family,

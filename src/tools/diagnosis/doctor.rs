@@ -54,8 +54,8 @@ pub async fn doctor(choice: DeviceChoice, mut report: impl FnMut(Diagnosis)) -> 
 }
 
 pub(super) async fn examine(device: &dyn Device, cases: &[Case]) -> Diagnosis {
-    let (mut faults, cases) =
-        (vec![], Vec::from_iter(cases.iter().filter(|case| device.lacks(&case.graph).is_none())));
+    let mut faults = vec![];
+    let cases = Vec::from_iter(cases.iter().filter(|case| device.lacks(&case.graph).is_none()));
     for case in &cases {
         faults.extend(case.check(device).await.err().map(|fault| fault.to_string()));
     }

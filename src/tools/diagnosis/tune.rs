@@ -56,7 +56,8 @@ pub async fn tune(choice: DeviceChoice, budget: Duration, mut report: impl FnMut
             ));
         }
     };
-    let (gpu, started) = (Gpu::open(rank, Restrictions::default()).await?, Instant::now());
+    let gpu = Gpu::open(rank, Restrictions::default()).await?;
+    let started = Instant::now();
     let mut tuning = gpu.defaults();
     for (done, work) in PRODUCTS.into_iter().enumerate() {
         let share = budget.saturating_sub(started.elapsed()) / (PRODUCTS.len() - done) as u32;
@@ -93,16 +94,19 @@ fn workload(work: Work, software: bool) -> (&'static str, Workload) {
 
 /// The winner, unless all failed. The default goes first, and whatever the budget, one sound kernel is timed.
 pub(super) async fn contest(gpu: &Gpu, work: Work, budget: Duration) -> (Option<Variant>, Vec<Trial>) {
-    let (started, defaults) = (Instant::now(), gpu.defaults());
+    let started = Instant::now();
+    let defaults = gpu.defaults();
     let (name, timed) = workload(work, gpu.is_software());
     // Just over a tile each way. The columns stay, as they decide the kernel's variant.
     let checked =
         Workload { rows: 131, tokens: timed.tokens.min(129), experts: timed.experts.map(|_| 5), ..timed };
-    let (checked, timed) = (checked.case(), timed.case());
+    let checked = checked.case();
+    let timed = timed.case();
     let mut candidates = gpu.candidates(work);
     let default = candidates.iter().position(|&variant| variant == defaults.of(work));
     candidates.rotate_left(default.unwrap_or(0));
-    let (mut best, mut trials) = (None::<(usize, Duration)>, vec![]);
+    let mut best = None::<(usize, Duration)>;
+    let mut trials = vec![];
     for (index, &variant) in candidates.iter().enumerate() {
         let time = if best.is_some() && started.elapsed() >= budget {
             Err("no time was left".into())

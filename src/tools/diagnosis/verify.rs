@@ -125,7 +125,8 @@ struct Trace<'a> {
 impl Trace<'_> {
     /// Gives the stage's outputs.
     async fn run(&mut self, inputs: Vec<Vec<f32>>, diagnosis: &mut Diagnosis) -> Result<Vec<Vec<f32>>> {
-        let (graph, batch) = (&self.part.graph, self.batch);
+        let graph = &self.part.graph;
+        let batch = self.batch;
         let mut values = vec![vec![]; graph.shapes.len()];
         graph.inputs.iter().zip(&inputs).for_each(|(value, input)| values[value.0].clone_from(input));
         let mut wanted = vec![self.checking; graph.shapes.len()];
@@ -165,7 +166,8 @@ impl Trace<'_> {
     }
 
     fn describe(&self, index: usize, finding: &str) -> String {
-        let (graph, span) = (&self.part.graph, &self.batch.spans[0]);
+        let graph = &self.part.graph;
+        let span = &self.batch.spans[0];
         let node = &graph.nodes[index];
         let shape = graph.shape(node.output);
         let place = if shape.rows == Rows::Outputs {
@@ -238,7 +240,8 @@ fn compare(
         _ => (2e-3, None),
     };
     // Indices would drown the values beside them.
-    let (width, actual) = (graph.width(node.output), &values[node.output.0]);
+    let width = graph.width(node.output);
+    let actual = &values[node.output.0];
     let run = if matches!(node.op, Op::TopK { .. } | Op::Route(_)) { 1 } else { width };
     (0..expected.len()).step_by(run).find_map(|start| {
         let length = |value: &dyn Fn(usize) -> f32| (start..start + run).map(|at| f64::from(value(at)).powi(2)).sum::<f64>().sqrt();

@@ -35,7 +35,8 @@ impl Calibration {
         output: impl AsRef<Path>,
         progress: Progress<'_>,
     ) -> Result<Vec<(String, Vec<u64>)>> {
-        let (network, output) = (model.network(), output.as_ref());
+        let network = model.network();
+        let output = output.as_ref();
         ensure!(
             network.graph.multiplied().any(|matrix| matrix.name().starts_with("blk.")),
             InvalidRequest,
@@ -55,7 +56,8 @@ impl Calibration {
         let mut runner = corpus.load(model, options).await?;
         let head =
             runner.stages.parts.last().filter(|_| self.output_head).and_then(|part| head_of(&part.graph));
-        let (mut collector, mut done) = (Collector { entries: BTreeMap::new(), head: head.as_ref() }, 0);
+        let mut collector = Collector { entries: BTreeMap::new(), head: head.as_ref() };
+        let mut done = 0;
         for index in 0..corpus.chunks() {
             runner.scheduler.remove(|()| true);
             runner.scheduler.add(
@@ -66,7 +68,8 @@ impl Calibration {
             );
             while done < (index + 1) * corpus.chunk_tokens {
                 report(progress, done as u64, corpus.tokens.len() as u64)?;
-                let (step, mut boundary) = (runner.scheduler.schedule(usize::MAX), vec![]);
+                let step = runner.scheduler.schedule(usize::MAX);
+                let mut boundary = vec![];
                 runner.transfer().await?;
                 for part in &mut runner.stages.parts {
                     boundary = collector.run(part, &step.batch, &boundary).await?;
@@ -111,7 +114,9 @@ struct Observed<'a> {
 impl Collector<'_> {
     /// Gives the stage's outputs.
     async fn run(&mut self, part: &mut Part, batch: &Batch, inputs: &[Vec<f32>]) -> Result<Vec<Vec<f32>>> {
-        let (graph, mut next, mut outputs) = (&part.graph, 0, vec![]);
+        let graph = &part.graph;
+        let mut next = 0;
+        let mut outputs = vec![];
         for (index, node) in graph.nodes.iter().enumerate() {
             let observed = match (&node.op, self.head) {
                 (Op::MatMul(product), _) if graph.shape(node.output).rows != Rows::Outputs => {

@@ -89,7 +89,8 @@ impl LogitsReader {
             )
         };
         let mut file = BufReader::new(File::open(path).map_err(failed)?);
-        let (size, mut head) = (file.get_ref().metadata().map_err(failed)?.len(), [0; HEAD_BYTES]);
+        let size = file.get_ref().metadata().map_err(failed)?.len();
+        let mut head = [0; HEAD_BYTES];
         file.read_exact(&mut head).map_err(|_| damaged())?;
         let [chunk_tokens, vocabulary, chunks]: [u32; 3] = bytemuck::pod_read_unaligned(&head[MAGIC.len()..]);
         let count = u64::from(chunk_tokens) * u64::from(chunks);

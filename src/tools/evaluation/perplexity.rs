@@ -83,7 +83,9 @@ impl Perplexity {
         progress: Progress<'_>,
     ) -> Result<Self> {
         let vocabulary = model.network().vocabulary;
-        let (mut base, mut recorded, mut record) = (None, None, None);
+        let mut base = None;
+        let mut recorded = None;
+        let mut record = None;
         match baseline {
             Baseline::None => {}
             Baseline::Model(other) => {
@@ -94,10 +96,12 @@ impl Perplexity {
             Baseline::Record(path) => record = Some(LogitsWriter::create(path, corpus, vocabulary)?),
         }
         let mut predictor = Predictor::load(model, options, corpus).await?;
-        let (mut tally, total) = (Tally::default(), (corpus.chunks() * corpus.scored().len()) as u64);
+        let mut tally = Tally::default();
+        let total = (corpus.chunks() * corpus.scored().len()) as u64;
         for chunk in corpus.tokens.chunks(corpus.chunk_tokens) {
             for position in corpus.scored() {
-                let (own, token) = (predictor.next().await?, chunk[position + 1] as usize);
+                let own = predictor.next().await?;
+                let token = chunk[position + 1] as usize;
                 tally.losses.push(-f64::from(own[token]));
                 match (&mut base, &mut recorded, &mut record) {
                     (Some(base), ..) => tally.compare(own, base.next().await?, token),
@@ -162,11 +166,13 @@ impl<'a> Predictor<'a> {
         while self.taken == self.logits.len() {
             let step = self.runner.scheduler.schedule(usize::MAX);
             let wanted = if step.outputs.is_empty() { &[][..] } else { &[Output::Logits] };
-            (self.logits, self.taken) = (self.runner.run(&step, wanted).await?.pop().unwrap_or_default(), 0);
+            self.logits = self.runner.run(&step, wanted).await?.pop().unwrap_or_default();
+            self.taken = 0;
             self.runner.commit(&step).await?;
         }
         let row = &mut self.logits[self.taken..][..self.model.network().vocabulary];
-        (self.taken, self.given) = (self.taken + row.len(), self.given + 1);
+        self.taken = self.taken + row.len();
+        self.given = self.given + 1;
         let largest = row.iter().copied().fold(f32::MIN, f32::max);
         let total = row.iter().map(|logit| f64::from((logit - largest).exp())).sum::<f64>().ln() as f32;
         ensure!(

@@ -18,7 +18,8 @@ async function shown(page, selector, text) {
 test("Firefox starts the suggested model, chats, keeps both, measures, and tells another tab of a deletion", async (context) => {
   const host = await new Host().start();
   context.after(() => host.stop());
-  [host.prelude, host.folders[SMOLLM2.split("/")[1]]] = [OWN_HUB, tinyChatModel()];
+  host.prelude = OWN_HUB;
+  host.folders[SMOLLM2.split("/")[1]] = tinyChatModel();
   const browser = await puppeteer.launch({ browser: "firefox", executablePath: process.env.FIREFOX ?? "/usr/bin/firefox-esr" });
   context.after(() => browser.close());
   context.diagnostic(await browser.version());

@@ -76,7 +76,8 @@ async function append({ url, size }, headers, target, onProgress) {
  * @returns {string}
  */
 function checksum(file) {
-  const [sum, buffer] = [new Checksum(), new Uint8Array(CHUNK_BYTES)];
+  const sum = new Checksum();
+  const buffer = new Uint8Array(CHUNK_BYTES);
   for (let at = 0, length; (length = file.read(buffer, { at })) > 0; at += length) sum.add(buffer.subarray(0, length));
   return sum.finish();
 }

@@ -53,7 +53,8 @@ const METHODS = {
   /** @param {Wanted} wanted */
   async load(wanted, emit) {
     const tell = throttled(emit);
-    let [loaded, total] = [0, 0];
+    let loaded = 0;
+    let total = 0;
     /** @param {number} bytes */
     const onRead = (bytes) => total > 0 && tell({ phase: "load", loaded: (loaded = Math.min(loaded + bytes, total - 1)), total });
     const { session, bytes } = await open(wanted, tell, onRead);

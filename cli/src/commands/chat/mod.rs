@@ -47,7 +47,8 @@ struct Session<'a> {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let (named, system) = (args.model.merged(), args.system.read()?);
+    let named = args.model.merged();
+    let system = args.system.read()?;
     let model = named.open(true)?;
     let mut options = args.engine.options(&model);
     args.draft.apply(&mut options)?;
@@ -149,7 +150,8 @@ impl Session<'_> {
             Some(Slash::Load(path)) => {
                 let messages = saved::read(&path)?;
                 output::note(format_args!("loaded {} messages from {}", messages.len(), path.display()));
-                (self.conversation, self.attempt) = (Conversation::from_messages(messages), 0);
+                self.conversation = Conversation::from_messages(messages);
+                self.attempt = 0;
             }
         }
         Ok(ControlFlow::Continue(()))
@@ -170,7 +172,8 @@ impl Session<'_> {
         if let Some(reply) = turn::stream(&mut self.engine, request)? {
             conversation.add_reply(reply);
         }
-        (self.conversation, self.attempt) = (conversation, attempt);
+        self.conversation = conversation;
+        self.attempt = attempt;
         Ok(())
     }
 }

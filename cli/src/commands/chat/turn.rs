@@ -22,8 +22,9 @@ struct Turn {
 pub fn stream(engine: &mut Engine, request: Request) -> Result<Option<Message>> {
     let prompt = request.prompt.len();
     let ticket = engine.submit(request)?;
-    let (thoughts, times) = Default::default();
-    let mut turn = Turn { reply: Message::assistant(""), thoughts, tokens: 0, ending: None, times };
+    let thoughts = Default::default();
+    let mut turn =
+        Turn { reply: Message::assistant(""), thoughts, tokens: 0, ending: None, times: Default::default() };
     let outcome = turn.generate(engine);
     engine.cancel(ticket.id);
     turn.thoughts.end();
@@ -42,7 +43,8 @@ pub fn stream(engine: &mut Engine, request: Request) -> Result<Option<Message>> 
         0 => String::new(),
         _ => format!(", {:.1} tok/s", count as f64 / time.as_secs_f64()),
     };
-    let (new, tokens) = (prompt - cached, turn.tokens);
+    let new = prompt - cached;
+    let tokens = turn.tokens;
     output::status(format_args!(
         "[prompt: {new} new, {cached} cached{}; reply: {tokens} token{}{}; seed {}]",
         rate(new, turn.times[0]),

@@ -96,10 +96,11 @@ impl Args {
     fn shift_positionals(&mut self) {
         let is_mix =
             |word: &PathBuf| word.to_str().is_some_and(|word| word.parse::<sconce::Quantization>().is_ok());
-        let (lacks_output, count) =
-            (self.output.as_ref().is_some_and(is_mix), self.mix.as_ref().and_then(|word| word.parse().ok()));
+        let lacks_output = self.output.as_ref().is_some_and(is_mix);
+        let count = self.mix.as_ref().and_then(|word| word.parse().ok());
         if (lacks_output || self.size.is_some()) && self.thread_count.is_none() && count.is_some() {
-            (self.mix, self.thread_count) = (None, count);
+            self.mix = None;
+            self.thread_count = count;
         }
         if lacks_output && self.mix.is_none() {
             self.mix = self.output.take().map(|word| word.to_string_lossy().into());
@@ -122,10 +123,13 @@ impl Args {
         let mut options = QuantizeOptions::new(target);
         options.imatrix.clone_from(&self.imatrix);
         options.tensor_types.clone_from(&self.tensor_type);
-        (options.output_type, options.embedding_type) = (self.output_tensor_type, self.token_embedding_type);
-        (options.pure, options.allow_requantize) = (self.pure, self.allow_requantize);
+        options.output_type = self.output_tensor_type;
+        options.embedding_type = self.token_embedding_type;
+        options.pure = self.pure;
+        options.allow_requantize = self.allow_requantize;
         options.threads = crate::options::thread_count(self.thread_count.or(self.threads));
-        (options.split_bytes, options.split_tensors) = (self.split_max_size, self.split_max_tensors);
+        options.split_bytes = self.split_max_size;
+        options.split_tensors = self.split_max_tensors;
         options.keep_split = self.keep_split;
         options.pre_tokenizer.clone_from(&self.pre_tokenizer);
         options.ignore_unknown_settings = self.ignore_unknown_settings;
@@ -143,7 +147,8 @@ pub fn run(mut args: Args, verbose: bool) -> Result<()> {
     opening.pre_tokenizer.clone_from(&options.pre_tokenizer);
     opening.ignore_unknown_settings = options.ignore_unknown_settings;
     let input = hub::resolve_checked(&args.input, Check { options: &opening, needs_tokenizer: false })?;
-    let (job, started) = (Job::start()?, Instant::now());
+    let job = Job::start()?;
+    let started = Instant::now();
     let conversion = job.run("measuring", |progress| Conversion::plan(&input, &options, progress))?;
     let output = args.output.unwrap_or_else(|| "model.gguf".into());
     if !args.dry_run {

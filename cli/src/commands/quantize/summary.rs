@@ -59,9 +59,11 @@ impl Summary<'_> {
     }
 
     pub fn text(&self, lists_tensors: bool) -> String {
-        let ([before, after], mut lines) = (self.sides(), vec![]);
+        let [before, after] = self.sides();
+        let mut lines = vec![];
         for [from, to] in self.conversion.tensors().iter().filter(|_| lists_tensors) {
-            let (shape, size) = (format!("{:?}", to.shape), HumanBytes(to.bytes).to_string());
+            let shape = format!("{:?}", to.shape);
+            let size = HumanBytes(to.bytes).to_string();
             lines.push(format!(
                 "{:<36} {shape:<20} {:>7} -> {:<7} {size:>11}",
                 to.name, from.format, to.format

@@ -66,7 +66,8 @@ impl Launches<'_> {
     }
 
     fn attend(&self, op: &Attention, pages: Fields, output: ValueId) -> Vec<Launch> {
-        let (cache, sizes) = (self.graph.attended(op), self.sizes);
+        let cache = self.graph.attended(op);
+        let sizes = self.sizes;
         let Heads { count, size, .. } = op.query;
         let sinks = self.vector_or_null(op.sinks.as_ref(), 0);
         let attention = fields![self.heads(&op.query), pages, op.scale, sinks, self.value(output, 0)];
@@ -81,7 +82,8 @@ impl Launches<'_> {
             )];
         }
         // A lane holds eight values of each query and of its sum, or more for heads over 256.
-        let (sharing, splits) = (count / cache.heads, sizes.splits[cache.group]);
+        let sharing = count / cache.heads;
+        let splits = sizes.splits[cache.group];
         let runs = sharing.div_ceil((4 / size.div_ceil(256)).max(1));
         let source = Source::Attention { size, queries: sharing.div_ceil(runs) };
         let fields = fields![attention, self.scratch(0), splits];

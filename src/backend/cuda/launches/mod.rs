@@ -39,7 +39,8 @@ impl<'a> Launches<'a> {
 
     pub fn of(&self, index: usize) -> Vec<Launch> {
         let Node { ref op, output, .. } = self.graph.nodes[index];
-        let (rows, width) = (self.rows(output), self.graph.width(output));
+        let rows = self.rows(output);
+        let width = self.graph.width(output);
         if rows == 0 {
             return vec![];
         }
@@ -81,7 +82,8 @@ impl<'a> Launches<'a> {
                 row_op("expert_combine", fields![operand(input), operand(route)])
             }
             Op::RmsNorm { input, ref norm, residual } => {
-                let (size, residual) = (norm.weight.len(), self.value_or_null(residual, 0));
+                let size = norm.weight.len();
+                let residual = self.value_or_null(residual, 0);
                 each_value(
                     "rms_norm",
                     [rows * width / size, size],

@@ -25,13 +25,19 @@ pub(super) fn scratch_bytes(plan: &Plan, op: &MatMul) -> [usize; 3] {
 
 impl Launches<'_> {
     pub(super) fn product(&self, op: &MatMul, weights: &[Planes], output: ValueId) -> Vec<Launch> {
-        let (slots, experts, mut launches) = (self.rows(output), op.expert_count(), vec![]);
-        let (choices, route) =
-            (self.graph.shape(output).rows.per_token(), op.experts.map(|experts| experts.route));
-        let (mut prepared, mut column, mut bias_start) = (None, 0, 0);
+        let slots = self.rows(output);
+        let experts = op.expert_count();
+        let mut launches = vec![];
+        let choices = self.graph.shape(output).rows.per_token();
+        let route = op.experts.map(|experts| experts.route);
+        let mut prepared = None;
+        let mut column = 0;
+        let mut bias_start = 0;
         for (run, planes) in runs_of_a_format(&op.weights).zip(weights) {
-            let (format, stored_rows) = (run[0].format, run.iter().map(|matrix| matrix.rows).sum::<usize>());
-            let (source, rows) = (self.product_kernel(op, format, slots), stored_rows / experts);
+            let format = run[0].format;
+            let stored_rows = run.iter().map(|matrix| matrix.rows).sum::<usize>();
+            let source = self.product_kernel(op, format, slots);
+            let rows = stored_rows / experts;
             let preparation = self.preparation(op, source);
             if prepared.replace(preparation.entry) != Some(preparation.entry) {
                 launches.push(preparation);
@@ -58,7 +64,8 @@ impl Launches<'_> {
                 }
                 Source::MatTiled { tokens, .. } => {
                     // A token chooses an expert at most once.
-                    let (most, mut lists) = (slots / choices, Pointer::default());
+                    let most = slots / choices;
+                    let mut lists = Pointer::default();
                     if let Some(route) = route {
                         lists = self.scratch(LISTS);
                         let fields = fields![self.value(route, 0), lists, slots, choices, 1 + most];
@@ -69,13 +76,15 @@ impl Launches<'_> {
                 }
                 _ => unreachable!("a product has one of these kernels"),
             }
-            (column, bias_start) = (column + rows, bias_start + stored_rows);
+            column = column + rows;
+            bias_start = bias_start + stored_rows;
         }
         launches
     }
 
     fn product_kernel(&self, op: &MatMul, format: Format, slots: usize) -> Source {
-        let (typical, has_experts) = (slots.div_ceil(op.expert_count()), op.experts.is_some());
+        let typical = slots.div_ceil(op.expert_count());
+        let has_experts = op.experts.is_some();
         let is_many =
             if has_experts { self.sizes.tokens > FEW_TOKENS && typical > 1 } else { slots > FEW_TOKENS };
         // Tensor cores would round F32 weights.

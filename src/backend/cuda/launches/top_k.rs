@@ -9,16 +9,20 @@ pub(in crate::backend::cuda) const RANKED_A_PART: usize = 4 * Source::TopK.threa
 
 pub(super) fn scratch_bytes(plan: &Plan, input: ValueId, k: usize) -> [usize; 3] {
     let shape = plan.graph.shape(input);
-    let (rows, parts) = (plan.capacity.count(shape.rows), shape.width.div_ceil(RANKED_A_PART));
+    let rows = plan.capacity.count(shape.rows);
+    let parts = shape.width.div_ceil(RANKED_A_PART);
     [parts * k, (parts * k).div_ceil(RANKED_A_PART) * k, parts].map(|pairs| 8 * rows * pairs)
 }
 
 impl Launches<'_> {
     pub(super) fn top_k(&self, input: ValueId, k: usize, output: ValueId) -> Vec<Launch> {
         let width = self.graph.width(input);
-        let (mut launches, mut earlier, mut count) = (vec![], Pointer::default(), width);
+        let mut launches = vec![];
+        let mut earlier = Pointer::default();
+        let mut count = width;
         loop {
-            let (parts, kept) = (count.div_ceil(RANKED_A_PART), self.scratch(launches.len() % 2));
+            let parts = count.div_ceil(RANKED_A_PART);
+            let kept = self.scratch(launches.len() % 2);
             let fields = fields![
                 self.value(input, 0),
                 width,
@@ -33,7 +37,8 @@ impl Launches<'_> {
             if parts == 1 {
                 return launches;
             }
-            (earlier, count) = (kept, parts * k);
+            earlier = kept;
+            count = parts * k;
         }
     }
 }

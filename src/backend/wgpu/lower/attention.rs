@@ -57,7 +57,8 @@ pub(in crate::backend::wgpu) fn heads_a_shard(context: &Context, plan: &Plan, ca
     );
     let [key_bytes, value_bytes] = cache.head_bytes();
     let fitting = context.binding_limit / key_bytes.max(value_bytes) as u64;
-    let (name, needed) = (&context.info.name, plan.slots_of(cache) as u64);
+    let name = &context.info.name;
+    let needed = plan.slots_of(cache) as u64;
     let is_cacheless = cache.group >= plan.graph.windows.len();
     ensure!(
         needed <= fitting || is_cacheless,
@@ -177,7 +178,8 @@ impl Lowering<'_> {
 
     /// The kernels for an op, each with the queries of its workgroup, and whether the last is on cooperative matrices.
     fn attention_kernels(&self, op: &Attention) -> (Vec<(Call, usize)>, bool) {
-        let (capabilities, cache) = (self.tuning.capabilities, self.graph.attended(op));
+        let capabilities = self.tuning.capabilities;
+        let cache = self.graph.attended(op);
         let size = cache.sizes[0].max(cache.sizes[1]);
         let slices = size.div_ceil(4).next_power_of_two().max(2);
         let most_quads = if capabilities.is_software { 1 } else { LARGEST_HEAD / 4 / slices };
@@ -222,7 +224,8 @@ impl Lowering<'_> {
             tokens => (tokens * heads_a_key).next_power_of_two().clamp(4, most_in_f32),
         };
         for shard in self.pages_of(op)? {
-            let (cache_heads, heads) = (shard.heads.len(), shard.heads.len() * heads_a_key);
+            let cache_heads = shard.heads.len();
+            let heads = shard.heads.len() * heads_a_key;
             let with_partials = |this: &Self, call: Call| {
                 call.count("group", cache.group)
                     .count("first_query_head", shard.heads.start * heads_a_key)

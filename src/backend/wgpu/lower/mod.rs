@@ -129,7 +129,8 @@ pub(super) async fn lower(context: &Context, tuning: Tuning, plan: &Plan) -> Res
         embedded: None,
         splitting: Splitting::new(partial_rows, tuning.capabilities.is_software),
     };
-    let (graph, partials) = (&plan.graph, allocate(partial_bytes)?);
+    let graph = &plan.graph;
+    let partials = allocate(partial_bytes)?;
     let mut lowering = Lowering {
         context,
         tuning,

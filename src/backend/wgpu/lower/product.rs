@@ -127,7 +127,8 @@ impl Lowering<'_> {
 
     /// Those that a batch of this plan can need.
     fn buckets(&mut self, op: &MatMul, symbol: Rows) -> Vec<Bucket> {
-        let (tuning, most) = (self.tuning, self.plan.capacity.count(symbol));
+        let tuning = self.tuning;
+        let most = self.plan.capacity.count(symbol);
         let ranges = if op.experts.is_some() {
             // With only a few tokens, a tile costs more than reading its expert once for each token.
             let few = (tuning.of(Work::Experts).tokens() / 4).min(FEW_TOKENS);
@@ -143,8 +144,8 @@ impl Lowering<'_> {
         };
         let needed = ranges.into_iter().filter(|(_, range)| *range.start() <= most);
         let bucket = |(work, range)| {
-            let (variant, counts) =
-                (tuning.of(work), Counts { range, symbol, invariant: most.min(FEW_TOKENS) });
+            let variant = tuning.of(work);
+            let counts = Counts { range, symbol, invariant: most.min(FEW_TOKENS) };
             let grouped = op.experts.filter(|_| work == Work::Experts);
             let sorted = grouped.map(|experts| self.sorted(experts, variant.tokens(), &counts));
             Bucket { variant, counts, sorted }

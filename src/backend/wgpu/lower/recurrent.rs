@@ -45,7 +45,8 @@ impl Lowering<'_> {
     }
 
     pub(super) fn gated_delta(&mut self, op: &GatedDelta, output: ValueId) -> Result<()> {
-        let (shape, floats) = (op.shape, self.graph.states[op.state.0] as u64);
+        let shape = op.shape;
+        let floats = self.graph.states[op.state.0] as u64;
         let vectors = self.vectors(&[&*op.rates, &op.decay_bias].concat());
         let state = self.allocate_state(op.state, shape.key_size)?;
         let parts = shape.key_size.div_ceil(32).min(4);

@@ -162,7 +162,8 @@ impl<'a> Reader<'a> {
         }
         ranges.sort_by_key(|range| *range.start());
         if is_negated {
-            let (mut gaps, mut next) = (Vec::new(), 0);
+            let mut gaps = Vec::new();
+            let mut next = 0;
             for range in ranges.iter().chain([&(last + 1..=last + 1)]) {
                 gaps.extend((next < *range.start()).then(|| next..=range.start() - 1));
                 next = next.max(range.end() + 1);

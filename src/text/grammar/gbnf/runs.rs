@@ -125,7 +125,8 @@ impl<'a> Automaton<'a> {
     /// The runs that, after some text, could take a character that another terminal also could.
     fn contested(&self) -> Option<HashSet<*const Set>> {
         let mut contested = HashSet::new();
-        let (mut seen, mut unseen) = (HashSet::new(), vec![(0, 0)]);
+        let mut seen = HashSet::new();
+        let mut unseen = vec![(0, 0)];
         while let Some((first, second)) = unseen.pop() {
             if !seen.insert((first, second)) {
                 continue;
@@ -133,7 +134,8 @@ impl<'a> Automaton<'a> {
             if seen.len() > MAX_PAIRS {
                 return None;
             }
-            let (one, other) = (&self.states[first], &self.states[second]);
+            let one = &self.states[first];
+            let other = &self.states[second];
             match (one.reads, other.reads) {
                 (None, _) => unseen.extend(one.next.iter().map(|&next| (next, second))),
                 (_, None) => unseen.extend(other.next.iter().map(|&next| (first, next))),
