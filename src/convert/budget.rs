@@ -185,6 +185,6 @@ fn spend(units: &mut [Unit], mut spare: u64) {
             upgrades.filter(|upgrade| upgrade.2 <= spare).max_by(|a, b| yield_of(a).total_cmp(&yield_of(b)));
         let Some((index, choice, bytes, _)) = best else { return };
         units[index].chosen = choice;
-        spare = spare - bytes;
+        spare -= bytes;
     }
 }

@@ -35,9 +35,7 @@ use std::ops::Range;
 pub(crate) use block::{Block, Dense, GROUP, Quantized, Tile};
 pub(crate) use encode::{Encoder, Plain};
 pub use mix::Quantization;
-#[cfg(not(target_family = "wasm"))]
-pub(crate) use mix::Role;
-pub(crate) use mix::{Site, Traits};
+pub(crate) use mix::{Role, Site, Traits};
 
 /// Code that is generic over a format's type; see [`Format::visit`].
 pub(crate) trait Visitor {

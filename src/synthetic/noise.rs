@@ -89,7 +89,7 @@ impl Storage for Drawn {
             let drawn = (draw(self.seed, run) % STOCK_RUNS as u64) as usize;
             let taken = (run_bytes - skipped).min(length - bytes.len());
             bytes.extend_from_slice(&self.stock[drawn * run_bytes + skipped..][..taken]);
-            run = run + 1;
+            run += 1;
             skipped = 0;
         }
         Ok(bytes.into())

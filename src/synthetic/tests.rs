@@ -54,7 +54,7 @@ fn a_wrong_name_is_told_the_right_ones() {
     }
     let model: Synthetic = "llama-3-8b:Q4_0".parse().unwrap();
     for layers in [0, 33] {
-        assert!(model.with_layers(layers).unwrap_err().to_string().contains("from 1 to 32"));
+        assert!(model.with_layers(layers).unwrap_err().to_string().contains("Ask for 1 to 32"));
     }
 }
 

@@ -45,7 +45,11 @@ fn ragged_batches(device: DeviceChoice) {
 
 fn a_request_joins_a_running_batch(device: DeviceChoice) {
     for fixture in kinds_of_memory() {
-        let mut engine = engine(&fixture.gguf(), device, |options| options.sequences = 4);
+        let mut engine = engine(&fixture.gguf(), device, |options| {
+            options.sequences = 4;
+            // A step that is in flight already would put each request off by one.
+            options.overlap = false;
+        });
         let mut replies = Replies::default();
         let mut ids = vec![];
         for case in &fixture.cases {

@@ -104,6 +104,7 @@ pub(super) fn cases() -> Vec<Case> {
             wide_heads(128),
             wide_heads(256),
             wide_heads(512),
+            large_images(),
             long_context(),
             stale_pages(F16),
             stale_pages(Q8_0),
@@ -144,13 +145,26 @@ fn ragged(layer: Layer) -> Case {
     for counts in batches {
         case.batch(&counts);
     }
-    // As an image in a prompt, beside a sequence that goes on as before.
-    for counts in [[70, 2, 41], [5, 1, 3]] {
+    add_images(&mut case, [[35, 2, 19], [5, 1, 3]]);
+    case
+}
+
+/// Over more than one tile of queries.
+fn large_images() -> Case {
+    let mut case = Case::with_sequences("large images in prompts", 3, 160);
+    Layer { queries: 2, size: 64, window: Some(33), ..SMALL }.add_to(&mut case);
+    case.batch(&[9, 4, 30]);
+    add_images(&mut case, [[70, 2, 41], [5, 1, 3]]);
+    case
+}
+
+/// The first and the last sequence attend both ways, beside one that goes on as before.
+fn add_images(case: &mut Case, batches: [[usize; 3]; 2]) {
+    for counts in batches {
         for span in case.batch(&counts).0.spans.iter_mut().step_by(2) {
             span.mask = Mask::Bidirectional;
         }
     }
-    case
 }
 
 fn wide_heads(size: usize) -> Case {

@@ -8,6 +8,22 @@ use crate::quant::Format;
 const CACHELESS: Layer = Layer { types: None, ..SMALL };
 
 pub(super) fn cases() -> Vec<Case> {
+    small_cases().into_iter().chain(large_cases()).collect()
+}
+
+/// Those whose activations fit a tiny binding.
+pub(super) fn small_cases() -> Vec<Case> {
+    let layers = [
+        Layer { queries: 6, keys: 2, size: 10, window: Some(2), norms: true, sinks: true, ..CACHELESS },
+        Layer { queries: 2, size: 24, value_size: Some(9), pairing: Some(Pairing::Adjacent), ..CACHELESS },
+    ];
+    let mut cases = Vec::from(layers.map(whole_texts));
+    cases.extend([lookups(Format::F16, 37), lookups(Format::Q8_0, 2048), row_ops(1), row_ops(65)]);
+    cases.extend([Format::F32, Format::F16, Format::Q8_0].map(activated_products));
+    cases
+}
+
+fn large_cases() -> Vec<Case> {
     let layers = [
         Layer { queries: 3, keys: 3, size: 32, ..CACHELESS },
         Layer {
@@ -18,14 +34,8 @@ pub(super) fn cases() -> Vec<Case> {
             pairing: Some(Pairing::Halves),
             ..CACHELESS
         },
-        Layer { queries: 6, keys: 2, size: 10, window: Some(2), norms: true, sinks: true, ..CACHELESS },
-        Layer { queries: 2, size: 24, value_size: Some(9), pairing: Some(Pairing::Adjacent), ..CACHELESS },
     ];
-    let mut cases = Vec::from(layers.map(whole_texts));
-    cases.extend([many_texts(), a_long_text(), lookups(Format::F16, 37), lookups(Format::Q8_0, 2048)]);
-    cases.extend([1, 65, 1027].map(row_ops));
-    cases.extend([Format::F32, Format::F16, Format::Q8_0].map(activated_products));
-    cases
+    layers.map(whole_texts).into_iter().chain([many_texts(), a_long_text(), row_ops(1027)]).collect()
 }
 
 fn whole_texts(layer: Layer) -> Case {

@@ -35,9 +35,10 @@ fn lookup(format: Format) -> Case {
 
 pub(super) fn fused() -> Vec<Case> {
     vec![
-        feed_forward([Format::F16; 2], 37, 1301),
-        feed_forward([Format::Q4_0, Format::Q4_0], 96, 33),
-        feed_forward([Format::F32, Format::F16], 1, 1),
+        feed_forward([Format::F16; 2], 37, 1301, 19),
+        feed_forward([Format::F16; 2], 37, 901, 41),
+        feed_forward([Format::Q4_0, Format::Q4_0], 96, 33, 41),
+        feed_forward([Format::F32, Format::F16], 1, 1, 41),
         wide_gate(Format::Q4_K, 256),
         wide_gate(Format::F16, 75),
         stacked(&[(Format::F32, 49, true), (Format::F16, 16, false), (Format::BF16, 35, true)]),
@@ -56,7 +57,7 @@ pub(super) fn fused() -> Vec<Case> {
     ]
 }
 
-fn feed_forward([gate, up]: [Format; 2], width: usize, inner: usize) -> Case {
+fn feed_forward([gate, up]: [Format; 2], width: usize, inner: usize, most_tokens: usize) -> Case {
     let mut case = Case::new(format!("feed-forward of {width} by {inner} in {gate:?} and {up:?}"));
     let Case { graph, random, .. } = &mut case;
     let input = graph.input(width);
@@ -68,7 +69,7 @@ fn feed_forward([gate, up]: [Format; 2], width: usize, inner: usize) -> Case {
     let down = graph.mat_mul(gated, random.matrix(Format::F16, width, inner), None);
     let output = graph.add(input, down);
     case.inexact_in_8_bits = !gate.is_dense();
-    case.run(&[output], &[1, 2, 8, 41])
+    case.run(&[output], &[1, 2, 8, most_tokens])
 }
 
 /// With every fused step before its result, over more than one of the largest tiles each way.

@@ -21,6 +21,8 @@ pub(super) const FAMILY: Family = Family {
 };
 
 const EPSILON: Name<'_> = Name::new("attention.layer_norm_epsilon", "norm_eps");
+/// Where llama.cpp's converter puts `norm_eps`. It fills the other key from one that transformers does not read.
+const CONVERTED_EPSILON: Name<'_> = Name::new("attention.layer_norm_rms_epsilon", "norm_eps");
 /// Of both sides together.
 const WHOLE_WINDOW: Name<'_> = Name::new("attention.sliding_window", "local_attention");
 const WINDOWS: Pattern = Pattern {
@@ -68,7 +70,8 @@ fn read(settings: &Settings<'_>) -> Result<Box<dyn Config>> {
         Unsupported,
         "the model's `rope_scaling` is not supported in this family. State it for each kind of layer, in `rope_parameters`"
     );
-    let mut common = Common::encoder(settings, EPSILON, 1e-5)?;
+    let is_converted = settings.is_gguf() && settings.peek(CONVERTED_EPSILON).is_some();
+    let mut common = Common::encoder(settings, if is_converted { CONVERTED_EPSILON } else { EPSILON }, 1e-5)?;
     common.classifier_pooling = if settings.is_gguf() {
         Pooling::from_gguf(settings, HEAD_POOLING)?.unwrap_or(Pooling::Mean)
     } else {

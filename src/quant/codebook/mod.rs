@@ -144,7 +144,7 @@ const fn parse<const COUNT: usize>(mut text: &[u8]) -> [u32; COUNT] {
             entries[entry] |= ((*letter - b'0') as u32) << digit_shift(digits);
             digits += 1;
         } else if digits > 0 {
-            entry = entry + 1;
+            entry += 1;
             digits = 0;
         }
         text = rest;

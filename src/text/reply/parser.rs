@@ -74,7 +74,7 @@ impl Parser {
         while at < unread.len()
             && let Some((length, state)) = self.step(&unread[at..], is_last)
         {
-            at = at + length;
+            at += length;
             self.state = state;
         }
         unread.drain(..at);

@@ -32,7 +32,7 @@ fn the_override_applies_to_folders_but_not_to_sentencepiece() {
     assert_eq!(encode("llama3", Some("qwen2")).unwrap(), encode("qwen2", None).unwrap());
     assert_ne!(encode("llama3", None).unwrap(), encode("qwen2", None).unwrap());
     for model in ["llama2", "llama2.gguf"] {
-        assert_fails(encode(model, Some("qwen2")), ErrorKind::InvalidRequest, "takes no pre-tokenizer");
+        assert_fails(encode(model, Some("qwen2")), ErrorKind::InvalidRequest, "only a byte-level vocabulary");
     }
 }
 

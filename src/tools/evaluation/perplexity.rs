@@ -171,8 +171,8 @@ impl<'a> Predictor<'a> {
             self.runner.commit(&step).await?;
         }
         let row = &mut self.logits[self.taken..][..self.model.network().vocabulary];
-        self.taken = self.taken + row.len();
-        self.given = self.given + 1;
+        self.taken += row.len();
+        self.given += 1;
         let largest = row.iter().copied().fold(f32::MIN, f32::max);
         let total = row.iter().map(|logit| f64::from((logit - largest).exp())).sum::<f64>().ln() as f32;
         ensure!(

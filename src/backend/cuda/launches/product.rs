@@ -76,8 +76,8 @@ impl Launches<'_> {
                 }
                 _ => unreachable!("a product has one of these kernels"),
             }
-            column = column + rows;
-            bias_start = bias_start + stored_rows;
+            column += rows;
+            bias_start += stored_rows;
         }
         launches
     }
