@@ -47,9 +47,19 @@ static VkResult semaphore_value(VkDevice device, VkSemaphore semaphore, uint64_t
     return result;
 }
 
+static PFN_vkGetPhysicalDeviceProperties properties_below;
+
+// Asked any later, the loader would name this layer's own function.
+static VkResult create_instance(const VkInstanceCreateInfo *info, const VkAllocationCallbacks *allocator,
+                                VkInstance *instance) {
+    VkResult result = link_instance(info, allocator, instance);
+    if (result == VK_SUCCESS) properties_below = INSTANCE_BELOW(vkGetPhysicalDeviceProperties);
+    return result;
+}
+
 // A software adapter would get each step in one submission.
 static void properties(VkPhysicalDevice adapter, VkPhysicalDeviceProperties *told) {
-    INSTANCE_BELOW(vkGetPhysicalDeviceProperties)(adapter, told);
+    properties_below(adapter, told);
     told->deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
 }
 
@@ -58,7 +68,7 @@ static PFN_vkVoidFunction own_function(const char *name) {
         const char *name;
         PFN_vkVoidFunction function;
     } OWN[] = {
-        {"vkCreateInstance", (PFN_vkVoidFunction)link_instance},
+        {"vkCreateInstance", (PFN_vkVoidFunction)create_instance},
         {"vkCreateDevice", (PFN_vkVoidFunction)link_device},
         {"vkGetPhysicalDeviceProperties", (PFN_vkVoidFunction)properties},
         {"vkCmdDispatch", (PFN_vkVoidFunction)dispatch},

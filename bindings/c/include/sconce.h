@@ -11,7 +11,7 @@
 typedef enum SconceFinish {
   // It has not.
   SCONCE_FINISH_NONE = 0,
-  // The model ended it, or a stop string did.
+  // The model ended it, or a stop string did; or every text has its values.
   SCONCE_FINISH_STOP = 1,
   // It reached its `max_tokens`.
   SCONCE_FINISH_LENGTH = 2,
@@ -45,7 +45,7 @@ typedef struct SconceError SconceError;
 // A model on its device.
 typedef struct SconceModel SconceModel;
 
-// A reply that is being generated. The engine never waits for its reader.
+// A reply that is being generated, or texts that are being embedded or scored. The engine never waits for its reader.
 typedef struct SconceStream SconceStream;
 
 // A token of a reply. Its texts are UTF-8, end in NUL, and are never NULL. Later releases may add fields at its end.
@@ -138,6 +138,24 @@ struct SconceStream *sconce_complete(const struct SconceModel *model,
                                      const char *request,
                                      struct SconceError **error);
 
+// Starts to embed texts. Gives NULL if the request is refused. `sconce_stream_values` gives the embeddings.
+//
+// `request` is the JSON of an embeddings request, such as `{"input": ["a cat", "a dog"], "truncate": true}`.
+//
+// # Safety
+// `request` ends in NUL.
+struct SconceStream *sconce_embed(const struct SconceModel *model,
+                                  const char *request,
+                                  struct SconceError **error);
+
+// Like `sconce_embed`, for a reranker's scores: `{"query": "a pet", "documents": ["a cat", "a car"]}`.
+//
+// # Safety
+// `request` ends in NUL.
+struct SconceStream *sconce_rerank(const struct SconceModel *model,
+                                   const char *request,
+                                   struct SconceError **error);
+
 // Waits for the next token. Gives NULL at the end, whose kind `sconce_stream_finish` tells. The token and its texts
 // live until the next call on this stream.
 //
@@ -145,6 +163,16 @@ struct SconceStream *sconce_complete(const struct SconceModel *model,
 // Here and below, `stream` is NULL, which fails, or a live stream. One thread at a time reads it.
 const struct SconceToken *sconce_stream_next(const struct SconceStream *stream,
                                              struct SconceError **error);
+
+// Waits for a stream of `sconce_embed` or `sconce_rerank` to end. Gives each text's embedding or score, end to end in
+// the request's order, and stores the number of floats in `count`. They live as long as the stream. Gives NULL, and a
+// count of 0, if it fails or is cancelled.
+//
+// # Safety
+// As for `sconce_stream_next`. `count` is NULL or can be written.
+const float *sconce_stream_values(const struct SconceStream *stream,
+                                  size_t *count,
+                                  struct SconceError **error);
 
 // Why a stream has ended, if it has.
 //

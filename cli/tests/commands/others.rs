@@ -63,8 +63,8 @@ fn a_decoded_token_is_seven_dispatches_a_layer_and_no_allocation() {
         return;
     }
     // Deep enough for attention to be split and merged.
-    for (flag, picks) in [("--no-overlap", 0.0), ("", 0.75)] {
-        let report = folder.json(&format!("bench -p 0 -n 4 -d 200 -r 1 --device gpu {flag}"));
+    for (flag, picks) in [(" --no-overlap", 0.0), ("", 0.75)] {
+        let report = folder.json(&format!("bench -p 0 -n 4 -d 200 -r 1 --device gpu{flag}"));
         let figures = ["submissions", "allocations", "dispatches"]
             .map(|name| report[format!("{name}_per_token")].as_f64().unwrap());
         let own = if report["device"].as_str().unwrap().contains("software") { 1.0 } else { 2.0 };

@@ -104,7 +104,8 @@ fn bad_requests_to_rerank_name_their_field() {
 
 #[test]
 fn a_request_for_another_purpose_says_what_the_model_is_for() {
-    let body = hello(json!({ "max_tokens": 1, "input": "a", "query": "a", "documents": ["b"] }));
+    let chat = hello(json!({ "max_tokens": 1, "input": "a" }));
+    let body = json!({ "input": "a", "query": "a", "documents": ["b"] });
     let chats = [CHAT, "/v1/responses", "/v1/messages", "/v1/messages/count_tokens", "/apply-template"];
     for (name, purpose, words, other) in [
         ("bert", "embedding", "is an embedding model", RERANK),
@@ -112,9 +113,10 @@ fn a_request_for_another_purpose_says_what_the_model_is_for() {
     ] {
         let served = serving(name);
         assert_eq!(served.get("/props").json()["purpose"], purpose);
-        for path in chats.into_iter().chain([other]) {
-            served.post(path, &body).refusal(400, &[words]);
+        for path in chats {
+            served.post(path, &chat).refusal(400, &[words]);
         }
+        served.post(other, &body).refusal(400, &[words]);
         for path in ["/v1/completions", "/completion"] {
             served.post(path, &json!({ "prompt": "a" })).refusal(400, &[words]);
         }
