@@ -58,6 +58,8 @@ pub enum Remedy {
     GpuLayers,
     /// The limit on the GPU's memory.
     GpuMemory,
+    /// The limit on all that a [`crate::Runtime`]'s engines hold.
+    Memory,
     /// Experts on the CPU.
     CpuExperts,
     /// How keys and values are stored.

@@ -19,8 +19,18 @@ pub struct Runtime(Rc<Shared>);
 #[derive(Default)]
 struct Shared {
     devices: RefCell<HashMap<Key, Box<dyn Device>>>,
-    /// What each loaded stage holds, and where.
-    ledger: RefCell<Vec<(DeviceChoice, Memory)>>,
+    /// One entry for each stage, from the start of its load.
+    ledger: RefCell<Vec<Entry>>,
+    /// On the whole ledger.
+    limit: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Entry {
+    device: DeviceChoice,
+    memory: Memory,
+    /// Whether the system may still count its memory as free.
+    is_loading: bool,
 }
 
 /// A device, and for the CPU the threads that were asked for.
@@ -33,14 +43,27 @@ fn key(device: DeviceChoice, threads: Option<usize>) -> Key {
 /// An entry of the ledger, which goes when this does.
 pub(crate) struct Reservation {
     runtime: Runtime,
-    entry: (DeviceChoice, Memory),
+    entry: Entry,
+}
+
+impl Reservation {
+    /// Records what a stage holds, once it has loaded or been resized.
+    pub fn settle(&mut self, memory: Memory) {
+        self.remove();
+        self.entry = Entry { memory, is_loading: false, ..self.entry };
+        self.runtime.0.ledger.borrow_mut().push(self.entry);
+    }
+
+    fn remove(&self) {
+        let mut ledger = self.runtime.0.ledger.borrow_mut();
+        let index = ledger.iter().position(|entry| *entry == self.entry).expect("entered when it was made");
+        ledger.swap_remove(index);
+    }
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        let mut ledger = self.runtime.0.ledger.borrow_mut();
-        let index = ledger.iter().position(|entry| *entry == self.entry).expect("entered when it was made");
-        ledger.swap_remove(index);
+        self.remove();
     }
 }
 
@@ -50,23 +73,42 @@ impl Runtime {
         Self::default()
     }
 
-    /// What its engines hold on a device. [`DeviceChoice::Auto`] gives the sum of all on this machine.
-    pub fn memory(&self, device: DeviceChoice) -> Memory {
-        let ledger = self.0.ledger.borrow();
-        let own = ledger.iter().filter(|(place, _)| device == DeviceChoice::Auto || *place == device);
-        own.map(|&(_, memory)| memory).sum()
+    /// A runtime whose engines together hold at most so many bytes, on all devices of this machine.
+    pub fn with_limit(bytes: u64) -> Self {
+        Self(Rc::new(Shared { limit: Some(bytes), ..Shared::default() }))
     }
 
-    /// `None` for a worker's memory, which that keeps count of itself.
+    /// What its engines hold on a device, with those that are loading. [`DeviceChoice::Auto`] gives the sum of all on
+    /// this machine.
+    pub fn memory(&self, device: DeviceChoice) -> Memory {
+        let ledger = self.0.ledger.borrow();
+        let own = ledger.iter().filter(|entry| device == DeviceChoice::Auto || entry.device == device);
+        own.map(|entry| entry.memory).sum()
+    }
+
+    /// Enters a load. `None` for a worker's memory, which that keeps count of itself.
     pub(crate) fn reserve(&self, device: &dyn Device, memory: Memory) -> Option<Reservation> {
-        let entry = (device.choice()?, memory);
+        let entry = Entry { device: device.choice()?, memory, is_loading: true };
         self.0.ledger.borrow_mut().push(entry);
         Some(Reservation { runtime: self.clone(), entry })
     }
 
-    /// The bytes that a further load may take, where all on a GPU together may have `gpu_memory`.
+    pub(crate) fn limit(&self) -> u64 {
+        self.0.limit.unwrap_or(u64::MAX)
+    }
+
+    /// What is left of its limit.
+    pub(crate) fn left(&self) -> u64 {
+        self.0.limit.map_or(u64::MAX, |limit| limit.saturating_sub(self.memory(DeviceChoice::Auto).total()))
+    }
+
+    /// The bytes that a further load may take of one device, where all on a GPU together may have `gpu_memory`.
     pub(crate) fn room(&self, device: &dyn Device, gpu_memory: Option<u64>) -> u64 {
-        self.allowance(device, gpu_memory).min(device.free_memory().unwrap_or(u64::MAX))
+        let ledger = self.0.ledger.borrow();
+        let loading = ledger.iter().filter(|entry| entry.is_loading && Some(entry.device) == device.choice());
+        let promised = loading.map(|entry| entry.memory.total()).sum();
+        let free = device.free_memory().map_or(u64::MAX, |free| free.saturating_sub(promised));
+        self.allowance(device, gpu_memory).min(free)
     }
 
     /// What is left of `gpu_memory`, whatever the driver says is free.

@@ -5,7 +5,8 @@ use std::str::FromStr;
 use super::{Device, cpu, reference, wgpu};
 use crate::error::{Error, Result, error};
 
-/// Where a model runs. Parses from `auto`, `cpu`, `gpu`, `gpu:N`, `cuda`, `cuda:N` and `reference`.
+/// Where a model runs. Parses from `auto`, `cpu`, `gpu`, `gpu:N`, `cuda`, `cuda:N` and `reference`, and from
+/// llama.cpp's names, such as `Vulkan0`, `MTL0` and `CUDA0`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum DeviceChoice {
@@ -55,10 +56,12 @@ impl FromStr for DeviceChoice {
 
     fn from_str(name: &str) -> Result<Self> {
         let lowered = name.to_ascii_lowercase();
-        let (kind, number) =
-            lowered.split_once(':').map_or((&*lowered, None), |(kind, number)| (kind, Some(number)));
+        // llama.cpp writes no colon.
+        let parts =
+            lowered.split_once(':').or_else(|| Some(lowered.split_at(lowered.find(char::is_numeric)?)));
+        let (kind, number) = parts.map_or((&*lowered, None), |(kind, number)| (kind, Some(number)));
         match (kind, number.map_or(Ok(0), str::parse)) {
-            ("gpu", Ok(rank)) => Ok(Self::Gpu(rank)),
+            ("gpu" | "vulkan" | "mtl" | "metal", Ok(rank)) => Ok(Self::Gpu(rank)),
             ("cuda", Ok(number)) => Ok(Self::Cuda(number)),
             ("auto", _) if number.is_none() => Ok(Self::Auto),
             // llama.cpp calls its CPU back end `none`.
@@ -68,6 +71,21 @@ impl FromStr for DeviceChoice {
                 InvalidRequest,
                 "`{name}` is not a device. Choose auto, cpu, gpu, gpu:N, cuda, cuda:N or reference"
             )),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::DeviceChoice::{self, Cpu, Cuda, Gpu};
+
+    #[test]
+    fn llama_cpps_names_are_devices() {
+        let names = ["Vulkan0", "Vulkan12", "MTL0", "Metal", "CUDA1", "CPU", "gpu:1"];
+        let devices = names.map(|name| name.parse::<DeviceChoice>().unwrap());
+        assert_eq!(devices, [Gpu(0), Gpu(12), Gpu(0), Gpu(0), Cuda(1), Cpu, Gpu(1)]);
+        for name in ["0", "cpu0", "Vulkan0x", "RPC0", ""] {
+            assert!(name.parse::<DeviceChoice>().is_err(), "{name}");
         }
     }
 }

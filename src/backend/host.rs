@@ -23,7 +23,7 @@ pub(super) fn ensure_fits(needed: Memory) -> Result<()> {
     }
 }
 
-pub(super) fn available_memory() -> Option<u64> {
+pub(crate) fn available_memory() -> Option<u64> {
     if cfg!(target_family = "wasm") {
         // The weights are one allocation, and none can be larger.
         return Some(isize::MAX as u64);
@@ -48,4 +48,21 @@ pub(super) fn allocation_failed(bytes: u64) -> Error {
 /// Zeros that take up no memory until they are written.
 pub(super) fn zeros<T: Zeroable>(length: usize) -> Result<Vec<T>> {
     bytemuck::try_zeroed_vec(length).map_err(|()| allocation_failed(length as u64 * size_of::<T>() as u64))
+}
+
+/// Gives the allocator's free memory back to the system when it is dropped. glibc would keep much of it.
+pub(crate) struct Trim;
+
+impl Drop for Trim {
+    fn drop(&mut self) {
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        {
+            // SAFETY: this is glibc's signature, and the call touches only memory that is free.
+            #[allow(unsafe_code)]
+            unsafe extern "C" {
+                safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
+            }
+            malloc_trim(0);
+        }
+    }
 }

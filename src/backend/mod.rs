@@ -4,8 +4,9 @@ mod choice;
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
-mod host;
+pub(crate) mod host;
 mod layout;
+pub(crate) mod pause;
 mod planes;
 mod record;
 pub(crate) mod reference;
@@ -62,6 +63,11 @@ pub(crate) trait Device {
 
     /// Whether it can take a whole model's graph with a capacity that [overlaps](crate::graph::Capacity::overlaps).
     fn overlaps(&self, _graph: &Graph) -> bool {
+        false
+    }
+
+    /// Whether its stages can [resize](Stage::resize) their caches.
+    fn grows(&self) -> bool {
         false
     }
 
@@ -127,7 +133,7 @@ pub(crate) trait Device {
         None
     }
 
-    /// If a load has run it out of memory, which leaves it unusable: the same device, opened again.
+    /// If a load has run it out of memory: the same device, opened again if that has left it unusable.
     fn after_running_out(&self) -> Pending<'_, Option<Box<dyn Device>>> {
         Box::pin(async { Ok(None) })
     }
@@ -184,6 +190,12 @@ pub(crate) trait Stage {
 
     /// Puts back what [`Self::save`] gave for any place of the same store.
     fn restore<'a>(&'a mut self, place: Place, saved: &'a [u8]) -> Pending<'a, ()>;
+
+    /// Gives its caches the pages of [`Plan::set_pool`], and keeps what they hold. No batch may be under way. If memory
+    /// is refused, every cache still has its old pages, and some have the new ones.
+    fn resize(&mut self, _pool_pages: usize) -> Pending<'_, ()> {
+        Box::pin(async { Err(error!(Unsupported, "this device cannot resize its KV cache")) })
+    }
 
     /// Times every kernel from now until [`Self::timings`].
     fn start_timing(&mut self) -> Result<()> {

@@ -4,6 +4,7 @@ use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 
+use super::pause::pause;
 use super::suite::{Fault, Miniature};
 use super::{Device, cpu};
 use crate::graph::{Capacity, Graph};
@@ -73,6 +74,7 @@ async fn test(device: &dyn Device, fused: &Graph, capacity: Capacity) -> Result<
         if record.as_ref().is_some_and(|record| record.exists()) {
             continue;
         }
+        pause().await;
         tracing::debug!("self-testing {miniature:?}");
         miniature.case().check(device).await?;
         // Without a writable cache the test merely runs again next time.

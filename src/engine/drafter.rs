@@ -16,7 +16,7 @@ use crate::graph::Output;
 const LEAST_PROBABILITY: f32 = 0.5;
 
 pub(super) struct Drafter {
-    runner: Runner<RequestId>,
+    pub runner: Runner<RequestId>,
     /// The tokens that both models have. Either may pad its vocabulary.
     vocabulary: u32,
 }
@@ -55,15 +55,8 @@ impl Drafter {
             sizes[1],
             sizes[0]
         );
-        let options = EngineOptions {
-            context: Some(options.context_for(main)),
-            pool_tokens: None,
-            cache_bytes: 0,
-            scored_tokens: 1,
-            ..options.clone()
-        };
         Ok(Self {
-            runner: Runner::load(runtime, small, &options).await?,
+            runner: Runner::load(runtime, small, &options.for_drafts(main)).await?,
             vocabulary: sizes[0].min(sizes[1]) as u32,
         })
     }

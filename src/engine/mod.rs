@@ -6,6 +6,7 @@ mod drafter;
 mod embedding;
 mod event;
 mod group;
+mod growth;
 mod lookup;
 mod masks;
 mod model;
@@ -46,11 +47,13 @@ use self::runner::Runner;
 pub use self::sampler::Sampling;
 use self::scheduler::{Pace, Scheduler};
 pub use self::segment::Segment;
+use self::stages::Part;
 use self::stepping::Launched;
 use self::task::Task;
 
+use crate::backend::host::Trim;
 pub use crate::model::Pooling;
-use crate::{Result, Runtime, random};
+use crate::{Memory, Result, Runtime, random};
 
 /// A model on a device, serving requests. It stays on the thread that made it, and needs no async runtime.
 pub struct Engine {
@@ -70,6 +73,8 @@ pub struct Engine {
     step_time: Duration,
     /// Oldest first. There are several on several devices, and two while a step is [ahead](overlap).
     launched: VecDeque<Launched>,
+    /// Last, so that it is dropped after all the rest.
+    _trim: Trim,
 }
 
 impl Engine {
@@ -80,8 +85,12 @@ impl Engine {
     }
 
     /// Like [`Self::new`], on the devices that other engines of the `runtime` have opened.
+    ///
+    /// The future is pending every few tens of milliseconds while it copies weights, and those engines may step between
+    /// its polls. Dropping it cancels the load.
     pub async fn with_runtime(runtime: &Runtime, model: &Model, options: &EngineOptions) -> Result<Self> {
-        let small = options.draft_model.as_ref().filter(|_| options.draft_tokens > 0);
+        let options = &placement::with_fixed_context(runtime, model, options).await?;
+        let small = options.drafting_model();
         let load_drafter = async || match small {
             Some(small) => Drafter::load(runtime, model, small, options).await.map(Some),
             None => Ok(None),
@@ -121,6 +130,7 @@ impl Engine {
             share_time,
             step_time: Duration::ZERO,
             launched: VecDeque::new(),
+            _trim: Trim,
         }
     }
 
@@ -129,9 +139,31 @@ impl Engine {
         self.runner.stages.name()
     }
 
-    /// Tokens in one sequence, after any shrinking to fit the device.
+    /// Tokens in one sequence, after any shrinking to fit the device. A [growing](EngineOptions::growing) engine counts on
+    /// the memory of the runtime's other engines for it.
     pub fn context(&self) -> usize {
         self.runner.stages.capacity.context
+    }
+
+    /// What it holds now, on all devices of this machine.
+    pub fn memory(&self) -> Memory {
+        self.local_parts().map(|part| part.memory).sum()
+    }
+
+    /// How much of [`Self::memory`] is on GPUs.
+    pub fn gpu_bytes(&self) -> u64 {
+        self.local_parts().filter(|part| part.device.is_gpu()).map(|part| part.memory.total()).sum()
+    }
+
+    fn local_parts(&self) -> impl Iterator<Item = &Part> {
+        let drafting = self.drafter.iter().flat_map(|drafter| &drafter.runner.stages.parts);
+        self.runner.stages.parts.iter().chain(drafting).filter(|part| part.device.router().is_none())
+    }
+
+    /// Whether one sequence of so many tokens fits the KV pool, as it is or as it could grow now. If not, unloading other
+    /// engines of the runtime makes room. Tokens beyond [`Self::context`] do not count, as no sequence has them.
+    pub fn can_hold(&self, tokens: usize) -> bool {
+        self.runner.can_hold(tokens.min(self.context()))
     }
 
     /// Checks a request and queues it.

@@ -8,7 +8,7 @@ use crate::error::{Remedy, Result, ensure, error};
 use crate::graph::{CacheType, Capacity, Graph, Mask, PAGE};
 
 /// Long trained contexts would take gigabytes that most prompts never use.
-const DEFAULT_CONTEXT: usize = 4096;
+pub(super) const DEFAULT_CONTEXT: usize = 4096;
 /// The texts that share a step of a model for retrieval, unless more sequences are asked for.
 const TEXTS_A_STEP: usize = 64;
 
@@ -35,8 +35,13 @@ pub struct EngineOptions {
     /// CPU threads. By default, one for each physical core.
     pub threads: Option<usize>,
     /// Tokens in one sequence, prompt and reply together. By default 4,096, or the trained length if less, and
-    /// shorter still where that makes the model fit its device.
+    /// shorter still where that makes the model fit its device. [`Self::growing`] has a longer default.
     pub context: Option<usize>,
+    /// Makes the default context the trained length, as far as memory allows, and takes the KV cache's memory only as
+    /// sequences need it. CUDA, several devices and a draft model take it at once, and so get a shorter context.
+    pub growing: bool,
+    /// The tokens of KV cache that a [growing](Self::growing) engine starts with.
+    pub first_pool_tokens: usize,
     /// The tokens that a default context has at least, up to the trained length.
     pub least_context: usize,
     /// The most tokens in one step. Longer prompts take several, but an encoder takes a text whole.
@@ -53,7 +58,7 @@ pub struct EngineOptions {
     /// Keeps the experts' weights and products on the CPU.
     pub cpu_experts: bool,
     /// Tokens of KV cache that all sequences share. When they need more, the youngest pauses. By default,
-    /// enough for every sequence to fill its context.
+    /// enough for every sequence to fill its context. For a [growing](Self::growing) engine, the most that it may reach.
     pub pool_tokens: Option<usize>,
     /// Host memory for prefixes that the device has no more room for, and for checkpoints of recurrent state.
     pub cache_bytes: u64,
@@ -92,6 +97,8 @@ impl Default for EngineOptions {
             main_device: None,
             threads: None,
             context: None,
+            growing: false,
+            first_pool_tokens: DEFAULT_CONTEXT,
             least_context: 1024,
             batch_tokens: 512,
             sequences: 1,
@@ -117,6 +124,19 @@ impl Default for EngineOptions {
 impl EngineOptions {
     /// The context that an engine for `model` will have if memory allows. See [`Engine::context`](super::Engine::context).
     pub fn context_for(&self, model: &Model) -> usize {
+        if self.growing && self.context.is_none() && model.network().retrieval.mask == Mask::Causal {
+            let pool = self.pool_tokens.map_or(usize::MAX, |pool| pool.max(1));
+            return model.context_length().min(Capacity::MOST_CONTEXT).min(pool);
+        }
+        self.fixed_context(model)
+    }
+
+    /// The context that decides where the layers go. Anything beyond it gets only the memory that is left.
+    pub(crate) fn usual_context(&self, model: &Model) -> usize {
+        self.fixed_context(model).min(self.context_for(model))
+    }
+
+    fn fixed_context(&self, model: &Model) -> usize {
         let network = model.network();
         if network.retrieval.mask == Mask::Bidirectional {
             let longest = model.text_length().min(network.graph.most_tokens());
@@ -148,14 +168,30 @@ impl EngineOptions {
         graph
     }
 
+    pub(crate) fn drafting_model(&self) -> Option<&Model> {
+        self.draft_model.as_ref().filter(|_| self.draft_tokens > 0)
+    }
+
+    /// Those of the model that drafts for `main`.
+    pub(crate) fn for_drafts(&self, main: &Model) -> Self {
+        Self {
+            context: Some(self.context_for(main)),
+            pool_tokens: None,
+            cache_bytes: 0,
+            scored_tokens: 1,
+            ..self.clone()
+        }
+    }
+
     pub(crate) fn drafted_tokens(&self) -> usize {
         if self.prompt_lookup || self.draft_model.is_some() { self.draft_tokens } else { 0 }
     }
 
-    pub(crate) fn layout(&self, model: &Model, capacity: Capacity) -> Layout {
+    pub(crate) fn layout(&self, model: &Model, capacity: Capacity, pool_pages: usize) -> Layout {
         let graph = &model.network().graph;
         Layout {
             capacity,
+            pool_pages,
             windows: graph.windows.clone(),
             recurrent: !graph.states.is_empty(),
             step_tokens: self.batch_tokens,

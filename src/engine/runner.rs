@@ -1,5 +1,6 @@
 //! A model's stages, with the scheduler that knows what they remember.
 
+use super::growth::Growth;
 use super::scheduler::{Layout, Scheduler, Step};
 use super::stages::Stages;
 use super::{EngineOptions, Model};
@@ -9,7 +10,8 @@ use crate::{Result, Runtime};
 pub(crate) struct Runner<T> {
     pub stages: Stages,
     pub scheduler: Scheduler<T>,
-    layout: Layout,
+    pub(super) layout: Layout,
+    pub(super) growth: Growth,
 }
 
 impl<T> Runner<T> {
@@ -23,16 +25,17 @@ impl<T> Runner<T> {
             if options.unchecked {
                 device.trust();
             } else {
+                let _announced = Stages::announce(runtime, &*device, model, options)?;
                 device = runtime.proven(device, &graph, capacity, options.threads).await;
             }
             Stages::load(runtime, device, model, options).await?
         };
-        Ok(Self::on(stages, model, options))
+        Ok(Self::on(runtime, stages, model, options))
     }
 
-    pub fn on(stages: Stages, model: &Model, options: &EngineOptions) -> Self {
-        let layout = options.layout(model, stages.capacity);
-        Self { stages, scheduler: Scheduler::new(&layout), layout }
+    pub fn on(runtime: &Runtime, stages: Stages, model: &Model, options: &EngineOptions) -> Self {
+        let layout = options.layout(model, stages.capacity, stages.pool_pages);
+        Self { stages, scheduler: Scheduler::new(&layout), layout, growth: Growth::new(runtime, options) }
     }
 
     /// Forgets every sequence and every prefix.

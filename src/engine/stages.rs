@@ -7,6 +7,7 @@ use super::pipeline::Flight;
 use super::placement::{Placement, Placer, Spread};
 use super::scheduler::Saved;
 use super::{EngineOptions, KernelRun, Model};
+use crate::backend::pause::pause;
 use crate::backend::{Counters, Device, Stage};
 use crate::error::{Result, ensure, human_bytes};
 use crate::graph::{Batch, Capacity, Graph, Memory, Place, Subgraph, ValueId};
@@ -14,6 +15,8 @@ use crate::runtime::{Reservation, Runtime};
 
 pub(crate) struct Stages {
     pub capacity: Capacity,
+    /// See [`Plan::set_pool`](crate::graph::Plan::set_pool). It is raised only on devices that can grow.
+    pub pool_pages: usize,
     pub parts: Vec<Part>,
     /// While profiling, every kernel that has run.
     pub runs: Option<Vec<KernelRun>>,
@@ -34,7 +37,8 @@ pub(crate) struct Part {
     pub forwards: bool,
     /// By the values that they read.
     pub subgraphs: HashMap<Vec<ValueId>, Rc<Subgraph>>,
-    _reservation: Option<Reservation>,
+    /// `None` for a worker.
+    pub(super) reservation: Option<Reservation>,
 }
 
 impl Stages {
@@ -46,11 +50,11 @@ impl Stages {
         options: &EngineOptions,
     ) -> Result<Self> {
         let mut placer = Placer::new(runtime, device.into(), model, options);
-        let mut budget = placer.budget();
-        let mut placement = placer.fit(budget)?;
+        let mut room = placer.room();
+        let mut placement = placer.fit(room)?;
         loop {
             let needs = placer.needs(&placement);
-            let notice = placer.notice(&placement, budget);
+            let notice = placer.notice(&placement, room);
             let cap = runtime.allowance(&*placer.device, options.gpu_memory);
             ensure!(
                 needs <= cap,
@@ -71,12 +75,31 @@ impl Stages {
             let Ok(Some(device)) = placer.device.after_running_out().await else { return Err(error) };
             tracing::info!("trying again with less: {error}");
             placer.device = device.into();
-            budget = less;
-            placement = placer.fit(budget)?;
+            room.device = less;
+            room.total = runtime.left();
+            placement = placer.fit(room)?;
             if placer.needs(&placement) >= needs {
                 return Err(error);
             }
         }
+    }
+
+    /// Enters what [`Self::load`] would take in the ledger, for the time of a GPU's self-test.
+    pub fn announce(
+        runtime: &Runtime,
+        device: &dyn Device,
+        model: &Model,
+        options: &EngineOptions,
+    ) -> Result<Vec<Reservation>> {
+        let Some(gpu) = device.share().filter(|device| device.is_gpu()) else { return Ok(vec![]) };
+        let placer = Placer::new(runtime, gpu.into(), model, options);
+        let placement = placer.fit(placer.room())?;
+        // One that is about to be refused must not take the ledger over its limit.
+        if placement.local_memory().total() > runtime.left() {
+            return Ok(vec![]);
+        }
+        let plans = placement.plans.iter();
+        Ok(plans.filter_map(|(device, plan)| runtime.reserve(&**device, device.estimate(plan))).collect())
     }
 
     /// Shares the layers among the options' devices and workers.
@@ -108,17 +131,32 @@ impl Stages {
         Ok(this)
     }
 
-    async fn load_placed(runtime: &Runtime, Placement { capacity, plans, .. }: Placement) -> Result<Self> {
+    async fn load_placed(runtime: &Runtime, placement: Placement) -> Result<Self> {
+        let needed = placement.local_memory();
+        let Placement { capacity, pool_pages, plans, .. } = placement;
         plans.iter().try_for_each(|(device, plan)| device.check_limits(plan))?;
+        ensure!(
+            needed.total() <= runtime.left(),
+            OutOfMemory[Memory, Context],
+            "the model needs {needed}, and the limit on all models' memory leaves {} of {}. Raise it, or use a smaller \
+             context or model",
+            human_bytes(runtime.left()),
+            human_bytes(runtime.limit())
+        );
+        // All is entered before the first pause, in which other engines may load or grow.
+        let reservations: Vec<_> =
+            plans.iter().map(|(device, plan)| runtime.reserve(&**device, device.estimate(plan))).collect();
+        pause().await;
         let mut parts = vec![];
-        for (device, plan) in plans {
+        for ((device, plan), mut reservation) in plans.into_iter().zip(reservations) {
             let graph = plan.graph.clone();
             let memory = device.estimate(&plan);
             let bytes_a_step = plan.bytes_a_step();
             tracing::info!("{}: {} ops, {memory}", device.name(), graph.nodes.len());
             let stage = device.load(plan).await?;
+            reservation.iter_mut().for_each(|reservation| reservation.settle(memory));
             parts.push(Part {
-                _reservation: runtime.reserve(&*device, memory),
+                reservation,
                 subgraphs: HashMap::new(),
                 stage,
                 device,
@@ -128,7 +166,7 @@ impl Stages {
                 forwards: false,
             });
         }
-        Ok(Self { capacity, parts, runs: None, depth: 1, flights: VecDeque::new() })
+        Ok(Self { capacity, pool_pages, parts, runs: None, depth: 1, flights: VecDeque::new() })
     }
 
     /// The devices in use, for people to read.
@@ -156,7 +194,7 @@ impl Stages {
         self.parts.iter().filter(|part| self.is_first_on_its_device(part)).map(|part| &*part.device)
     }
 
-    fn is_first_on_its_device(&self, part: &Part) -> bool {
+    pub(super) fn is_first_on_its_device(&self, part: &Part) -> bool {
         let first = self.parts.iter().find(|other| Rc::ptr_eq(&other.device, &part.device));
         first.is_some_and(|first| std::ptr::eq(first, part))
     }

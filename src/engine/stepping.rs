@@ -51,6 +51,9 @@ impl Engine {
 
         let started = Instant::now();
         self.draft().await?;
+        if let Some(failure) = self.make_room().await? {
+            return Ok(vec![failure]);
+        }
         self.launch(tokens).await?;
         if self.launched.is_empty() {
             self.runner.scheduler.drop_drafts();
@@ -78,6 +81,18 @@ impl Engine {
             self.runner.scheduler.pace.record(&step.division, step.batch.tokens.len(), self.step_time);
         }
         Ok(events)
+    }
+
+    /// Grows the pool if it must. A request that is refused its memory while nothing runs has nothing to wait for, and fails.
+    async fn make_room(&mut self) -> Result<Option<Event>> {
+        // No step goes ahead of one after which the pool is short.
+        if !self.launched.is_empty() {
+            return Ok(None);
+        }
+        let Some(error) = self.runner.make_room().await? else { return Ok(None) };
+        let Scheduler { running, waiting, .. } = &mut self.runner.scheduler;
+        let refused = waiting.pop_front_if(|_| running.is_empty());
+        Ok(refused.map(|sequence| Event::Failed { request: sequence.state.id, error }))
     }
 
     /// Launches steps until every stage has one. Requests are shared among them, but for drafts, which need the

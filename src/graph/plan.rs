@@ -49,7 +49,7 @@ impl Capacity {
         (self.tokens + self.sequences.min(self.tokens) * (PAGE - 1)) / PAGE
     }
 
-    /// The pages of a cache group.
+    /// The most pages of a cache group.
     pub fn pages(&self, window: Option<usize>) -> usize {
         (self.sequences * self.pages_held(self.context, window)).min(self.pool.div_ceil(PAGE))
     }
@@ -62,7 +62,7 @@ pub(crate) struct Plan {
     pub capacity: Capacity,
     /// The length of each buffer in floats, with rows padded to a multiple of 4.
     pub buffers: Vec<usize>,
-    /// For each cache group.
+    /// For each cache group. Fewer than the capacity's, while a pool has yet to grow.
     pub pages: Vec<usize>,
     buffer_of: Vec<usize>,
 }
@@ -103,6 +103,13 @@ impl Plan {
         Self { graph, capacity, buffers, pages, buffer_of }
     }
 
+    /// Gives no cache group more than so many pages.
+    pub fn set_pool(&mut self, pool_pages: usize) {
+        for (pages, &window) in self.pages.iter_mut().zip(&self.graph.windows) {
+            *pages = self.capacity.pages(window).min(pool_pages);
+        }
+    }
+
     pub fn buffer(&self, value: ValueId) -> usize {
         self.buffer_of[value.0]
     }
@@ -115,6 +122,12 @@ impl Plan {
     /// The same for any result of [`Graph::attended`].
     pub fn slots_of(&self, cache: Cache) -> usize {
         self.pages.get(cache.group).copied().unwrap_or_else(|| self.capacity.batch_pages()) * PAGE
+    }
+
+    /// What [`Self::slots_of`] gives once the pool has grown all that it may.
+    pub fn most_slots_of(&self, cache: Cache) -> usize {
+        let window = self.graph.windows.get(cache.group);
+        window.map_or_else(|| self.capacity.batch_pages(), |&window| self.capacity.pages(window)) * PAGE
     }
 
     /// The bytes of weights that decoding one token reads.
@@ -144,7 +157,7 @@ impl Plan {
 pub struct Memory {
     /// The weights, in their quantized form.
     pub weights: u64,
-    /// Keys and values for the whole context, and recurrent state.
+    /// Keys and values, and recurrent state.
     pub cache: u64,
     /// Activations.
     pub scratch: u64,

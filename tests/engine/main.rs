@@ -6,6 +6,7 @@ mod common;
 mod conversion;
 mod drafts;
 mod fitting;
+mod growth;
 mod long_run;
 mod outputs;
 mod reuse;

@@ -22,7 +22,7 @@ pub struct Args {
     /// Let `--rpc auto` find it on the local network
     #[arg(long)]
     discoverable: bool,
-    /// auto, cpu, gpu, gpu:N, cuda or cuda:N
+    /// auto, cpu, gpu, gpu:N, cuda or cuda:N, or a name of llama.cpp's such as Vulkan0
     #[arg(short, long, default_value = "auto")]
     device: DeviceChoice,
     /// CPU threads [default: one for each core]
@@ -37,6 +37,9 @@ pub struct Args {
     /// Where tensors that were sent are kept [default: sconce/worker in the user's cache folder]
     #[arg(long, value_name = "FOLDER")]
     cache: Option<PathBuf>,
+    /// Has no effect: tensors are always kept. For rpc-server's command lines
+    #[arg(short = 'c')]
+    _keep_tensors: bool,
     /// How long one op may take before the device counts as hung
     #[arg(long, value_name = "SECONDS", default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..))]
     patience: u32,

@@ -58,6 +58,22 @@ impl Plane {
         })
     }
 
+    fn resize(&mut self, rows: usize) -> Result<()> {
+        // `Vec::resize` would write the new zeros, and so take their memory at once.
+        fn resize<T: bytemuck::Pod>(all: &mut Vec<T>, length: usize) -> Result<()> {
+            if !all.is_empty() && all.len() != length {
+                let kept = length.min(all.len());
+                let mut resized = host::zeros(length)?;
+                resized[..kept].copy_from_slice(&all[..kept]);
+                *all = resized;
+            }
+            Ok(())
+        }
+        resize(&mut self.halves, rows.saturating_mul(self.columns))?;
+        resize(&mut self.quants, rows.saturating_mul(self.columns))?;
+        resize(&mut self.scales, rows.saturating_mul(self.columns.div_ceil(GROUP)))
+    }
+
     #[inline(always)]
     fn sheet(&self, index: usize) -> Sheet<'_> {
         let length = self.columns * PAGE;
@@ -123,6 +139,12 @@ impl Pages {
         let rows = slots.saturating_mul(shape.heads);
         let keys = Plane::new(shape.types[0], rows, shape.sizes[0])?;
         Ok(Self { shape, padded_size, keys, values: Plane::new(shape.types[1], rows, padded_size)? })
+    }
+
+    pub fn resize(&mut self, slots: usize) -> Result<()> {
+        let rows = slots.saturating_mul(self.shape.heads);
+        self.keys.resize(rows)?;
+        self.values.resize(rows)
     }
 
     #[inline(always)]

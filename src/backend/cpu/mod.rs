@@ -86,6 +86,10 @@ impl<S: Simd> Device for Cpu<S> {
         self.pool.rest();
     }
 
+    fn grows(&self) -> bool {
+        true
+    }
+
     fn free_memory(&self) -> Option<u64> {
         host::available_memory()
     }
@@ -108,7 +112,7 @@ impl<S: Simd> Device for Cpu<S> {
     fn load(&self, plan: Plan) -> Pending<'_, Box<dyn Stage>> {
         Box::pin(async move {
             host::ensure_fits(self.estimate(&plan))?;
-            Ok(Box::new(stage::CpuStage::load(self.simd, self.pool.clone(), plan)?) as Box<dyn Stage>)
+            Ok(Box::new(stage::CpuStage::load(self.simd, self.pool.clone(), plan).await?) as Box<dyn Stage>)
         })
     }
 

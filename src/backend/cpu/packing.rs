@@ -2,13 +2,16 @@
 //! row. Products then need no sums across lanes, and scales unpack for all the rows at once.
 
 use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
 
 use rayon::prelude::*;
+use web_time::Instant;
 
 use super::arena::Arena;
 use super::kernels::DENSE_STEP;
 use crate::Result;
 use crate::backend::host;
+use crate::backend::pause::{STRETCH, pause};
 use crate::graph::Matrix;
 use crate::quant::Format;
 use crate::simd::Simd;
@@ -33,7 +36,7 @@ impl Packed {
 }
 
 /// Each matrix comes with its number of experts.
-pub(super) fn pack_all<S: Simd>(matrices: &[(&Matrix, usize)]) -> Result<(Arena, Vec<Packed>)> {
+pub(super) async fn pack_all<S: Simd>(matrices: &[(&Matrix, usize)]) -> Result<(Arena, Vec<Packed>)> {
     let mut end: usize = 0;
     let mut places = vec![];
     for &(matrix, experts) in matrices {
@@ -55,28 +58,58 @@ pub(super) fn pack_all<S: Simd>(matrices: &[(&Matrix, usize)]) -> Result<(Arena,
         rest = before;
     }
     targets.reverse();
-    (matrices, &places, targets).into_par_iter().try_for_each(|(&(matrix, experts), place, target)| {
-        let parts = target.par_chunks_mut(place.bytes.len() / experts).enumerate();
-        parts.try_for_each(|(expert, target)| pack::<S>(matrix, place, expert, target))
-    })?;
+    let mut chunks = vec![];
+    for ((&(matrix, experts), place), target) in matrices.iter().zip(&places).zip(targets) {
+        let tile_bytes = place.tile_bytes;
+        let tiles = CHUNK_BYTES.div_ceil(tile_bytes);
+        for (expert, target) in target.chunks_mut(place.bytes.len() / experts).enumerate() {
+            let start = |chunk: usize| expert * place.rows + place.rows.min(chunk * tiles * S::LANES);
+            for (chunk, target) in target.chunks_mut(tiles * tile_bytes).enumerate() {
+                chunks.push(Chunk { matrix, rows: start(chunk)..start(chunk + 1), tile_bytes, target });
+            }
+        }
+    }
+    let mut chunks = chunks.into_iter();
+    while chunks.len() > 0 {
+        pack_for_a_while::<S>(&mut chunks)?;
+        pause().await;
+    }
+    drop(chunks);
     Ok((arena, places))
 }
 
-fn pack<S: Simd>(matrix: &Matrix, place: &Packed, expert: usize, target: &mut [u8]) -> Result<()> {
-    let tile_bytes = place.tile_bytes;
-    let tiles = CHUNK_BYTES.div_ceil(tile_bytes);
-    target.par_chunks_mut(tiles * tile_bytes).enumerate().try_for_each(|(chunk, target)| {
-        let start = |chunk: usize| expert * place.rows + place.rows.min(chunk * tiles * S::LANES);
-        let rows = start(chunk)..start(chunk + 1);
-        let source = matrix.read(rows)?;
-        for (source, tile) in source.chunks(matrix.row_bytes() * S::LANES).zip(target.chunks_mut(tile_bytes))
-        {
-            for (lane, row) in source.chunks(matrix.row_bytes()).enumerate() {
-                interleave::<S>(matrix.format, row, lane, tile);
+/// Whole tiles of one expert.
+struct Chunk<'a> {
+    matrix: &'a Matrix,
+    rows: Range<usize>,
+    tile_bytes: usize,
+    target: &'a mut [u8],
+}
+
+/// Every thread takes chunks until it is time to pause.
+fn pack_for_a_while<S: Simd>(chunks: &mut std::vec::IntoIter<Chunk<'_>>) -> Result<()> {
+    let started = Instant::now();
+    let chunks = Mutex::new(chunks);
+    let next = || chunks.lock().unwrap_or_else(PoisonError::into_inner).next();
+    (0..rayon::current_num_threads()).into_par_iter().try_for_each(|_| {
+        while let Some(chunk) = next() {
+            pack::<S>(chunk)?;
+            if started.elapsed() >= STRETCH {
+                break;
             }
         }
         Ok(())
     })
+}
+
+fn pack<S: Simd>(Chunk { matrix, rows, tile_bytes, target }: Chunk<'_>) -> Result<()> {
+    let source = matrix.read(rows)?;
+    for (source, tile) in source.chunks(matrix.row_bytes() * S::LANES).zip(target.chunks_mut(tile_bytes)) {
+        for (lane, row) in source.chunks(matrix.row_bytes()).enumerate() {
+            interleave::<S>(matrix.format, row, lane, tile);
+        }
+    }
+    Ok(())
 }
 
 /// Writes one row into its lane of a tile; see [`crate::quant::Tile`].

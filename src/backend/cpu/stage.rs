@@ -59,7 +59,7 @@ pub(super) struct CpuStage<S> {
 }
 
 impl<S: Simd> CpuStage<S> {
-    pub fn load(simd: S, pool: Rc<Pool>, plan: Plan) -> Result<Self> {
+    pub async fn load(simd: S, pool: Rc<Pool>, plan: Plan) -> Result<Self> {
         let graph = &plan.graph;
         let new_cache = |id| Ok((id, Pages::new(graph.cache(id), plan.cache_slots(id), tile_width::<S>())?));
         let caches = graph.written_caches().map(new_cache).collect::<Result<_>>()?;
@@ -77,7 +77,7 @@ impl<S: Simd> CpuStage<S> {
                 matrices.extend(product.weights.iter().map(|matrix| (matrix, product.expert_count())));
             }
         }
-        let (arena, packed) = pack_all::<S>(&matrices)?;
+        let (arena, packed) = pack_all::<S>(&matrices).await?;
         let mut packed = packed.into_iter();
         let weights = graph
             .nodes
@@ -311,6 +311,14 @@ impl<S: Simd> Stage for CpuStage<S> {
             part.copy_from_slice(saved.split_off(..part.len()).expect("saved by this stage"));
         }
         Box::pin(async { Ok(()) })
+    }
+
+    fn resize(&mut self, pool_pages: usize) -> Pending<'_, ()> {
+        Box::pin(async move {
+            let _trim = host::Trim;
+            self.plan.set_pool(pool_pages);
+            self.caches.iter_mut().try_for_each(|(&id, pages)| pages.resize(self.plan.cache_slots(id)))
+        })
     }
 
     fn start_timing(&mut self) -> Result<()> {

@@ -45,6 +45,10 @@ impl Device for Reference {
         Some(DeviceChoice::Reference)
     }
 
+    fn grows(&self) -> bool {
+        true
+    }
+
     fn load(&self, plan: Plan) -> Pending<'_, Box<dyn Stage>> {
         let stage = ReferenceStage {
             values: vec![vec![]; plan.graph.shapes.len()],
@@ -82,6 +86,10 @@ impl Stage for ReferenceStage {
 
     fn finish(&mut self, _: Ticket) -> Pending<'_, Vec<Vec<f32>>> {
         Box::pin(async { Ok(std::mem::take(&mut self.outputs)) })
+    }
+
+    fn resize(&mut self, _: usize) -> Pending<'_, ()> {
+        Box::pin(async { Ok(()) })
     }
 
     fn save(&mut self, Place { store, index }: Place) -> Pending<'_, Vec<u8>> {

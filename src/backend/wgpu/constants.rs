@@ -24,6 +24,10 @@ impl Region {
         Self { bytes: bytes as u64, ..self }
     }
 
+    pub fn is_in(&self, buffer: &Buffer) -> bool {
+        self.buffer == *buffer
+    }
+
     pub fn binding(&self) -> BufferBinding<'_> {
         BufferBinding { buffer: &self.buffer, offset: self.offset, size: BufferSize::new(self.bytes) }
     }

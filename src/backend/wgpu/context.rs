@@ -1,7 +1,10 @@
 //! An open device. Every buffer, upload and submission goes through here, where it is counted.
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::pin::pin;
+use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
+use std::task::{Poll, Waker};
 
 use futures_channel::oneshot;
 use web_time::Instant;
@@ -16,6 +19,7 @@ use super::scopes::Scopes;
 use super::{Restrictions, adapter, dispatch, experimental};
 use crate::Remedy;
 use crate::backend::Counters;
+use crate::backend::pause::{STRETCH, pause};
 use crate::backend::record::Record;
 use crate::error::{Error, ErrorKind, Result, error, human_bytes};
 
@@ -48,6 +52,12 @@ pub(super) struct Context {
     /// The number of a submission to drop, as Metal may.
     #[cfg(test)]
     pub lost_submission: Cell<Option<u64>>,
+    /// Whether [`Self::try_storage`] has been refused, and nobody has answered that yet.
+    pub was_refused: Cell<bool>,
+    /// How many calls of it succeed before one is refused.
+    #[cfg(test)]
+    pub grants_left: Cell<Option<usize>>,
+    last_pause: Cell<Instant>,
     staged: Cell<u64>,
     /// The most that was ever staged at once.
     pub peak_staged: Cell<u64>,
@@ -121,6 +131,10 @@ impl Context {
             is_trusted: Cell::new(false),
             #[cfg(test)]
             lost_submission: Cell::new(None),
+            was_refused: Cell::new(false),
+            #[cfg(test)]
+            grants_left: Cell::new(None),
+            last_pause: Cell::new(Instant::now()),
             staged: Cell::new(0),
             peak_staged: Cell::new(0),
         })
@@ -131,7 +145,8 @@ impl Context {
     }
 
     pub fn ran_out_of_memory(&self) -> bool {
-        self.failure.get().is_some_and(|failure| failure.kind() == ErrorKind::OutOfMemory)
+        self.was_refused.get()
+            || self.failure.get().is_some_and(|failure| failure.kind() == ErrorKind::OutOfMemory)
     }
 
     /// The error for a call that failed, unless the device has already given a better one.
@@ -172,6 +187,34 @@ impl Context {
 
     pub fn storage(&self, bytes: u64) -> Buffer {
         self.buffer(bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST)
+    }
+
+    /// Like [`Self::storage`], but a lack of memory leaves the device usable. A browser tells too late for that.
+    pub fn try_storage(&self, bytes: u64) -> Result<Buffer> {
+        if cfg!(target_family = "wasm") {
+            return Ok(self.storage(bytes));
+        }
+        let scope = self.device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
+        let buffer = self.storage(bytes);
+        let outcome = pin!(scope.pop()).poll(&mut std::task::Context::from_waker(Waker::noop()));
+        let is_refused = matches!(outcome, Poll::Ready(Some(_)));
+        #[cfg(test)]
+        let is_refused = is_refused
+            || self.grants_left.replace(self.grants_left.get().and_then(|left| left.checked_sub(1)))
+                == Some(0);
+        if is_refused {
+            self.was_refused.set(true);
+            return Err(out_of_memory(&self.info.name));
+        }
+        Ok(buffer)
+    }
+
+    /// For a load to call often, with nothing half recorded: other stages may run meanwhile.
+    pub async fn pause_if_due(&self) {
+        if self.last_pause.get().elapsed() >= STRETCH {
+            pause().await;
+            self.last_pause.set(Instant::now());
+        }
     }
 
     /// `bytes`, if a buffer of that size can be bound. It is for `purpose`, and the user can lower it by `remedy`.
@@ -278,6 +321,21 @@ impl Drop for Context {
     }
 }
 
+/// When it is dropped, frees the buffers that were dropped before it. wgpu keeps those that an upload or a submission
+/// uses until the device is next polled, which on an idle device is never.
+pub(super) struct Sweep(pub Rc<Context>);
+
+impl Drop for Sweep {
+    fn drop(&mut self) {
+        let context = &self.0;
+        if !cfg!(target_family = "wasm") && context.check().is_ok() && !std::thread::panicking() {
+            context.queue.submit([]);
+            let until = wgpu::PollType::Wait { submission_index: None, timeout: None };
+            _ = context.device.poll(until).map_err(|cause| context.failed(cause));
+        }
+    }
+}
+
 pub(super) struct Signal {
     done: oneshot::Receiver<Result<(), wgpu::BufferAsyncError>>,
     /// The last that it waits for; `None` for all.
@@ -286,14 +344,16 @@ pub(super) struct Signal {
 
 fn explain(name: &str, cause: wgpu::Error) -> Error {
     match cause {
-        wgpu::Error::OutOfMemory { .. } => {
-            error!(
-                OutOfMemory[Context, GpuLayers],
-                "{name} is out of memory. Use a smaller context, or put less of the model on the GPU"
-            )
-        }
+        wgpu::Error::OutOfMemory { .. } => out_of_memory(name),
         cause => device_failed(name, cause),
     }
+}
+
+fn out_of_memory(name: &str) -> Error {
+    error!(
+        OutOfMemory[Context, GpuLayers],
+        "{name} is out of memory. Use a smaller context, or put less of the model on the GPU"
+    )
 }
 
 fn device_failed(name: &str, cause: impl std::fmt::Display) -> Error {

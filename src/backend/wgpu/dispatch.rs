@@ -127,27 +127,28 @@ impl Call {
             words.resize(words.len().next_multiple_of(ALIGNMENT / 4), 0u32);
         }
         let parameters = context.constant(bytemuck::cast_slice(&words)).first(ALIGNMENT);
-        let entries: Vec<_> = (0..)
-            .zip([&parameters].into_iter().chain(&self.buffers))
-            .map(|(binding, region)| wgpu::BindGroupEntry {
-                binding,
-                resource: wgpu::BindingResource::Buffer(region.binding()),
-            })
-            .collect();
+        let regions: Vec<_> = [parameters].into_iter().chain(self.buffers).collect();
         let pipeline = context.pipelines.get(&context.device, self.shader);
-        let descriptor =
-            wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries: &entries };
-        Dispatch {
-            bind_group: context.device.create_bind_group(&descriptor),
-            pipeline,
-            launch: Box::new(launch),
-            node: 0,
-        }
+        let bind_group = bind_group(context, &pipeline, &regions);
+        Dispatch { pipeline, regions, bind_group, launch: Box::new(launch), node: 0 }
     }
+}
+
+fn bind_group(context: &Context, pipeline: &Pipeline, regions: &[Region]) -> wgpu::BindGroup {
+    let entries: Vec<_> = (0..)
+        .zip(regions)
+        .map(|(binding, region)| wgpu::BindGroupEntry {
+            binding,
+            resource: wgpu::BindingResource::Buffer(region.binding()),
+        })
+        .collect();
+    let descriptor = wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries: &entries };
+    context.device.create_bind_group(&descriptor)
 }
 
 pub(super) struct Dispatch {
     pipeline: Rc<Pipeline>,
+    regions: Vec<Region>,
     bind_group: wgpu::BindGroup,
     launch: Box<dyn Fn(&Sizes) -> Launch>,
     /// The node that it computes.
@@ -155,6 +156,17 @@ pub(super) struct Dispatch {
 }
 
 impl Dispatch {
+    /// Binds all of `new` wherever it binds `old`.
+    pub fn rebind(&mut self, context: &Context, old: &wgpu::Buffer, new: &wgpu::Buffer) {
+        if self.regions.iter().any(|region| region.is_in(old)) {
+            self.regions
+                .iter_mut()
+                .filter(|region| region.is_in(old))
+                .for_each(|region| *region = new.into());
+            self.bind_group = bind_group(context, &self.pipeline, &self.regions);
+        }
+    }
+
     pub fn record(
         &self,
         context: &Context,

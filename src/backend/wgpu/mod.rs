@@ -95,6 +95,12 @@ impl Gpu {
         self.context.device.generate_allocator_report().map(|report| report.total_allocated_bytes)
     }
 
+    /// Refuses one large buffer, after granting so many.
+    #[cfg(test)]
+    pub fn refuse_after(&self, grants: usize) {
+        self.context.grants_left.set(Some(grants));
+    }
+
     #[cfg(test)]
     pub fn without_integer_units(self) -> Self {
         let capabilities =
@@ -222,6 +228,10 @@ impl Device for Gpu {
         lower::can_hold_all_tables(graph)
     }
 
+    fn grows(&self) -> bool {
+        true
+    }
+
     fn kernels_version(&self) -> Option<u64> {
         Some(templates::fingerprint())
     }
@@ -296,6 +306,7 @@ impl Device for Gpu {
             if !self.context.ran_out_of_memory() {
                 return Ok(None);
             }
+            self.context.was_refused.set(false);
             Ok(Some(Box::new(self.with_tuning(self.tuning).await?) as Box<dyn Device>))
         })
     }
@@ -315,6 +326,7 @@ impl Device for Gpu {
     fn load(&self, plan: Plan) -> Pending<'_, Box<dyn Stage>> {
         Box::pin(async move {
             let needed = self.estimate(&plan);
+            self.context.was_refused.set(false);
             // A browser runs even a software adapter in another process.
             if self.is_software() && !cfg!(target_family = "wasm") {
                 host::ensure_fits(needed)?;

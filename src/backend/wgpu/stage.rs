@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use wgpu::{Buffer, BufferUsages, CommandEncoder, MapMode};
 
-use super::context::{Context, Signal};
+use super::context::{Context, Signal, Sweep};
 use super::dispatch::{record, schedule};
 use super::lower::{Program, lower};
 use super::memory::{frame_bytes, padded_bytes};
@@ -34,6 +34,8 @@ pub(super) struct GpuStage {
     submitted: u64,
     words: Vec<u32>,
     timer: Option<Timer>,
+    /// Last, so that it is dropped after every buffer.
+    _sweep: Sweep,
 }
 
 struct Frame {
@@ -57,6 +59,7 @@ struct Running {
 
 impl GpuStage {
     pub async fn load(context: Rc<Context>, tuning: Tuning, plan: Plan) -> Result<Self> {
+        let sweep = Sweep(context.clone());
         let program = lower(&context, tuning, &plan).await?;
         let picker = Picker::new(&context, &plan, &program.step, &program.buffers);
         let mut ring = vec![];
@@ -81,6 +84,7 @@ impl GpuStage {
             submitted: 0,
             words: vec![],
             timer: None,
+            _sweep: sweep,
         })
     }
 
@@ -257,6 +261,15 @@ impl Stage for GpuStage {
                 self.context.upload(buffer, offset, part).await?;
             }
             Ok(())
+        })
+    }
+
+    fn resize(&mut self, pool_pages: usize) -> Pending<'_, ()> {
+        Box::pin(async move {
+            self.plan.set_pool(pool_pages);
+            let outcome = self.program.resize(&self.context, &self.plan).await;
+            self.context.was_refused.set(false);
+            outcome
         })
     }
 

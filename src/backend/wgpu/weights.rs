@@ -62,7 +62,7 @@ impl Stack<'_> {
     pub async fn upload(&self, context: &Context) -> Result<Vec<Shard>> {
         let mut shards = vec![];
         for sections in self.divide(context)? {
-            let buffer = context.storage(sections[sections.len() - 1].end as u64);
+            let buffer = context.try_storage(sections[sections.len() - 1].end as u64)?;
             let mut fits_halves = true;
             for section in &sections {
                 let exponent = self.upload_section(context, &buffer, section).await?;
@@ -130,6 +130,7 @@ impl Stack<'_> {
         let chunk_rows = CHUNK_BYTES.div_ceil(quad_bytes).next_multiple_of(4);
         let mut exponent = None;
         for first in rows.clone().step_by(chunk_rows) {
+            context.pause_if_due().await;
             let pieces = self.pieces(first..rows.end.min(first + chunk_rows));
             let read =
                 pieces.iter().map(|(matrix, rows)| matrix.read(rows.clone())).collect::<Result<Vec<_>>>()?;

@@ -1,6 +1,8 @@
 //! Decides what runs on which device, so that it fits the device's memory.
 
 mod cuts;
+mod growing;
+mod room;
 mod spread;
 #[cfg(all(test, not(target_family = "wasm")))]
 mod tests;
@@ -8,6 +10,8 @@ mod tests;
 use std::cell::OnceCell;
 use std::rc::Rc;
 
+pub(super) use self::growing::with_fixed_context;
+use self::room::Room;
 pub(super) use self::spread::Spread;
 use super::{EngineOptions, Model};
 use crate::backend::Device;
@@ -34,12 +38,13 @@ impl Model {
     /// Opens the device and fits the model to its free memory as an engine would, but loads nothing.
     pub async fn fit(&self, options: &EngineOptions) -> Result<Fit> {
         let runtime = &Runtime::new();
-        let Placement { capacity, gpu_layers, plans } = if options.is_spread() {
+        let options = &with_fixed_context(runtime, self, options).await?;
+        let Placement { capacity, gpu_layers, plans, .. } = if options.is_spread() {
             Spread::open(runtime, self, options, false).await?.place().await?
         } else {
             let placer =
                 Placer::new(runtime, options.open_device(runtime, self).await?.into(), self, options);
-            placer.fit(placer.budget())?
+            placer.fit(placer.room())?
         };
         let mut devices: Vec<(String, Memory)> = vec![];
         for (device, plan) in plans {
@@ -57,6 +62,8 @@ impl Model {
 
 pub(super) struct Placement {
     pub capacity: Capacity,
+    /// See [`Plan::set_pool`].
+    pub pool_pages: usize,
     pub gpu_layers: usize,
     /// In the order that they run.
     pub plans: Vec<(Rc<dyn Device>, Plan)>,
@@ -81,40 +88,43 @@ impl<'a> Placer<'a> {
         Self { device, host: Default::default(), runtime, model, options }
     }
 
-    /// The bytes that the device may hold.
-    pub fn budget(&self) -> u64 {
-        self.runtime.room(&*self.device, self.options.gpu_memory)
-    }
-
     /// The bytes that `placement` puts on the device.
     pub fn needs(&self, placement: &Placement) -> u64 {
-        let own = placement.plans.iter().filter(|(device, _)| Rc::ptr_eq(device, &self.device));
-        own.map(|(device, plan)| device.estimate(plan).total()).sum()
+        placement.memory(|device| Rc::ptr_eq(device, &self.device)).total()
     }
 
     /// Gives up overlapping steps if that is enough, then context, and otherwise layers, but neither of those where the
-    /// options name it. The result may then exceed `budget`.
-    pub fn fit(&self, budget: u64) -> Result<Placement> {
+    /// options name it. The result may then exceed the `room`.
+    pub fn fit(&self, room: Room) -> Result<Placement> {
+        if self.options.growing {
+            return self.fit_growing(room);
+        }
+        let place = |context, layers| self.place(context, self.options.pool_tokens, layers);
         let (context, layers) = self.wanted();
-        let wanted = self.place(context, layers)?;
-        if let Some(overlapping) =
-            self.overlapping(&wanted).filter(|placement| self.needs(placement) <= budget)
-        {
+        let wanted = place(context, layers)?;
+        if let Some(overlapping) = self.overlapping(&wanted).filter(|placement| self.fits(placement, room)) {
             return Ok(overlapping);
         }
-        if self.needs(&wanted) <= budget {
+        if self.fits(&wanted, room) {
             return Ok(wanted);
         }
-        let fits = |context, layers| Ok(self.needs(&self.place(context, layers)?) <= budget);
-        let least = self.options.context.unwrap_or(self.options.least_context.clamp(1, context));
-        if least < context && fits(least, layers)? {
-            let pages = largest((context - least) / PAGE, |pages| fits(least + pages * PAGE, layers))?;
-            return self.place(least + pages * PAGE, layers);
+        let fits = |context| Ok(self.fits(&place(context, layers)?, room));
+        let least = self.least_context();
+        if least < context && fits(least)? {
+            return place(longest(least, context, fits)?, layers);
         }
-        if self.options.gpu_layers.is_some() || !self.device.is_gpu() {
+        if !self.may_move_layers() {
             return Ok(wanted);
         }
-        self.place(context, largest(layers, |layers| fits(context, layers))?)
+        place(context, largest(layers, |layers| Ok(self.needs(&place(context, layers)?) <= room.device))?)
+    }
+
+    fn least_context(&self) -> usize {
+        self.options.context.unwrap_or(self.options.least_context.clamp(1, self.wanted().0))
+    }
+
+    fn may_move_layers(&self) -> bool {
+        self.options.gpu_layers.is_none() && self.device.is_gpu()
     }
 
     /// The same with room for a step ahead, if it could use that.
@@ -129,13 +139,14 @@ impl<'a> Placer<'a> {
             && device.check_limits(&plan).is_ok();
         is_possible.then(|| Placement {
             capacity,
+            pool_pages: usize::MAX,
             gpu_layers: placement.gpu_layers,
             plans: vec![(device.clone(), plan)],
         })
     }
 
     /// What `placement` gave up, in one line.
-    pub fn notice(&self, placement: &Placement, budget: u64) -> Option<String> {
+    pub fn notice(&self, placement: &Placement, room: Room) -> Option<String> {
         let (context, layers) = self.wanted();
         let change = if placement.capacity.context < context {
             format!("the context is {} tokens instead of {context}", placement.capacity.context)
@@ -144,14 +155,19 @@ impl<'a> Placer<'a> {
         } else {
             return None;
         };
-        Some(format!("{} has room for {}, so {change}", self.device.name(), human_bytes(budget)))
+        Some(match room.total < room.device {
+            true => {
+                format!("the limit on all models' memory leaves {}, so {change}", human_bytes(room.total))
+            }
+            false => format!("{} has room for {}, so {change}", self.device.name(), human_bytes(room.device)),
+        })
     }
 
-    /// The context and the layers on the GPU, were memory no limit.
+    /// The usual context and the layers on the GPU, were memory no limit.
     fn wanted(&self) -> (usize, usize) {
         let layers = if self.device.is_gpu() { self.model.network().layers } else { 0 };
         (
-            self.options.context_for(self.model),
+            self.options.usual_context(self.model),
             self.options.gpu_layers.map_or(layers, |count| count.min(layers)),
         )
     }
@@ -160,9 +176,9 @@ impl<'a> Placer<'a> {
         self.host.get_or_init(|| self.runtime.cpu(self.options.threads).into()).clone()
     }
 
-    fn place(&self, context: usize, gpu_layers: usize) -> Result<Placement> {
-        let mut capacity =
-            EngineOptions { context: Some(context), ..self.options.clone() }.capacity(self.model)?;
+    fn place(&self, context: usize, pool_tokens: Option<usize>, gpu_layers: usize) -> Result<Placement> {
+        let mut capacity = EngineOptions { context: Some(context), pool_tokens, ..self.options.clone() }
+            .capacity(self.model)?;
         let graph = self.options.graph(self.model);
         let layers = self.model.network().layers;
         let mut graphs = vec![];
@@ -203,8 +219,34 @@ impl Placement {
             capacity.tokens = (capacity.tokens as u64).min(fitting).max(1) as usize;
         }
         let plans = graphs.into_iter().map(|(device, graph)| (device, Plan::new(graph, capacity))).collect();
-        Self { capacity, gpu_layers, plans }
+        Self { capacity, pool_pages: usize::MAX, gpu_layers, plans }
     }
+
+    /// With a pool that has yet to grow beyond so many tokens.
+    fn starting_with(mut self, tokens: usize) -> Self {
+        self.pool_pages = tokens.div_ceil(PAGE);
+        self.plans.iter_mut().for_each(|(_, plan)| plan.set_pool(self.pool_pages));
+        self
+    }
+
+    /// What it puts on the devices that are `counted`.
+    fn memory(&self, counted: impl Fn(&Rc<dyn Device>) -> bool) -> Memory {
+        let own = self.plans.iter().filter(|(device, _)| counted(device));
+        own.map(|(device, plan)| device.estimate(plan)).sum()
+    }
+
+    /// What it puts on this machine.
+    pub fn local_memory(&self) -> Memory {
+        self.memory(|device| device.router().is_none())
+    }
+}
+
+/// The most tokens up to `most` that `fits`, or else `least`. Short of `most`, it is whole pages beyond `least`.
+fn longest(least: usize, most: usize, fits: impl Fn(usize) -> Result<bool>) -> Result<usize> {
+    if least < most && fits(most)? {
+        return Ok(most);
+    }
+    Ok(least + PAGE * largest(most.saturating_sub(least) / PAGE, |pages| fits(least + pages * PAGE))?)
 }
 
 /// The largest number up to `most` that `fits`, or else 0.

@@ -3,9 +3,12 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::{Placement, cuts};
+use super::growing::{SPARE_WHEN_FIXED, with_spare};
+use super::{Placement, cuts, longest};
 use crate::Runtime;
+use crate::backend::wgpu::Gpu;
 use crate::backend::{Device, DeviceChoice, Workers};
+use crate::engine::options::DEFAULT_CONTEXT;
 use crate::engine::{EngineOptions, Model};
 use crate::error::{Result, ensure, error, human_bytes};
 use crate::graph::{Capacity, Graph, Plan};
@@ -49,7 +52,7 @@ impl<'a> Spread<'a> {
         };
         let mut devices = runtime.connect(model.description(), &workers)?;
         let is_whole = devices.iter().all(Option::is_some);
-        for (index, choice) in options.devices().enumerate() {
+        for (index, choice) in local_devices(options, devices.len()).await.into_iter().enumerate() {
             let mut device = runtime.open(choice, options.threads, &model.network().graph).await?;
             // Beside workers, a CPU that nobody asked for would only slow them down.
             let is_unasked = index == 0 && choice == DeviceChoice::Auto && !device.is_gpu();
@@ -94,29 +97,26 @@ impl<'a> Spread<'a> {
             graph.cut_before(layers - self.options.gpu_layers.map_or(layers, |count| count.min(layers)));
         let cuts: Vec<_> =
             (first..=layers).filter(|&layer| graph.cut_before(layer) == layer).chain([layers + 1]).collect();
-        let wanted = self.options.context_for(self.model);
+        let wanted = self.options.usual_context(self.model);
         let mut context = wanted;
         let least = self.options.context.unwrap_or(self.options.least_context.clamp(1, wanted));
         let mut speeds = vec![];
         for device in self.devices.iter().filter(|_| self.shares.is_none()) {
             speeds.push(if self.devices.len() > 1 { device.bandwidth().await? } else { 1.0 });
         }
-        let budgets: Vec<_> =
-            self.devices.iter().map(|device| self.runtime.room(&**device, self.options.gpu_memory)).collect();
+        let budgets: Vec<_> = self.devices.iter().map(|device| self.room(&**device)).collect();
 
-        let (capacity, ends) = loop {
-            let capacity =
-                EngineOptions { context: Some(context), ..self.options.clone() }.capacity(self.model)?;
+        let ends = loop {
             if let Some(shares) = &self.shares {
-                break (capacity, cuts::by_shares(&cuts, shares));
+                break cuts::by_shares(&cuts, shares);
             }
-            let costs = Costs::new(&graph, capacity, &self.devices);
+            let costs = Costs::new(&graph, self.capacity(context)?, &self.devices);
             let seconds = |device: usize, layers: Range<usize>| {
                 (costs.memory(device, layers.clone()) <= budgets[device])
                     .then(|| costs.read(layers) as f64 / speeds[device])
             };
             match cuts::by_speed(&cuts, self.devices.len(), seconds) {
-                Some(ends) => break (capacity, ends),
+                Some(ends) => break ends,
                 None if context > least => context = least.max(context / 4 * 3),
                 None => {
                     return Err(self.too_little_memory(
@@ -138,8 +138,43 @@ impl<'a> Spread<'a> {
             .into_iter()
             .chain(self.devices.iter().cloned().zip(ranges))
             .filter(|(_, layers)| !layers.is_empty());
-        let graphs = stages.map(|(device, layers)| (device, graph.clone().layers(layers).fused())).collect();
-        Ok(Placement::new(graphs, capacity, layers - first))
+        let graphs: Vec<_> =
+            stages.map(|(device, layers)| (device, graph.clone().layers(layers).fused())).collect();
+        let place = |context| Ok(Placement::new(graphs.clone(), self.capacity(context)?, layers - first));
+        if context == wanted {
+            let is_roomy = |context| Ok(self.has_room(&place(context)?, SPARE_WHEN_FIXED));
+            context = longest(context, self.options.context_for(self.model), is_roomy)?;
+        }
+        place(context)
+    }
+
+    /// A pool that was to grow is taken at once here, so sequences share one long context.
+    fn capacity(&self, context: usize) -> Result<Capacity> {
+        let shared = context.max(self.options.sequences.saturating_mul(DEFAULT_CONTEXT));
+        let pool_tokens = self.options.pool_tokens.or(self.options.growing.then_some(shared));
+        EngineOptions { context: Some(context), pool_tokens, ..self.options.clone() }.capacity(self.model)
+    }
+
+    fn room(&self, device: &dyn Device) -> u64 {
+        let left = if device.router().is_some() { u64::MAX } else { self.runtime.left() };
+        self.runtime.room(device, self.options.gpu_memory).min(left)
+    }
+
+    /// Whether every device can hold its part, with so many `eighths` of the cache to spare.
+    pub(super) fn has_room(&self, placement: &Placement, eighths: u64) -> bool {
+        let holds = |(device, plan): &(Rc<dyn Device>, Plan)| {
+            // All that is known of a worker's limits.
+            let binds = |id| {
+                let head_bytes = plan.graph.cache(id).head_bytes();
+                head_bytes
+                    .iter()
+                    .all(|&bytes| bytes as u64 * plan.cache_slots(id) as u64 <= device.value_limit())
+            };
+            with_spare(device.estimate(plan), eighths) <= self.room(&**device)
+                && plan.graph.written_caches().all(binds)
+        };
+        placement.plans.iter().all(holds)
+            && with_spare(placement.local_memory(), eighths) <= self.runtime.left()
     }
 
     fn too_little_memory(&self, budgets: &[u64], needed: u64, context: usize) -> crate::Error {
@@ -149,6 +184,15 @@ impl<'a> Spread<'a> {
             .zip(budgets)
             .map(|(device, &free)| format!("{} on {}", human_bytes(free), device.name()))
             .collect();
+        if budgets.contains(&self.runtime.left()) {
+            return error!(
+                OutOfMemory[Memory, Context],
+                "the model needs about {} with a context of {context}, and the limit on all models' memory leaves {} on \
+                 this machine. Raise it, or lower the context",
+                human_bytes(needed),
+                human_bytes(self.runtime.left())
+            );
+        }
         error!(
             OutOfMemory[Context, CacheTypes],
             "the model needs about {} with a context of {context}, and its layers do not fit into {}. Add a device, lower the \
@@ -157,6 +201,18 @@ impl<'a> Spread<'a> {
             offers.join(", ")
         )
     }
+}
+
+/// As in llama.cpp, where no device is named, the shares beyond those of the `workers` count this machine's GPUs.
+async fn local_devices(options: &EngineOptions, workers: usize) -> Vec<DeviceChoice> {
+    let shares = options.tensor_split.len().saturating_sub(workers);
+    if options.devices().eq([DeviceChoice::Auto]) && shares > 1 {
+        let gpus = Gpu::count().await.min(shares);
+        if gpus > 1 {
+            return (0..gpus).map(DeviceChoice::Gpu).collect();
+        }
+    }
+    options.devices().collect()
 }
 
 /// What each layer takes, so that a range's needs are a sum.

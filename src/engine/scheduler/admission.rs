@@ -6,9 +6,31 @@ use super::prefix::Prefix;
 use super::{Scheduler, Sequence};
 use crate::graph::PAGE;
 
+/// What becomes of the sequence whose turn it is.
+enum Turn {
+    /// At this position.
+    Resumes(usize),
+    /// It would start in a pool of so many pages.
+    NeedsPool(usize),
+    Waits,
+}
+
 impl<T> Scheduler<T> {
     pub(super) fn fits(&self, newcomer: Option<(&[Prefix], usize, usize)>) -> bool {
         self.memory.fits(self.running.iter().map(|other| (&other.allocation, other.length())), newcomer)
+    }
+
+    fn shortage(&self, newcomer: Option<(&[Prefix], usize, usize)>) -> Option<usize> {
+        self.memory.shortage(self.running.iter().map(|other| (&other.allocation, other.length())), newcomer)
+    }
+
+    /// Starts waiting sequences until one of them, or those that run, need a larger pool, and gives its pages. If the
+    /// pool then stays as it is, the next step makes them wait or pauses them.
+    pub fn admit_until_short(&mut self) -> Option<usize> {
+        if !self.fits(None) {
+            return self.shortage(None);
+        }
+        if self.waiting.is_empty() { None } else { self.admit_within(true) }
     }
 
     /// Pauses sequences until the others fit.
@@ -21,11 +43,17 @@ impl<T> Scheduler<T> {
 
     /// Starts waiting sequences while there is room, or while a group with more than its share can make some.
     pub fn admit(&mut self) {
+        self.admit_within(false);
+    }
+
+    fn admit_within(&mut self, may_grow: bool) -> Option<usize> {
         while let Some(next) = self.next_in_turn() {
             let mut sequence = self.waiting.remove(next).expect("it was just there");
-            let Some(filled) = self.make_room(&sequence) else {
+            let turn = self.make_room(&sequence, may_grow);
+            let Turn::Resumes(filled) = turn else {
                 // It keeps its turn, also before those that were paused for it.
-                return self.waiting.push_front(sequence);
+                self.waiting.push_front(sequence);
+                return if let Turn::NeedsPool(pages) = turn { Some(pages) } else { None };
             };
             // Where prompts have parted once, they will again.
             sequence.checkpoints[1] = self.memory.known(&sequence.prefixes, sequence.reusable()).unwrap_or(0);
@@ -33,6 +61,7 @@ impl<T> Scheduler<T> {
             sequence.reused.get_or_insert(filled);
             self.running.push(sequence);
         }
+        None
     }
 
     /// How many slots each running group has.
@@ -70,16 +99,23 @@ impl<T> Scheduler<T> {
 
     /// Gives the position where a newcomer resumes, once it has a slot and pages. No group ends up with fewer slots
     /// than the newcomer's for its sake, so two groups never take a slot back and forth.
-    fn make_room(&mut self, newcomer: &Sequence<T>) -> Option<usize> {
+    fn make_room(&mut self, newcomer: &Sequence<T>, may_grow: bool) -> Turn {
         let held = self.slots().get(&newcomer.sharing.group).copied().unwrap_or(0);
         loop {
             let filled = self.memory.resumable(&newcomer.prefixes, newcomer.reusable());
             let has_slot = self.running.len() < self.capacity.sequences;
-            if has_slot && self.fits(Some((&newcomer.prefixes, filled, newcomer.length()))) {
-                return Some(filled);
+            let arrival = Some((&newcomer.prefixes[..], filled, newcomer.length()));
+            if has_slot && self.fits(arrival) {
+                return Turn::Resumes(filled);
+            }
+            if has_slot
+                && may_grow
+                && let Some(pages) = self.shortage(arrival)
+            {
+                return Turn::NeedsPool(pages);
             }
             if !self.pause_one(held + 2) {
-                return None;
+                return Turn::Waits;
             }
         }
     }

@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::Layout;
 use super::archive::{Archive, Label, Saved};
 use super::pool::Pool;
 use super::prefix::Prefix;
@@ -42,19 +43,25 @@ pub(super) struct Slots {
 }
 
 impl Memory {
-    pub(super) fn new(capacity: Capacity, windows: &[Option<usize>], recurrent: bool, budget: u64) -> Self {
-        let sizes = windows.iter().map(|&window| capacity.pages(window)).chain([capacity.sequences]);
-        let pools = sizes.map(Pool::new).collect();
-        let archive = Archive::new(budget);
+    pub(super) fn new(layout: &Layout) -> Self {
+        let capacity = layout.capacity;
+        let pages = layout.windows.iter().map(|&window| capacity.pages(window).min(layout.pool_pages));
         Self {
             capacity,
-            windows: windows.to_vec(),
-            recurrent,
-            pools,
+            windows: layout.windows.clone(),
+            recurrent: layout.recurrent,
+            pools: pages.chain([capacity.sequences]).map(Pool::new).collect(),
             is_in_second: vec![false; capacity.sequences],
-            archive,
+            archive: Archive::new(layout.archive_bytes),
             saves: vec![],
             restores: vec![],
+        }
+    }
+
+    /// Records that the devices' caches have grown. See [`Layout::pool_pages`].
+    pub fn enlarge(&mut self, pool_pages: usize) {
+        for (pool, &window) in self.pools.iter_mut().zip(&self.windows) {
+            pool.enlarge(self.capacity.pages(window).min(pool_pages));
         }
     }
 
@@ -144,7 +151,34 @@ impl Memory {
         running: impl Iterator<Item = (&'a Allocation, usize)> + Clone,
         newcomer: Option<(&[Prefix], usize, usize)>,
     ) -> bool {
-        self.windows.iter().zip(&self.pools).enumerate().all(|(group, (&window, pool))| {
+        self.demand(running, newcomer).zip(&self.pools).all(|(needed, pool)| needed <= pool.size())
+    }
+
+    /// The size of pool at which they would [fit](Self::fits), if growing helps. It is of no use to a newcomer unless
+    /// it makes enough room.
+    pub(super) fn shortage<'a>(
+        &self,
+        running: impl Iterator<Item = (&'a Allocation, usize)> + Clone,
+        newcomer: Option<(&[Prefix], usize, usize)>,
+    ) -> Option<usize> {
+        let mut wanted = None;
+        for ((needed, pool), &window) in self.demand(running, newcomer).zip(&self.pools).zip(&self.windows) {
+            let most = self.capacity.pages(window);
+            if needed > most && newcomer.is_some() {
+                return None;
+            }
+            wanted = wanted.max(Some(needed.min(most)).filter(|&pages| pages > pool.size()));
+        }
+        wanted
+    }
+
+    /// For each cache group, the pages that they would hold. Those that only keep a prefix do not count.
+    fn demand<'a>(
+        &self,
+        running: impl Iterator<Item = (&'a Allocation, usize)> + Clone,
+        newcomer: Option<(&[Prefix], usize, usize)>,
+    ) -> impl Iterator<Item = usize> {
+        self.windows.iter().zip(&self.pools).enumerate().map(move |(group, (&window, pool))| {
             let held = |length| self.capacity.pages_held(length, window);
             // Pages that fall behind a window may stay with another holder, so they promise no room.
             let shared = |pages: &[u32]| pages.iter().filter(|&&page| pool.is_shared(page)).count();
@@ -159,7 +193,7 @@ impl Memory {
                     if window.is_none() { self.page_labels(group, prefixes, filled) } else { vec![] };
                 held(length) - labels.iter().filter(in_use).count()
             });
-            running.clone().map(growth).sum::<usize>() + arriving <= pool.available()
+            pool.size() - pool.available() + running.clone().map(growth).sum::<usize>() + arriving
         })
     }
 

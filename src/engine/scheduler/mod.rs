@@ -81,6 +81,8 @@ pub(crate) struct Scheduler<T> {
 #[derive(Clone)]
 pub(crate) struct Layout {
     pub capacity: Capacity,
+    /// No cache group has more pages than this, until the pool grows.
+    pub pool_pages: usize,
     pub windows: Vec<Option<usize>>,
     pub recurrent: bool,
     /// The tokens that a step should have at most. Only a longer block fills the capacity.
@@ -135,7 +137,7 @@ impl<T> Scheduler<T> {
             step_tokens: layout.step_tokens.min(layout.capacity.tokens),
             invariant: layout.invariant,
             namer: Namer::default(),
-            memory: Memory::new(layout.capacity, &layout.windows, layout.recurrent, layout.archive_bytes),
+            memory: Memory::new(layout),
             pace: Pace::default(),
             running: vec![],
             waiting: VecDeque::new(),

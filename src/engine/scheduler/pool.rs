@@ -33,6 +33,12 @@ impl Pool {
         }
     }
 
+    /// Adds empty slots, which go after those that are empty already.
+    pub fn enlarge(&mut self, size: usize) {
+        self.empty.splice(..0, (self.size() as u32..size as u32).rev());
+        self.slots.resize(size, Slot::default());
+    }
+
     pub fn size(&self) -> usize {
         self.slots.len()
     }

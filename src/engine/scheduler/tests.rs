@@ -18,6 +18,7 @@ fn layout(tokens: usize, sequences: usize, context: usize) -> Layout {
     };
     Layout {
         capacity,
+        pool_pages: usize::MAX,
         windows: vec![None],
         recurrent: false,
         step_tokens: tokens,
@@ -100,6 +101,7 @@ fn every_token_finds_its_own_past_and_every_page_comes_back() {
         layout.capacity.pool = CONTEXT + random.below(200);
         layout.recurrent = random.below(2) == 0;
         layout.archive_bytes = [0, 2_000, 1 << 20][random.below(3)];
+        layout.pool_pages = [1, usize::MAX][random.below(2)];
         let mut scheduler = Scheduler::new(&layout);
         let mut device = Device::default();
         // For each sequence, its final length and the next position whose output it expects.
@@ -120,6 +122,15 @@ fn every_token_finds_its_own_past_and_every_page_comes_back() {
                     Sharing { group: random.below(5).min(2) as u64, scope },
                     goals.len() - 1,
                 );
+            }
+            while let Some(pages) = scheduler.admit_until_short() {
+                // Growth is refused now and then, while others can go on.
+                if scheduler.running.len() > 1 && random.below(4) == 0 && scheduler.fits(None) {
+                    break;
+                }
+                assert!(pages > layout.pool_pages);
+                layout.pool_pages = pages;
+                scheduler.memory.enlarge(pages);
             }
             for (index, position) in device.step(&layout, &mut scheduler).outputs {
                 let sequence = &mut scheduler.running[index];

@@ -2,6 +2,7 @@
 
 mod masks;
 mod overlap;
+mod refusals;
 
 use std::fs;
 use std::path::Path;

@@ -22,8 +22,9 @@ fn engine(
 ) -> Option<Engine> {
     let gpu = adapter(block_on(Gpu::open(0, Restrictions { planted, ..Restrictions::default() })))?;
     let options = EngineOptions { deterministic: true, context: Some(128), ..options.clone() };
-    let stages = block_on(Stages::load(&Runtime::new(), Box::new(gpu), model, &options)).unwrap();
-    Some(Engine::on(Runner::on(stages, model, &options), None, model, &options))
+    let runtime = Runtime::new();
+    let stages = block_on(Stages::load(&runtime, Box::new(gpu), model, &options)).unwrap();
+    Some(Engine::on(Runner::on(&runtime, stages, model, &options), None, model, &options))
 }
 
 fn request(seed: u32, change: impl FnOnce(&mut Request)) -> Request {

@@ -52,8 +52,8 @@ pub(super) async fn verify_on(
 fn with_room(model: &Model, options: &EngineOptions, depth: usize) -> EngineOptions {
     let checked: usize = CHECKED_STEPS.iter().chain(&CUDA_TOKEN_COUNTS).chain([&LONG_PROMPT]).sum();
     let length = depth.saturating_add(checked);
-    let context = options.context.unwrap_or(length.max(options.context_for(model)));
-    EngineOptions { context: Some(context), ..options.clone() }
+    let context = options.context.unwrap_or(length.max(options.usual_context(model)));
+    EngineOptions { context: Some(context), growing: false, ..options.clone() }
 }
 
 async fn trace(
@@ -78,7 +78,7 @@ async fn trace(
     );
 
     let mut past = Past::default();
-    let mut scheduler = Scheduler::new(&options.layout(model, stages.capacity));
+    let mut scheduler = Scheduler::new(&options.layout(model, stages.capacity, stages.pool_pages));
     if !is_encoder {
         scheduler.add(vec![], 0, Sharing::default(), ());
         scheduler.admit();

@@ -78,6 +78,7 @@ impl Corpus {
         );
         let options = EngineOptions {
             context: Some(self.chunk_tokens),
+            growing: false,
             sequences: 1,
             pool_tokens: None,
             cache_bytes: 0,

@@ -47,7 +47,7 @@ pub(in crate::backend::wgpu) fn cacheless_bytes(plan: &Plan) -> u64 {
     shapes.into_iter().map(|cache| plan.slots_of(cache) as u64 * cache.position_bytes()).sum()
 }
 
-/// How many of a cache's heads fit a binding.
+/// How many of a cache's heads fit a binding, however it grows.
 pub(in crate::backend::wgpu) fn heads_a_shard(context: &Context, plan: &Plan, cache: Cache) -> Result<usize> {
     let size = cache.sizes[0].max(cache.sizes[1]);
     ensure!(
@@ -58,7 +58,7 @@ pub(in crate::backend::wgpu) fn heads_a_shard(context: &Context, plan: &Plan, ca
     let [key_bytes, value_bytes] = cache.head_bytes();
     let fitting = context.binding_limit / key_bytes.max(value_bytes) as u64;
     let name = &context.info.name;
-    let needed = plan.slots_of(cache) as u64;
+    let needed = plan.most_slots_of(cache) as u64;
     let is_cacheless = cache.group >= plan.graph.windows.len();
     ensure!(
         needed <= fitting || is_cacheless,
@@ -123,10 +123,11 @@ impl Lowering<'_> {
         let shard = |first: usize| {
             let heads = first..cache.heads.min(first + most);
             let slots = (heads.len() * self.plan.slots_of(cache)) as u64;
-            let [keys, values] = cache.head_bytes().map(|bytes| self.context.storage(slots * bytes as u64));
-            CacheShard { heads, keys, values }
+            let [keys, values] =
+                cache.head_bytes().map(|bytes| self.context.try_storage(slots * bytes as u64));
+            Ok(CacheShard { heads, keys: keys?, values: values? })
         };
-        Ok((0..cache.heads).step_by(most).map(shard).collect())
+        (0..cache.heads).step_by(most).map(shard).collect()
     }
 
     pub(super) fn kv_write(&mut self, key: &Heads, value: &Heads, id: CacheId) -> Result<()> {

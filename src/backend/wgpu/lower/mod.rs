@@ -17,7 +17,7 @@ pub(super) use self::recurrent::state_bytes;
 use super::Tuning;
 use super::constants::Region;
 use super::context::Context;
-use super::dispatch::{Call, Dispatch, Launch};
+use super::dispatch::{Call, Dispatch, Launch, record};
 use super::step::{self, Sizes, Splitting};
 use super::weights::{Shard, Stack};
 use crate::Remedy;
@@ -69,6 +69,29 @@ impl Program {
         }
     }
 
+    /// Moves each cache to a buffer of the plan's pages. One at a time, so that little memory is held twice.
+    pub async fn resize(&mut self, context: &Context, plan: &Plan) -> Result<()> {
+        for (store, buffer, page_bytes) in &mut self.lasting {
+            let Store::Pages(group) = *store else { continue };
+            let bytes = plan.pages[group] as u64 * *page_bytes;
+            if bytes == buffer.size() {
+                continue;
+            }
+            let resized = context.try_storage(bytes)?;
+            let mut encoder = context.encoder();
+            encoder.copy_buffer_to_buffer(buffer, 0, &resized, 0, bytes.min(buffer.size()));
+            // The next step's receipt then proves the copy. That step writes its own description over the stamp.
+            let stamp = context.receipt().stamp_copies(&mut encoder, &self.step, 0);
+            context.stage(&self.step, 0, &stamp.to_le_bytes());
+            record(context, &mut encoder, &[], None);
+            context.submit(encoder);
+            self.dispatches.iter_mut().for_each(|dispatch| dispatch.rebind(context, buffer, &resized));
+            *buffer = resized;
+            context.flush().await?;
+        }
+        Ok(())
+    }
+
     pub fn dispatches_of<'a>(&'a self, nodes: &'a [usize]) -> impl Iterator<Item = &'a Dispatch> {
         nodes.iter().flat_map(|&node| &self.dispatches[self.starts[node]..self.starts[node + 1]])
     }
@@ -117,7 +140,7 @@ pub(super) async fn lower(context: &Context, tuning: Tuning, plan: &Plan) -> Res
     let allocate = |bytes| {
         context
             .bindable(bytes, "a batch", "a smaller micro-batch", Remedy::Batch)
-            .map(|bytes| context.storage(bytes))
+            .and_then(|bytes| context.try_storage(bytes))
     };
     let program = Program {
         step: allocate(4 * step::most_words(plan) as u64)?,

@@ -25,7 +25,7 @@ impl Lowering<'_> {
             "a recurrent layer of size {registers} is more than the GPU kernels take ({MOST_REGISTERS}). Use the CPU"
         );
         let slot_bytes = 4 * self.graph.states[id.0] as u64;
-        let buffer = self.context.storage(state_bytes(self.context, self.plan, id)?);
+        let buffer = self.context.try_storage(state_bytes(self.context, self.plan, id)?)?;
         self.program.lasting.push((Store::States, buffer.clone(), slot_bytes));
         Ok(buffer)
     }
