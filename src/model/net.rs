@@ -36,6 +36,7 @@ pub(super) struct Net<'a> {
     pub width: usize,
     /// Whether norms store their weights less 1.
     pub norms_from_zero: bool,
+    pub logit_divisor: f32,
     pub traits: Traits,
     quantization: Option<Quantization>,
     embedding: Option<Matrix>,
@@ -56,6 +57,7 @@ impl<'a> Net<'a> {
             task,
             width: common.width,
             norms_from_zero: false,
+            logit_divisor: 1.0,
             traits,
             quantization,
             embedding: None,

@@ -34,7 +34,9 @@ impl Net<'_> {
         let weight = self.norm_weight(FINAL_NORM, self.width)?;
         if self.task.kind == Kind::Generate {
             let wanted = self.graph.select_outputs(hidden);
-            let normed = self.norm_with(wanted, weight.clone());
+            // Dividing the norm's weight divides the logits, at no cost.
+            let divided = weight.iter().map(|weight| weight / self.logit_divisor).collect();
+            let normed = self.norm_with(wanted, divided);
             self.expose_logits(normed)?;
         } else {
             // Unused, but llama.cpp loads some families only with it.
@@ -117,6 +119,7 @@ impl Net<'_> {
         self.tensors.forget(HEAD, ".weight");
         self.tensors.record(CLASSIFIER, ".weight", rows.clone());
         let weight = self.matrix(rows, CLASSIFIER)?;
+        let normed = self.scale(normed, 1.0 / self.logit_divisor);
         Ok(self.logits(normed, weight))
     }
 

@@ -2,6 +2,7 @@
 
 import tiny_gemma
 import tiny_gpt_oss
+import tiny_granite
 import tiny_llama
 import tiny_quantized
 import tiny_qwen
@@ -11,5 +12,6 @@ TINY_MODELS = (
     | tiny_qwen.MODELS
     | tiny_gemma.MODELS
     | tiny_gpt_oss.MODELS
+    | tiny_granite.MODELS
     | tiny_quantized.MODELS
 )

@@ -12,6 +12,7 @@ from pathlib import Path
 import gguf
 import gguf_gemma
 import gguf_gpt_oss
+import gguf_granite
 import gguf_llama
 import gguf_qwen
 import huggingface_hub
@@ -27,6 +28,7 @@ FAMILIES = (
     | gguf_qwen.FAMILIES
     | gguf_gemma.FAMILIES
     | gguf_gpt_oss.FAMILIES
+    | gguf_granite.FAMILIES
 )
 # GGUF's key, after the architecture's name, and the setting behind it.
 SIZES = {

@@ -81,13 +81,7 @@ impl Config for Llama {
             gguf.set(WINDOW, window);
             gguf.only_here("sliding window");
         }
-        // llama.cpp rotates neighbouring values in this family, where transformers pairs a head's halves.
-        let size = self.common.heads.size;
-        let source = |index: usize, _| index / size * size + index % 2 * (size / 2) + index % size / 2;
-        for name in [QUERY, KEY] {
-            gguf.reorder(name, ".weight", source);
-            gguf.reorder(name, ".bias", source);
-        }
+        pair_neighbours(gguf, self.common.heads.size);
     }
 
     fn traits(&self) -> Traits {
@@ -95,5 +89,14 @@ impl Config for Llama {
         let is_70b =
             self.common.architecture == LLAMA.architecture && traits.layers == 80 && traits.grouping > 1;
         Traits { is_70b, ..traits }
+    }
+}
+
+/// llama.cpp rotates neighbouring values in this family, where transformers pairs the halves of a head of `size`.
+pub(super) fn pair_neighbours(gguf: &mut Writer, size: usize) {
+    let source = |index: usize, _| index / size * size + index % 2 * (size / 2) + index % size / 2;
+    for name in [QUERY, KEY] {
+        gguf.reorder(name, ".weight", source);
+        gguf.reorder(name, ".bias", source);
     }
 }

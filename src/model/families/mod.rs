@@ -4,6 +4,7 @@ mod bert;
 mod gemma3;
 mod gemma4;
 mod gpt_oss;
+mod granite;
 mod llama;
 mod modern_bert;
 mod nomic_bert;
@@ -23,6 +24,8 @@ pub(super) const FAMILIES: &[Family] = &[
     gemma3::FAMILY,
     gemma4::FAMILY,
     gpt_oss::FAMILY,
+    granite::DENSE,
+    granite::HYBRID,
     bert::BERT,
     bert::ROBERTA,
     nomic_bert::FAMILY,
