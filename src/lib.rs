@@ -67,6 +67,7 @@ pub use synthetic::Synthetic;
 pub use text::{
     Chat, Constraint, EncodeOptions, Message, Tokenizer, ToolCall, ToolChoice, replace_lone_surrogates,
 };
+pub use text::{Infill, builtin_chat_template, builtin_chat_templates};
 pub use tools::{BenchOptions, BenchReport, Diagnosis, Trial, doctor, tune, verify};
 #[cfg(not(target_family = "wasm"))]
 pub use {

@@ -7,6 +7,7 @@ mod embedding;
 mod event;
 mod group;
 mod growth;
+mod infill;
 mod lookup;
 mod masks;
 mod model;

@@ -79,8 +79,8 @@ impl Imatrix {
         let mut this = Self { sums: BTreeMap::new(), datasets: vec![], chunks: 0 };
         for _ in 0..reader.u32()? {
             let name: String = text(&mut reader)?;
-            let _calls: _ = reader.u32()?;
-            let count: _ = reader.u32()? as usize;
+            let _calls = reader.u32()?;
+            let count = reader.u32()? as usize;
             ensure!(count > 0 && !name.is_empty(), InvalidModel, "an entry is empty");
             let storage = file.clone();
             let offset = reader.position();

@@ -1,5 +1,6 @@
 //! Which tokens end a generation, and which it never has.
 
+use super::infill::InfillTokens;
 use super::vocabulary::Vocabulary;
 use crate::Result;
 use crate::format::Metadata;
@@ -43,9 +44,11 @@ const DECLARING_KEYS: &[&str] = &[
     "eos_token_id",
 ];
 
-/// Repairs files that list a well-known end token as ordinary text.
-pub(super) fn mark_as_control(vocabulary: &mut Vocabulary) {
+/// Repairs files that list a well-known end token, or the markers around a gap, as ordinary text.
+pub(super) fn mark_as_control(metadata: &Metadata, vocabulary: &mut Vocabulary) {
     WELL_KNOWN.iter().for_each(|name| vocabulary.make_control(name));
+    let markers = InfillTokens::find(metadata, vocabulary).into_iter().flat_map(InfillTokens::all);
+    markers.for_each(|id| vocabulary.make_control_id(id));
 }
 
 /// The ids that a checkpoint's settings name, which need no vocabulary.
@@ -74,6 +77,7 @@ pub(super) fn find(metadata: &Metadata, vocabulary: &Vocabulary, eos: Option<u32
     // In Gemma's and Qwen's vocabularies this is an HTML tag.
     ids.extend(vocabulary.id("</s>").filter(|&id| vocabulary.is_control(id)));
     ids.extend(declared_end_tokens(metadata)?);
+    ids.extend(InfillTokens::find(metadata, vocabulary).into_iter().flat_map(InfillTokens::ends));
     // Where a turn is several messages, as in gpt-oss, `<|end|>` closes only one of them.
     let has_all = |names: [&str; 2]| names.iter().all(|name| vocabulary.id(name).is_some());
     if has_all(["<|return|>", "<|call|>"]) || has_all(["<|flush|>", "<|calls|>"]) {

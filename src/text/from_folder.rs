@@ -8,7 +8,10 @@ use tokenizers::normalizers::{Lowercase, Sequence};
 use super::added::{AddedToken, AddedTokens};
 use super::alphabet::{Alphabet, SPACE_MARK};
 use super::bpe::{Bpe, Ranking};
-use super::named_splits::{GPT2_WORDS, NamedSplit, built_in_split, override_does_not_apply, split_at_marks};
+use super::infill::InfillTokens;
+use super::named_splits::{
+    GPT2_WORDS, LLAMA3_WORDS, NamedSplit, built_in_split, override_does_not_apply, split_at_marks,
+};
 use super::normalizer::{lowercases, normalize};
 use super::pre_tokenizer::{Prefix, Splitter, Step};
 use super::side_files::{self, damaged};
@@ -90,7 +93,7 @@ fn build(mut file: TokenizerJson, settings: &Settings, metadata: &Metadata) -> R
     let (tokens, scores) = read_tokens(&file.model, kind)?;
     let mut vocabulary = read_vocabulary(&file, kind, tokens, settings)?;
     settings.named_tokens().for_each(|text| vocabulary.make_control(text));
-    end_tokens::mark_as_control(&mut vocabulary);
+    end_tokens::mark_as_control(metadata, &mut vocabulary);
     let named_id = |key| token_text(settings.get(key)).and_then(|text| vocabulary.id(text));
     let prepended = post_processor::prepended(&file.post_processor, &vocabulary);
     let eos = named_id("eos_token");
@@ -126,6 +129,7 @@ fn build(mut file: TokenizerJson, settings: &Settings, metadata: &Metadata) -> R
             .or(eos.filter(|_| settings.config["add_eos_token"] == true)),
         bos: prepended.or(named_id("bos_token")),
         eos,
+        infill: InfillTokens::find(metadata, &vocabulary),
         end_tokens: end_tokens::find(metadata, &vocabulary, eos)?,
         vocabulary,
     })
@@ -241,7 +245,11 @@ fn added_tokens(
 }
 
 fn push_steps(stage: &Json, steps: &mut Vec<Step>) -> Result<()> {
-    let isolates = stage["type"] == "Split" && stage["behavior"] == "Isolated";
+    // Granite 4 removes what lies between the matches of a pattern that leaves nothing between them.
+    let keeps_all = stage["behavior"] == "Removed"
+        && stage["invert"] == true
+        && stage["pattern"]["Regex"] == LLAMA3_WORDS;
+    let isolates = stage["type"] == "Split" && (stage["behavior"] == "Isolated" || keeps_all);
     if isolates && let Some(splitter) = stage["pattern"]["Regex"].as_str().and_then(Splitter::new) {
         steps.push(Step::Split(splitter));
     } else if stage["type"] == "ByteLevel" {

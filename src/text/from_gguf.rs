@@ -6,6 +6,7 @@ use tokenizers::normalizers::{BertNormalizer, Lowercase, NFC, Prepend, Sequence}
 use super::added::{AddedToken, AddedTokens};
 use super::alphabet::{Alphabet, SPACE_MARK};
 use super::bpe::{Bpe, Merges, Ranking};
+use super::infill::InfillTokens;
 use super::named_splits::{NamedSplit, override_does_not_apply, split_at_marks};
 use super::normalizer::normalize;
 use super::pre_tokenizer::{Prefix, Step};
@@ -100,6 +101,7 @@ pub(super) fn load(metadata: &Metadata, pre_tokenizer_override: Option<&str>) ->
         closing,
         joint,
         rerank_template: None,
+        infill: InfillTokens::find(metadata, &vocabulary),
         end_tokens: end_tokens::find(metadata, &vocabulary, specials.eos)?,
         vocabulary,
     })
@@ -241,7 +243,7 @@ fn read_vocabulary(metadata: &Metadata) -> Result<Vocabulary> {
         _ => Kind::Normal,
     };
     let mut vocabulary = Vocabulary::new(texts.iter().enumerate().map(|(id, text)| (&**text, kind(id))))?;
-    end_tokens::mark_as_control(&mut vocabulary);
+    end_tokens::mark_as_control(metadata, &mut vocabulary);
     Ok(vocabulary)
 }
 

@@ -9,6 +9,7 @@ mod end_tokens;
 mod from_folder;
 mod from_gguf;
 mod grammar;
+mod infill;
 mod named_splits;
 mod normalizer;
 mod post_processor;
@@ -35,11 +36,13 @@ mod word_piece;
 pub use chat::{Chat, Constraint, Message, ToolCall, ToolChoice};
 pub(crate) use end_tokens::{declared_end_tokens, suppressed_tokens};
 pub(crate) use grammar::{Grammar, Mask};
+pub use infill::Infill;
 #[cfg(any(test, fuzzing))]
 pub(crate) use reply::fuzzing::REPLY_TARGET;
 pub(crate) use reply::{Piece, ReplyFormat, ReplyStream};
 pub use surrogates::replace_lone_surrogates;
 pub(crate) use template::ChatTemplate;
+pub use template::{builtin_chat_template, builtin_chat_templates};
 pub use tokenizer::{EncodeOptions, Tokenizer};
 #[cfg(not(target_family = "wasm"))]
 pub(crate) use {from_gguf::CHARSMAP, to_gguf::describe_tokenizer};

@@ -7,6 +7,7 @@ use tokenizers::NormalizerWrapper;
 
 use super::added::{AddedToken, AddedTokens, Segment};
 use super::alphabet::Alphabet;
+use super::infill::InfillTokens;
 use super::normalizer::normalize;
 use super::pre_tokenizer::{Step, split_words};
 use super::rerank_template::RerankTemplate;
@@ -41,6 +42,7 @@ pub struct Tokenizer {
     pub(super) joint: Joint,
     pub(super) rerank_template: Option<RerankTemplate>,
     pub(super) end_tokens: Vec<u32>,
+    pub(super) infill: Option<InfillTokens>,
     /// Holds a trie of the vocabulary, which only constrained replies need.
     pub(super) grammars: OnceLock<Result<llguidance::ParserFactory>>,
 }
@@ -254,7 +256,7 @@ impl Tokenizer {
     }
 }
 
-fn check_length(tokens: usize, context: Option<usize>) -> Result<()> {
+pub(super) fn check_length(tokens: usize, context: Option<usize>) -> Result<()> {
     let Some(context) = context else { return Ok(()) };
     let most = context.saturating_add(COUNTED_EXCESS);
     ensure!(

@@ -15,6 +15,8 @@ const NAME: &str = "chat template";
 
 /// Instructions in one rendering. Some templates are quadratic in the number of messages.
 const FUEL: u64 = 50_000_000;
+const OUT_OF_FUEL: &str =
+    "the model's chat template takes too long over this conversation. Send fewer messages";
 
 pub(in crate::text) fn compile(source: &str) -> Result<Environment<'static>> {
     let build = || {
@@ -50,16 +52,18 @@ pub(in crate::text) fn render(environment: &Environment<'_>, variables: Value) -
                 InvalidRequest,
                 "the model's chat template refuses this conversation: {refusal}. Change the messages to suit it"
             ),
-            None if cause.kind() == ErrorKind::OutOfFuel => error!(
-                InvalidRequest,
-                "the model's chat template takes too long over this conversation. Send fewer messages"
-            ),
+            None if cause.kind() == ErrorKind::OutOfFuel => error!(InvalidRequest, "{OUT_OF_FUEL}"),
             None => error!(
                 Unsupported[ChatTemplate],
                 "the model's chat template failed: {cause}. Give another"
             ),
         }
     })
+}
+
+/// Such a rendering is not worth trying again.
+pub(super) fn is_out_of_fuel(error: &crate::Error) -> bool {
+    error.to_string().contains(OUT_OF_FUEL)
 }
 
 /// `{% generation %}` only marks text for training. `with` is a block that, like it, just has a scope.

@@ -1,12 +1,19 @@
 //! Turns a conversation into a prompt with the model's own chat template.
 
+mod builtin;
+mod calls;
+mod definitions;
 mod instructions;
 pub(super) mod jinja;
 mod marks;
+mod pairs;
 mod parts;
 mod python;
+mod repairs;
 mod source;
 mod tojson;
+mod tool_support;
+mod turns;
 mod variables;
 
 #[cfg(not(target_family = "wasm"))]
@@ -15,10 +22,14 @@ pub(super) use source::find as find_source;
 use std::sync::OnceLock;
 
 use minijinja::Environment;
+use serde_json::Value as Json;
 
+pub use self::builtin::{builtin_chat_template, builtin_chat_templates};
 use self::marks::Marker;
 pub(crate) use self::marks::Prompt;
 use self::parts::ContentShapes;
+use self::repairs::Repairs;
+use self::tool_support::ToolSupport;
 use super::reply::{ReplyFormat, Syntax};
 use super::{Chat, Message, Tokenizer, ToolChoice};
 use crate::error::{Error, Result, ensure, error};
@@ -29,6 +40,7 @@ pub(crate) struct ChatTemplate {
     /// A fault in the source must not stop raw prompts, so it waits until the template is used.
     compiled: OnceLock<Result<Environment<'static>>>,
     content_shapes: OnceLock<ContentShapes>,
+    tool_support: OnceLock<ToolSupport>,
     syntax: Syntax,
 }
 
@@ -50,6 +62,7 @@ impl ChatTemplate {
             source,
             compiled: OnceLock::new(),
             content_shapes: OnceLock::new(),
+            tool_support: OnceLock::new(),
         }
     }
 
@@ -102,31 +115,48 @@ impl ChatTemplate {
         let shapes = self.content_shapes.get_or_init(|| {
             let plain = Chat::new(vec![]);
             ContentShapes::probe(|messages| {
-                jinja::render(environment, variables::all(&plain, marker.value(messages), false, &marker))
+                jinja::render(
+                    environment,
+                    variables::all(&plain, &[], marker.value(messages), false, &marker),
+                )
             })
         });
-        let render = |messages: &[Message], opens_turn| {
+        let render = |chat: &Chat, tools: &[Json], messages: &[Message], opens_turn| {
             let shape = |message: &Message| {
                 variables::message(message, self.syntax, shapes.of(&message.role), &marker)
             };
-            jinja::render(
-                environment,
-                variables::all(chat, messages.iter().map(shape).collect(), opens_turn, &marker),
-            )
+            let messages = messages.iter().map(shape).collect();
+            jinja::render(environment, variables::all(chat, tools, messages, opens_turn, &marker))
         };
-        let mut messages = instructions::arrange(&chat.messages, marker.tag, |probe| render(probe, false))?;
-        let marked = match chat.prefill() {
-            None => render(&messages, chat.add_generation_prompt)?,
-            Some(last) if last.content.is_empty() && last.reasoning.is_empty() && messages.len() > 1 => {
-                render(&messages[..messages.len() - 1], true)?
-            }
-            Some(_) => {
-                let last = messages.to_mut().iter_mut().rfind(|message| message.role == "assistant");
-                last.into_iter().for_each(|last| last.content.extend([marker.tag, ' ']));
-                cut_at(marker.tag, &render(&messages, false)?)?
-            }
+        let support = if calls::has_any(&chat.messages) {
+            let probe = || ToolSupport::probe(|probe| render(probe, &probe.tools, &probe.messages, true));
+            *self.tool_support.get_or_init(probe)
+        } else {
+            ToolSupport::default()
         };
+        let marked = Repairs::search(chat, support, |repairs| {
+            let tools = repairs.tools(&chat.tools);
+            lay_out(chat, marker.tag, |messages, opens_turn| {
+                render(chat, &tools, &repairs.messages(messages), opens_turn)
+            })
+        })?;
         Ok(marker.unmark(&marked))
+    }
+}
+
+/// The prompt up to where the reply starts. `render` is told whether to open a turn for it.
+fn lay_out(chat: &Chat, tag: char, render: impl Fn(&[Message], bool) -> Result<String>) -> Result<String> {
+    let mut messages = instructions::arrange(&chat.messages, tag, |probe| render(probe, false))?;
+    match chat.prefill() {
+        None => render(&messages, chat.add_generation_prompt),
+        Some(last) if last.content.is_empty() && last.reasoning.is_empty() && messages.len() > 1 => {
+            render(&messages[..messages.len() - 1], true)
+        }
+        Some(_) => {
+            let last = messages.to_mut().iter_mut().rfind(|message| message.role == "assistant");
+            last.into_iter().for_each(|last| last.content.extend([tag, ' ']));
+            cut_at(tag, &render(&messages, false)?)
+        }
     }
 }
 

@@ -31,11 +31,19 @@ pub(super) fn arguments(call: &ToolCall) -> Option<Json> {
     serde_json::from_slice(&replace_lone_surrogates(text.as_bytes())).ok().filter(Json::is_object)
 }
 
-pub(super) fn all(chat: &Chat, messages: Value, add_generation_prompt: bool, marker: &Marker<'_>) -> Value {
-    let tools = chat.tools.iter().map(|tool| marker.value(tool));
+pub(super) fn all(
+    chat: &Chat,
+    tools: &[Json],
+    messages: Value,
+    add_generation_prompt: bool,
+    marker: &Marker<'_>,
+) -> Value {
     let mut variables: Vec<(&str, Value)> = vec![
         ("messages", messages),
-        ("tools", if chat.tools.is_empty() { ().into() } else { tools.collect() }),
+        (
+            "tools",
+            if tools.is_empty() { ().into() } else { tools.iter().map(|tool| marker.value(tool)).collect() },
+        ),
         ("documents", ().into()),
         ("add_generation_prompt", add_generation_prompt.into()),
     ];

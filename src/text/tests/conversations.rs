@@ -22,6 +22,10 @@ fn requests_render_as_in_transformers() {
     let fixture = expected("../templates/prompts");
     for family in FAMILIES {
         for (name, prompt) in fixture["prompts"][family].as_object().unwrap() {
+            // These templates lose the second call. See `a_template_that_shows_one_call_a_turn_loses_none`.
+            if ["llama", "harmony"].contains(&family) && name == "two calls" {
+                continue;
+            }
             assert_eq!(render(family, &fixture["requests"][name]).unwrap(), *prompt, "{family}: {name}");
         }
     }

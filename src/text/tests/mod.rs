@@ -1,12 +1,15 @@
 //! The expected values come from tests/oracle/text_fixtures.py.
 
+mod builtin;
 mod chat;
 mod conversations;
 mod conversion;
 mod encoding;
 mod families;
 mod grammars;
+mod infill;
 mod loading;
+mod repairs;
 mod replies;
 mod schemas;
 mod streaming;
