@@ -38,7 +38,7 @@ pub struct Args {
     #[arg(long, value_name = "FOLDER")]
     cache: Option<PathBuf>,
     /// Has no effect: tensors are always kept. For rpc-server's command lines
-    #[arg(short = 'c')]
+    #[arg(short = 'c', long = "keep-tensors")]
     _keep_tensors: bool,
     /// How long one op may take before the device counts as hung
     #[arg(long, value_name = "SECONDS", default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..))]

@@ -13,11 +13,15 @@ struct Serving {
 
 impl Serving {
     fn start(options: &str) -> Self {
+        Self::of(&mut sconce(&format!("serve --port 0 -t 1 {options}")))
+    }
+
+    fn of(command: &mut Command) -> Self {
         let model = TempDir::new().unwrap();
         tiny::files()
             .into_iter()
             .for_each(|(name, bytes)| fs::write(model.path().join(name), bytes).unwrap());
-        let server = Listener::start(sconce(&format!("serve --port 0 -t 1 {options} -m")).arg(model.path()));
+        let server = Listener::start(command.arg("-m").arg(model.path()));
         let this =
             Self { client: Client { address: server.address.clone() }, _server: server, _model: model };
         this.wait_until_ready();
@@ -110,4 +114,37 @@ fn an_idle_server_notices_a_lost_worker() {
     wait_until(|| serving.client.get("/metrics").body.contains("reloads_total 1"));
     serving.wait_until_ready();
     assert_eq!(serving.tokens(), tokens);
+}
+
+/// A driver that is listed twice gives two adapters.
+#[cfg(unix)]
+#[test]
+fn llama_cpps_command_lines_work_with_four_workers_and_two_gpus() {
+    let Ok(driver) = std::env::var("VK_DRIVER_FILES") else {
+        return skip::skip("VK_DRIVER_FILES names no driver");
+    };
+    let cache = Cache::new();
+    let copy = TempDir::new().unwrap();
+    let second = copy.path().join("second.json");
+    fs::copy(&driver, &second).unwrap();
+    let workers = ["Vulkan0", "CPU", "CPU", "CPU"].map(|device| {
+        Listener::start(&mut cache.worker_command(&format!("-H 127.0.0.1 -d {device} -p 0 -c")))
+    });
+    let call = format!(
+        "serve --port 0 -mg 0 -t 8 -tb 8 -np 1 -ngl 99 -fa 0 -c 170000 -n -1 {} -ts 51,7,3,3,23,13 \
+         -sps 0.1 -to 1200 -b 128 -ub 32 --cache-ram 40960",
+        rpc(&workers)
+    );
+    let drivers = format!("{driver}:{}", second.display());
+    let serving = Serving::of(sconce(&call).env("VK_DRIVER_FILES", &drivers));
+    assert_eq!(serving.tokens(), Serving::start("--device cpu").tokens());
+
+    let call = format!("run -m gemma3/folder --tokens 1 -n 1 {} -ts 1,1,1,1,1,1", rpc(&workers));
+    let printed = json(sconce(&call).env("VK_DRIVER_FILES", &drivers));
+    let devices: Vec<_> = printed["device"].as_str().unwrap().split(" + ").collect();
+    assert!(devices.len() == 6 && devices[3].contains(&workers[3].address), "{devices:?}");
+    assert!(
+        devices[4..].iter().all(|device| device.starts_with("gpu") && !device.contains("127.0.0.1")),
+        "{devices:?}"
+    );
 }
