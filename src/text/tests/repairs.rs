@@ -133,6 +133,12 @@ fn a_template_that_shows_one_call_a_turn_loses_none() {
 #[test]
 fn a_template_without_tools_gets_past_calls_as_text() {
     let chat = after_hi(&[calling(&[("1", "f")]), Message::tool("1", "r")]);
+    let refusing =
+        "{% for m in messages %}{{ raise_exception('role') if m.role == 'tool' else m.content }}{% endfor %}";
+    assert_eq!(
+        render(refusing, &chat),
+        "Hi<tool_call>\n{\"name\": \"f\", \"arguments\": {}}\n</tool_call><tool_response>\nr\n</tool_response>"
+    );
     assert_eq!(
         render(builtin_chat_template("mistral-v7-tekken").unwrap(), &chat),
         "[INST]Hi[/INST]<tool_call>\n{\"name\": \"f\", \"arguments\": {}}\n</tool_call></s>\
