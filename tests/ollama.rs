@@ -1,55 +1,95 @@
-//! Ollama's GGUF files look like llama.cpp's but are not, and are refused by name.
+//! Ollama's GGUF layouts give the same answers as llama.cpp's. `tests/oracle/ollama_fixtures.py` makes the files.
 
-use sconce::{ErrorKind, Model, ModelOptions};
+#[allow(unused_macros, reason = "a layout is the same on every device")]
+mod common;
+#[path = "encoders/fixture.rs"]
+#[allow(dead_code, reason = "the tests of encoders use the rest")]
+mod encoders;
 
-fn text(text: &str) -> Vec<u8> {
-    [&(text.len() as u64).to_le_bytes(), text.as_bytes()].concat()
+use std::fs;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+use common::{Fixture, check_cases, engine};
+use sconce::{
+    Chat, Contents, Conversion, DeviceChoice, EncodeOptions, ErrorKind, Message, Model, ModelOptions,
+    QuantizeOptions, Target, Tokenizer,
+};
+
+const CPU: DeviceChoice = DeviceChoice::Cpu;
+
+fn path(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/ollama/{name}.gguf"))
 }
 
-fn words(words: &[u32]) -> Vec<u8> {
-    words.iter().flat_map(|word| word.to_le_bytes()).collect()
-}
-
-/// A file of one tensor of eight F32 zeros. A setting of several numbers is a list.
-fn gguf(architecture: &str, settings: &[(&str, &[u32])], tensor: &str) -> Vec<u8> {
-    const NUMBER: u32 = 4;
-    const TEXT: u32 = 8;
-    const LIST: u32 = 9;
-    let mut file = [b"GGUF".to_vec(), words(&[3, 1, 0, 1 + settings.len() as u32, 0])].concat();
-    file.extend([text("general.architecture"), words(&[TEXT]), text(architecture)].concat());
-    for (key, numbers) in settings {
-        let kind: &[u32] =
-            if numbers.len() == 1 { &[NUMBER] } else { &[LIST, NUMBER, numbers.len() as u32, 0] };
-        file.extend([text(&format!("{architecture}.{key}")), words(kind), words(numbers)].concat());
-    }
-    file.extend([text(tensor), words(&[1, 8, 0, 0, 0, 0])].concat());
-    file.resize(file.len().next_multiple_of(32) + 32, 0);
-    file
-}
-
-fn is_called_ollamas(architecture: &str, sections: &[u32], kv_heads: &[u32], tensor: &str) -> bool {
-    let settings = [
-        ("block_count", &[4][..]),
-        ("embedding_length", &[8]),
-        ("rope.dimension_sections", sections),
-        ("attention.head_count_kv", kv_heads),
-    ];
-    let files = [("model.gguf".into(), gguf(architecture, &settings, tensor))];
-    let Err(error) = Model::from_files(files, &ModelOptions::default()) else { panic!("it has no weights") };
-    println!("{error}");
-    error.kind() == ErrorKind::Unsupported && error.to_string().contains("Ollama's layout")
+fn open(name: &str) -> Model {
+    Model::open(path(name), &ModelOptions::default()).unwrap()
 }
 
 #[test]
-fn each_sign_of_ollamas_layout_is_enough() {
-    let sections = &[11, 11, 10, 0];
-    let embedding = "token_embd.weight";
-    assert!(!is_called_ollamas("gpt-oss", sections, &[2], embedding));
-    assert!(is_called_ollamas("gptoss", sections, &[2], embedding));
-    for architecture in ["qwen35", "qwen35moe"] {
-        assert!(!is_called_ollamas(architecture, sections, &[2], embedding));
-        assert!(is_called_ollamas(architecture, &sections[..3], &[2], embedding));
-        assert!(is_called_ollamas(architecture, sections, &[0, 0, 0, 2], embedding));
-        assert!(is_called_ollamas(architecture, sections, &[2], "v.patch_embed.weight"));
+fn decoders_give_transformers_answers() {
+    for name in ["gemma3", "gemma4_moe", "gpt_oss", "ministral3", "mistral", "qwen3_moe", "qwen3_5_moe"] {
+        check_cases(&Fixture::named(name), &mut engine(&open(name), CPU, |_| {}), "Ollama's");
+    }
+}
+
+#[test]
+fn encoders_give_sentence_transformers_answers() {
+    for name in ["bert", "embedding_gemma", "xlm_roberta"] {
+        encoders::Fixture::named(name).check_plain(&mut engine(&open(name), CPU, |_| {}), CPU, "Ollama's");
+    }
+}
+
+#[test]
+fn gemmas_vocabularies_read_text_as_their_folders_do() {
+    for name in ["gemma3", "gemma4"] {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/text").join(name);
+        let [expected, found] = [folder, path(&format!("{name}_vocabulary"))].map(|path| {
+            let tokenizer = Tokenizer::open(path, &ModelOptions::default()).unwrap();
+            tokenizer.encode("The lamp is  lit.\n", &EncodeOptions::default()).unwrap()
+        });
+        assert_eq!(found, expected, "{name}");
+    }
+}
+
+#[test]
+fn gemma3_gets_the_builtin_template() {
+    let chat = Chat::new(vec![Message::user("Hi")]);
+    let prompt = chat.render_for(path("gemma3_vocabulary"), &ModelOptions::default()).unwrap();
+    assert_eq!(prompt, "<start_of_turn>user\nHi<end_of_turn>\n<start_of_turn>model\n");
+}
+
+#[test]
+fn a_conversion_has_llama_cpps_layout() {
+    let scratch = tempfile::tempdir().unwrap();
+    let output = scratch.path().join("model.gguf");
+    let go_on = |_, _| ControlFlow::Continue(());
+    let options = QuantizeOptions::new(Target::Mix("F16".parse().unwrap()));
+    Conversion::plan(path("gpt_oss"), &options, &go_on).unwrap().write(&output, &go_on).unwrap();
+    assert_eq!(Contents::open(&output).unwrap().metadata["general.architecture"], "gpt-oss");
+    let model = Model::open(output, &ModelOptions::default()).unwrap();
+    check_cases(&Fixture::named("gpt_oss"), &mut engine(&model, CPU, |_| {}), "converted");
+}
+
+#[test]
+fn other_layouts_are_refused_by_name() {
+    // Each replaces bytes of the header by as many others.
+    let cases: [(&str, &[u8], &[u8], &str); 4] = [
+        (
+            "qwen3_5_moe",
+            b"v_head_reordered\x07\0\0\0\x01",
+            b"v_head_reordered\x07\0\0\0\0",
+            "ssm.v_head_reordered",
+        ),
+        ("ministral3", b"mscale\x06\0\0\0\0\0\x80\x3f", b"mscale\x06\0\0\0\0\0\0\x3f", "rope.scaling.mscale"),
+        ("gemma4_moe", b"rope_freqs.weight", b"v.pe_freqs.weight", "lacks the tensor rope_freqs"),
+        ("gpt_oss", b"blk.0.ffn_gate_exps.weight", b"blk.0.ffn_gate_up_exps.wei", "take turns"),
+    ];
+    for (name, old, new, mention) in cases {
+        let mut file = fs::read(path(name)).unwrap();
+        let start = file.windows(old.len()).position(|bytes| bytes == old).unwrap();
+        file[start..][..old.len()].copy_from_slice(new);
+        let error = Model::from_files([("model.gguf".into(), file)], &ModelOptions::default()).unwrap_err();
+        assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains(mention), "{error}");
     }
 }

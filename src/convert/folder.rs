@@ -25,7 +25,7 @@ impl Model {
     }
 }
 
-/// `source`, which was opened from `path`, converted if it is a folder's.
+/// `source`, which was opened from `path`, converted if it is a folder's or has Ollama's layout.
 pub(super) fn as_gguf(
     source: Checkpoint,
     path: &Path,
@@ -33,7 +33,10 @@ pub(super) fn as_gguf(
     warnings: &mut Vec<String>,
 ) -> Result<Checkpoint> {
     if source.dialect == Dialect::Gguf {
-        return Ok(source);
+        let Some(mut translated) = model::from_ollama(&source)? else { return Ok(source) };
+        translated.number_types = source.number_types;
+        translated.store_as_bytes(text::CHARSMAP);
+        return Ok(translated);
     }
     let model::Converted { checkpoint: mut converted, vocabulary, reranker } =
         model::to_gguf(&source, options.ignore_unknown_settings, warnings)?;

@@ -80,6 +80,8 @@ impl Model {
     }
 
     pub(crate) fn new(checkpoint: &Checkpoint, options: &ModelOptions) -> Result<Self> {
+        let translated = model::from_ollama(checkpoint)?;
+        let checkpoint = translated.as_ref().unwrap_or(checkpoint);
         let network = model::build(checkpoint, options.quantization)?;
         model::unread::refuse(&network.unread, options.ignore_unknown_settings)?;
         network.graph.tables().try_for_each(|table| table.tensor().probe())?;

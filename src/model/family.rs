@@ -2,6 +2,7 @@
 
 use super::common::Common;
 use super::net::Net;
+use super::ollama::Translator;
 use super::settings::Settings;
 use super::tensors::Layout;
 use super::unread::Rule;
@@ -44,6 +45,7 @@ pub(super) struct Family {
     pub judge: Option<Judge>,
     /// The architecture of Ollama's own files, where it differs.
     pub ollama_name: Option<&'static str>,
+    pub from_ollama: Translator,
 }
 
 /// A decoder's release that reranks, by answering whether a document fits a query.
@@ -67,6 +69,7 @@ impl Family {
             layout: Layout::DECODER,
             judge: None,
             ollama_name: None,
+            from_ollama: |_| Ok(()),
         }
     }
 }

@@ -15,6 +15,7 @@ mod families;
 mod family;
 mod name;
 mod net;
+mod ollama;
 mod outputs;
 mod pattern;
 mod retrieval;
@@ -32,6 +33,7 @@ pub(crate) use self::description::Description;
 use self::families::FAMILIES;
 use self::family::{Config, Family};
 use self::net::Net;
+pub(crate) use self::ollama::{BUILTIN_TEMPLATE, from_ollama};
 pub use self::retrieval::Pooling;
 pub(crate) use self::retrieval::{Reranker, Retrieval, Score};
 use self::settings::Settings;
@@ -42,7 +44,7 @@ pub(crate) use self::{
     to_gguf::{Converted, to_gguf},
     writer::VocabularyLayout,
 };
-use crate::error::{Error, Result, ensure, error};
+use crate::error::{Result, ensure, error};
 use crate::format::{Checkpoint, Dialect};
 use crate::graph::Graph;
 use crate::quant::{Quantization, Traits};
@@ -113,7 +115,7 @@ impl Blueprint {
 }
 
 pub(crate) fn ensure_known_family(checkpoint: &Checkpoint) -> Result<()> {
-    family_of(checkpoint).map(drop)
+    family_of(from_ollama(checkpoint)?.as_ref().unwrap_or(checkpoint)).map(drop)
 }
 
 fn family_of(checkpoint: &Checkpoint) -> Result<&'static Family> {
@@ -128,11 +130,6 @@ fn family_of(checkpoint: &Checkpoint) -> Result<&'static Family> {
         Unsupported,
         "this file is a LoRA adapter, not a model. Merge it into its base model, as `llama-export-lora` does"
     );
-    // llama.cpp keeps a vision tower in a file of its own.
-    let has_tower = checkpoint.tensors.iter().any(|tensor| tensor.name.starts_with("v."));
-    if gguf && (has_tower || FAMILIES.iter().any(|family| family.ollama_name == Some(name))) {
-        return Err(ollama_layout());
-    }
     let names = |family: &'static Family| {
         if gguf { std::slice::from_ref(&family.architecture) } else { family.model_types }
     };
@@ -145,11 +142,4 @@ fn family_of(checkpoint: &Checkpoint) -> Result<&'static Family> {
             known.join(", ")
         )
     })
-}
-
-fn ollama_layout() -> Error {
-    error!(
-        Unsupported,
-        "this file has Ollama's layout, whose keys and tensors differ from llama.cpp's. Use a GGUF file made for llama.cpp"
-    )
 }

@@ -34,6 +34,7 @@ const WELL_KNOWN: &[&str] = &[
 
 const DECLARING_KEYS: &[&str] = &[
     "tokenizer.ggml.eos_token_id",
+    "tokenizer.ggml.eos_token_ids",
     "tokenizer.ggml.eot_token_id",
     "tokenizer.ggml.eom_token_id",
     "tokenizer.ggml.fim_pad_token_id",

@@ -17,6 +17,7 @@ use super::word_model::{Scratch, WordModel};
 use super::{from_folder, from_gguf};
 use crate::error::{ErrorKind, Result, ensure, error};
 use crate::format::{Checkpoint, Dialect};
+use crate::model::from_ollama;
 
 /// Keeps offsets within `u32`, however much normalizing lengthens the text.
 const MAX_TEXT_BYTES: usize = 1 << 27;
@@ -72,7 +73,10 @@ impl Tokenizer {
         pre_tokenizer_override: Option<&str>,
     ) -> Result<Self> {
         match checkpoint.dialect {
-            Dialect::Gguf => from_gguf::load(&checkpoint.metadata, pre_tokenizer_override),
+            Dialect::Gguf => {
+                let translated = from_ollama(checkpoint)?;
+                from_gguf::load(&translated.as_ref().unwrap_or(checkpoint).metadata, pre_tokenizer_override)
+            }
             Dialect::HuggingFace => from_folder::load(checkpoint, pre_tokenizer_override),
         }
     }

@@ -115,7 +115,7 @@ fn a_gguf_key_that_nothing_reads_is_named() {
         ("qwen3", "prism.hadamard.block_size", json!(128)),
         ("qwen3_moe", "qwen3moe.expert_gating_func", json!(2)),
         ("qwen3_moe", "qwen3moe.expert_weights_scale", json!(2.5)),
-        ("gemma3", "gemma3.rope.global.freq_base", json!(1e6)),
+        ("gemma3", "gemma3.rope.scaling.extrapolation_factor", json!(0.5)),
         ("gemma3", "gemma3.attn_logit_softcapping", json!(50.0)),
         ("gpt_oss", "gpt-oss.rope.freq_base_swa", json!(7.0)),
     ];

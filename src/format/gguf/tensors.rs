@@ -55,6 +55,14 @@ fn locate_one(header: &Header, entry: &TensorEntry, alignment: u64) -> Result<Te
 }
 
 fn unsupported_type(tensor: &str, id: u32) -> Error {
+    const OLLAMAS_MXFP4: u32 = 4;
+    if id == OLLAMAS_MXFP4 && tensor.ends_with("_exps.weight") {
+        return error!(
+            Unsupported,
+            "tensor `{tensor}` has the MXFP4 of Ollama's first gpt-oss files, which Sconce does not read. Pull the \
+             model again with Ollama, or use a GGUF file made for llama.cpp"
+        );
+    }
     let supported = Format::ALL.iter().map(|format| format.name()).collect::<Vec<_>>().join(", ");
     match GGML_TYPES.iter().find(|(known, _)| *known == id) {
         Some((_, name)) => error!(

@@ -1,6 +1,9 @@
 //! BERT and RoBERTa: learned positions, and a LayerNorm after each block. GGUF calls both `bert`.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use super::prelude::*;
+use crate::format::Array;
 use crate::graph::{Input, Unary};
 use crate::model::attention::Names;
 use crate::model::tensors::Layout;
@@ -14,6 +17,7 @@ pub(super) const BERT: Family = Family {
         ("add_cross_attention", ZERO),
     ],
     layout: LAYOUT,
+    from_ollama,
     ..Family::new("bert", &["bert"], |settings| read(settings, 0, Head::Pooler))
 };
 /// Its positions start after the id of its padding token.
@@ -189,4 +193,17 @@ impl Head {
         let inner = net.graph.unary(inner, Unary::Tanh);
         net.classify(inner, last)
     }
+}
+
+fn from_ollama(file: &mut Translation<'_>) -> Result<()> {
+    const CHARSMAP: &str = "tokenizer.ggml.precompiled_charsmap";
+    // A request says whether its embeddings are normalized.
+    file.remove("normalize_embeddings");
+    // Some files list the letters of its base64.
+    if let Some(letters) = file.get::<&[String]>(CHARSMAP)
+        && let Ok(bytes) = BASE64_STANDARD.decode(letters.concat())
+    {
+        file.set(CHARSMAP, Array::Int(bytes.into_iter().map(i64::from).collect()));
+    }
+    Ok(())
 }

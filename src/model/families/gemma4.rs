@@ -8,10 +8,12 @@ use crate::graph::{Input, Mask, Rotation};
 use crate::model::attention::{KEY, KEY_NORM, Memory, Names, OUTPUT, Projections, QUERY_NORM, VALUE};
 use crate::model::common::{HeadSizes, KEY_HEADS, QUERY_HEADS, says_bidirectional};
 use crate::model::experts::Experts;
+use crate::model::ollama::unknown_layout;
 use crate::model::writer::VocabularyLayout;
 
 pub(super) const FAMILY: Family = Family {
     defaults: &[("global_head_dim", 512.0), ("head_dim", 256.0), ("hidden_size_per_layer_input", 256.0)],
+    from_ollama,
     ..Family::new("gemma4", &["gemma4_text"], read)
 };
 
@@ -285,4 +287,18 @@ impl Gemma4 {
         let sum = net.graph.add(looked_up, projected);
         Ok(net.scale(sum, std::f32::consts::FRAC_1_SQRT_2))
     }
+}
+
+fn from_ollama(file: &mut Translation<'_>) -> Result<()> {
+    const TOKENIZER: &str = "tokenizer.ggml.model";
+    file.skip_towers();
+    file.rename_tensors("ffn_gate_inp.per_expert_scale", "ffn_down_exps.scale");
+    if file.get(TOKENIZER) == Some("llama") && file.value("tokenizer.ggml.merges").is_some() {
+        file.set(TOKENIZER, "gemma4");
+    }
+    // Without it, every pair of a global head would turn.
+    if file.is_changed() && file.has_tensors("blk.") && file.tensor("rope_freqs.weight").is_none() {
+        return Err(unknown_layout("it lacks the tensor rope_freqs.weight"));
+    }
+    Ok(())
 }

@@ -2,6 +2,7 @@
 
 use super::prelude::*;
 use crate::model::experts::Experts;
+use crate::model::ollama::unknown_layout;
 
 pub(super) const FAMILY: Family = Family {
     defaults: &[
@@ -11,6 +12,7 @@ pub(super) const FAMILY: Family = Family {
         ("sliding_window", 128.0),
     ],
     ollama_name: Some("gptoss"),
+    from_ollama,
     ..Family::new("gpt-oss", &["gpt_oss"], read)
 };
 
@@ -83,4 +85,22 @@ impl Config for GptOss {
     fn traits(&self) -> Traits {
         Traits { experts: self.experts.count, ..self.common.traits() }
     }
+}
+
+fn from_ollama(file: &mut Translation<'_>) -> Result<()> {
+    // Its architecture has been renamed if it is one of those that differ.
+    if !file.is_changed() {
+        return Ok(());
+    }
+    if file.has_tensors("blk.0.ffn_gate_up_exps.") {
+        return Err(unknown_layout("the rows of its experts' gate and up take turns in one tensor"));
+    }
+    file.state_expert_width();
+    file.set_if_missing("rope.scaling.type", "yarn");
+    file.set("tokenizer.ggml.pre", "gpt-4o");
+    file.rename_tensors("attn_out.weight", "attn_output.weight");
+    file.rename_tensors("attn_out.bias", "attn_output.bias");
+    file.rename_tensors("attn_sinks", "attn_sinks.weight");
+    file.rename_tensors("ffn_norm.weight", "post_attention_norm.weight");
+    Ok(())
 }

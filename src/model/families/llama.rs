@@ -7,10 +7,12 @@ use crate::model::pattern::{self, SLIDING};
 
 pub(super) const LLAMA: Family = Family {
     defaults: &[("sliding_window", 4096.0)],
+    from_ollama: llama_from_ollama,
     ..Family::new("llama", &["llama", "mistral"], |settings| read(settings, RopeStyle::default()))
 };
 pub(super) const MINISTRAL: Family = Family {
     defaults: &[("head_dim", 128.0), ("rms_norm_eps", 1e-5)],
+    from_ollama: ministral_from_ollama,
     ..Family::new("mistral3", &["ministral3"], |settings| {
         read(settings, RopeStyle { must_be_stated: true, has_strength: true, ..RopeStyle::default() })
     })
@@ -99,4 +101,31 @@ pub(super) fn pair_neighbours(gguf: &mut Writer, size: usize) {
         gguf.reorder(name, ".weight", source);
         gguf.reorder(name, ".bias", source);
     }
+}
+
+fn llama_from_ollama(file: &mut Translation<'_>) -> Result<()> {
+    const LLAMA3_END_OF_TURN: usize = 128_009;
+    // Beside this key, the rotated part is given as the width over the heads, whatever their size.
+    if let Some(size) = file.remove("attention.head_dim") {
+        file.set("rope.dimension_count", size);
+    }
+    let tokens: &[String] = file.get("tokenizer.ggml.tokens").unwrap_or_default();
+    if tokens.get(LLAMA3_END_OF_TURN).is_some_and(|token| token == "<|eot_id|>") {
+        file.name_pre_tokenizer("llama-bpe");
+    }
+    Ok(())
+}
+
+fn ministral_from_ollama(file: &mut Translation<'_>) -> Result<()> {
+    file.skip_towers();
+    file.remove("image_token_index");
+    file.remove("spatial_merge_size");
+    file.remove_if("rope.scaling.type", "");
+    file.remove_if("rope.scaling.mscale", 1f32);
+    file.rename("rope.scaling.beta_fast", "rope.scaling.yarn_beta_fast");
+    file.rename("rope.scaling.beta_slow", "rope.scaling.yarn_beta_slow");
+    file.rename("rope.scaling.mscale_all_dim", "rope.scaling.yarn_log_multiplier");
+    file.rename("rope.scaling_beta", "attention.temperature_scale");
+    file.name_pre_tokenizer("tekken");
+    Ok(())
 }

@@ -42,6 +42,7 @@ mod prelude {
     pub(super) use crate::model::family::{Config, Family};
     pub(super) use crate::model::name::Name;
     pub(super) use crate::model::net::{ATTENTION_NORM, FEED_FORWARD_NORM, Net};
+    pub(super) use crate::model::ollama::Translation;
     pub(super) use crate::model::pattern::Pattern;
     pub(super) use crate::model::rope::{Rope, RopeStyle};
     pub(super) use crate::model::settings::Settings;

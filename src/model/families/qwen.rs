@@ -19,6 +19,11 @@ pub(super) const QWEN3: Family = Family {
 };
 pub(super) const QWEN3_MOE: Family = Family {
     defaults: &[DEFAULT_WINDOW],
+    from_ollama: |file| {
+        file.remove_if("norm_top_k_prob", true);
+        file.state_expert_width();
+        Ok(())
+    },
     ..Family::new("qwen3moe", &["qwen3_moe"], |settings| read(settings, Variant::Sparse))
 };
 

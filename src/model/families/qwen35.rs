@@ -1,16 +1,15 @@
 //! Qwen 3.5: gated DeltaNet layers among layers of gated attention, dense or with experts.
 
 use super::prelude::*;
-use crate::format::Array;
-use crate::model::common::KEY_HEADS;
+use crate::format::{Array, Value};
 use crate::model::delta_net::DeltaNet;
 use crate::model::experts::Experts;
-use crate::model::ollama_layout;
 use crate::model::unread::Neutral;
 
 pub(super) const DENSE: Family = Family {
     defaults: &[("head_dim", 256.0), ("partial_rotary_factor", 0.25)],
     unfollowed: &[("output_gate_type", Neutral::Texts(&["silu", "swish"]))],
+    from_ollama,
     ..Family::new("qwen35", &["qwen3_5_text"], |settings| read(settings, read_dense))
 };
 pub(super) const MOE: Family = Family {
@@ -59,10 +58,6 @@ enum Block {
 }
 
 fn read(settings: &Settings<'_>, read_block: fn(&Settings<'_>) -> Result<Block>) -> Result<Box<dyn Config>> {
-    let length = |name| Ok(settings.get::<&[i64]>(name)?.map(<[i64]>::len));
-    if length(SECTIONS)? == Some(3) || length(KEY_HEADS)? > Some(1) {
-        return Err(ollama_layout());
-    }
     let mut common = Common::decoder(settings)?;
     let drafting_layers: usize = settings.get(Name::gguf("nextn_predict_layers"))?.unwrap_or(0);
     let drafting_layers = drafting_layers.min(common.layers - 1);
@@ -166,4 +161,42 @@ impl Config for Qwen35 {
             ..self.common.traits()
         }
     }
+}
+
+fn from_ollama(file: &mut Translation<'_>) -> Result<()> {
+    const KEY_HEADS: &str = "attention.head_count_kv";
+    const SECTIONS: &str = "rope.dimension_sections";
+    file.skip_towers();
+    file.remove("image_token_id");
+    file.remove_if("norm_top_k_prob", true);
+    file.remove_if("ssm.v_head_reordered", true);
+    file.remove_if("rope.mrope_interleaved", true);
+    file.rename("mrope_sections", SECTIONS);
+    file.rename("rope.mrope_section", SECTIONS);
+    if let Some(&[time, height, width]) = file.get::<&[i64]>(SECTIONS) {
+        file.set(SECTIONS, Array::Int(vec![time, height, width, 0]));
+    }
+    file.rename_tensors("ssm_dt", "ssm_dt.bias");
+
+    // A recurrent layer is listed as one without KV heads.
+    if let Some(heads) = file.get::<&[i64]>(KEY_HEADS).filter(|heads| heads.len() > 1 && heads.contains(&0)) {
+        let recurrent = Array::Bool(heads.iter().map(|&count| count == 0).collect());
+        let most = heads.iter().copied().max().unwrap_or(0);
+        file.set("attention.recurrent_layers", recurrent);
+        file.set(KEY_HEADS, Value::Int(most));
+    }
+    // The layers that only draft tokens have names of their own, so none of the numbered ones is such a layer.
+    if file.has_tensors("mtp.") {
+        file.remove_tensors("mtp.");
+        let drafting: usize = file.get("nextn_predict_layers").unwrap_or(0);
+        let layers = file.get::<usize>("block_count").unwrap_or(0);
+        let last = format!("blk.{}.", layers.saturating_sub(1));
+        if !file.has_tensors(&format!("{last}nextn.")) {
+            file.remove("nextn_predict_layers");
+            if !file.has_tensors(&last) {
+                file.set("block_count", layers.saturating_sub(drafting));
+            }
+        }
+    }
+    Ok(())
 }

@@ -2,16 +2,24 @@
 
 use serde_json::Value as Json;
 
+use super::builtin_chat_template;
 use crate::error::{Result, error};
 use crate::format::{Checkpoint, Dialect};
+use crate::model::{BUILTIN_TEMPLATE, from_ollama};
 use crate::text::side_files;
 
 pub(in crate::text) fn find(checkpoint: &Checkpoint) -> Result<Option<String>> {
     let source = match checkpoint.dialect {
-        Dialect::Gguf => checkpoint.metadata.get::<&str>("tokenizer.chat_template")?.map(str::to_owned),
+        Dialect::Gguf => in_gguf(from_ollama(checkpoint)?.as_ref().unwrap_or(checkpoint))?,
         Dialect::HuggingFace => in_folder(checkpoint)?,
     };
     Ok(source.filter(|source| !source.is_empty()))
+}
+
+fn in_gguf(checkpoint: &Checkpoint) -> Result<Option<String>> {
+    let own = checkpoint.metadata.get("tokenizer.chat_template")?;
+    let builtin = checkpoint.metadata.get(BUILTIN_TEMPLATE)?.and_then(builtin_chat_template);
+    Ok(own.or(builtin).map(str::to_owned))
 }
 
 fn in_folder(checkpoint: &Checkpoint) -> Result<Option<String>> {
