@@ -12,6 +12,17 @@ pub struct Error {
     message: String,
     field: Option<String>,
     remedies: Vec<Remedy>,
+    overflow: Option<Overflow>,
+}
+
+/// By how much a prompt is too long.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Overflow {
+    /// The prompt has at least so many tokens.
+    pub tokens: usize,
+    /// Those of the context, which must hold the reply too.
+    pub context: usize,
 }
 
 /// What went wrong, for callers that react to it.
@@ -106,7 +117,7 @@ pub enum Remedy {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), field: None, remedies: vec![] }
+        Self { kind, message: message.into(), field: None, remedies: vec![], overflow: None }
     }
 
     /// An invalid request, where `problem` is a sentence whose subject is the field.
@@ -121,6 +132,15 @@ impl Error {
 
     pub(crate) fn with_remedies(self, remedies: impl Into<Vec<Remedy>>) -> Self {
         Self { remedies: remedies.into(), ..self }
+    }
+
+    pub(crate) fn with_overflow(self, tokens: usize, context: usize) -> Self {
+        Self { overflow: Some(Overflow { tokens, context }), ..self }
+    }
+
+    /// The counts of a prompt that does not fit the context.
+    pub fn overflow(&self) -> Option<Overflow> {
+        self.overflow
     }
 
     /// The options that the message advises changing, in its order.

@@ -55,7 +55,7 @@ pub use engine::{
     KernelRun, Logprob, Model, ModelOptions, Pooling, Purpose, Request, RequestGroup, RequestId, Sampling,
     Segment, Ticket,
 };
-pub use error::{Error, ErrorKind, Remedy, Result};
+pub use error::{Error, ErrorKind, Overflow, Remedy, Result};
 pub use format::Source;
 pub use graph::{CacheType, Memory};
 #[cfg(not(target_family = "wasm"))]
@@ -65,7 +65,8 @@ pub use quant::Quantization;
 pub use runtime::Runtime;
 pub use synthetic::Synthetic;
 pub use text::{
-    Chat, Constraint, EncodeOptions, Message, Tokenizer, ToolCall, ToolChoice, replace_lone_surrogates,
+    Chat, Constraint, EncodeOptions, Message, ReasoningFormat, Tokenizer, ToolCall, ToolChoice,
+    replace_lone_surrogates,
 };
 pub use text::{Infill, builtin_chat_template, builtin_chat_templates};
 pub use tools::{BenchOptions, BenchReport, Diagnosis, Trial, doctor, tune, verify};

@@ -15,6 +15,19 @@ impl Model {
         Some(self.template().ok()??.source())
     }
 
+    /// Whether its template takes tools, and Sconce reads its calls.
+    pub fn calls_tools(&self) -> bool {
+        let mut chat = Chat::new(vec![Message::user("Hi")]);
+        chat.tools.push(serde_json::json!({ "type": "function", "function": { "name": "lamp" } }));
+        Request::chat(self, &chat).is_ok()
+    }
+
+    /// Whether it may reason before it answers.
+    pub fn reasons(&self) -> bool {
+        Request::chat(self, &Chat::new(vec![Message::user("Hi")]))
+            .is_ok_and(|request| request.format.reasons())
+    }
+
     /// The prompt for a conversation, as text. [`Request::chat`] also keeps the messages from becoming
     /// control tokens, which encoding this text would not.
     pub fn render_chat(&self, chat: &Chat) -> Result<String> {
@@ -35,9 +48,12 @@ impl Model {
 
 impl Request {
     /// Asks for the assistant's next message, with the model's recommended sampling. The reply is parsed
-    /// into reasoning, content and tool calls.
+    /// into reasoning, content and tool calls. Where `enable_thinking` is false, the budget for reasoning is 0.
     pub fn chat(model: &Model, chat: &Chat) -> Result<Self> {
         let (prompt, format) = model.required_template()?.prepare(model.tokenizer()?, chat)?;
-        Ok(Self { sampling: model.sampling(), format, ..Self::new(prompt) })
+        // Many templates do not know the variable.
+        let reasoning_budget =
+            chat.variables.get("enable_thinking").filter(|&is_on| is_on == false).map(|_| 0);
+        Ok(Self { sampling: model.sampling(), format, reasoning_budget, ..Self::new(prompt) })
     }
 }

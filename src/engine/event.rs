@@ -34,10 +34,23 @@ pub enum Event {
         reasoning: String,
         /// The tool calls that it completes.
         calls: Vec<ToolCall>,
+        /// The calls as they are written: each holds the next part of its arguments, and a new id starts a new call.
+        /// One that turns out malformed or is cut short never reaches `calls`, and comes as `text` too.
+        call_fragments: Vec<ToolCall>,
         /// The natural logarithm of its probability, before any sampling option.
         logprob: f32,
         /// The model's most likely tokens here, best first, before any sampling option.
         logprobs: Vec<Logprob>,
+    },
+    /// How far the prompt has been read, with [`crate::Request::prompt_progress`].
+    #[non_exhaustive]
+    PromptProgress {
+        /// Whose prompt it is.
+        request: RequestId,
+        /// The tokens that were found in the cache.
+        cached: usize,
+        /// Those, and the ones computed so far.
+        read: usize,
     },
     /// A token of the prompt, from the second on, with [`crate::Request::prompt_logprobs`].
     #[non_exhaustive]
@@ -94,6 +107,7 @@ impl Event {
     pub fn request(&self) -> RequestId {
         match *self {
             Self::Token { request, .. }
+            | Self::PromptProgress { request, .. }
             | Self::PromptToken { request, .. }
             | Self::Embedding { request, .. }
             | Self::Score { request, .. }

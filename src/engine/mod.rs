@@ -1,6 +1,7 @@
 //! Generation: requests go in, and each step gives events.
 
 mod backlog;
+mod budget;
 mod chat;
 mod drafter;
 mod embedding;

@@ -4,7 +4,7 @@ use super::prompt::Prompt;
 use super::{EngineOptions, Model, Pooling, Purpose, Sampling, Segment};
 use crate::error::{Error, Result, ensure, error};
 use crate::graph::Capacity;
-use crate::text::{Constraint, Grammar, ReplyFormat};
+use crate::text::{Constraint, Grammar, ReasoningFormat, ReplyFormat};
 
 /// A prompt to continue.
 #[derive(Debug, Clone)]
@@ -26,6 +26,14 @@ pub struct Request {
     pub ignore_eos: bool,
     /// How many of the most likely tokens to report with each.
     pub logprobs: usize,
+    /// Reports those after the sampling options, among the tokens that they leave.
+    pub logprobs_after_sampling: bool,
+    /// The most tokens of reasoning. The marker that ends it is then written for the model.
+    pub reasoning_budget: Option<usize>,
+    /// Where the reasoning goes.
+    pub reasoning_format: ReasoningFormat,
+    /// Asks for [`crate::Event::PromptProgress`].
+    pub prompt_progress: bool,
     /// A shape that the reply's content must have.
     pub constraint: Option<Constraint>,
     /// Tells apart the replies to one prompt and seed: each choice has its own random numbers.
@@ -67,6 +75,10 @@ impl Request {
             stop: vec![],
             ignore_eos: false,
             logprobs: 0,
+            logprobs_after_sampling: false,
+            reasoning_budget: None,
+            reasoning_format: ReasoningFormat::default(),
+            prompt_progress: false,
             constraint: None,
             choice: 0,
             prompt_logprobs: false,
@@ -94,7 +106,7 @@ impl Request {
     }
 
     pub(super) fn reply_format(&self) -> ReplyFormat {
-        self.format.clone().under(self.constraint.as_ref())
+        self.format.clone().under(self.constraint.as_ref()).with_reasoning(self.reasoning_format)
     }
 
     /// `tokens` in place of its own, and then its segments.
@@ -156,14 +168,16 @@ impl Request {
             InvalidRequest,
             "the prompt is empty. Give the model something to continue"
         );
-        ensure!(
-            prompt.len() < context + usize::from(self.max_tokens == Some(0)),
-            ContextOverflow[Context],
-            "the prompt has {} tokens, which leaves no room for a reply in a context of {context} (the model was \
-             trained for {}). Shorten the prompt, or raise the context",
-            prompt.len(),
-            model.context_length()
-        );
+        if prompt.len() >= context + usize::from(self.max_tokens == Some(0)) {
+            let error = error!(
+                ContextOverflow[Context],
+                "the prompt has {} tokens, which leaves no room for a reply in a context of {context} (the model was \
+                 trained for {}). Shorten the prompt, or raise the context",
+                prompt.len(),
+                model.context_length()
+            );
+            return Err(error.with_overflow(prompt.len(), context));
+        }
         if let Some(token) = prompt.iter().find(|&&token| token as usize >= vocabulary) {
             return Err(error!(
                 InvalidRequest,

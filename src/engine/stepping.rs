@@ -140,6 +140,9 @@ impl Engine {
         outputs: &[Vec<f32>],
     ) -> Vec<Event> {
         let mut events = vec![];
+        for (span, &index) in step.batch.spans.iter().zip(&step.spans) {
+            self.runner.scheduler.running[index].report_progress(span.end(), &mut events);
+        }
         let deadline = Instant::now() + self.mask_grace();
         for (row, &(index, _)) in step.outputs.iter().enumerate() {
             if !is_drafted[row] || self.accept(step, row, deadline) {

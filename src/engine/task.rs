@@ -18,6 +18,13 @@ pub(crate) struct Task {
     pub done: bool,
     pub(super) picks: PickRecord,
     work: Work,
+    /// Absent unless it was asked for.
+    progress: Option<PromptProgress>,
+}
+
+struct PromptProgress {
+    total: usize,
+    reported: Option<usize>,
 }
 
 enum Work {
@@ -41,7 +48,9 @@ impl Task {
                 (wanted, Work::Reply(Box::new(Reply::new(model, context, member, masks))))
             }
         };
-        (Self { id: ticket.id, done: false, picks: PickRecord::default(), work }, wanted)
+        let progress =
+            settings.prompt_progress.then_some(PromptProgress { total: prompt.tokens.len(), reported: None });
+        (Self { id: ticket.id, done: false, picks: PickRecord::default(), work, progress }, wanted)
     }
 
     pub(super) fn masks(&mut self) -> Option<&mut Masks> {
@@ -101,8 +110,22 @@ impl Sequence<Task> {
         (pick, outputs_for(model, needed))
     }
 
+    /// After a step that ran it up to `end`. The first report is of the cached part alone.
+    pub(super) fn report_progress(&mut self, end: usize, events: &mut Vec<Event>) {
+        let Task { id: request, done: false, progress: Some(ref mut progress), .. } = self.state else {
+            return;
+        };
+        let cached = self.reused.unwrap_or(0);
+        for read in [cached, end.min(progress.total)] {
+            if progress.reported < Some(read) {
+                progress.reported = Some(read);
+                events.push(Event::PromptProgress { request, cached, read });
+            }
+        }
+    }
+
     pub(super) fn advance(&mut self, model: &Model, prediction: Prediction<'_>, events: &mut Vec<Event>) {
-        let Task { id: request, done: false, ref mut work, ref mut picks } = self.state else { return };
+        let Task { id: request, done: false, ref mut work, ref mut picks, .. } = self.state else { return };
         let outcome = match work {
             Work::Reply(reply) => {
                 picks.add_token();

@@ -37,6 +37,7 @@ pub use chat::{Chat, Constraint, Message, ToolCall, ToolChoice};
 pub(crate) use end_tokens::{declared_end_tokens, suppressed_tokens};
 pub(crate) use grammar::{Grammar, Mask};
 pub use infill::Infill;
+pub use reply::ReasoningFormat;
 #[cfg(any(test, fuzzing))]
 pub(crate) use reply::fuzzing::REPLY_TARGET;
 pub(crate) use reply::{Piece, ReplyFormat, ReplyStream};

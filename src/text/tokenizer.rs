@@ -263,12 +263,14 @@ impl Tokenizer {
 pub(super) fn check_length(tokens: usize, context: Option<usize>) -> Result<()> {
     let Some(context) = context else { return Ok(()) };
     let most = context.saturating_add(COUNTED_EXCESS);
-    ensure!(
-        tokens <= most,
-        ContextOverflow[Context],
-        "the prompt has more than {most} tokens, which leaves no room for a reply in a context of {context}. Shorten \
-         the prompt, or raise the context"
-    );
+    if tokens > most {
+        let error = crate::error::error!(
+            ContextOverflow[Context],
+            "the prompt has more than {most} tokens, which leaves no room for a reply in a context of {context}. \
+             Shorten the prompt, or raise the context"
+        );
+        return Err(error.with_overflow(most, context));
+    }
     Ok(())
 }
 

@@ -177,6 +177,18 @@ impl Sampler {
         random::uniform(random::draw(self.position_seed, counter))
     }
 
+    /// The logarithm of the chance that [`Self::choose`] gives each candidate which has any, best first.
+    pub fn chances(&self, candidates: Vec<Candidate>) -> Vec<Candidate> {
+        let mut candidates = self.narrow(candidates);
+        let Some(&(first, best)) = candidates.first() else { return candidates };
+        if self.options.temperature <= 0.0 {
+            return vec![(first, 0.0)];
+        }
+        candidates.iter_mut().for_each(|(_, logit)| *logit = (*logit - best) / self.options.temperature);
+        let total = candidates.iter().map(|&(_, logit)| f64::from(logit).exp()).sum::<f64>().ln() as f32;
+        candidates.into_iter().map(|(token, logit)| (token, logit - total)).collect()
+    }
+
     /// `None` if every candidate is banned.
     pub fn choose(&self, candidates: Vec<Candidate>) -> Option<u32> {
         let candidates = self.narrow(candidates);

@@ -10,7 +10,7 @@ use crate::graph::{Batch, Mask, Span};
 pub(crate) struct Step {
     pub batch: Batch,
     /// The running sequence behind each span.
-    pub(super) spans: Vec<usize>,
+    pub spans: Vec<usize>,
     /// The running sequence and the position behind each output.
     pub outputs: Vec<(usize, usize)>,
     pub division: Division,

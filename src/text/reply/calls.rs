@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::value::RawValue;
 
-use super::scan::Delimiters;
+use super::scan::{Delimiters, Extent};
 use super::{CallSyntax, Tool, gemma, harmony, xml};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -78,6 +78,36 @@ impl CallSyntax {
         };
         Some(vec![call])
     }
+
+    /// The first call of an incomplete `body`, once its arguments have begun. They start as those of the whole will.
+    pub(super) fn parse_start(self, opener: &str, body: &str, tools: &[Tool]) -> Option<Call> {
+        let body = body.trim_start();
+        let (name, arguments) = match self {
+            Self::QwenXml => return xml::parse_start(body, tools),
+            Self::Gemma => return gemma::parse_start(body),
+            Self::QwenJson | Self::Llama => named_start(body)?,
+            Self::MistralList => named_start(body.strip_prefix('[')?)?,
+            Self::MistralArgs => {
+                let (head, arguments) = body.split_once("[ARGS]")?;
+                (head.split("[CALL_ID]").next()?, arguments)
+            }
+            Self::Harmony => (harmony::recipient(opener)?.strip_prefix("functions.")?, body),
+        };
+        let arguments = Some(arguments.trim()).filter(|arguments| arguments.starts_with('{'))?;
+        let end = Extent::default().end(arguments, Self::Llama.delimiters(), None, true);
+        Some(Call { name: name.trim().into(), arguments: arguments[..end.unwrap_or(arguments.len())].into() })
+    }
+}
+
+/// The name and what follows the arguments' key, where [`named_object`] has them in that order.
+fn named_start(text: &str) -> Option<(&str, &str)> {
+    fn after<'a>(text: &'a str, words: [&str; 3]) -> Option<&'a str> {
+        words.into_iter().try_fold(text, |rest, word| rest.trim_start().strip_prefix(word))
+    }
+    let (name, rest) =
+        after(text, ["{", r#""name""#, ":"])?.trim_start().strip_prefix('"')?.split_once('"')?;
+    let keys = [r#""arguments""#, r#""parameters""#];
+    Some((name, keys.into_iter().find_map(|key| after(rest, [",", key, ":"]))?))
 }
 
 impl Call {

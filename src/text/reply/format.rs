@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value as Json, json};
 
 use super::{CallSyntax, Syntax, Thinking};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, error};
 use crate::text::{Chat, Constraint, ToolChoice};
 
 /// By default, plain text.
@@ -18,6 +18,37 @@ pub(crate) struct ReplyFormat {
     pub(in crate::text) parallel_calls: bool,
     /// The content follows a constraint, so nothing within it is a marker.
     pub(super) is_constrained: bool,
+    pub(super) reasoning: ReasoningFormat,
+}
+
+/// Where a reply's reasoning goes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ReasoningFormat {
+    /// Apart from the content.
+    #[default]
+    Separate,
+    /// Into the content, between `<think>` and `</think>`.
+    Inline,
+    /// To both places.
+    Both,
+}
+
+/// By llama.cpp's names.
+impl std::str::FromStr for ReasoningFormat {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "auto" | "deepseek" => Ok(Self::Separate),
+            "none" => Ok(Self::Inline),
+            "deepseek-legacy" => Ok(Self::Both),
+            _ => Err(error!(
+                InvalidRequest,
+                "`{name}` is no format of reasoning. Use auto, deepseek, deepseek-legacy or none"
+            )),
+        }
+    }
 }
 
 /// Where the prompt leaves off.
@@ -61,7 +92,7 @@ impl ReplyFormat {
                 return Err(Error::in_field(
                     "tools",
                     "cannot be used, as this model writes its calls in a syntax that Sconce does not read. Use \
-                     a Qwen, Llama 3, Mistral, Gemma 4 or gpt-oss model",
+                     a Qwen, Granite, Llama 3, Mistral, Gemma 4 or gpt-oss model",
                 ));
             }
             _ => {}
@@ -73,12 +104,21 @@ impl ReplyFormat {
             choice: chat.tool_choice.clone(),
             parallel_calls: chat.parallel_tool_calls,
             is_constrained: false,
+            reasoning: ReasoningFormat::default(),
         })
     }
 
     /// For a [`super::ReplyStream`] whose reply has this constraint.
     pub fn under(self, constraint: Option<&Constraint>) -> Self {
         Self { is_constrained: constraint.is_some(), ..self }
+    }
+
+    pub fn with_reasoning(self, reasoning: ReasoningFormat) -> Self {
+        Self { reasoning, ..self }
+    }
+
+    pub fn reasons(&self) -> bool {
+        self.syntax.expects_thinking || self.is_harmony()
     }
 
     /// The syntax of calls, if the reply may hold any.

@@ -5,6 +5,8 @@ pub(super) const MARKERS: &[&str] =
 pub(super) const BODY: &str = "<|message|>";
 pub(super) const ENDS: &[&str] = &["<|end|>", "<|call|>", "<|return|>"];
 pub(super) const BEGINNINGS: &[&str] = &["<|start|>", "<|channel|>", "<|constrain|>", BODY, " to=", "to="];
+pub(super) const TO_NEXT_MESSAGE: &str = "<|end|><|start|>assistant";
+pub(super) const TO_ANSWER: &str = "<|end|><|start|>assistant<|channel|>final<|message|>";
 
 /// Longer text is no header, and is not held back as one.
 pub(super) const MAX_HEADER_BYTES: usize = 512;

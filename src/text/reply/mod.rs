@@ -2,6 +2,7 @@
 
 mod calls;
 mod format;
+mod fragments;
 #[cfg(any(test, fuzzing))]
 pub(super) mod fuzzing;
 mod gemma;
@@ -11,14 +12,15 @@ mod scan;
 mod syntax;
 mod xml;
 
+pub use format::ReasoningFormat;
 pub(crate) use format::ReplyFormat;
 pub(super) use format::{Opening, Tool};
 pub(super) use syntax::{CallSyntax, Syntax, Thinking};
 
+use self::fragments::Fragments;
 use self::parser::{Parser, Part};
 use super::stream::{Characters, Stops};
-use super::{Tokenizer, ToolCall};
-use crate::random;
+use super::{EncodeOptions, Tokenizer, ToolCall};
 
 /// Turns tokens into pieces that never need to be taken back.
 pub(crate) struct ReplyStream {
@@ -28,8 +30,9 @@ pub(crate) struct ReplyStream {
     parser: Parser,
     /// They watch only the content: a stop such as a newline would end all reasoning and every call.
     stops: Stops,
-    call_seed: u64,
-    calls: u64,
+    fragments: Fragments,
+    /// Whether the content has a `<think>` that is not closed yet.
+    is_thinking_inline: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -38,6 +41,8 @@ pub(crate) struct Piece {
     pub text: String,
     pub reasoning: String,
     pub calls: Vec<ToolCall>,
+    /// The next parts of calls' arguments.
+    pub call_fragments: Vec<ToolCall>,
     /// The stop string that follows `text`. It is left out, and so is everything after it.
     pub stop: Option<String>,
 }
@@ -55,8 +60,8 @@ impl ReplyStream {
             markers: format.syntax.markers().filter_map(|marker| tokenizer.vocabulary.id(marker)).collect(),
             parser: Parser::new(format.clone()),
             stops: Stops::new(stops),
-            call_seed,
-            calls: 0,
+            fragments: Fragments::new(call_seed),
+            is_thinking_inline: false,
         }
     }
 
@@ -74,27 +79,76 @@ impl ReplyStream {
         piece
     }
 
+    pub fn is_reasoning(&self) -> bool {
+        self.parser.is_reasoning()
+    }
+
+    /// The tokens that end the reasoning. A model that has gone back to it after them is sent to its answer.
+    pub fn end_of_reasoning(&self, tokenizer: &Tokenizer, has_gone_back: bool) -> Vec<u32> {
+        let text = match self.parser.format.thinking() {
+            Some(thinking) => thinking.close(),
+            None if has_gone_back => harmony::TO_ANSWER,
+            None => harmony::TO_NEXT_MESSAGE,
+        };
+        let options = EncodeOptions { add_bos: false, ..EncodeOptions::default() };
+        let whole = tokenizer.vocabulary.id(text).map(|token| vec![token]);
+        whole.or_else(|| tokenizer.encode(text, &options).ok()).unwrap_or_default()
+    }
+
     fn read(&mut self, text: &str, is_last: bool) -> Piece {
         let mut piece = Piece::default();
         for part in self.parser.read(text, is_last) {
+            if self.stops.met().is_some() {
+                break;
+            }
+            self.mark_reasoning(matches!(part, Part::Reasoning(_)), &mut piece);
             match part {
-                _ if self.stops.met().is_some() => break,
-                Part::Content(text) => piece.text += &self.stops.push(&text),
-                Part::Reasoning(text) => piece.reasoning += &text,
+                Part::Content(text) => {
+                    self.fragments.add_content(&text);
+                    piece.text += &self.stops.push(&text);
+                }
+                Part::Reasoning(text) => match self.parser.format.reasoning {
+                    ReasoningFormat::Separate => piece.reasoning += &text,
+                    ReasoningFormat::Inline => piece.text += &text,
+                    ReasoningFormat::Both => {
+                        piece.reasoning += &text;
+                        piece.text += &text;
+                    }
+                },
                 Part::Call(call) => {
                     piece.text += &self.stops.release();
-                    piece.calls.push(ToolCall::new(self.next_call_id(), call.name, call.arguments));
+                    let whole = self.fragments.finish(call, &mut piece.call_fragments);
+                    piece.calls.push(whole);
                 }
             }
+        }
+        if self.stops.met().is_none() {
+            self.stream_call(&mut piece);
+        }
+        if is_last {
+            self.mark_reasoning(false, &mut piece);
         }
         Piece { stop: self.stops.met().map(str::to_owned), ..piece }
     }
 
-    /// Nine letters or digits, as Mistral's templates demand.
-    fn next_call_id(&mut self) -> String {
-        const LETTERS: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-        let bits = random::draw(self.call_seed, self.calls);
-        self.calls += 1;
-        (0..9).map(|place| char::from(LETTERS[(bits / 62u64.pow(place) % 62) as usize])).collect()
+    fn stream_call(&mut self, piece: &mut Piece) {
+        if self.fragments.is_due(self.parser.unread_bytes())
+            && let Some(call) = self.parser.begun_call()
+        {
+            self.mark_reasoning(false, piece);
+            piece.text += &self.stops.release();
+            piece.call_fragments.extend(self.fragments.advance(call));
+        }
+    }
+
+    /// Opens or closes the tags around reasoning that goes into the content.
+    fn mark_reasoning(&mut self, is_reasoning: bool, piece: &mut Piece) {
+        if self.parser.format.reasoning != ReasoningFormat::Separate
+            && self.is_thinking_inline != is_reasoning
+        {
+            self.is_thinking_inline = is_reasoning;
+            piece.text += &self.stops.release();
+            piece.text += if is_reasoning { Thinking::Tags.open() } else { Thinking::Tags.close() };
+        }
     }
 }

@@ -34,7 +34,7 @@ enum State {
 }
 
 pub(super) struct Parser {
-    format: ReplyFormat,
+    pub format: ReplyFormat,
     state: State,
     is_reasoning: bool,
     /// White space after a call. Within reasoning also the calls, which count only if they end the turn.
@@ -83,6 +83,23 @@ impl Parser {
             self.parts.extend(self.held_calls.drain(..).map(Part::Call));
         }
         std::mem::take(&mut self.parts)
+    }
+
+    pub fn is_reasoning(&self) -> bool {
+        self.is_reasoning
+    }
+
+    pub fn unread_bytes(&self) -> usize {
+        self.unread.len()
+    }
+
+    /// The call of a known tool that is being written, with the part of its arguments that is certain.
+    pub fn begun_call(&self) -> Option<Call> {
+        let State::Call { opener, extent } = self.state else { return None };
+        let (opener, body) = self.unread.split_at_checked(opener).filter(|_| !self.is_reasoning)?;
+        let tools = &self.format.tools;
+        let call = self.format.calls()?.parse_start(opener, extent.scanned(body), tools)?;
+        tools.iter().any(|tool| tool.name == call.name).then_some(call)
     }
 
     fn step(&mut self, text: &str, is_last: bool) -> Step {

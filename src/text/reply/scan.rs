@@ -48,6 +48,11 @@ pub(super) struct Extent {
 }
 
 impl Extent {
+    /// The part of `body` that holds no piece of a marker that is still to come.
+    pub fn scanned<'a>(&self, body: &'a str) -> &'a str {
+        &body[..body.floor_char_boundary(self.scanned)]
+    }
+
     /// The length of the call that `body` starts with, its closer included. It ends before `interruption`.
     pub fn end(
         &mut self,

@@ -56,7 +56,14 @@ pub fn bytewise(tokenizer: &Tokenizer, text: &str) -> Vec<u32> {
 pub fn read(tokenizer: &Tokenizer, format: &ReplyFormat, stops: &[String], tokens: &[u32]) -> Piece {
     let mut stream = ReplyStream::new(tokenizer, &[], stops, format, 7);
     let pieces: Vec<Piece> = tokens.iter().map(|&token| stream.push(tokenizer, token)).collect();
+    let mut streamed = std::collections::HashMap::<String, String>::new();
     pieces.into_iter().chain([stream.finish()]).fold(Piece::default(), |mut whole, piece| {
+        for fragment in piece.call_fragments {
+            *streamed.entry(fragment.id).or_default() += &fragment.arguments;
+        }
+        for call in &piece.calls {
+            assert_eq!(streamed[&call.id], call.arguments, "the fragments make up the call");
+        }
         whole.text += &piece.text;
         whole.reasoning += &piece.reasoning;
         whole.calls.extend(piece.calls);

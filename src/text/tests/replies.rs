@@ -175,6 +175,39 @@ fn a_mention_of_a_call_holds_nothing_back() {
 }
 
 #[test]
+fn arguments_stream_as_they_are_written() {
+    let tokenizer = &TOKENIZERS[0];
+    for (family, start, expected) in [
+        ("qwen_json", "<tool_call>\n{\"name\": \"f\", \"arguments\": {\"code\": \"a}é", "{\"code\": \"a}é"),
+        (
+            "qwen_xml",
+            "</think><tool_call>\n<function=f>\n<parameter=code>\na\"é\n</para",
+            "{\"code\": \"a\\\"é",
+        ),
+        ("llama", "{\"name\": \"f\", \"parameters\": {\"count\": 1", "{\"count\": 1"),
+        (
+            "mistral_list",
+            "[TOOL_CALLS][{\"name\": \"f\", \"arguments\": {\"count\": 1}, \"id",
+            "{\"count\": 1}",
+        ),
+        ("mistral_args", "[TOOL_CALLS]f[ARGS]{\"code\": \"a", "{\"code\": \"a"),
+        ("gemma", "<|tool_call>call:f{code:<|\"|>a\"b", "{\"code\":\"a\\\"b"),
+        ("harmony", "<|channel|>commentary to=functions.f<|message|>{\"code\":\"a", "{\"code\":\"a"),
+    ] {
+        let mut stream =
+            ReplyStream::new(tokenizer, &[], &[], &format(family, tokenizer, &chat_with_tools()), 0);
+        let tokens = bytewise(tokenizer, start);
+        let fragments: Vec<_> =
+            tokens.iter().flat_map(|&token| stream.push(tokenizer, token).call_fragments).collect();
+        assert!(
+            fragments.len() > 1 && fragments.iter().all(|it| it.id == fragments[0].id && it.name == "f"),
+            "{family}"
+        );
+        assert_eq!(fragments.into_iter().map(|fragment| fragment.arguments).collect::<String>(), expected);
+    }
+}
+
+#[test]
 fn xml_values_take_their_types_from_the_schema() {
     for (parameters, arguments) in [
         (vec![("count", "\n30\n"), ("code", "\n007\n")], json!({ "count": 30, "code": "007" })),
@@ -230,7 +263,7 @@ fn stops_watch_only_the_content() {
     let piece = read(tokenizer, &format, &["\nd".into()], &bytewise(tokenizer, reply));
     assert_eq!(
         piece,
-        Piece { text: "c".into(), reasoning: "a\nb".into(), calls: vec![], stop: Some("\nd".into()) }
+        Piece { text: "c".into(), reasoning: "a\nb".into(), stop: Some("\nd".into()), ..Piece::default() }
     );
 }
 
