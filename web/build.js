@@ -47,7 +47,7 @@ function buildSite() {
   for (const [from, to] of [["web/site", "."], ["server/page", "page"], ["web/package", "package"]]) {
     cpSync(from, join(SITE, to), { recursive: true, filter });
   }
-  for (const serverOnly of ["main.js", "http.js"]) rmSync(join(SITE, "page", serverOnly));
+  for (const serverOnly of ["main.js", "http.js", "picker.js"]) rmSync(join(SITE, "page", serverOnly));
   const page = edited(readFileSync("server/page/index.html", "utf8"), [
     ["<title>", `<meta http-equiv="Content-Security-Policy" content="${POLICY}" />\n    <title>`],
     ['<script type="module" src="page/main.js">', '<link rel="stylesheet" href="site.css" />\n    <script type="module" src="main.js">'],

@@ -4,12 +4,14 @@ mod arguments;
 mod commands;
 mod hub;
 mod job;
+mod library;
 mod logging;
 mod model_word;
 mod options;
 mod output;
 mod prompt;
 mod remedies;
+mod server_client;
 mod text_file;
 
 use std::env;
@@ -52,7 +54,7 @@ fn main() -> ExitCode {
     #[cfg(feature = "cluster")]
     prepare_for_workers();
     let call = match arguments::translate(Cli::command(), env::args_os(), env::vars_os()) {
-        Ok(call) => call,
+        Ok(call) => arguments::remember(call),
         Err(error) => return fail(&error),
     };
     call.notes.iter().for_each(output::note);
@@ -71,8 +73,8 @@ fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    logging::start(cli.verbose);
-    match cli.command.run(cli.verbose > 0) {
+    let started = logging::start(cli.verbose, cli.command.service_log());
+    match started.and_then(|()| cli.command.run(cli.verbose > 0)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<output::StdoutClosed>() => ExitCode::SUCCESS,
         Err(error) => {

@@ -53,7 +53,7 @@ fn is_remote(word: &str) -> bool {
         || word.parse::<ModelName>().is_ok() && word.contains(|letter: char| letter.is_ascii_alphabetic())
 }
 
-/// Such as `llama3.2`, `mistral`, `orca:latest` or `vicuna-7b`. Sconce knows no such names, and must say so.
+/// Such as `llama3.2`, `mistral`, `orca:latest` or `vicuna-7b`. If no model here has that name, the error must say so.
 fn is_short_name(lower: &str) -> bool {
     let is_version = |rest: &str| rest.trim_start_matches('-').starts_with(|it: char| it.is_ascii_digit());
     let is_variant = |rest: &str| rest.is_empty() || is_version(rest) || rest.starts_with(['-', ':']);

@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow, ensure};
 
 use crate::options::ModelArgs;
 use crate::text_file::Reader;
-use crate::{WrongCall, hub, model_word, output};
+use crate::{WrongCall, hub, output};
 
 /// How long standard input may stay silent before the user hears of it.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -33,13 +33,20 @@ impl PromptArgs {
     pub fn take_model(&mut self, model: &mut ModelArgs, has_ids: bool) -> Result<bool> {
         let room = usize::from(self.prompt.is_none() && !has_ids);
         let mut is_guess = false;
-        let is_model = |word: &String| self.words.len() > room || model_word::looks_like_model(word);
+        let is_model = |word: &String| self.words.len() > room || model.looks_like_model(word);
         if model.model.is_none() && self.words.first().is_some_and(is_model) {
             let word = self.words.remove(0);
             let remedy = if self.words.is_empty() { "give it with -p" } else { "put all of it in quotes" };
             // Now, as reading the text may wait for a pipe.
-            let on_hub = hub::name_on_hub(&word)
-                .map_err(|error| anyhow!("{error}. If that is the prompt, {remedy}"))?;
+            let on_hub = match hub::name_on_hub(&word) {
+                _ if model.is_local_name(&word) => None,
+                Ok(name) => name,
+                Err(error) => {
+                    // If the config file is at fault, that is the cause.
+                    model.library.open()?;
+                    return Err(anyhow!("{error}. If that is the prompt, {remedy}"));
+                }
+            };
             is_guess = on_hub.is_some() && room == 1 && self.words.is_empty();
             model.model = Some(word);
         }

@@ -19,6 +19,7 @@ fn flag(remedy: Remedy) -> Option<&'static str> {
         Remedy::Threads => "-t",
         Remedy::GpuLayers => "-ngl",
         Remedy::GpuMemory => "--gpu-memory",
+        Remedy::Memory => "--max-memory",
         Remedy::CpuExperts => "--cpu-moe",
         Remedy::CacheTypes => "-ctk, -ctv",
         Remedy::TensorSplit => "-ts",

@@ -165,6 +165,9 @@ fn sigterm_stops_it_cleanly_and_no_prompt_was_logged() {
     let mut log = String::new();
     std::io::Read::read_to_string(&mut serving.stderr, &mut log).unwrap();
     assert_eq!(serving.process.wait().unwrap().code(), Some(0), "{log}");
-    assert!(log.contains("/v1/chat/completions 200") && log.contains("stopping"), "{log}");
+    assert!(
+        log.contains(r#"route="/v1/chat/completions" model="tiny" status=200"#) && log.contains("stopping"),
+        "{log}"
+    );
     assert!(!log.contains("confidential") && !log.contains("okokok"), "{log}");
 }

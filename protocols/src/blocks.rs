@@ -1,5 +1,7 @@
 //! A reply as a list of blocks, one open at a time, which is how the Responses and Messages APIs see it.
 
+use sconce::ToolCall;
+
 use crate::reply::{Reply, Scored, Token};
 
 #[derive(PartialEq)]
@@ -15,6 +17,7 @@ pub struct Block {
     pub text: String,
     /// The tokens behind a block of text.
     pub tokens: Vec<Scored>,
+    pub is_whole_call: bool,
 }
 
 /// What happened to the block with this index.
@@ -36,13 +39,18 @@ impl Blocks {
     pub fn of(reply: &Reply) -> Self {
         let mut blocks = Self::default();
         for token in &reply.tokens {
-            blocks.push(token);
+            blocks.add(token, &token.calls);
         }
         blocks.finish();
         blocks
     }
 
+    /// For a stream, which gets a call as it is written.
     pub fn push(&mut self, token: &Token) -> Vec<Change> {
+        self.add(token, &token.call_fragments)
+    }
+
+    fn add(&mut self, token: &Token, calls: &[ToolCall]) -> Vec<Change> {
         let mut changes = vec![];
         self.silent.push(token.scored.clone());
         if !token.reasoning.is_empty() {
@@ -52,9 +60,16 @@ impl Blocks {
             let tokens = std::mem::take(&mut self.silent);
             self.append(BlockKind::Text, &token.text, tokens, &mut changes);
         }
+        let kind = |call: &ToolCall| BlockKind::Call { id: call.id.clone(), name: call.name.clone() };
+        for call in calls {
+            self.append(kind(call), &call.arguments, vec![], &mut changes);
+        }
         for call in &token.calls {
-            let kind = BlockKind::Call { id: call.id.clone(), name: call.name.clone() };
-            self.append(kind, &call.arguments, vec![], &mut changes);
+            if let Some(block) = self.list.iter_mut().rfind(|block| block.kind == kind(call)) {
+                block.is_whole_call = true;
+            }
+        }
+        if self.list.last().is_some_and(|block| block.is_whole_call) {
             changes.extend(self.close());
         }
         if !changes.is_empty() {
@@ -81,7 +96,7 @@ impl Blocks {
         if !self.is_open || self.list.last().is_none_or(|block| block.kind != kind) {
             changes.extend(self.close());
             changes.push(Change::Opened(self.list.len()));
-            self.list.push(Block { kind, text: String::new(), tokens: vec![] });
+            self.list.push(Block { kind, text: String::new(), tokens: vec![], is_whole_call: false });
             self.is_open = true;
         }
         let index = self.list.len() - 1;

@@ -26,6 +26,16 @@ pub enum Input {
     Other(Value),
 }
 
+impl Input {
+    pub fn is_empty(&self) -> bool {
+        match self {
+            Self::Text(text) => text.is_empty(),
+            Self::List(items) => items.is_empty(),
+            Self::Ids(_) | Self::Other(_) => false,
+        }
+    }
+}
+
 /// Gives the body's fields, and apart from them the one named `input`.
 pub fn parse(body: &[u8], input: Option<&str>) -> Result<(Map<String, Value>, Option<Input>)> {
     let body = replace_lone_surrogates(body);

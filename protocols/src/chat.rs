@@ -1,13 +1,15 @@
 //! OpenAI's `/v1/chat/completions`.
 
+use schemars::JsonSchema;
 use sconce::{Chat, ToolCall};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::logprobs::Logprobs;
-use super::{Frame, Identity, Json, Plan, Streamer, Writer, parts, settings, with_run_details};
+use super::{Frame, Identity, Json, Plan, Streamer, Streaming, Writer, parts, settings, with_run_details};
 use crate::Served;
 use crate::error::{ApiError, Result};
-use crate::fields::{Fields, Refusal};
+use crate::fields::{Fields, Object, Refusal, count_within};
 use crate::reply::{Reply, Token};
 
 const REFUSALS: &[Refusal] = &[
@@ -17,26 +19,44 @@ const REFUSALS: &[Refusal] = &[
     ("function_call", &[], "Use `tool_choice`"),
     ("web_search_options", &[], "Offer a search as one of `tools`"),
     ("moderation", &[], "Leave it out"),
-    ("store", &["false"], "The server keeps no replies"),
     ("images", &["[]"], "Send text only"),
     ("documents", &["[]"], "Put them in a message, or in `chat_template_kwargs`"),
     ("chat_template", &[], "Start the server with --chat-template-file"),
-    ("reasoning_format", &[r#""auto""#, r#""deepseek""#], "Reasoning is always in `reasoning_content`"),
 ];
 
-/// What [`Chat::from_json`] reads.
-const CONVERSATION: &[&str] = &[
-    "messages",
-    "tools",
-    "tool_choice",
-    "parallel_tool_calls",
-    "chat_template_kwargs",
-    "reasoning_effort",
-    "add_generation_prompt",
-    "continue_final_message",
-];
+/// [`Chat::from_json`] checks the insides of these.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(description = "")]
+pub struct Conversation {
+    /// Each has a `role` and a `content`, which is a text or a list of text parts.
+    #[schemars(with = "Vec<Object>")]
+    messages: Option<Value>,
+    /// Each is {"type": "function", "function": {"name", "description", "parameters"}}.
+    #[schemars(with = "Option<Vec<Object>>")]
+    tools: Option<Value>,
+    /// auto, none, required, or an object that names a function.
+    #[schemars(extend("type" = ["string", "object"]))]
+    tool_choice: Option<Value>,
+    parallel_tool_calls: Option<bool>,
+    /// Variables for the chat template.
+    chat_template_kwargs: Option<Object>,
+    reasoning_effort: Option<String>,
+    add_generation_prompt: Option<bool>,
+    continue_final_message: Option<bool>,
+}
 
-/// And what it reads of each message.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ChatOptions {
+    logprobs: bool,
+    top_logprobs: Option<i64>,
+    /// auto and deepseek put reasoning into `reasoning_content`, none into `content`, and deepseek-legacy into both.
+    reasoning_format: Option<String>,
+    /// Nothing is stored, whatever it says.
+    store: bool,
+}
+
+/// What [`Chat::from_json`] reads of each message.
 const MESSAGE: &[&str] = &[
     "role",
     "content",
@@ -51,7 +71,17 @@ const MESSAGE: &[&str] = &[
 
 pub fn read_chat(fields: &mut Fields) -> Result<Chat> {
     fields.refuse(REFUSALS)?;
-    let conversation = fields.extract(CONVERSATION);
+    let given: Conversation = fields.take()?;
+    let conversation = Value::from_iter([
+        ("messages", Value::from(given.messages)),
+        ("tools", given.tools.into()),
+        ("tool_choice", given.tool_choice.into()),
+        ("parallel_tool_calls", given.parallel_tool_calls.into()),
+        ("chat_template_kwargs", given.chat_template_kwargs.into()),
+        ("reasoning_effort", given.reasoning_effort.into()),
+        ("add_generation_prompt", given.add_generation_prompt.into()),
+        ("continue_final_message", given.continue_final_message.into()),
+    ]);
     let messages = conversation["messages"].as_array().into_iter().flatten().filter_map(Value::as_object);
     for (name, value) in messages.flatten().filter(|(name, _)| !MESSAGE.contains(&name.as_str())) {
         if !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty()) {
@@ -61,12 +91,26 @@ pub fn read_chat(fields: &mut Fields) -> Result<Chat> {
     Ok(Chat::from_json(&conversation)?)
 }
 
+pub fn count_tokens(served: &Served, fields: &mut Fields) -> Result<Plan> {
+    let tokens = settings::count_tokens(served, read_chat(fields)?)?;
+    Ok(Plan::Answer(json!({ "object": "response.input_tokens", "input_tokens": tokens }).into()))
+}
+
 pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
     fields.names.add("prompt", "messages");
     let request = settings::chat_request(served, read_chat(fields)?)?;
     let mut request = settings::apply(served, fields, request)?;
-    let logprobs = match (fields.flag("logprobs")?, fields.count("top_logprobs", 0, settings::MAX_LOGPROBS)?)
-    {
+    let options: ChatOptions = fields.take()?;
+    if options.store {
+        fields.ignore("store");
+    }
+    request.reasoning_format = match options.reasoning_format {
+        Some(name) => name.parse().map_err(|error| ApiError::invalid("reasoning_format", error))?,
+        None => served.defaults.reasoning_format,
+    };
+    let streaming = Streaming::read(fields, &mut request)?;
+    let rivals = count_within("top_logprobs", options.top_logprobs, 0, settings::MAX_LOGPROBS)?;
+    let logprobs = match (options.logprobs, rivals) {
         (true, rivals) => Some(Logprobs::request(&served.model, rivals.unwrap_or(0), &mut request)),
         (false, Some(1..)) => {
             return Err(ApiError::invalid("top_logprobs", "it needs `logprobs`. Set that to true"));
@@ -78,18 +122,18 @@ pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
     let output = Output {
         identity: Identity::new(served, "chatcmpl-"),
         logprobs,
-        wants_usage: settings::wants_usage(fields)?,
-        calls_sent: vec![0; choices],
+        streaming,
+        call_ids: vec![vec![]; choices],
     };
-    Plan::generate(fields, requests, output)
+    Ok(Plan::generate(streaming.stream, requests, output))
 }
 
 struct Output {
     identity: Identity,
     logprobs: Option<Logprobs>,
-    wants_usage: bool,
-    /// For each choice.
-    calls_sent: Vec<usize>,
+    streaming: Streaming,
+    /// For each choice, the calls that its stream has begun.
+    call_ids: Vec<Vec<String>>,
 }
 
 fn finish_reason(reply: &Reply) -> &'static str {
@@ -158,22 +202,29 @@ impl Streamer for Output {
                 delta.insert(name.into(), text.as_str().into());
             }
         }
-        if !token.calls.is_empty() {
-            let numbered = |(call, index): (&ToolCall, usize)| {
-                let mut call = call_json(call);
-                call["index"] = index.into();
+        if !token.call_fragments.is_empty() {
+            let ids = &mut self.call_ids[choice];
+            let numbered = |fragment: &ToolCall| {
+                let mut call = json!({ "function": { "arguments": fragment.arguments } });
+                if ids.last() != Some(&fragment.id) {
+                    ids.push(fragment.id.clone());
+                    call = call_json(fragment);
+                }
+                call["index"] = (ids.len() - 1).into();
                 call
             };
-            delta.insert(
-                "tool_calls".into(),
-                token.calls.iter().zip(self.calls_sent[choice]..).map(numbered).collect(),
-            );
-            self.calls_sent[choice] += token.calls.len();
+            delta.insert("tool_calls".into(), token.call_fragments.iter().map(numbered).collect());
         }
         if delta.is_empty() && self.logprobs.is_none() {
             return vec![];
         }
-        vec![Frame::Data(self.chunk(choice, delta.into(), Some(token), None))]
+        let chunk = self.chunk(choice, delta.into(), Some(token), None);
+        vec![Frame::Data(self.streaming.token_chunk(chunk, &replies[choice]))]
+    }
+
+    fn prompt(&mut self, choice: usize, replies: &[Reply]) -> Vec<Frame> {
+        let empty = self.chunk(choice, json!({}), None, None);
+        Vec::from_iter(self.streaming.progress_chunk(empty, &replies[choice]).map(Frame::Data))
     }
 
     fn finished(&mut self, choice: usize, replies: &[Reply]) -> Vec<Frame> {
@@ -184,7 +235,8 @@ impl Streamer for Output {
 
     fn end(&mut self, replies: &[Reply]) -> Vec<Frame> {
         let usage = self
-            .wants_usage
+            .streaming
+            .wants_usage()
             .then(|| self.identity.usage_chunk("chat.completion.chunk", replies, replies.len()));
         usage.into_iter().chain([Frame::Done]).collect()
     }

@@ -1,28 +1,47 @@
 //! OpenAI's `/v1/completions`.
 
+use schemars::JsonSchema;
 use sconce::Request;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::logprobs::Logprobs;
-use super::{Frame, Identity, Json, Plan, Streamer, Writer, prompts, settings, with_run_details};
+use super::{Frame, Identity, Json, Plan, Streamer, Streaming, Writer, prompts, settings, with_run_details};
 use crate::Served;
-use crate::error::Result;
-use crate::fields::{Fields, Refusal};
+use crate::error::{ApiError, Result};
+use crate::fields::{Fields, Refusal, count_within};
 use crate::reply::{Reply, Scored, Token};
 
 const OBJECT: &str = "text_completion";
-const REFUSALS: &[Refusal] = &[
-    ("suffix", &[r#""""#], "Write the model's fill-in-the-middle tokens in `prompt`"),
-    ("best_of", &["1"], "Ask for `n` choices with `logprobs`, and pick one"),
-];
+const REFUSALS: &[Refusal] = &[("best_of", &["1"], "Ask for `n` choices with `logprobs`, and pick one")];
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct CompletionOptions {
+    /// What follows the completion, for a model that fills in the middle.
+    suffix: String,
+    /// How many of the likeliest tokens to list.
+    logprobs: Option<i64>,
+    /// Repeats the prompt, and with `logprobs` scores it.
+    echo: bool,
+    /// Adds the ids to each choice.
+    return_tokens: bool,
+}
 
 pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
     fields.refuse(REFUSALS)?;
-    let prompts = prompts::read_raw(served, fields)?;
+    let CompletionOptions { suffix, logprobs, echo: echoes, return_tokens } = fields.take()?;
+    if echoes && !suffix.is_empty() {
+        return Err(ApiError::invalid(
+            "echo",
+            "a prompt with a `suffix` cannot be repeated. Leave one of them out",
+        ));
+    }
+    let prompts = prompts::read_raw(served, fields, &suffix)?;
     let mut request = settings::apply(served, fields, Request::default())?;
-    let rivals = fields.count("logprobs", 0, settings::MAX_LOGPROBS)?;
+    let streaming = Streaming::read(fields, &mut request)?;
+    let rivals = count_within("logprobs", logprobs, 0, settings::MAX_LOGPROBS)?;
     let logprobs = rivals.map(|rivals| Logprobs::request(&served.model, rivals, &mut request));
-    let echoes = fields.flag("echo")?;
     request.prompt_logprobs = echoes && logprobs.is_some();
     let (requests, choices) = settings::choices(served, fields, request, prompts.ids)?;
 
@@ -38,11 +57,11 @@ pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
         logprobs,
         choices,
         echoes: echoes.collect::<Result<_>>()?,
-        wants_usage: settings::wants_usage(fields)?,
-        wants_tokens: fields.flag("return_tokens")?,
+        streaming,
+        wants_tokens: return_tokens,
         offsets: vec![None; requests.prompts().len()],
     };
-    Plan::generate(fields, requests, output)
+    Ok(Plan::generate(streaming.stream, requests, output))
 }
 
 struct Echo {
@@ -58,7 +77,7 @@ struct Output {
     choices: usize,
     /// One for each prompt, or none.
     echoes: Vec<Echo>,
-    wants_usage: bool,
+    streaming: Streaming,
     wants_tokens: bool,
     /// For each streamed choice that has begun, the characters of its tokens so far.
     offsets: Vec<Option<usize>>,
@@ -153,7 +172,14 @@ impl Writer for Output {
 impl Streamer for Output {
     fn token(&mut self, choice: usize, replies: &[Reply]) -> Vec<Frame> {
         let reply = &replies[choice];
-        vec![Frame::Data(self.chunk(choice, reply, &reply.tokens[reply.tokens.len() - 1..]))]
+        let chunk = self.chunk(choice, reply, &reply.tokens[reply.tokens.len() - 1..]);
+        vec![Frame::Data(self.streaming.token_chunk(chunk, reply))]
+    }
+
+    fn prompt(&mut self, choice: usize, replies: &[Reply]) -> Vec<Frame> {
+        let part = json!({ "index": choice, "text": "", "logprobs": null, "finish_reason": null });
+        let empty = self.identity.wrap(OBJECT, json!([part]).into());
+        Vec::from_iter(self.streaming.progress_chunk(empty, &replies[choice]).map(Frame::Data))
     }
 
     fn finished(&mut self, choice: usize, replies: &[Reply]) -> Vec<Frame> {
@@ -161,7 +187,8 @@ impl Streamer for Output {
     }
 
     fn end(&mut self, replies: &[Reply]) -> Vec<Frame> {
-        let usage = self.wants_usage.then(|| self.identity.usage_chunk(OBJECT, replies, self.choices));
+        let usage =
+            self.streaming.wants_usage().then(|| self.identity.usage_chunk(OBJECT, replies, self.choices));
         usage.into_iter().chain([Frame::Done]).collect()
     }
 }

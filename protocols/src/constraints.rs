@@ -1,5 +1,6 @@
 //! The fields that hold a reply to a schema, a pattern or a grammar.
 
+use schemars::JsonSchema;
 use sconce::{Constraint, Request};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -7,8 +8,18 @@ use serde_json::{Value, json};
 use crate::error::{ApiError, Result};
 use crate::fields::Fields;
 
+/// At most one of these may be given.
+#[derive(Deserialize, JsonSchema)]
+pub struct Constraints {
+    /// In GBNF.
+    grammar: Option<String>,
+    regex: Option<String>,
+    json_schema: Option<Value>,
+    response_format: Option<Format>,
+}
+
 /// What OpenAI and Anthropic call the format of a reply.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Format {
     Text,
@@ -16,7 +27,7 @@ pub enum Format {
     JsonSchema { schema: Option<Value>, strict: Option<bool>, json_schema: Option<NamedSchema> },
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct NamedSchema {
     schema: Option<Value>,
     strict: Option<bool>,
@@ -40,17 +51,17 @@ impl Format {
 }
 
 pub fn constrain(fields: &mut Fields, request: &mut Request) -> Result<()> {
+    let Constraints { grammar, regex, json_schema, response_format } = fields.take()?;
     let text = |given: Option<String>| given.filter(|text| !text.is_empty());
     let constraints = [
-        ("grammar", text(fields.get("grammar")?).map(Constraint::Gbnf)),
-        ("regex", text(fields.get("regex")?).map(Constraint::Regex)),
-        ("json_schema", fields.value("json_schema").cloned().map(Constraint::JsonSchema)),
+        ("grammar", text(grammar).map(Constraint::Gbnf)),
+        ("regex", text(regex).map(Constraint::Regex)),
+        ("json_schema", json_schema.map(Constraint::JsonSchema)),
     ];
     for (field, constraint) in constraints {
         constraint.map_or(Ok(()), |constraint| bind(field, constraint, false, fields, request))?;
     }
-    let format = fields.get::<Format>("response_format")?;
-    format.map_or(Ok(()), |format| format.bind("response_format", fields, request))?;
+    response_format.map_or(Ok(()), |format| format.bind("response_format", fields, request))?;
     if request.constraint.is_none() { name_unenforced_in_tools(fields, request) } else { Ok(()) }
 }
 

@@ -12,7 +12,7 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use sconce::{Engine, EngineOptions, ErrorKind, Event, Model, RequestGroup, RequestId};
+use sconce::{Engine, EngineOptions, ErrorKind, Event, Model, RequestGroup, RequestId, Runtime};
 
 const RELOAD_PAUSES: [Duration; 3] =
     [Duration::from_secs(1), Duration::from_secs(3), Duration::from_secs(10)];
@@ -70,9 +70,32 @@ impl Driver {
     pub async fn load(&mut self) -> Result<&Engine, Failure> {
         let engine = match self.engine.take() {
             Some(engine) => engine,
-            None => without_panic(Engine::new(&self.model, &self.options)).await?,
+            None => self.loading(&Runtime::new()).await?,
         };
-        Ok(self.engine.insert(engine))
+        Ok(self.install(engine))
+    }
+
+    /// A load for [`Self::install`], during which the caller may step other engines of the runtime.
+    pub fn loading(&self, runtime: &Runtime) -> impl Future<Output = Result<Engine, Failure>> + use<> {
+        let runtime = runtime.clone();
+        let model = self.model.clone();
+        let options = self.options.clone();
+        async move { without_panic(Engine::with_runtime(&runtime, &model, &options)).await }
+    }
+
+    /// Whether the model could load beside the runtime's other engines. Any other obstacle is for the load to report.
+    pub async fn has_room(&self, runtime: &Runtime) -> bool {
+        without_panic(runtime.has_room(&self.model, &self.options)).await.unwrap_or(true)
+    }
+
+    pub fn install(&mut self, engine: Engine) -> &Engine {
+        self.pauses = &[];
+        self.engine.insert(engine)
+    }
+
+    /// Frees the memory of an engine that has no calls.
+    pub fn unload(&mut self) {
+        self.engine = None;
     }
 
     /// How long to wait before loading again, unless it is time to give up.
@@ -99,11 +122,6 @@ impl Driver {
         let (Some(count), Some(engine)) = (self.open.remove(&call), &mut self.engine) else { return 0 };
         self.owners.extract_if(|_, (own, _)| *own == call).for_each(|(request, _)| engine.cancel(request));
         count
-    }
-
-    /// The requests of all calls that have not ended.
-    pub fn requests(&self) -> usize {
-        self.owners.len()
     }
 
     pub fn is_idle(&self) -> bool {

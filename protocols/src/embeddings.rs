@@ -1,6 +1,7 @@
-//! OpenAI's `/v1/embeddings`.
+//! OpenAI's `/v1/embeddings`, and the same in llama-server's and Ollama's shapes.
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
+use schemars::JsonSchema;
 use sconce::{EmbeddingInput, EmbeddingOptions, EncodeOptions, Pooling, Purpose, RequestGroup};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -9,12 +10,12 @@ use super::{Json, Plan, Writer, prompts};
 use crate::Served;
 use crate::body::Input;
 use crate::error::{ApiError, Result};
-use crate::fields::Fields;
+use crate::fields::{Fields, required};
 use crate::reply::{Reply, Usage};
 
 pub const MAX_TEXTS: usize = 2048;
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Encoding {
     #[default]
@@ -22,29 +23,108 @@ enum Encoding {
     Base64,
 }
 
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct EmbeddingFields {
+    encoding_format: Encoding,
+    /// Keeps the first so many values.
+    dimensions: Option<usize>,
+    /// Puts one of the model's own prompts before each text.
+    prompt_name: Option<String>,
+    /// mean, cls or last.
+    pooling: Option<String>,
+}
+
+/// What embedding and reranking share.
+#[derive(Deserialize, JsonSchema)]
+pub struct TextOptions {
+    /// Cuts a text that is too long. By default that is an error, except on /api/embed.
+    pub truncate: Option<bool>,
+    /// false reuses no prefix.
+    cache_prompt: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct LlamaEmbeddingFields {
+    /// Like `input`, but only texts.
+    #[schemars(extend("type" = ["string", "array"]))]
+    content: Option<Value>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Shape {
+    OpenAi,
+    Llama,
+    Ollama,
+    /// Its older route, for one text.
+    OllamaSingle,
+}
+
 pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
     served.model.ensure_serves(Purpose::Embedding)?;
-    fields.names.add("prompt", "input");
+    let texts = fields.take_input("input")?;
+    embed(served, fields, "input", texts, Shape::OpenAi)
+}
+
+pub fn for_llama(served: &Served, fields: &mut Fields) -> Result<Plan> {
+    let LlamaEmbeddingFields { content } = fields.take()?;
+    let content = content.map(|content| match content {
+        Value::Array(texts) => Input::List(texts.into_iter().map(Input::from).collect()),
+        text => text.into(),
+    });
+    let texts = required("input", fields.take_input("input").ok().or(content))?;
+    embed(served, fields, "input", texts, Shape::Llama)
+}
+
+/// Without a text, it loads the model.
+pub fn for_ollama(served: &Served, fields: &mut Fields) -> Result<Plan> {
+    match fields.take_input("input").ok().filter(|texts| !texts.is_empty()) {
+        Some(texts) => embed(served, fields, "input", texts, Shape::Ollama),
+        None => Ok(Plan::Load(json!({ "model": served.alias, "embeddings": [] }).into())),
+    }
+}
+
+pub fn one_for_ollama(served: &Served, fields: &mut Fields) -> Result<Plan> {
+    match fields.take_input("prompt").ok().filter(|text| !text.is_empty()) {
+        Some(text @ Input::Text(_)) => embed(served, fields, "prompt", text, Shape::OllamaSingle),
+        Some(_) => Err(ApiError::invalid("prompt", "it is not a text. Send one string, or use /api/embed")),
+        None => Ok(Plan::Load(json!({ "embedding": [] }).into())),
+    }
+}
+
+fn embed(
+    served: &Served,
+    fields: &mut Fields,
+    name: &'static str,
+    texts: Input,
+    shape: Shape,
+) -> Result<Plan> {
+    served.model.ensure_serves(Purpose::Embedding)?;
+    fields.names.add("prompt", name);
     fields.refuse(&[("embd_normalize", &["2"], "Embeddings always have a Euclidean length of 1")])?;
+    let given: EmbeddingFields = fields.take()?;
+    let shared = TextOptions::read(fields)?;
     let mut options = EmbeddingOptions::default();
-    options.pooling = Some(pooling(served, fields)?);
-    options.dimensions = fields.get("dimensions")?;
-    options.prompt_name = fields.get("prompt_name")?;
-    options.truncate = truncates(fields)?;
-    let encoding = fields.get("encoding_format")?.unwrap_or_default();
-    let items = prompts::split(fields, "input", MAX_TEXTS)?;
+    options.pooling = Some(pooling(served, given.pooling)?);
+    options.dimensions = given.dimensions;
+    options.prompt_name = given.prompt_name;
+    options.truncate = shared.truncate.unwrap_or(shape == Shape::Ollama);
+    let items = prompts::split(texts, name, MAX_TEXTS)?;
     let inputs: Vec<_> = items.map(|(path, item)| input(served, &path, item)).collect::<Result<_>>()?;
     let is_single = inputs.len() == 1;
     let mut requests = served
         .model
         .embedding_requests(inputs, &options, &served.engine)
-        .map_err(|error| if is_single { error.into() } else { with_list_name(error.into(), "input") })?;
-    share_prefixes(served, fields, &mut requests)?;
-    Ok(Plan::Whole(requests, Box::new(Output { model: served.alias.clone(), encoding })))
+        .map_err(|error| if is_single { error.into() } else { with_list_name(error.into(), name) })?;
+    shared.share_prefixes(served, &mut requests);
+    Ok(Plan::Whole(
+        requests,
+        Box::new(Output { model: served.alias.clone(), encoding: given.encoding_format, shape }),
+    ))
 }
 
-fn pooling(served: &Served, fields: &mut Fields) -> Result<Pooling> {
-    if let Some(name) = fields.get::<String>("pooling")? {
+fn pooling(served: &Served, given: Option<String>) -> Result<Pooling> {
+    if let Some(name) = given {
         return name.parse().map_err(|error| ApiError::invalid("pooling", error));
     }
     served.model.pooling().or(served.pooling).ok_or_else(|| {
@@ -77,18 +157,19 @@ fn input(served: &Served, path: &str, item: Input) -> Result<EmbeddingInput> {
     Ok(EmbeddingInput::Tokens(ids))
 }
 
-pub fn truncates(fields: &mut Fields) -> Result<bool> {
-    fields.refuse(&[(
-        "truncation_direction",
-        &[r#""right""#, r#""Right""#],
-        "Texts are cut at their end",
-    )])?;
-    fields.flag("truncate")
-}
+impl TextOptions {
+    pub fn read(fields: &mut Fields) -> Result<Self> {
+        fields.refuse(&[(
+            "truncation_direction",
+            &[r#""right""#, r#""Right""#],
+            "Texts are cut at their end",
+        )])?;
+        fields.take()
+    }
 
-pub fn share_prefixes(served: &Served, fields: &mut Fields, requests: &mut RequestGroup) -> Result<()> {
-    requests.share_prefixes(fields.get("cache_prompt")?.unwrap_or(true), served.defaults.cache_scope);
-    Ok(())
+    pub fn share_prefixes(&self, served: &Served, requests: &mut RequestGroup) {
+        requests.share_prefixes(self.cache_prompt.unwrap_or(true), served.defaults.cache_scope);
+    }
 }
 
 /// An error about one of the library's list of texts, as one about the same item of the request's list.
@@ -107,22 +188,39 @@ pub fn usage(replies: &[Reply]) -> Value {
 struct Output {
     model: String,
     encoding: Encoding,
+    shape: Shape,
 }
 
 impl Writer for Output {
     fn whole(self: Box<Self>, replies: Vec<Reply>) -> Result<Json> {
-        let Self { model, encoding } = *self;
-        let entry = move |(index, Reply { embedding, .. }): (usize, Reply)| {
-            let embedding = match encoding {
-                Encoding::Float => json!(embedding),
-                Encoding::Base64 => {
-                    let bytes: Vec<_> = embedding.iter().flat_map(|number| number.to_le_bytes()).collect();
-                    BASE64_STANDARD.encode(bytes).into()
-                }
-            };
-            json!({ "object": "embedding", "index": index, "embedding": embedding })
-        };
-        let body = json!({ "object": "list", "model": model, "data": null, "usage": usage(&replies) });
-        Ok(Json::from(body).with("data", Json::list(replies.into_iter().enumerate().map(entry))))
+        let Self { model, encoding, shape } = *self;
+        let usage = usage(&replies);
+        let time = replies.iter().map(|reply| reply.times()[0]).max().unwrap_or_default();
+        let mut vectors = replies.into_iter().map(move |Reply { embedding, .. }| match encoding {
+            Encoding::Float => json!(embedding),
+            Encoding::Base64 => {
+                let bytes: Vec<_> = embedding.iter().flat_map(|number| number.to_le_bytes()).collect();
+                BASE64_STANDARD.encode(bytes).into()
+            }
+        });
+        Ok(match shape {
+            Shape::OpenAi => {
+                let entry =
+                    |(index, vector)| json!({ "object": "embedding", "index": index, "embedding": vector });
+                let body = json!({ "object": "list", "model": model, "data": null, "usage": usage });
+                Json::from(body).with("data", Json::list(vectors.enumerate().map(entry)))
+            }
+            Shape::Llama => Json::list(
+                vectors.enumerate().map(|(index, vector)| json!({ "index": index, "embedding": [vector] })),
+            ),
+            Shape::Ollama => {
+                let tokens = &usage["prompt_tokens"];
+                Json::from(
+                    json!({ "model": model, "total_duration": time.as_nanos(), "prompt_eval_count": tokens }),
+                )
+                .with("embeddings", Json::list(vectors))
+            }
+            Shape::OllamaSingle => json!({ "embedding": vectors.next() }).into(),
+        })
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use http::StatusCode;
-use sconce::ErrorKind;
+use sconce::{ErrorKind, Overflow};
 use serde_json::{Value, json};
 
 pub type Result<T, E = ApiError> = std::result::Result<T, E>;
@@ -15,11 +15,12 @@ pub struct ApiError {
     pub message: String,
     /// The path of the field at fault.
     pub field: Option<String>,
+    overflow: Option<Overflow>,
 }
 
 impl ApiError {
     pub fn new(status: StatusCode, code: &'static str, message: impl Display) -> Self {
-        Self { status, code, message: abridged(message.to_string()), field: None }
+        Self { status, code, message: abridged(message.to_string()), field: None, overflow: None }
     }
 
     pub fn invalid(field: impl Display, message: impl Display) -> Self {
@@ -60,20 +61,44 @@ impl ApiError {
         }
     }
 
+    /// Clients know an overflow, and compact their conversation, by OpenAI's code and words or by llama-server's.
     pub fn to_openai(&self) -> Value {
-        json!({
-            "error": { "message": self.describe(), "type": self.kind(), "param": self.field, "code": self.code },
-        })
+        let mut error = json!({ "message": self.describe(), "type": self.kind(), "param": self.field, "code": self.code });
+        if let Some(Overflow { tokens, context, .. }) = self.overflow {
+            error["message"] = self.describe_overflow(context).into();
+            error["type"] = "exceed_context_size_error".into();
+            error["n_prompt_tokens"] = tokens.into();
+            error["n_ctx"] = context.into();
+        }
+        json!({ "error": error })
+    }
+
+    fn describe_overflow(&self, context: usize) -> String {
+        format!(
+            "This model's maximum context length is {context} tokens, and the request exceeds the available context \
+             size: {}",
+            self.message
+        )
+    }
+
+    pub fn to_ollama(&self) -> Value {
+        json!({ "error": self.overflow.map_or_else(|| self.describe(), |it| self.describe_overflow(it.context)) })
     }
 
     pub fn to_anthropic(&self) -> Value {
+        let message = match self.overflow {
+            Some(Overflow { tokens, context, .. }) => {
+                format!("prompt is too long: {tokens} tokens > {} maximum, as {}", context - 1, self.message)
+            }
+            None => self.describe(),
+        };
         let kind = match self.status.as_u16() {
             413 => "request_too_large",
             503 => "overloaded_error",
             500.. => "api_error",
             _ => self.kind(),
         };
-        json!({ "type": "error", "error": { "type": kind, "message": self.describe() } })
+        json!({ "type": "error", "error": { "type": kind, "message": message } })
     }
 }
 
@@ -97,7 +122,7 @@ impl From<sconce::Error> for ApiError {
             _ => return Self::internal(error),
         };
         let field = error.field().or(usual_field).map(String::from);
-        Self { field, ..Self::new(StatusCode::BAD_REQUEST, code, error) }
+        Self { field, overflow: error.overflow(), ..Self::new(StatusCode::BAD_REQUEST, code, error) }
     }
 }
 
@@ -113,7 +138,7 @@ impl axum::response::IntoResponse for ApiError {
             _ => None,
         };
         response.headers_mut().extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
-        // So that Anthropic's routes can give it their own shape.
+        // So that Anthropic's and Ollama's routes can give it their own shapes.
         response.extensions_mut().insert(self);
         response
     }

@@ -1,9 +1,10 @@
-//! A request's JSON object, read a field at a time so that errors name the field, and so that what nothing read
-//! is known.
+//! A request's JSON object. Typed structs take their fields out of it, so that errors name the field, and so that
+//! what nothing took is known.
 
 use std::collections::{BTreeSet, HashSet};
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, Deserializer};
+use serde_aux::serde_introspection::serde_introspect;
 use serde_json::{Map, Value};
 
 use crate::body::{self, Input};
@@ -12,6 +13,8 @@ use crate::error::{ApiError, Result};
 /// Fields that only describe a request, or its sender.
 const LABELS: &[&str] =
     &["model", "user", "metadata", "safety_identifier", "prompt_cache_key", "service_tier"];
+
+pub type Object = Map<String, Value>;
 
 pub struct Fields {
     object: Map<String, Value>,
@@ -38,44 +41,23 @@ impl Fields {
 
     /// The protocol's field of text or token ids, which has this name.
     pub(crate) fn take_input(&mut self, name: &str) -> Result<Input> {
-        self.input
-            .take()
-            .ok_or_else(|| ApiError::invalid(name, "this field is missing. Add it to the request"))
+        required(name, self.input.take())
     }
 
-    /// `null` counts as absent.
-    pub fn value(&mut self, name: &'static str) -> Option<&Value> {
+    /// Takes out the fields of the struct `T`. `null` counts as absent.
+    pub fn take<T: DeserializeOwned>(&mut self) -> Result<T> {
+        let members = serde_introspect::<T>().iter().filter_map(|&name| self.object.shift_remove_entry(name));
+        typed("", Value::Object(members.filter(|(_, value)| !value.is_null()).collect()))
+    }
+
+    /// For a protocol that has another name or place for a field.
+    pub fn insert(&mut self, name: impl Into<String>, value: impl Into<Value>) {
+        self.object.insert(name.into(), value.into());
+    }
+
+    fn value(&mut self, name: &'static str) -> Option<&Value> {
         self.read.insert(name);
         self.object.get(name).filter(|value| !value.is_null())
-    }
-
-    pub fn get<T: DeserializeOwned>(&mut self, name: &'static str) -> Result<Option<T>> {
-        self.value(name).map(|value| typed(name, value)).transpose()
-    }
-
-    pub fn flag(&mut self, name: &'static str) -> Result<bool> {
-        Ok(self.get(name)?.unwrap_or(false))
-    }
-
-    /// Leaves `target` as it is if the field is absent.
-    pub fn update<T: DeserializeOwned>(&mut self, name: &'static str, target: &mut T) -> Result<()> {
-        if let Some(value) = self.get(name)? {
-            *target = value;
-        }
-        Ok(())
-    }
-
-    pub fn count(&mut self, name: &'static str, least: usize, most: usize) -> Result<Option<usize>> {
-        let within = |count: i64| {
-            let checked = usize::try_from(count).ok().filter(|count| (least..=most).contains(count));
-            checked.ok_or_else(|| ApiError::invalid(name, format!("it is {count}. Use {least} to {most}")))
-        };
-        self.get(name)?.map(within).transpose()
-    }
-
-    /// Moves these fields into an object of their own.
-    pub fn extract(&mut self, names: &[&'static str]) -> Value {
-        names.iter().filter_map(|&name| self.object.shift_remove_entry(name)).collect()
     }
 
     pub fn refuse(&mut self, refusals: &[Refusal]) -> Result<()> {
@@ -130,13 +112,25 @@ impl Names {
 }
 
 /// Reads the value that lies at `path` in the request.
-pub fn typed<T: DeserializeOwned>(path: &str, value: &Value) -> Result<T> {
+pub fn typed<'de, T: DeserializeOwned>(path: &str, value: impl Deserializer<'de>) -> Result<T> {
     serde_path_to_error::deserialize(value).map_err(|error| {
         let inside = error.path().to_string();
-        let joint = if inside.starts_with('[') { "" } else { "." };
+        let joint = if path.is_empty() || inside.starts_with('[') { "" } else { "." };
         let path = if inside == "." { path.into() } else { format!("{path}{joint}{inside}") };
         ApiError::invalid(path, in_json_words(error.inner().to_string()))
     })
+}
+
+pub fn required<T>(name: &str, value: Option<T>) -> Result<T> {
+    value.ok_or_else(|| ApiError::invalid(name, "this field is missing. Add it to the request"))
+}
+
+pub fn count_within(name: &str, count: Option<i64>, least: usize, most: usize) -> Result<Option<usize>> {
+    let within = |count: i64| {
+        let checked = usize::try_from(count).ok().filter(|count| (least..=most).contains(count));
+        checked.ok_or_else(|| ApiError::invalid(name, format!("it is {count}. Use {least} to {most}")))
+    };
+    count.map(within).transpose()
 }
 
 /// serde speaks of Rust's types.

@@ -14,22 +14,29 @@ pub mod driver;
 mod embeddings;
 pub mod error;
 pub mod fields;
+mod infill;
 mod json;
 pub mod llama;
 mod logprobs;
 mod messages;
 pub mod models;
+mod ollama;
+pub mod openapi;
 mod parts;
 pub mod progress;
 mod prompts;
 pub mod reply;
 mod rerank;
 mod responses;
+mod sampling;
 mod served;
 mod settings;
+mod streaming;
 mod submission;
 
+use schemars::JsonSchema;
 use sconce::RequestGroup;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use web_time::SystemTime;
 
@@ -38,7 +45,10 @@ use self::fields::Fields;
 pub use self::json::{Chunks, Json};
 use self::reply::{Reply, Usage};
 pub use self::served::Served;
+use self::streaming::Streaming;
 pub use self::submission::compile;
+
+const BUILD: &str = concat!("sconce ", env!("CARGO_PKG_VERSION"));
 
 /// A kind of request. Reading one may tokenize and render templates, so it is done where it can block.
 #[derive(Clone, Copy)]
@@ -60,6 +70,14 @@ impl Protocol {
     pub const TOKENIZE: Self = Self { input: Some("content"), plan: llama::tokenize };
     pub const DETOKENIZE: Self = Self { input: Some("tokens"), plan: llama::detokenize };
     pub const APPLY_TEMPLATE: Self = Self { input: None, plan: llama::apply_template };
+    pub const CHAT_TOKENS: Self = Self { input: None, plan: chat::count_tokens };
+    pub const RESPONSE_TOKENS: Self = Self { input: None, plan: responses::count_tokens };
+    pub const LLAMA_EMBEDDINGS: Self = Self { input: Some("input"), plan: embeddings::for_llama };
+    pub const INFILL: Self = Self { input: None, plan: infill::plan };
+    pub const OLLAMA_CHAT: Self = Self { input: None, plan: ollama::chat };
+    pub const OLLAMA_GENERATE: Self = Self { input: None, plan: ollama::generate };
+    pub const OLLAMA_EMBED: Self = Self { input: Some("input"), plan: embeddings::for_ollama };
+    pub const OLLAMA_EMBEDDING: Self = Self { input: Some("prompt"), plan: embeddings::one_for_ollama };
 
     pub fn parse(self, body: &[u8]) -> Result<Fields> {
         Fields::parse(body, self.input)
@@ -70,14 +88,26 @@ impl Protocol {
     }
 }
 
+/// Which model answers a request.
+#[derive(Deserialize, JsonSchema)]
+pub struct Target {
+    /// A name from /v1/models. A server with one model takes any.
+    pub model: Option<String>,
+    /// How long the model stays loaded afterwards: seconds, or a text such as "10m". Below 0, for ever.
+    #[schemars(extend("type" = ["number", "string"]))]
+    pub keep_alive: Option<Value>,
+}
+
 pub enum Plan {
     /// It needs no engine.
     Answer(Json),
+    /// It asks only that the model be loaded.
+    Load(Json),
     Whole(RequestGroup, Box<dyn Writer>),
     Stream(RequestGroup, Box<dyn Streamer>),
 }
 
-/// One server-sent event.
+/// One server-sent event, or for Ollama one line.
 pub enum Frame {
     Data(Json),
     /// With the event's name, which is its `type` too.
@@ -100,6 +130,11 @@ pub trait Streamer: Send {
         vec![]
     }
 
+    /// More of this choice's prompt has been read.
+    fn prompt(&mut self, _choice: usize, _replies: &[Reply]) -> Vec<Frame> {
+        vec![]
+    }
+
     /// This choice has one more token.
     fn token(&mut self, choice: usize, replies: &[Reply]) -> Vec<Frame>;
 
@@ -117,16 +152,12 @@ pub trait Streamer: Send {
 
 impl Plan {
     /// The requests have been checked.
-    fn generate(
-        fields: &mut Fields,
-        requests: RequestGroup,
-        output: impl Writer + Streamer + 'static,
-    ) -> Result<Self> {
-        Ok(if fields.flag("stream")? {
+    fn generate(is_stream: bool, requests: RequestGroup, output: impl Writer + Streamer + 'static) -> Self {
+        if is_stream {
             Self::Stream(requests, Box::new(output))
         } else {
             Self::Whole(requests, Box::new(output))
-        })
+        }
     }
 }
 
@@ -152,6 +183,7 @@ impl Identity {
     /// OpenAI's envelope.
     fn wrap(&self, object: &str, choices: Json) -> Json {
         Json::from(json!({ "id": self.id, "object": object, "created": self.created, "model": self.model }))
+            .with("system_fingerprint", json!(BUILD))
             .with("choices", choices)
     }
 
@@ -187,4 +219,12 @@ fn with_run_details(envelope: Json, reply: &Reply) -> Json {
 
 pub fn unix_time() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
+}
+
+/// A time in seconds since 1970, as Ollama writes it.
+pub fn rfc3339(seconds: u64) -> String {
+    /// The last that has a year of four digits.
+    const LATEST: u64 = 253_402_300_799;
+    let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(seconds.min(LATEST));
+    humantime::format_rfc3339_seconds(time).to_string()
 }

@@ -1,15 +1,42 @@
 //! llama-server's own routes.
 
+use schemars::JsonSchema;
 use sconce::{EncodeOptions, Purpose, Request};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::logprobs::{Logprobs, token_bytes};
-use super::{Frame, Json, Plan, Streamer, Writer, chat, prompts, settings};
+use super::{BUILD, Frame, Json, Plan, Streamer, Streaming, Writer, chat, prompts, settings};
 use crate::Served;
 use crate::body::Input;
 use crate::error::{ApiError, Result};
-use crate::fields::Fields;
-use crate::reply::{Reply, Scored};
+use crate::fields::{Fields, count_within};
+use crate::reply::{Reply, Scored, Token};
+
+const MAX_RESPONSE_FIELDS: usize = 256;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct TokenizeOptions {
+    /// Adds the start token.
+    #[serde(default)]
+    add_special: bool,
+    /// false reads the names of control tokens as text.
+    parse_special: Option<bool>,
+    #[serde(default)]
+    with_pieces: bool,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct LlamaOptions {
+    /// How many of the likeliest tokens to list.
+    n_probs: Option<i64>,
+    /// Like `n_probs`.
+    logprobs: Option<i64>,
+    return_tokens: bool,
+    /// The only fields of the result, each a name or a path such as generation_settings/n_predict.
+    response_fields: Vec<String>,
+}
 
 pub fn props(served: &Served) -> Value {
     let purpose = match served.model.purpose() {
@@ -24,24 +51,25 @@ pub fn props(served: &Served) -> Value {
         },
         "total_slots": served.engine.sequences,
         "model_alias": served.alias,
+        "model_path": served.file,
         "purpose": purpose,
         "prompt_names": Vec::from_iter(served.model.prompt_names()),
         "modalities": { "vision": false, "audio": false },
         "chat_template": served.model.chat_template(),
-        "build_info": concat!("sconce ", env!("CARGO_PKG_VERSION")),
+        "build_info": BUILD,
         "device": served.device,
     })
 }
 
 pub fn tokenize(served: &Served, fields: &mut Fields) -> Result<Plan> {
     let mut options = EncodeOptions::default();
-    options.add_bos = fields.flag("add_special")?;
-    fields.update("parse_special", &mut options.parse_special)?;
+    let TokenizeOptions { add_special, parse_special, with_pieces } = fields.take()?;
+    options.add_bos = add_special;
+    options.parse_special = parse_special.unwrap_or(options.parse_special);
     let model = served.model.clone();
-    let has_pieces = fields.flag("with_pieces")?;
     let ids = prompts::encode(served, "content", fields.take_input("content")?, &options)?;
     let entry = move |id: u32| {
-        if !has_pieces {
+        if !with_pieces {
             return id.into();
         }
         let piece = String::from_utf8(token_bytes(&model, id));
@@ -66,12 +94,22 @@ pub fn apply_template(served: &Served, fields: &mut Fields) -> Result<Plan> {
 }
 
 pub fn completion(served: &Served, fields: &mut Fields) -> Result<Plan> {
-    let prompts = prompts::read_raw(served, fields)?.ids;
+    let prompts = prompts::read_raw(served, fields, "")?.ids;
+    complete(served, fields, prompts)
+}
+
+pub(crate) fn complete(served: &Served, fields: &mut Fields, prompts: Vec<Vec<u32>>) -> Result<Plan> {
     let mut request = settings::apply(served, fields, Request::default())?;
-    let rivals = match fields.count("n_probs", 0, settings::MAX_LOGPROBS)? {
-        None => fields.count("logprobs", 0, settings::MAX_LOGPROBS)?,
-        given => given,
-    };
+    let streaming = Streaming::read(fields, &mut request)?;
+    let options: LlamaOptions = fields.take()?;
+    let rivals = count_within("n_probs", options.n_probs, 0, settings::MAX_LOGPROBS)?;
+    let rivals = rivals.or(count_within("logprobs", options.logprobs, 0, settings::MAX_LOGPROBS)?);
+    if options.response_fields.len() > MAX_RESPONSE_FIELDS {
+        return Err(ApiError::invalid(
+            "response_fields",
+            format!("it is too long. Name at most {MAX_RESPONSE_FIELDS}"),
+        ));
+    }
     let logprobs = rivals
         .filter(|&rivals| rivals > 0)
         .map(|rivals| Logprobs::request(&served.model, rivals, &mut request));
@@ -88,9 +126,10 @@ pub fn completion(served: &Served, fields: &mut Fields) -> Result<Plan> {
             .collect::<Result<_, _>>()?,
         choices,
         logprobs,
-        wants_tokens: fields.flag("return_tokens")?,
+        streaming,
+        options,
     };
-    Plan::generate(fields, requests, output)
+    Ok(Plan::generate(streaming.stream, requests, output))
 }
 
 struct Output {
@@ -100,7 +139,8 @@ struct Output {
     /// For each prompt.
     choices: usize,
     logprobs: Option<Logprobs>,
-    wants_tokens: bool,
+    streaming: Streaming,
+    options: LlamaOptions,
 }
 
 impl Output {
@@ -109,6 +149,27 @@ impl Output {
             Some(logprobs) => Json::from(object).with("completion_probabilities", logprobs.entries(tokens)),
             None => object.into(),
         }
+    }
+
+    /// With only the fields that were asked for.
+    fn selected(&self, result: Json) -> Json {
+        if self.options.response_fields.is_empty() {
+            return result;
+        }
+        let all = Value::from(result);
+        let found = |path: &String| Some((path.clone(), all.pointer(&format!("/{path}"))?.clone()));
+        Value::from_iter(self.options.response_fields.iter().filter_map(found)).into()
+    }
+
+    fn chunk(&self, choice: usize, reply: &Reply, token: Option<&Token>) -> Value {
+        json!({
+            "index": choice,
+            "content": token.map_or("", |token| &token.text),
+            "tokens": Vec::from_iter(token.map(|token| token.scored.id)),
+            "stop": false,
+            "tokens_predicted": reply.tokens.len(),
+            "tokens_evaluated": reply.prompt_tokens,
+        })
     }
 
     /// How the reply ended, without its content.
@@ -146,10 +207,10 @@ impl Writer for Output {
             let scored = reply.tokens.iter().map(|token| &token.scored);
             let mut result = self.summary(choice, reply);
             result["content"] = reply.text().into();
-            if self.wants_tokens {
+            if self.options.return_tokens {
                 result["tokens"] = scored.clone().map(|scored| scored.id).collect();
             }
-            self.with_probabilities(result, scored)
+            self.selected(self.with_probabilities(result, scored))
         };
         Ok(match &replies[..] {
             [only] => result(0, only),
@@ -164,18 +225,18 @@ impl Streamer for Output {
     fn token(&mut self, choice: usize, replies: &[Reply]) -> Vec<Frame> {
         let reply = &replies[choice];
         let Some(token) = reply.tokens.last() else { return vec![] };
-        let chunk = json!({
-            "index": choice,
-            "content": token.text,
-            "tokens": [token.scored.id],
-            "stop": false,
-            "tokens_predicted": reply.tokens.len(),
-            "tokens_evaluated": reply.prompt_tokens,
-        });
-        vec![Frame::Data(self.with_probabilities(chunk, [&token.scored]))]
+        let chunk = self.with_probabilities(self.chunk(choice, reply, Some(token)), [&token.scored]);
+        vec![Frame::Data(self.streaming.token_chunk(chunk, reply))]
+    }
+
+    fn prompt(&mut self, choice: usize, replies: &[Reply]) -> Vec<Frame> {
+        let reply = &replies[choice];
+        Vec::from_iter(
+            self.streaming.progress_chunk(self.chunk(choice, reply, None).into(), reply).map(Frame::Data),
+        )
     }
 
     fn finished(&mut self, choice: usize, replies: &[Reply]) -> Vec<Frame> {
-        vec![Frame::Data(self.summary(choice, &replies[choice]).into())]
+        vec![Frame::Data(self.selected(self.summary(choice, &replies[choice]).into()))]
     }
 }

@@ -12,13 +12,15 @@ pub struct Logprobs {
     model: Model,
     /// How many of the likeliest tokens to list.
     rivals: usize,
+    /// After the samplers, llama-server gives plain probabilities.
+    is_plain: bool,
 }
 
 impl Logprobs {
     /// The engine gives an exact figure for the chosen token only if it also ranks one.
     pub fn request(model: &Model, rivals: usize, request: &mut sconce::Request) -> Self {
         request.logprobs = rivals.max(1);
-        Self { model: model.clone(), rivals }
+        Self { model: model.clone(), rivals, is_plain: request.logprobs_after_sampling }
     }
 
     pub fn bytes(&self, id: u32) -> Vec<u8> {
@@ -33,12 +35,14 @@ impl Logprobs {
     }
 
     fn entry(&self, scored: &Scored) -> Value {
+        let (name, rivals) = if self.is_plain { ("prob", "top_probs") } else { ("logprob", "top_logprobs") };
         let entry = |id, logprob: f32| {
             let bytes = self.bytes(id);
-            json!({ "id": id, "token": String::from_utf8_lossy(&bytes), "bytes": bytes, "logprob": logprob })
+            let figure = if self.is_plain { logprob.exp() } else { logprob };
+            json!({ "id": id, "token": String::from_utf8_lossy(&bytes), "bytes": bytes, name: figure })
         };
         let mut chosen = entry(scored.id, scored.logprob);
-        chosen["top_logprobs"] =
+        chosen[rivals] =
             scored.top.iter().take(self.rivals).map(|rival| entry(rival.token, rival.logprob)).collect();
         chosen
     }

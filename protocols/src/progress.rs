@@ -4,9 +4,10 @@ use sconce::Event;
 use web_time::Instant;
 
 use crate::error::Result;
-use crate::reply::{Ending, Scored, Token};
+use crate::reply::{Ending, PromptProgress, Scored, Token};
 
 pub enum Progress {
+    Prompt(PromptProgress),
     PromptToken(Scored),
     Token(Token),
     Embedding(Vec<f32>),
@@ -28,14 +29,20 @@ impl Stopwatch {
     /// What an event of its sequence means.
     pub fn progress(&mut self, event: Event) -> Option<Result<Progress>> {
         Some(Ok(match event {
-            Event::Token { token, text, reasoning, calls, logprob, logprobs, .. } => {
+            Event::Token { token, text, reasoning, calls, call_fragments, logprob, logprobs, .. } => {
                 self.first_token.get_or_insert_with(Instant::now);
                 Progress::Token(Token {
                     scored: Scored { id: token, logprob, top: logprobs.into() },
                     text,
                     reasoning,
                     calls,
+                    call_fragments,
+                    elapsed: self.accepted.elapsed(),
                 })
+            }
+            Event::PromptProgress { cached, read, .. } => {
+                let elapsed = if read > cached { self.accepted.elapsed() } else { Default::default() };
+                Progress::Prompt(PromptProgress { cached, read, elapsed })
             }
             Event::PromptToken { token, logprob, logprobs, .. } => {
                 Progress::PromptToken(Scored { id: token, logprob, top: logprobs.into() })

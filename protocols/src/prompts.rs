@@ -1,12 +1,13 @@
 //! Prompts given as text, as token ids, or as a list of either.
 
 use sconce::{EncodeOptions, Purpose, Request};
+use serde_json::{Value, json};
 
-use crate::Served;
 use crate::body::Input;
 use crate::error::{ApiError, Result};
 use crate::fields::{Fields, typed};
 use crate::settings::MAX_CHOICES;
+use crate::{Served, infill};
 
 #[derive(Default)]
 pub struct Prompts {
@@ -15,10 +16,10 @@ pub struct Prompts {
     pub texts: Vec<Option<String>>,
 }
 
-/// The `prompt` of a route that applies no template.
-pub fn read_raw(served: &Served, fields: &mut Fields) -> Result<Prompts> {
+/// The `prompt` of a route that applies no template. With a `suffix`, it asks for what lies between the two.
+pub fn read_raw(served: &Served, fields: &mut Fields, suffix: &str) -> Result<Prompts> {
     const NO_TEMPLATE: &str = "This route continues `prompt` as it is; use /v1/chat/completions";
-    const NO_INFILL: &str = "Write the model's fill-in-the-middle tokens in `prompt`";
+    const NO_INFILL: &str = "Use /infill";
     fields.refuse(&[
         ("messages", &["[]"], NO_TEMPLATE),
         ("tools", &["[]"], NO_TEMPLATE),
@@ -28,12 +29,12 @@ pub fn read_raw(served: &Served, fields: &mut Fields) -> Result<Prompts> {
         ("input_extra", &["[]"], NO_INFILL),
     ])?;
     served.model.ensure_serves(Purpose::Generation)?;
-    read(served, fields)
+    read(served, fields, suffix)
 }
 
 /// Each prompt of a field, with its path. As in llama-server, an array that holds a number is one prompt.
 pub fn split(
-    fields: &mut Fields,
+    input: Input,
     name: &'static str,
     most: usize,
 ) -> Result<impl Iterator<Item = (String, Input)> + use<>> {
@@ -41,7 +42,7 @@ pub fn split(
         Input::Other(value) => value.is_number(),
         item => matches!(item, Input::Ids(_)),
     };
-    let (inputs, is_list) = match fields.take_input(name)? {
+    let (inputs, is_list) = match input {
         Input::List(items) if !items.is_empty() && !items.iter().any(is_number) => (items, true),
         one => (vec![one], false),
     };
@@ -56,12 +57,16 @@ pub fn split(
 }
 
 /// The strings in a list of ids are tokenized in place.
-fn read(served: &Served, fields: &mut Fields) -> Result<Prompts> {
+fn read(served: &Served, fields: &mut Fields, suffix: &str) -> Result<Prompts> {
     let mut prompts = Prompts::default();
     let mut options = EncodeOptions::default();
     options.context = Some(served.engine.context_for(&served.model));
-    for (path, input) in split(fields, "prompt", MAX_CHOICES)? {
-        let (ids, text) = match input {
+    for (path, input) in split(fields.take_input("prompt")?, "prompt", MAX_CHOICES)? {
+        let (ids, text) = match unwrapped(input) {
+            Input::Text(text) if !suffix.is_empty() => (infill::between(served, text, suffix.into())?, None),
+            _ if !suffix.is_empty() => {
+                return Err(ApiError::invalid(path, "with a `suffix`, it must be a text"));
+            }
             Input::Text(text) => (served.model.tokenizer()?.encode(&text, &options)?, Some(text)),
             other => (encode(served, &path, other, &options)?, None),
         };
@@ -69,6 +74,14 @@ fn read(served: &Served, fields: &mut Fields) -> Result<Prompts> {
         prompts.texts.push(text);
     }
     Ok(prompts)
+}
+
+/// llama-server also takes a text as {"prompt_string": …}, beside which images may stand.
+fn unwrapped(input: Input) -> Input {
+    let Input::Other(Value::Object(mut object)) = input else { return input };
+    object.retain(|name, value| name != "multimodal_data" || *value != json!([]));
+    let text = object.get("prompt_string").and_then(Value::as_str).filter(|_| object.len() == 1);
+    text.map(|text| Input::Text(text.into())).unwrap_or(Input::Other(object.into()))
 }
 
 /// So that nothing more is tokenized for a request that will be refused.

@@ -22,6 +22,16 @@ pub struct Token {
     pub text: String,
     pub reasoning: String,
     pub calls: Vec<ToolCall>,
+    pub call_fragments: Vec<ToolCall>,
+    /// Since the engine took the request.
+    pub elapsed: Duration,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct PromptProgress {
+    pub cached: usize,
+    pub read: usize,
+    pub elapsed: Duration,
 }
 
 pub struct Ending {
@@ -42,6 +52,8 @@ pub struct Reply {
     pub tokens: Vec<Token>,
     pub embedding: Vec<f32>,
     pub score: f32,
+    /// Only if it was asked for.
+    prompt: PromptProgress,
     ending: Option<Ending>,
 }
 
@@ -52,6 +64,7 @@ impl Reply {
 
     pub fn add(&mut self, progress: Progress) {
         match progress {
+            Progress::Prompt(prompt) => self.prompt = prompt,
             Progress::PromptToken(scored) => self.scored_prompt.push(scored),
             Progress::Token(token) => self.tokens.push(token),
             Progress::Embedding(vector) => self.embedding = vector,
@@ -78,7 +91,7 @@ impl Reply {
     }
 
     pub fn cached_tokens(&self) -> usize {
-        self.ending.as_ref().map_or(0, |ending| ending.cached_tokens)
+        self.ending.as_ref().map_or(self.prompt.cached, |ending| ending.cached_tokens)
     }
 
     pub fn text(&self) -> String {
@@ -93,13 +106,28 @@ impl Reply {
         self.tokens.iter().flat_map(|token| &token.calls)
     }
 
+    /// Of the prompt and of the reply, so far.
+    pub fn times(&self) -> [Duration; 2] {
+        match (&self.ending, self.tokens.first().zip(self.tokens.last())) {
+            (Some(ending), _) => [ending.prompt_time, ending.reply_time],
+            (None, Some((first, last))) => [first.elapsed, last.elapsed - first.elapsed],
+            (None, None) => [self.prompt.elapsed, Duration::ZERO],
+        }
+    }
+
+    /// In llama-server's names.
+    pub fn prompt_progress(&self) -> Value {
+        let PromptProgress { cached, read, elapsed } = self.prompt;
+        json!({ "total": self.prompt_tokens, "cache": cached, "processed": read, "time_ms": elapsed.as_millis() })
+    }
+
     /// In llama-server's names.
     pub fn timings(&self) -> Value {
-        let (prompt_time, reply_time) =
-            self.ending.as_ref().map(|ending| (ending.prompt_time, ending.reply_time)).unwrap_or_default();
         let ratio = |over: f64, under: f64| if over > 0.0 && under > 0.0 { over / under } else { 0.0 };
-        let [prompt_ms, reply_ms] = [prompt_time, reply_time].map(|time| time.as_secs_f64() * 1e3);
-        let computed = self.prompt_tokens.saturating_sub(self.cached_tokens());
+        let [prompt_ms, reply_ms] = self.times().map(|time| time.as_secs_f64() * 1e3);
+        let is_reading = self.tokens.is_empty() && !self.is_finished();
+        let read = if is_reading { self.prompt.read } else { self.prompt_tokens };
+        let computed = read.saturating_sub(self.cached_tokens());
         // The first token comes with the prompt.
         let decoded = self.tokens.len().saturating_sub(1) as f64;
         json!({

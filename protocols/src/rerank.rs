@@ -1,36 +1,54 @@
 //! llama-server's `/v1/rerank`: Jina's shape, or with `texts` that of Text Embeddings Inference.
 
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::embeddings::{MAX_TEXTS, share_prefixes, truncates, usage, with_list_name};
+use super::embeddings::{MAX_TEXTS, TextOptions, usage, with_list_name};
 use super::{Json, Plan, Writer};
 use crate::Served;
 use crate::error::{ApiError, Result};
-use crate::fields::Fields;
+use crate::fields::{Fields, count_within, required};
 use crate::reply::Reply;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct RerankFields {
+    /// A text, or {"text": …}.
+    #[schemars(required, extend("type" = ["string", "object"]))]
+    query: Option<Value>,
+    /// Each like the query.
+    #[schemars(with = "Option<Vec<Value>>")]
+    documents: Option<Value>,
+    /// In place of `documents`, for the shape of Text Embeddings Inference.
+    #[schemars(with = "Option<Vec<Value>>")]
+    texts: Option<Value>,
+    /// Keeps only the best results.
+    top_n: Option<i64>,
+    #[serde(default)]
+    return_documents: bool,
+    #[serde(default)]
+    return_text: bool,
+}
 
 pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
     served.model.ensure_serves(sconce::Purpose::Reranking)?;
-    let is_tei = fields.value("texts").is_some();
-    if is_tei && fields.value("documents").is_some() {
+    let given: RerankFields = fields.take()?;
+    let shared = TextOptions::read(fields)?;
+    let is_tei = given.texts.is_some();
+    if is_tei && given.documents.is_some() {
         return Err(ApiError::invalid("texts", "the request also has `documents`. Send one of the two"));
     }
     let name = if is_tei { "texts" } else { "documents" };
     fields.names.add("prompt", name);
-    let query = text("query", required(fields, "query")?)?;
-    let documents = documents(name, required(fields, name)?)?;
-    let top_n = fields.count("top_n", 0, i32::MAX as usize)?.unwrap_or(usize::MAX);
-    let returns_texts = fields.flag(if is_tei { "return_text" } else { "return_documents" })?;
+    let query = text("query", &required("query", given.query)?)?;
+    let documents = documents(name, &required(name, given.texts.or(given.documents))?)?;
+    let top_n = count_within("top_n", given.top_n, 0, i32::MAX as usize)?.unwrap_or(usize::MAX);
     let mut requests = (served.model)
-        .rerank_requests(&query, &documents, truncates(fields)?, &served.engine)
+        .rerank_requests(&query, &documents, shared.truncate == Some(true), &served.engine)
         .map_err(|error| with_list_name(error.into(), name))?;
-    share_prefixes(served, fields, &mut requests)?;
-    let texts = returns_texts.then_some(documents);
+    shared.share_prefixes(served, &mut requests);
+    let texts = (given.return_documents || given.return_text).then_some(documents);
     Ok(Plan::Whole(requests, Box::new(Output { model: served.alias.clone(), is_tei, top_n, texts })))
-}
-
-fn required<'a>(fields: &'a mut Fields, name: &'static str) -> Result<&'a Value> {
-    fields.value(name).ok_or_else(|| ApiError::invalid(name, "this field is missing. Add it to the request"))
 }
 
 fn documents(name: &str, value: &Value) -> Result<Vec<String>> {

@@ -1,5 +1,6 @@
 // The transport to a Sconce server.
 
+import { offerModels, pickedModel } from "./picker.js";
 import { Problem } from "./problems.js";
 
 /** @import { Transport } from "./transport.js" */
@@ -24,16 +25,21 @@ export function httpTransport(key) {
     const { message, code } = (await response.json().catch(() => undefined))?.error ?? {};
     throw new Problem(message ?? `The server answered with status ${response.status}.`, code);
   };
+  /** @param {string} model */
+  const props = async (model) => (await call(`props?${new URLSearchParams({ model })}`)).json();
   return {
     async describe() {
-      const { model_alias: name, purpose, default_generation_settings: settings } = await (await call("props")).json();
+      const { data: models } = await (await call("v1/models")).json();
+      if (models.length === 0) throw new Problem("The server has no models. Get one with `sconce pull`, and reload this page.");
+      await offerModels(models, async (model) => (await props(model).catch(() => undefined))?.purpose === "generation");
+      const { model_alias: name, purpose, default_generation_settings: settings } = await props(pickedModel());
       return { name, purpose, context: settings.n_ctx, defaults: settings.params };
     },
     async markup(text) {
       return (await call("page/markup", { method: "POST", body: text, signal: AbortSignal.timeout(20_000) })).json();
     },
     async *chat(request, signal) {
-      const body = JSON.stringify({ ...request, stream: true });
+      const body = JSON.stringify({ ...request, model: pickedModel() || undefined, stream: true });
       for await (const line of lines(await call("v1/chat/completions", { method: "POST", body, signal }))) {
         if (line === "data: [DONE]") return;
         if (!line.startsWith("data: ")) continue;

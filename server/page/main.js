@@ -1,5 +1,7 @@
 import { App } from "./app.js";
 import { httpTransport } from "./http.js";
+import { startPicker } from "./picker.js";
 import { setting } from "./settings.js";
 
-new App(httpTransport(() => setting("key").trim()));
+const app = new App(httpTransport(() => setting("key").trim()));
+startPicker(() => app.describe());

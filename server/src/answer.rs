@@ -10,44 +10,72 @@ use futures_util::{Stream, StreamExt, stream};
 use sconce::RequestGroup;
 use sconce_protocols::error::Result;
 use sconce_protocols::fields::{Fields, Names};
-use sconce_protocols::{Json, Plan, Protocol, Streamer, Writer};
+use sconce_protocols::{Json, Plan, Protocol, Streamer, Target, Writer};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::App;
+use crate::access_log::Record;
 use crate::generation::{Generation, Step};
 use crate::guard::Client;
 use crate::intake::off_thread;
-use crate::sending::{self, Event};
+use crate::models::Hosted;
+use crate::sending::{self, Event, Framing};
+use crate::{App, KeepAlive};
 
 /// Lists the request's fields that had no effect.
 pub const IGNORED_FIELDS: HeaderName = HeaderName::from_static("x-sconce-ignored");
 
-pub async fn answer(app: Arc<App>, protocol: Protocol, client: Client, body: Body) -> Result<Response> {
+/// One request's use of a model.
+pub struct Call {
+    pub app: Arc<App>,
+    pub hosted: Arc<Hosted>,
+    pub keep_alive: Option<KeepAlive>,
+    pub record: Arc<Record>,
+}
+
+pub async fn answer(
+    app: Arc<App>,
+    protocol: Protocol,
+    framing: Framing,
+    client: Client,
+    record: Arc<Record>,
+    body: Body,
+) -> Result<Response> {
     let (body, claim) = app.intake.receive(body).await?;
-    let reader = app.intake.reader(body.len());
-    let mut served = app.served();
+    let lane = &app.intake.reader(body.len()).lane;
+    let mut fields = lane.run(move || protocol.parse(&body)).await?;
+    let Target { model, keep_alive } = fields.take()?;
+    let keep_alive = keep_alive.as_ref().map(KeepAlive::from_json).transpose()?;
+    let hosted = app.models.get(model.as_deref()).await?;
+    _ = record.model.set(hosted.listing.name.clone());
+
+    // Before the model is loaded, so that a bad request unloads no other.
+    let mut served = hosted.served();
     served.defaults.cache_scope = client.cache_scope;
     let read = move || {
-        let mut fields = protocol.parse(&body)?;
-        drop(body);
         let plan = protocol.plan(&served, &mut fields)?;
         let ignored = ignored_header(&fields);
         Ok((plan, fields.names, ignored))
     };
-    let (plan, names, ignored) = reader.lane.run(read).await?;
+    let (plan, names, ignored) = lane.run(read).await?;
 
+    let call = Call { app: app.clone(), hosted, keep_alive, record };
     let respond = async {
         Ok(match plan {
             Plan::Answer(json) => sending::json(json, claim),
+            Plan::Load(mut json) => {
+                call.submit(None).await?.next().await?;
+                if keep_alive == Some(KeepAlive::NOT_AT_ALL) {
+                    json = json.with("done_reason", serde_json::json!("unload"));
+                }
+                sending::json(json, claim)
+            }
             Plan::Whole(requests, writer) => {
-                sending::json(whole(submit(&app, requests).await?, writer).await?, claim)
+                sending::json(whole(call.submit(Some(requests)).await?, writer).await?, claim)
             }
             Plan::Stream(requests, streamer) => {
-                let generation = submit(&app, requests).await?;
-                sending::events(
-                    streamed(generation, streamer, names.clone(), app.options.heartbeat).await?,
-                    claim,
-                )
+                let generation = call.submit(Some(requests)).await?;
+                let events = streamed(generation, streamer, names.clone(), app.options.heartbeat).await?;
+                sending::events(events, framing, claim)
             }
         })
     };
@@ -56,15 +84,18 @@ pub async fn answer(app: Arc<App>, protocol: Protocol, client: Client, body: Bod
     Ok(response)
 }
 
-async fn submit(app: &App, mut requests: RequestGroup) -> Result<Generation> {
-    // First, so that nothing is compiled for a request that has no place.
-    let place = app.generator.reserve()?;
-    if requests.needs_compiling() {
-        let model = app.model.clone();
-        let compile = move || sconce_protocols::compile(&model, &mut requests).map(|()| requests);
-        requests = app.intake.compiler.run(compile).await?;
+impl Call {
+    pub async fn submit(self, mut requests: Option<RequestGroup>) -> Result<Generation> {
+        let Self { app, hosted, keep_alive, record } = self;
+        // First, so that nothing is compiled for a request that has no place.
+        let place = app.generator.reserve(&hosted)?;
+        if let Some(mut uncompiled) = requests.take_if(|requests| requests.needs_compiling()) {
+            let model = hosted.settings().model.clone();
+            let compile = move || sconce_protocols::compile(&model, &mut uncompiled).map(|()| uncompiled);
+            requests = Some(app.intake.compiler.run(compile).await?);
+        }
+        app.generator.submit(hosted, place, requests, keep_alive, record)
     }
-    app.generator.submit(place, requests)
 }
 
 fn ignored_header(fields: &Fields) -> Option<HeaderValue> {
@@ -90,8 +121,8 @@ async fn streamed(
     names: Names,
     heartbeat: Duration,
 ) -> Result<impl Stream<Item = Event> + Send + 'static> {
-    // The engine may still refuse, which should be a 400. But it answers only between steps, and a client that
-    // hears nothing for long gives up.
+    // The engine may still refuse, which should be a 400. But it answers only once it is loaded and between steps, and
+    // a client that hears nothing for long gives up.
     let opening = match timeout(heartbeat, generation.next()).await {
         Ok(accepted) => accepted.map(|_| None)?,
         Err(_) => Some(Event::Heartbeat),
@@ -109,6 +140,7 @@ async fn streamed(
             has_ended = step.is_err() || generation.is_complete();
             frames = match step {
                 Ok(Step::Accepted) => vec![],
+                Ok(Step::Prompt { choice }) => streamer.prompt(choice, &generation.replies),
                 Ok(Step::Token { choice }) => streamer.token(choice, &generation.replies),
                 Ok(Step::Finished { choice }) => streamer.finished(choice, &generation.replies),
                 Err(error) => streamer.failed(&names.apply(error)),

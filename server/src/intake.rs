@@ -22,6 +22,7 @@ pub struct Intake {
     pub small: Reader,
     pub large: Reader,
     pub compiler: Lane,
+    pub downloads: Lane,
     max_body_bytes: usize,
     timeout: Duration,
 }
@@ -59,6 +60,7 @@ impl Intake {
             // Most of the cores stay the engine's.
             large: reader(cores.div_ceil(4), options.max_body_bytes.saturating_mul(LARGE_BODIES)),
             compiler: lane(cores.div_ceil(4).max(2)),
+            downloads: lane(2),
             max_body_bytes: options.max_body_bytes,
             timeout: options.timeout,
         }

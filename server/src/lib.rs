@@ -1,4 +1,4 @@
-//! Sconce over HTTP: OpenAI's, Anthropic's and llama-server's routes, as an axum router.
+//! Sconce over HTTP: OpenAI's, Anthropic's, Ollama's and llama-server's routes, as an axum router.
 //!
 //! ```no_run
 //! use sconce::{Model, ModelOptions};
@@ -13,17 +13,26 @@
 //! # }
 //! ```
 
+mod access_log;
 mod answer;
+mod catalog;
 mod connections;
 mod generation;
 mod guard;
+mod heap;
 mod intake;
+mod keep_alive;
 mod markup;
 mod metrics;
+mod models;
+mod ollama;
+mod openapi;
 mod options;
 mod page;
+mod pull;
 mod routes;
 mod sending;
+mod state;
 #[cfg(test)]
 mod tests;
 
@@ -31,22 +40,27 @@ use std::io;
 use std::sync::Arc;
 
 use sconce::Model;
-use sconce_protocols::Served;
 use tokio::net::TcpListener;
 
+pub use self::catalog::{Catalog, Listing};
 use self::generation::Generator;
 use self::intake::Intake;
+pub use self::keep_alive::KeepAlive;
 use self::metrics::Metrics;
+use self::models::Models;
 pub use self::options::ServerOptions;
 
-/// A model that answers over HTTP. Its engine has a thread of its own, which ends once the server and all its
+/// The `tracing` target of what a service logs: each request, and each model that is loaded or unloaded.
+pub const SERVICE_LOG: &str = "sconce_service";
+
+/// Models that answer over HTTP. Their engines share a thread, which ends once the server and all its
 /// routers are dropped. Cloning it is cheap.
 #[derive(Clone)]
 pub struct Server(Arc<App>);
 
 /// What every route shares.
 struct App {
-    model: Model,
+    models: Models,
     options: ServerOptions,
     generator: Generator,
     metrics: Arc<Metrics>,
@@ -54,32 +68,29 @@ struct App {
     started: u64,
 }
 
-impl App {
-    fn served(&self) -> Served {
-        let ServerOptions { mut engine, alias, defaults, template_variables, pooling, .. } =
-            self.options.clone();
-        // It may have shrunk to fit the device.
-        engine.context = self.generator.context().or(engine.context);
-        let model = self.model.clone();
-        let device = self.generator.device().ok();
-        let started = self.started;
-        Served { model, alias, engine, defaults, template_variables, pooling, device, started }
-    }
-}
-
 impl Server {
-    /// Checks the options and begins to load the model. Until that is done, `/health` and the routes that
-    /// generate give 503. Where the library refused an option, the error holds its [`sconce::Error`].
+    /// Checks the options and begins to load the model, which answers to any name. Until that is done, `/health` and
+    /// the routes that generate give 503. Where the library refused an option, the error holds its [`sconce::Error`].
     pub fn start(model: &Model, options: ServerOptions) -> io::Result<Self> {
-        options.check(model)?;
+        Self::of(Models::only(model, &options)?, options)
+    }
+
+    /// Loads each of the catalog's models when a request names it, and unloads idle ones to make room.
+    pub fn with_catalog(catalog: impl Catalog, options: ServerOptions) -> io::Result<Self> {
+        Self::of(Models::many(catalog, &options), options)
+    }
+
+    fn of(models: Models, options: ServerOptions) -> io::Result<Self> {
+        options.check_keys()?;
         let metrics = Arc::new(Metrics::default());
-        let generator = Generator::start(model, &options, metrics.clone())?;
+        let generator = Generator::start(models.required().cloned(), &options, metrics.clone())?;
         let intake = Intake::new(&options);
         let started = sconce_protocols::unix_time();
-        Ok(Self(Arc::new(App { model: model.clone(), options, generator, metrics, intake, started })))
+        Ok(Self(Arc::new(App { models, options, generator, metrics, intake, started })))
     }
 
-    /// Waits for the model, and gives the name of the device that runs it.
+    /// Waits for the model of [`Self::start`], and gives the name of the device that runs it. That is empty where the
+    /// server has no such model, or has unloaded it.
     pub async fn loaded(&self) -> io::Result<String> {
         self.0.generator.loaded().await.map_err(io::Error::other)
     }
@@ -90,7 +101,7 @@ impl Server {
     }
 
     /// Answers on `listener` until `stop` resolves, and then gives running requests
-    /// [`ServerOptions::grace`] to finish. It fails if the model cannot be loaded, or loaded again.
+    /// [`ServerOptions::grace`] to finish. It fails if the model of [`Self::start`] cannot be loaded, or loaded again.
     pub async fn serve(&self, listener: TcpListener, stop: impl Future<Output = ()>) -> io::Result<()> {
         connections::serve(&self.0, listener, stop).await
     }

@@ -6,7 +6,9 @@ use std::time::Duration;
 use sconce::{EngineOptions, Model, Pooling, Purpose, Request};
 use serde_json::{Map, Value};
 
-/// How to serve a model.
+use crate::KeepAlive;
+
+/// How to serve models. A [`crate::Catalog`] sets those from `engine` to `keep_alive` for each of its own.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct ServerOptions {
@@ -14,12 +16,30 @@ pub struct ServerOptions {
     pub engine: EngineOptions,
     /// The model's name in replies.
     pub alias: String,
-    /// The sampling, length, seed, stops, constraint and `ignore_eos` of requests that give none.
+    /// What `/props` gives as its path. By default, its name.
+    pub file_name: Option<String>,
+    /// The sampling, length, seed, stops, constraint, reasoning and `ignore_eos` of requests that give none.
     pub defaults: Request,
     /// Variables for the chat template, under those that a request gives.
     pub template_variables: Map<String, Value>,
+    /// The system message of conversations that have none.
+    pub system: Option<String>,
     /// How embeddings pool if the model's file does not say.
     pub pooling: Option<Pooling>,
+    /// How long it stays loaded while idle, unless a request says: 5 minutes by default.
+    pub keep_alive: KeepAlive,
+    /// Of a catalog's models, the one for requests that name none.
+    pub default_model: Option<String>,
+    /// The most bytes that all models may hold together. By default, what is free.
+    pub max_memory: Option<u64>,
+    /// The most models that are loaded at once.
+    pub max_models: usize,
+    /// Whether clients may have models downloaded. Off by default.
+    pub allow_pull: bool,
+    /// Whether the chat page is served. On by default.
+    pub page: bool,
+    /// Whether `/slots` shows what is running. On by default.
+    pub slots: bool,
     /// If there are any, every route but `/health` and the chat page needs one. Keys share no cached prefixes.
     pub api_keys: Vec<String>,
     /// The origins whose web pages may call the server, or `*` for all.
@@ -40,20 +60,27 @@ pub struct ServerOptions {
     pub(crate) gates: crate::tests::Gates,
 }
 
-impl ServerOptions {
-    /// The defaults, with the sampling that the model recommends.
-    pub fn new(model: &Model) -> Self {
+impl Default for ServerOptions {
+    fn default() -> Self {
         let mut engine = EngineOptions::default();
         engine.sequences = 4;
         engine.scored_tokens = 64;
-        let mut defaults = Request::default();
-        defaults.sampling = model.sampling();
+        engine.growing = true;
         Self {
             engine,
-            alias: model.architecture().into(),
-            defaults,
+            alias: String::new(),
+            file_name: None,
+            defaults: Request::default(),
             template_variables: Map::new(),
+            system: None,
             pooling: None,
+            keep_alive: KeepAlive::For(Duration::from_secs(300)),
+            default_model: None,
+            max_memory: None,
+            max_models: usize::MAX,
+            allow_pull: false,
+            page: true,
+            slots: true,
             api_keys: vec![],
             cors_origins: vec![],
             allowed_hosts: vec![],
@@ -66,12 +93,26 @@ impl ServerOptions {
             gates: Default::default(),
         }
     }
+}
 
-    pub(crate) fn check(&self, model: &Model) -> io::Result<()> {
+impl ServerOptions {
+    /// The defaults for a server of one model: it stays loaded, and samples as it recommends.
+    pub fn new(model: &Model) -> Self {
+        let mut options =
+            Self { alias: model.architecture().into(), keep_alive: KeepAlive::Forever, ..Self::default() };
+        options.defaults.sampling = model.sampling();
+        options
+    }
+
+    pub(crate) fn check_keys(&self) -> io::Result<()> {
         if self.api_keys.iter().any(|key| key.trim().is_empty()) {
             let message = "an API key is empty, so it would protect nothing. Give a secret, or no key";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
+        Ok(())
+    }
+
+    pub(crate) fn check_model(&self, model: &Model) -> io::Result<()> {
         model.tokenizer().and_then(|_| self.check_a_request(model)).map_err(io::Error::other)
     }
 

@@ -21,7 +21,7 @@ pub(crate) fn router() -> Router {
         "image/svg+xml": "icon.svg";
         "text/css": "layout.css", "message.css";
         "text/javascript": "app.js", "chats.js", "composer.js", "database.js", "dom.js", "drafts.js", "http.js", "local.js",
-            "main.js", "migration.js", "problems.js", "replies.js", "settings.js", "sidebar.js", "thread.js",
+            "main.js", "migration.js", "picker.js", "problems.js", "replies.js", "settings.js", "sidebar.js", "thread.js",
             "transfer.js", "tree.js", "turn.js";
         "text/javascript": "markup.js", "markup-nodes.js", "markup-plain.js", "markup-selection.js";
         "text/css": "markup.css";

@@ -3,75 +3,107 @@
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::extract::{MatchedPath, Path, Request, State};
+use axum::extract::{MatchedPath, Request, State};
 use axum::http::{Method, StatusCode, Uri, header};
 use axum::middleware::{Next, from_fn_with_state};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::{MethodRouter, get, post};
-use axum::{Extension, Json, Router};
-use sconce_protocols::error::{ApiError, Result};
-use sconce_protocols::{Protocol, llama, models};
-use serde_json::{Value, json};
+use axum::{Extension, Router};
+use sconce_protocols::Protocol;
+use sconce_protocols::error::ApiError;
 
+use crate::access_log::Record;
 use crate::answer::answer;
-use crate::{App, guard, markup};
+use crate::sending::Framing;
+use crate::{App, guard, markup, ollama, openapi, pull, state};
 
 type Shared = State<Arc<App>>;
 
-struct Route {
+pub struct Route {
     /// The first is the usual one; the others are llama-server's aliases.
-    paths: &'static [&'static str],
-    summary: &'static str,
-    /// A POST's schema in `openapi.json`.
-    body: Option<&'static str>,
-    needs_key: bool,
+    pub paths: &'static [&'static str],
+    pub summary: &'static str,
+    /// The name of a POST's schema.
+    pub body: Option<&'static str>,
+    pub needs_key: bool,
     handler: MethodRouter<Arc<App>>,
 }
 
-fn table() -> Vec<Route> {
-    let page = |paths, summary, handler| Route { paths, summary, body: None, needs_key: true, handler };
-    let call = |paths, summary, body, protocol: Protocol| {
-        let handler = post(move |State(app): Shared, Extension(client), body: Body| {
-            answer(app, protocol, client, body)
-        });
-        Route { body: Some(body), ..page(paths, summary, handler) }
-    };
+/// Whose shapes a route's errors and streams have.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dialect {
+    OpenAi,
+    Anthropic,
+    Ollama,
+}
+
+impl Dialect {
+    pub fn of(path: &str) -> Self {
+        match path {
+            _ if path.starts_with("/v1/messages") => Self::Anthropic,
+            _ if path.starts_with("/api/") => Self::Ollama,
+            _ => Self::OpenAi,
+        }
+    }
+}
+
+fn page(paths: &'static [&'static str], summary: &'static str, handler: MethodRouter<Arc<App>>) -> Route {
+    Route { paths, summary, body: None, needs_key: true, handler }
+}
+
+fn call(
+    paths: &'static [&'static str],
+    summary: &'static str,
+    body: &'static str,
+    protocol: Protocol,
+) -> Route {
+    let framing =
+        if Dialect::of(paths[0]) == Dialect::Ollama { Framing::Lines } else { Framing::ServerSentEvents };
+    let handler = post(move |State(app): Shared, Extension(client), Extension(record), body: Body| {
+        answer(app, protocol, framing, client, record, body)
+    });
+    Route { body: Some(body), ..page(paths, summary, handler) }
+}
+
+#[rustfmt::skip]
+pub fn table() -> Vec<Route> {
+    const LENGTH: &str = "The length of a prompt";
     vec![
-        call(
-            &["/v1/chat/completions", "/chat/completions"],
-            "OpenAI's chat completions",
-            "Chat",
-            Protocol::CHAT,
-        ),
+        call(&["/v1/chat/completions", "/chat/completions"], "OpenAI's chat completions", "Chat", Protocol::CHAT),
+        call(&["/v1/chat/completions/input_tokens", "/chat/completions/input_tokens"], LENGTH, "ChatPrompt", Protocol::CHAT_TOKENS),
         call(&["/v1/completions"], "OpenAI's text completions", "Completion", Protocol::COMPLETIONS),
         call(&["/v1/responses", "/responses"], "OpenAI's responses", "Response", Protocol::RESPONSES),
+        call(&["/v1/responses/input_tokens", "/responses/input_tokens"], LENGTH, "ResponsePrompt", Protocol::RESPONSE_TOKENS),
         call(&["/v1/embeddings"], "OpenAI's embeddings", "Embedding", Protocol::EMBEDDINGS),
-        call(
-            &["/v1/rerank", "/rerank", "/v1/reranking", "/reranking"],
-            "Documents by relevance",
-            "Rerank",
-            Protocol::RERANK,
-        ),
+        call(&["/v1/rerank", "/rerank", "/v1/reranking", "/reranking"], "Documents by relevance", "Rerank", Protocol::RERANK),
+        page(&["/v1/models", "/models"], "The models", get(state::list_models)),
+        page(&["/v1/models/{*model}"], "One model", get(state::describe_model)),
+
         call(&["/v1/messages"], "Anthropic's messages", "Messages", Protocol::MESSAGES),
-        call(&["/v1/messages/count_tokens"], "The length of a prompt", "Messages", Protocol::COUNT_TOKENS),
-        call(
-            &["/completion", "/completions"],
-            "llama-server's completion",
-            "LlamaCompletion",
-            Protocol::LLAMA_COMPLETION,
-        ),
+        call(&["/v1/messages/count_tokens"], LENGTH, "MessagesPrompt", Protocol::COUNT_TOKENS),
+
+        call(&["/api/chat"], "Ollama's chat", "OllamaChatRequest", Protocol::OLLAMA_CHAT),
+        call(&["/api/generate"], "Ollama's completion", "OllamaGenerateRequest", Protocol::OLLAMA_GENERATE),
+        call(&["/api/embed"], "Ollama's embeddings", "Embedding", Protocol::OLLAMA_EMBED),
+        call(&["/api/embeddings"], "Ollama's embedding of one text", "OllamaEmbedding", Protocol::OLLAMA_EMBEDDING),
+        Route { body: Some("Model"), ..page(&["/api/show"], "What a model is, and can do", post(ollama::show)) },
+        Route { body: Some("Model"), ..page(&["/api/pull"], "Downloads a model from Hugging Face", post(pull::pull)) },
+        page(&["/api/tags"], "The models", get(ollama::tags)),
+        page(&["/api/ps"], "The models that are loaded", get(ollama::ps)),
+        page(&["/api/version"], "The release of Ollama whose API this is", get(ollama::version)),
+
+        call(&["/completion", "/completions"], "llama-server's completion", "LlamaCompletion", Protocol::LLAMA_COMPLETION),
+        call(&["/infill"], "What belongs between two texts", "Infill", Protocol::INFILL),
+        call(&["/embeddings", "/embedding"], "llama-server's embeddings", "LlamaEmbedding", Protocol::LLAMA_EMBEDDINGS),
         call(&["/tokenize"], "Text to token ids", "Tokenize", Protocol::TOKENIZE),
         call(&["/detokenize"], "Token ids to text", "Detokenize", Protocol::DETOKENIZE),
-        call(&["/apply-template"], "A chat's prompt, as text", "Chat", Protocol::APPLY_TEMPLATE),
-        page(&["/v1/models", "/models"], "The model, in a list", get(list_models)),
-        page(&["/v1/models/{*model}"], "The model", get(describe_model)),
-        page(&["/props"], "The server's settings", get(props)),
-        page(&["/metrics"], "Figures for Prometheus", get(metrics)),
-        page(&["/openapi.json"], "This document", get(openapi)),
-        Route {
-            needs_key: false,
-            ..page(&["/health", "/v1/health"], "200 once requests can run", get(health))
-        },
+        call(&["/apply-template"], "A chat's prompt, as text", "ChatPrompt", Protocol::APPLY_TEMPLATE),
+        page(&["/props"], "A model's settings", get(state::props)),
+        page(&["/slots"], "What a model is running", get(state::slots)),
+        page(&["/metrics"], "Figures for Prometheus", get(state::metrics)),
+
+        page(&["/openapi.json"], "This document", get(openapi::document)),
+        Route { needs_key: false, ..page(&["/health", "/v1/health"], "200 once requests can run", get(state::health)) },
     ]
 }
 
@@ -87,7 +119,7 @@ pub fn router(app: &Arc<App>) -> Router {
     let mut router = router
         .route(markup::PATH, parse)
         .with_state(app.clone())
-        .merge(crate::page::router())
+        .merge(if app.options.page { crate::page::router() } else { Router::new() })
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method);
     if !app.options.cors_origins.is_empty() {
@@ -98,24 +130,29 @@ pub fn router(app: &Arc<App>) -> Router {
         .layer(from_fn_with_state(app.clone(), conclude))
 }
 
-/// Counts and logs every response, and gives errors on Anthropic's routes their shape.
-async fn conclude(State(app): Shared, request: Request, next: Next) -> Response {
+/// Counts and logs every response, and gives an error its route's shape.
+async fn conclude(State(app): Shared, mut request: Request, next: Next) -> Response {
     let route = request.extensions().get().map_or("other", MatchedPath::as_str).to_owned();
-    // The page calls it many times for each reply.
-    if route.ends_with(markup::PATH) {
+    // The page has many files, and asks for markup many times for each reply.
+    if request.uri().path().starts_with("/page/") {
         return next.run(request).await;
     }
-    let is_anthropic = request.uri().path().starts_with("/v1/messages");
+    let dialect = Dialect::of(request.uri().path());
+    let record = Arc::new(Record::new(route.clone()));
+    request.extensions_mut().insert(record.clone());
     let mut response = next.run(request).await;
     let status = response.status().as_u16();
-    let error = response.extensions_mut().remove::<ApiError>();
-    // An error's message may quote the request, so only its code is logged.
-    tracing::info!("{route} {status} {}", error.as_ref().map_or("", |error| error.code));
+    _ = record.status.set(status);
     app.metrics.responses.get_or_create(&[("route", route), ("status", status.to_string())]).inc();
-    if let Some(error) = error.filter(|_| is_anthropic) {
-        response.headers_mut().remove(header::CONTENT_LENGTH);
-        *response.body_mut() = error.to_anthropic().to_string().into();
-    }
+    let Some(error) = response.extensions_mut().remove::<ApiError>() else { return response };
+    _ = record.error.set(error.code);
+    let body = match dialect {
+        Dialect::OpenAi => return response,
+        Dialect::Anthropic => error.to_anthropic(),
+        Dialect::Ollama => error.to_ollama(),
+    };
+    response.headers_mut().remove(header::CONTENT_LENGTH);
+    *response.body_mut() = body.to_string().into();
     response
 }
 
@@ -127,61 +164,4 @@ async fn no_route(uri: Uri) -> ApiError {
 async fn wrong_method(method: Method, uri: Uri) -> ApiError {
     let message = format!("`{}` does not take {method}. The Allow header says what it takes", uri.path());
     ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", message)
-}
-
-async fn health(State(app): Shared) -> Result<Json<Value>> {
-    app.generator.device().map(|_| Json(json!({ "status": "ok" })))
-}
-
-async fn list_models(State(app): Shared) -> Json<Value> {
-    Json(models::list(&app.served()))
-}
-
-async fn describe_model(State(app): Shared, Path(name): Path<String>) -> Result<Json<Value>> {
-    models::named(&app.served(), &name).map(Json)
-}
-
-async fn props(State(app): Shared) -> Json<Value> {
-    Json(llama::props(&app.served()))
-}
-
-async fn metrics(State(app): Shared) -> Result<impl IntoResponse> {
-    let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    Ok(([(header::CONTENT_TYPE, format)], app.metrics.to_text().map_err(ApiError::internal)?))
-}
-
-async fn openapi() -> Result<Json<Value>> {
-    let mut document: Value =
-        serde_json::from_str(include_str!("openapi.json")).map_err(ApiError::internal)?;
-    document["info"]["version"] = env!("CARGO_PKG_VERSION").into();
-    for route in table() {
-        for path in route.paths {
-            let method = if route.body.is_some() { "post" } else { "get" };
-            document["paths"][path.replace('*', "")][method] = route.operation(path);
-        }
-    }
-    Ok(Json(document))
-}
-
-impl Route {
-    fn operation(&self, path: &str) -> Value {
-        let content = |schema| json!({ "application/json": { "schema": { "$ref": format!("#/components/schemas/{schema}") } } });
-        let error = if path.starts_with("/v1/messages") { "AnthropicError" } else { "Error" };
-        let responses = json!({
-            "200": { "description": self.summary },
-            "default": { "description": "An error", "content": content(error) },
-        });
-        let mut operation = json!({ "summary": self.summary, "responses": responses });
-        if let Some(schema) = self.body {
-            operation["requestBody"] = json!({ "required": true, "content": content(schema) });
-        }
-        if path.ends_with("{*model}") {
-            operation["parameters"] =
-                json!([{ "name": "model", "in": "path", "required": true, "schema": { "type": "string" } }]);
-        }
-        if !self.needs_key {
-            operation["security"] = json!([]);
-        }
-        operation
-    }
 }

@@ -1,4 +1,4 @@
-//! Sends JSON and server-sent events a piece at a time, so that a long reply is never in memory as text.
+//! Sends JSON and streams a piece at a time, so that a long reply is never in memory as text.
 
 use std::convert::Infallible;
 
@@ -19,6 +19,14 @@ pub enum Event {
     Heartbeat,
 }
 
+/// How a stream's events are told apart.
+#[derive(Clone, Copy)]
+pub enum Framing {
+    ServerSentEvents,
+    /// Ollama's: JSON on each line.
+    Lines,
+}
+
 pub fn json(json: Json, claim: Claim) -> Response {
     let mut start = vec![];
     let mut rest = json.chunks();
@@ -34,31 +42,44 @@ pub fn json(json: Json, claim: Claim) -> Response {
     ([(CONTENT_TYPE, "application/json")], body).into_response()
 }
 
-pub fn events(events: impl Stream<Item = Event> + Send + 'static, claim: Claim) -> Response {
+pub fn events(
+    events: impl Stream<Item = Event> + Send + 'static,
+    framing: Framing,
+    claim: Claim,
+) -> Response {
+    let media_type = match framing {
+        Framing::ServerSentEvents => "text/event-stream",
+        Framing::Lines => "application/x-ndjson",
+    };
     let headers = [
-        (CONTENT_TYPE, "text/event-stream"),
+        (CONTENT_TYPE, media_type),
         (CACHE_CONTROL, "no-cache"),
         // Or nginx would hold the events back.
         (HeaderName::from_static("x-accel-buffering"), "no"),
     ];
-    (headers, body(events.flat_map(|event| in_turns(event.chunks())), claim)).into_response()
+    (headers, body(events.flat_map(move |event| in_turns(event.chunks(framing))), claim)).into_response()
 }
 
 impl Event {
     /// Most events are one chunk, as some clients expect.
-    fn chunks(self) -> impl Iterator<Item = Vec<u8>> + Send {
-        let (opening, mut data) = match self {
-            Self::Frame(Frame::Data(data)) => ("data: ".into(), Some(data.chunks())),
-            Self::Frame(Frame::Named(name, data)) => (format!("event: {name}\ndata: "), Some(data.chunks())),
-            Self::Frame(Frame::Done) => ("data: [DONE]".into(), None),
-            Self::Heartbeat => (":".into(), None),
+    fn chunks(self, framing: Framing) -> impl Iterator<Item = Vec<u8>> + Send {
+        let (opening, mut data, ending) = match (framing, self) {
+            (Framing::Lines, Self::Frame(Frame::Data(data))) => (String::new(), Some(data.chunks()), "\n"),
+            // Clients would parse an empty line, but JSON may start with spaces.
+            (Framing::Lines, _) => (" ".into(), None, ""),
+            (_, Self::Frame(Frame::Data(data))) => ("data: ".into(), Some(data.chunks()), "\n\n"),
+            (_, Self::Frame(Frame::Named(name, data))) => {
+                (format!("event: {name}\ndata: "), Some(data.chunks()), "\n\n")
+            }
+            (_, Self::Frame(Frame::Done)) => ("data: [DONE]".into(), None, "\n\n"),
+            (_, Self::Heartbeat) => (":".into(), None, "\n\n"),
         };
         let mut next = Some(opening.into_bytes());
         std::iter::from_fn(move || {
             let mut chunk = next.take()?;
             chunk.append(&mut data.as_mut().and_then(Iterator::next).unwrap_or_default());
             if data.as_ref().is_none_or(|data| data.is_done()) {
-                chunk.extend_from_slice(b"\n\n");
+                chunk.extend_from_slice(ending.as_bytes());
             } else {
                 next = Some(vec![]);
             }

@@ -1,9 +1,11 @@
-"""One `sconce serve` with SmolLM2 for all the tests. $SCONCE is the binary."""
+"""The servers that the tests share. $SCONCE is the binary."""
 
 import atexit
 import json
 import os
 import subprocess
+import tempfile
+import time
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -29,20 +31,34 @@ def transformers_answers() -> Any:
     return json.loads((HERE / "../fixtures/models/smollm2.json").read_text())
 
 
+def serve(until: str, *arguments: str) -> str:
+    """Gives the address, once the log has the words `until`."""
+    folder = tempfile.TemporaryDirectory()
+    atexit.register(folder.cleanup)
+    log = Path(folder.name) / "log"
+    options = f"--port 0 --device cpu --temp 0 --api-key {KEY}".split()
+    with log.open("w") as file:
+        command = [os.environ["SCONCE"], "serve", *options, *arguments]
+        server = subprocess.Popen(command, stderr=file)
+    atexit.register(server.wait)
+    atexit.register(server.terminate)
+    while server.poll() is None:
+        text = log.read_text()
+        if until in text and "listening on " in text:
+            return text.split("listening on ")[1].split()[0]
+        time.sleep(0.05)
+    raise RuntimeError(f"the server did not start:\n{log.read_text()}")
+
+
 @cache
 def address() -> str:
-    options = (
-        f"--port 0 --device cpu --temp 0 --pooling mean -a {MODEL} --api-key {KEY}"
-    )
+    """Of a server with SmolLM2 alone."""
+    options = f"-m HuggingFaceTB/SmolLM2-135M-Instruct --pooling mean -a {MODEL}"
     template = ["--chat-template-file", str(HERE / "tools.jinja")]
-    command = [os.environ["SCONCE"], "serve", *options.split(), *template]
-    server = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
-    atexit.register(server.communicate)
-    atexit.register(server.terminate)
-    assert server.stderr
-    log = ""
-    for line in server.stderr:
-        log += line
-        if "is ready" in line:
-            return log.split("listening on ")[1].split()[0]
-    raise RuntimeError(f"the server did not start:\n{log}")
+    return serve("is ready", *options.split(), *template)
+
+
+@cache
+def address_of_all() -> str:
+    """Of a server with every model on this machine."""
+    return serve("listening on")

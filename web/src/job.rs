@@ -69,6 +69,7 @@ impl Job {
             None => return vec![],
         };
         let is_token = matches!(progress, Progress::Token(_));
+        let is_prompt = matches!(progress, Progress::Prompt(_));
         self.replies[choice].add(progress);
         let replies = &self.replies;
         let is_complete = self.replies.iter().all(Reply::is_finished);
@@ -77,6 +78,7 @@ impl Job {
                 let whole = writer.take().map(|writer| writer.whole(std::mem::take(&mut self.replies)));
                 Vec::from_iter(whole.map(|whole| whole.map_or_else(failed, |json| Update::Done(json.into()))))
             }
+            Output::Stream(streamer) if is_prompt => chunks(streamer.prompt(choice, replies)),
             Output::Stream(streamer) if is_token => chunks(streamer.token(choice, replies)),
             Output::Stream(streamer) if replies[choice].is_finished() => {
                 let mut updates = chunks(streamer.finished(choice, replies));

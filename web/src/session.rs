@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use sconce::Request;
 use sconce_protocols::driver::{Delivery, Driver};
 use sconce_protocols::{Plan, Protocol, Served, llama};
 use serde_json::json;
@@ -35,18 +34,8 @@ impl Session {
     ) -> Result<Self> {
         let settings = Settings::parse(settings)?;
         let model = files::open(names, blobs, on_read, &settings.model()?)?;
-        let mut defaults = Request::default();
-        defaults.sampling = model.sampling();
-        let served = Served {
-            engine: settings.engine(&model)?,
-            model,
-            alias,
-            defaults,
-            template_variables: Default::default(),
-            pooling: None,
-            device: None,
-            started: sconce_protocols::unix_time(),
-        };
+        let engine = settings.engine(&model)?;
+        let served = Served::new(model, alias, engine);
         let driver = Driver::new(served.model.clone(), served.engine.clone());
         Ok(Self { served, driver, jobs: BTreeMap::new() })
     }
@@ -84,7 +73,9 @@ impl Session {
             tracing::warn!("a request's fields had no effect: {ignored}");
         }
         let (mut requests, output) = match plan {
-            Plan::Answer(value) => return Ok(json!([(call, Update::Done(value.into()))]).to_string()),
+            Plan::Answer(value) | Plan::Load(value) => {
+                return Ok(json!([(call, Update::Done(value.into()))]).to_string());
+            }
             Plan::Whole(requests, writer) => (requests, Output::Whole(Some(writer))),
             Plan::Stream(requests, streamer) => (requests, Output::Stream(streamer)),
         };

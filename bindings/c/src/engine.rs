@@ -136,7 +136,9 @@ impl Owner {
     }
 
     fn deliver(&mut self, Delivery { call, choice, event, is_last }: Delivery) {
-        _ = self.streams.get(&call).map(|stream| stream.send(Update::Event { choice, event }));
+        if let Some(stream) = self.streams.get(&call) {
+            _ = stream.send(Update::Event { choice, event });
+        }
         if is_last {
             self.streams.remove(&call);
         }

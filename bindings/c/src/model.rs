@@ -4,8 +4,7 @@ use std::ffi::CString;
 use std::path::PathBuf;
 
 use sconce::{
-    ClusterKey, EncodeOptions, EngineOptions, Model, ModelOptions, Request, RequestGroup,
-    replace_lone_surrogates,
+    ClusterKey, EncodeOptions, EngineOptions, Model, ModelOptions, RequestGroup, replace_lone_surrogates,
 };
 use sconce_protocols::fields::{Refusal, typed};
 use sconce_protocols::{Plan, Protocol, Served};
@@ -73,7 +72,7 @@ impl Settings {
 
 impl SconceModel {
     pub(crate) fn load(path: &str, options: &str) -> Result<Self> {
-        let json = serde_json::from_slice(&replace_lone_surrogates(options.as_bytes()))
+        let json: serde_json::Value = serde_json::from_slice(&replace_lone_surrogates(options.as_bytes()))
             .map_err(|cause| SconceError::invalid(format!("`options` is not JSON: {cause}")))?;
         let settings: Settings = typed("options", &json)?;
         let model = Model::open(path, &settings.model()?)?;
@@ -81,19 +80,7 @@ impl SconceModel {
         let mut options = settings.engine()?;
         let (engine, loaded) = EngineThread::start(model.clone(), options.clone(), quiet)?;
         options.context = Some(loaded.context);
-        let mut defaults = Request::default();
-        defaults.sampling = model.sampling();
-        let device = Default::default();
-        let served = Served {
-            model,
-            alias: Default::default(),
-            engine: options,
-            defaults,
-            template_variables: Default::default(),
-            pooling: Default::default(),
-            device,
-            started: Default::default(),
-        };
+        let served = Served::new(model, String::new(), options);
         Ok(Self { device: c_text(loaded.device), served, engine })
     }
 

@@ -19,6 +19,7 @@ const ON_OR_OFF: Takes = Optional(&["on", "off", "auto", "0", "1", "true", "fals
 const RENAMED: &[&str] = &[
     "--hf-file -hff",
     "--json-schema-file -jf",
+    "--reasoning -rea",
     "--rpc -rpc",
     "--system-file -sysf --system-prompt-file",
     "--verbose --log-verbose",
@@ -42,6 +43,9 @@ const OPTIONAL: &[(&str, Takes)] = &[
     ("--cache-type-k -ctk", Value),
     ("--cache-type-v -ctv", Value),
     ("--timeout -to", Value),
+    ("--keep-alive --sleep-idle-seconds", Value),
+    ("--no-webui --no-ui", Nothing),
+    ("--no-slots", Nothing),
 ];
 
 /// Flags that every command drops with a note.
@@ -59,7 +63,10 @@ const NEEDLESS: &[(&str, Takes)] = &[
     // Loading and placement.
     ("--mmap --no-mmap --mlock -dio --direct-io -ndio --no-direct-io --repack -nr --no-repack", Nothing),
     ("--no-host -kvo --kv-offload -nkvo --no-kv-offload --op-offload --no-op-offload", Nothing),
-    ("--warmup --no-warmup -bs --backend-sampling --mmproj-offload --no-mmproj-offload", Nothing),
+    (
+        "--warmup --no-warmup -bs --backend-sampling --backend_sampling --mmproj-offload --no-mmproj-offload",
+        Nothing,
+    ),
     ("-sm --split-mode -lm --load-mode -lzm --lazy-mode -nopo -fitt --fit-target -fitc --fit-ctx", Value),
     ("-fit --fit", ON_OR_OFF),
     // Batching and the KV cache.
@@ -83,7 +90,7 @@ const NEEDLESS: &[(&str, Takes)] = &[
         "--perf --no-perf --show-timings --no-show-timings --no-ppl --simple-io -mli --multiline-input",
         Nothing,
     ),
-    ("--slots --no-slots --webui --no-webui --ui --no-ui", Nothing),
+    ("--slots --webui --ui --models-autoload", Nothing),
 ];
 
 /// Errors for which there is something better to say than that the flag is unknown.
@@ -95,7 +102,6 @@ const REMEDIES: &[(&str, &str)] = &[
         "Sconce does not place single tensors. Use -ngl or --cpu-moe",
     ),
     ("-hft --hf-token", "Sconce takes the token from the environment. Set HF_TOKEN"),
-    ("--offline", "Sconce takes this from Hugging Face's variable. Set HF_HUB_OFFLINE=1"),
     (
         "-mu --model-url -dr --docker-repo",
         "Sconce downloads only from Hugging Face. Use -m owner/name, or a file",
@@ -103,11 +109,7 @@ const REMEDIES: &[(&str, &str)] = &[
     ("-cl --cache-list", "Sconce has a command for this. Use `sconce list`"),
     ("-bf --binary-file", "Sconce takes only text. Use -f FILE"),
     ("-mm --mmproj -mmu --mmproj-url -mmdev --mmproj-device", "Sconce runs text only. Leave it out"),
-    ("--chat-template", "Sconce has no built-in templates. Leave it out, or use --chat-template-file"),
-    (
-        "-rea --reasoning",
-        "the template decides this. Use --chat-template-kwargs '{\"enable_thinking\": false}'",
-    ),
+    ("--models-preset", "Sconce takes models' options from a TOML file. Use --config"),
     ("--embd-normalize", "Sconce's embeddings always have a Euclidean length of 1. Leave it out"),
     ("--embd-output-format", "`sconce embed` prints an embedding on each line. For JSON, use --json"),
     ("--embd-separator", "`sconce embed` takes a text from each argument or line. Leave it out"),

@@ -1,6 +1,7 @@
 //! Rewrites llama.cpp's flags and variables as our options, before clap, which would read `-ngl` as `-n gl`.
 
 mod llama_flags;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod variables;
@@ -11,6 +12,7 @@ use anyhow::{Error, Result};
 use clap::{Arg, Command};
 
 use self::llama_flags::Fate;
+pub use self::settings::{Setting, check, remember, reparse};
 use crate::WrongCall;
 
 const UNKNOWN: &str = "this command has no such option; --help lists those it has. Put a space between an option \
@@ -23,6 +25,10 @@ pub struct Call {
     pub notes: Vec<String>,
     /// The variables that some of `arguments` came from.
     pub variables: Vec<String>,
+    /// The index in `arguments` after the command's name.
+    first_option: usize,
+    /// The long names of the options that `arguments` has.
+    given: Vec<String>,
 }
 
 /// `arguments` starts with the program's name.
@@ -74,8 +80,11 @@ pub fn translate(
     call.arguments.extend(rest);
     if !given.iter().any(|flag| flag == "--help") {
         let more = variables::arguments(command, &given, environment, &mut call)?;
+        given.extend(more.iter().filter_map(|word| Some(word.to_string_lossy().split('=').next()?.into())));
         call.arguments.splice(first_option..first_option, more);
     }
+    call.first_option = first_option;
+    call.given = given;
     Ok(call)
 }
 

@@ -40,7 +40,7 @@ fn absent_options_go_with_their_values() {
     check("run -np 4 -sps 0.1 --jinja Hi", "run Hi", &["-np", "-sps", "--jinja"]);
     check("run -fa on -tb=8 Hi -sm", "run Hi", &["-fa", "-tb", "-sm"]);
     check("run -fa Hi -tb --raw", "run Hi --raw", &["-fa", "-tb"]);
-    check("serve -no-cnv -sys Hi", "serve", &["-no-cnv", "-sys"]);
+    check("bench -no-cnv -sys Hi", "bench", &["-no-cnv", "-sys"]);
 }
 
 #[test]
@@ -55,8 +55,7 @@ fn values_and_our_own_flags_are_untouched() {
 
 #[test]
 fn a_word_is_never_split_into_a_letter_and_a_value() {
-    let words =
-        "-ncmoe -e -hft -mu -mm -sp -ns -pps -tgs -npl -rea -lr-min -pg -bf -cl -temp -model -pHi -vp -é";
+    let words = "-ncmoe -e -hft -mu -mm -sp -ns -pps -tgs -npl -lr-min -pg -bf -cl -temp -model -pHi -vp -é";
     for word in words.split(' ') {
         for command in ["run", "serve", "bench"] {
             refused(&format!("{command} {word} 4"), &[&format!("`{word}`: ")]);

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::options::{EngineArgs, ModelArgs};
 use crate::text_file::Reader;
-use crate::{WrongCall, model_word, output, remedies};
+use crate::{WrongCall, arguments, output, remedies};
 
 const DEFAULT_EMBEDDER: &str = "sentence-transformers/all-MiniLM-L6-v2";
 const DEFAULT_RERANKER: &str = "cross-encoder/ms-marco-MiniLM-L6-v2";
@@ -64,11 +64,9 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> Result<()> {
-    if args.model.model.is_none() && args.words.first().is_some_and(|word| model_word::looks_like_model(word))
-    {
-        args.model.model = Some(args.words.remove(0));
-    }
-    args.model.default_to(if args.query.is_some() { DEFAULT_RERANKER } else { DEFAULT_EMBEDDER });
+    args.take_model();
+    let mut args: Args = arguments::reparse(&args.model.settings()?, &[])?;
+    args.take_model();
     let texts = Texts::open(&args)?;
     let model = args.model.open(true)?;
     let options = args.engine.options(&model);
@@ -90,6 +88,15 @@ pub fn run(mut args: Args) -> Result<()> {
 }
 
 impl Args {
+    fn take_model(&mut self) {
+        if self.model.model.is_none()
+            && self.words.first().is_some_and(|word| self.model.looks_like_model(word))
+        {
+            self.model.model = Some(self.words.remove(0));
+        }
+        self.model.default_to(if self.query.is_some() { DEFAULT_RERANKER } else { DEFAULT_EMBEDDER });
+    }
+
     fn embedding_options(&self) -> EmbeddingOptions {
         let mut options = EmbeddingOptions::default();
         options.pooling = self.pooling;

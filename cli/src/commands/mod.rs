@@ -10,16 +10,22 @@ mod list;
 mod manuals;
 mod perplexity;
 mod profile;
+mod ps;
 mod pull;
 mod quantize;
 mod rm;
 mod run;
 mod serve;
+mod show;
+mod stop;
 mod template;
 mod tokenize;
 mod tune;
 #[cfg(feature = "cluster")]
 mod worker;
+
+pub use self::serve::check_model_settings;
+use crate::logging::LogArgs;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -27,8 +33,12 @@ pub enum Command {
     Run(Box<run::Args>),
     /// Talk with a model in the terminal
     Chat(Box<chat::Args>),
-    /// Serve a model over HTTP, with a chat page
+    /// Serve one model or all of them over HTTP, with a chat page
     Serve(Box<serve::Args>),
+    /// List the models that a server has loaded
+    Ps(ps::Args),
+    /// Have a server unload a model
+    Stop(stop::Args),
     /// Turn texts into embeddings, or rank them against a query
     Embed(Box<embed::Args>),
     /// Run some of a model's layers for other machines
@@ -56,8 +66,10 @@ pub enum Command {
     Tune(tune::Args),
     /// Download a model from Hugging Face, or bring it up to date
     Pull(pull::Args),
-    /// List the models in the cache
+    /// List the models on this machine
     List(list::Args),
+    /// Show what a model is, what it can do, and its options
+    Show(show::Args),
     /// Remove a model from the cache
     Rm(rm::Args),
     /// Print a shell's completions
@@ -67,6 +79,11 @@ pub enum Command {
 }
 
 impl Command {
+    pub fn service_log(&self) -> Option<&LogArgs> {
+        let Self::Serve(args) = self else { return None };
+        Some(&args.log)
+    }
+
     pub fn run(self, verbose: bool) -> anyhow::Result<()> {
         match self {
             Self::Run(args) => run::run(*args),
@@ -86,6 +103,9 @@ impl Command {
             Self::Doctor(args) => diagnose::doctor(args),
             Self::Tune(args) => tune::run(args),
             Self::Pull(args) => pull::run(args),
+            Self::Ps(args) => ps::run(args),
+            Self::Stop(args) => stop::run(args),
+            Self::Show(args) => show::run(args),
             Self::List(args) => list::run(args),
             Self::Rm(args) => rm::run(args),
             Self::Completions(args) => manuals::completions(args),

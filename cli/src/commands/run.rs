@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::options::{DraftArgs, EngineArgs, ModelArgs, ReplyArgs, SystemArgs, TokenIds};
 use crate::prompt::PromptArgs;
-use crate::{WrongCall, output};
+use crate::{WrongCall, arguments, output};
 
 /// The room that a long prompt is given for its reply, without -n and -c.
 const REPLY_ROOM: usize = 2048;
@@ -54,8 +54,17 @@ struct Reply {
     times: [Duration; 2],
 }
 
+impl Args {
+    /// Whether the model's name was a guess.
+    fn take_model(&mut self) -> Result<bool> {
+        self.prompt.take_model(&mut self.model, self.tokens.is_some())
+    }
+}
+
 pub fn run(mut args: Args) -> Result<()> {
-    let is_guess = args.prompt.take_model(&mut args.model, args.tokens.is_some())?;
+    args.take_model()?;
+    let mut args: Args = arguments::reparse(&args.model.settings()?, &[])?;
+    let is_guess = args.take_model()?;
     let explain = |_: &anyhow::Error| {
         if is_guess {
             let word = args.model.name();

@@ -6,7 +6,7 @@ use std::io::{self, Read, Seek, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
-use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{HumanBytes, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use ring::digest;
 
 use sconce_hub::selection::Selection;
@@ -33,6 +33,7 @@ pub fn with_progress(
     selection: &Selection,
     listing: &Listing,
     heads: &Heads,
+    bar: &ProgressBar,
 ) -> Result<()> {
     snapshot.save_listing(listing)?;
     let files = selection.files.iter().map(|file| (file, &listing.files[file]));
@@ -49,12 +50,15 @@ pub fn with_progress(
     let file = selection.gguf.as_ref().map(|file| format!(", {file}")).unwrap_or_default();
     output::status(format_args!("Downloading {}{file} ({})", client.repository, HumanBytes(total)));
     // The bar draws itself only on a terminal.
-    let bar = ProgressBar::new(total)
-        .with_style(ProgressStyle::with_template(BAR)?)
-        .with_finish(ProgressFinish::AndClear);
-    missing.into_iter().try_for_each(|(file, remote)| {
-        fetch(client, snapshot, file, remote, heads.get(file).map_or(&[], Vec::as_slice), &bar)
-    })
+    bar.reset();
+    bar.set_length(total);
+    bar.set_style(ProgressStyle::with_template(BAR)?);
+    bar.set_draw_target(ProgressDrawTarget::stderr());
+    let fetched = missing.into_iter().try_for_each(|(file, remote)| {
+        fetch(client, snapshot, file, remote, heads.get(file).map_or(&[], Vec::as_slice), bar)
+    });
+    bar.finish_and_clear();
+    fetched
 }
 
 fn fetch(

@@ -19,7 +19,7 @@ pub struct CachedModel {
     pub bytes: u64,
     pub complete: bool,
     revision: String,
-    path: String,
+    pub path: String,
 }
 
 impl Cache {

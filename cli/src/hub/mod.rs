@@ -19,12 +19,14 @@ pub use cache::Cache;
 use cache::Snapshot;
 pub use check::{Check, Refusal};
 use client::Client;
+use indicatif::ProgressBar;
 use listing::Listing;
 pub use sconce_hub::Need;
 use sconce_hub::name;
 pub use sconce_hub::name::ModelName;
 use sconce_hub::selection;
 use settings::Settings;
+pub use settings::go_offline;
 
 use crate::output;
 
@@ -52,7 +54,7 @@ pub fn name_on_hub(spec: &str) -> Result<Option<ModelName>> {
     let Some(model) = spec.parse::<ModelName>().ok().filter(|_| !name::looks_like_path(spec)) else {
         ensure!(absence.kind() != ErrorKind::PermissionDenied, "{spec}: {absence}. Check its permissions");
         bail!(
-            "{spec}: no such file or folder. Name a GGUF file, a model's folder, \
+            "{spec}: no such file or folder. Name a GGUF file, a model's folder, one of `sconce list`, \
              or owner/name[:QUANT] on Hugging Face"
         );
     };
@@ -68,11 +70,17 @@ pub struct LocalModel {
 pub struct Hub {
     cache: Cache,
     settings: Settings,
+    /// Of the download that is running.
+    pub progress: ProgressBar,
 }
 
 impl Hub {
     pub fn from_env() -> Result<Self> {
-        Ok(Self { cache: Cache::from_env()?, settings: Settings::from_env() })
+        Ok(Self {
+            cache: Cache::from_env()?,
+            settings: Settings::from_env(),
+            progress: ProgressBar::hidden(),
+        })
     }
 
     fn resolve(&self, model: &ModelName, need: Need, check: Option<Check>) -> Result<PathBuf> {
@@ -110,7 +118,7 @@ impl Hub {
     }
 
     fn fetch(&self, model: &ModelName, need: Need, check: Option<Check>) -> Result<LocalModel> {
-        ensure!(!self.settings.offline, "HF_HUB_OFFLINE is set. Unset it to use the network");
+        ensure!(!self.settings.offline, "HF_HUB_OFFLINE or --offline is set. Unset it to use the network");
         let client = Client::new(&self.settings, &model.repository)?;
         let revision = listing::newest_revision(&client)?;
         let listing = Listing::fetch(&client, &revision)?;
@@ -123,7 +131,14 @@ impl Hub {
         }
         let selection = select()?;
         let heads = check.map(|check| check.run(&client, &snapshot, &selection, &listing)).transpose()?;
-        download::with_progress(&client, &snapshot, &selection, &listing, &heads.unwrap_or_default())?;
+        download::with_progress(
+            &client,
+            &snapshot,
+            &selection,
+            &listing,
+            &heads.unwrap_or_default(),
+            &self.progress,
+        )?;
         // Last, so that an update which stops half way leaves the older revision in use.
         snapshot.make_main()?;
         Ok(LocalModel { path: snapshot.path_of_model(&selection), revision })

@@ -2,12 +2,20 @@
 
 use std::env;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use crate::{output, text_file};
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const DEFAULT_TIMEOUT_SECONDS: u32 = 30;
+
+static IS_OFFLINE: AtomicBool = AtomicBool::new(false);
+
+/// Acts as `HF_HUB_OFFLINE` does, from now on.
+pub fn go_offline() {
+    IS_OFFLINE.store(true, Ordering::Relaxed);
+}
 
 #[derive(Clone)]
 pub struct Settings {
@@ -27,7 +35,7 @@ impl Settings {
         Self {
             endpoint: text("HF_ENDPOINT").as_deref().unwrap_or(DEFAULT_ENDPOINT).trim_end_matches('/').into(),
             token: text("HF_TOKEN").or_else(saved_token),
-            offline: text("HF_HUB_OFFLINE").is_some_and(is_true),
+            offline: IS_OFFLINE.load(Ordering::Relaxed) || text("HF_HUB_OFFLINE").is_some_and(is_true),
             proxy: ureq::Proxy::try_from_env(),
             timeout: Duration::from_secs(timeout.unwrap_or(DEFAULT_TIMEOUT_SECONDS).max(1).into()),
         }

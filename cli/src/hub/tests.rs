@@ -29,7 +29,11 @@ impl World {
         let endpoint = self.server.url.clone();
         let timeout = Duration::from_secs(60);
         let settings = Settings { endpoint, token: None, offline: self.offline, proxy: None, timeout };
-        let hub = Hub { cache: Cache { root: self.cache.path().into() }, settings };
+        let hub = Hub {
+            cache: Cache { root: self.cache.path().into() },
+            settings,
+            progress: ProgressBar::hidden(),
+        };
         self.server.state().requests.clear();
         Ok((hub.resolve(&name.parse().unwrap(), need, None)?, self.server.requests("").len()))
     }

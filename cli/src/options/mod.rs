@@ -19,7 +19,7 @@ use self::devices::DeviceArgs;
 pub use self::devices::cluster_key;
 pub use self::draft::DraftArgs;
 pub use self::keys::KeyArgs;
-pub use self::model::{ModelArgs, NamedModelArgs, open_other};
+pub use self::model::{ModelArgs, NamedModelArgs, OpeningArgs, open_other};
 pub use self::reply::ReplyArgs;
 pub use self::sampling::SamplingArgs;
 pub use self::synthetic::SyntheticArgs;
@@ -33,7 +33,7 @@ pub struct EngineArgs {
     /// CPU threads [default: one for each core]
     #[arg(short, long, value_name = "N", allow_negative_numbers = true)]
     threads: Option<i64>,
-    /// Tokens of context; 0 for the trained length [default: 4096, more for a long prompt, less to fit]
+    /// Tokens of context; 0 for the trained length [default: in serve and chat, that or what fits; else 4096, more for a long prompt]
     #[arg(short, long, value_name = "N")]
     ctx_size: Option<usize>,
     /// The most tokens in one step

@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use sconce::{Model, ModelOptions, Quantization};
 
+use crate::arguments::Setting;
 use crate::hub::{self, Check, ModelName, Need};
-use crate::{WrongCall, text_file};
+use crate::library::{LibraryArgs, Resolved};
+use crate::{WrongCall, model_word, text_file};
 
 const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
@@ -14,7 +16,7 @@ const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 #[command(next_help_heading = "Model")]
 pub struct ModelArgs {
     #[arg(short, long, help = format!(
-        "A GGUF file, a Hugging Face folder, or owner/name[:QUANT] on Hugging Face [default: {DEFAULT_MODEL}]"
+        "A GGUF file, a Hugging Face folder, a name from `sconce list`, or owner/name[:QUANT] on Hugging Face [default: {DEFAULT_MODEL}]"
     ))]
     pub model: Option<String>,
     /// Where the environment's model goes, so that one on the command line outranks it
@@ -23,18 +25,53 @@ pub struct ModelArgs {
     /// The GGUF file to take from that repository, in place of QUANT (-hff)
     #[arg(long, value_name = "FILE")]
     hf_file: Option<String>,
+    /// Download nothing
+    #[arg(long)]
+    offline: bool,
+    #[command(flatten)]
+    pub library: LibraryArgs,
+    #[command(flatten)]
+    pub opening: OpeningArgs,
+}
+
+/// How a model is opened, whichever it is.
+#[derive(Clone, clap::Args)]
+pub struct OpeningArgs {
     /// Quantize while loading, to a type of `sconce quantize` such as Q8_0 or Q4_K_M
     #[arg(long, value_name = "TYPE")]
     quant: Option<Quantization>,
     /// Use this pre-tokenizer in place of the one that a GGUF file names
     #[arg(long, value_name = "NAME")]
     pre_tokenizer: Option<String>,
-    /// Use this Jinja template in place of the model's
-    #[arg(long, value_name = "FILE")]
+    /// Use this Jinja template, or the built-in one of this name such as chatml, in place of the model's
+    #[arg(long, value_name = "TEMPLATE", value_parser = chat_template)]
+    chat_template: Option<String>,
+    /// The same, from a file
+    #[arg(long, value_name = "FILE", conflicts_with = "chat_template")]
     chat_template_file: Option<PathBuf>,
     /// Open a model with settings that Sconce does not apply, though it may answer wrongly
     #[arg(long)]
     ignore_unknown_settings: bool,
+}
+
+fn chat_template(text: &str) -> Result<String, String> {
+    let is_jinja = text.contains("{{") || text.contains("{%");
+    sconce::builtin_chat_template(text).or(is_jinja.then_some(text)).map(String::from).ok_or_else(|| {
+        let names: Vec<_> = sconce::builtin_chat_templates().collect();
+        format!("give Jinja source, or one of {}", names.join(", "))
+    })
+}
+
+impl OpeningArgs {
+    pub fn options(&self) -> Result<ModelOptions> {
+        let mut options = ModelOptions::default();
+        options.quantization = self.quant;
+        options.ignore_unknown_settings = self.ignore_unknown_settings;
+        options.pre_tokenizer.clone_from(&self.pre_tokenizer);
+        let from_file = self.chat_template_file.as_deref().map(text_file::read).transpose()?;
+        options.chat_template = from_file.or_else(|| self.chat_template.clone());
+        Ok(options)
+    }
 }
 
 /// For a command whose only argument is the model.
@@ -63,8 +100,48 @@ impl ModelArgs {
         self.default_model.get_or_insert_with(|| name.into());
     }
 
+    /// Another model, found in the same places.
+    pub fn other(&self, name: &str) -> Self {
+        Self { model: Some(name.into()), hf_file: None, ..self.clone() }
+    }
+
+    pub fn is_named(&self) -> bool {
+        self.model.is_some() || self.default_model.is_some()
+    }
+
+    /// Whether an argument that could be text is a model.
+    pub fn looks_like_model(&self, word: &str) -> bool {
+        model_word::looks_like_model(word)
+            || !word.contains(char::is_whitespace) && !Path::new(word).exists() && self.is_local_name(word)
+    }
+
+    pub fn is_local_name(&self, name: &str) -> bool {
+        self.library.open().is_ok_and(|library| !matches!(library.resolve(name), Ok(None)))
+    }
+
+    /// A path that exists outranks a name.
+    fn resolve(&self) -> Result<Resolved> {
+        let name = self.name();
+        let is_path = Path::new(name).symlink_metadata().is_ok();
+        let known =
+            if is_path || self.hf_file.is_some() { None } else { self.library.open()?.resolve(name)? };
+        Ok(known.unwrap_or_else(|| Resolved { spec: name.into(), settings: vec![] }))
+    }
+
+    /// The options that the config file or Ollama's store give the model.
+    pub fn settings(&self) -> Result<Vec<Setting>> {
+        Ok(self.resolve()?.settings)
+    }
+
+    pub fn apply_offline(&self) {
+        if self.offline {
+            hub::go_offline();
+        }
+    }
+
     fn spec(&self) -> Result<String> {
-        let Some(file) = &self.hf_file else { return Ok(self.name().into()) };
+        self.apply_offline();
+        let Some(file) = &self.hf_file else { return Ok(self.resolve()?.spec) };
         let model = hub::name_on_hub(self.name())?.ok_or(WrongCall(
             "--hf-file picks a file of a repository. Give -hf owner/name, or leave it out",
         ))?;
@@ -81,12 +158,7 @@ impl ModelArgs {
     }
 
     pub fn options(&self) -> Result<ModelOptions> {
-        let mut options = ModelOptions::default();
-        options.quantization = self.quant;
-        options.ignore_unknown_settings = self.ignore_unknown_settings;
-        options.pre_tokenizer.clone_from(&self.pre_tokenizer);
-        options.chat_template = self.chat_template_file.as_deref().map(text_file::read).transpose()?;
-        Ok(options)
+        self.opening.options()
     }
 
     pub fn open(&self, needs_tokenizer: bool) -> Result<Model> {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use sconce::{Chat, Constraint, Message, Request};
+use sconce::{Chat, Constraint, Message, ReasoningFormat, Request};
 use serde_json::{Map, Value};
 
 use super::SamplingArgs;
@@ -27,6 +27,15 @@ pub struct ReplyArgs {
     /// Variables for the chat template, such as {"enable_thinking": false}
     #[arg(long, value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<Map<String, Value>>(text))]
     chat_template_kwargs: Option<Map<String, Value>>,
+    /// Whether the model reasons first (-rea) [default: as its template says]
+    #[arg(long, value_name = "MODE", value_parser = ["on", "off", "auto"])]
+    reasoning: Option<String>,
+    /// The most tokens of reasoning; -1 for no limit
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    reasoning_budget: Option<i64>,
+    /// deepseek keeps reasoning apart from the reply, none leaves it there between tags, and deepseek-legacy does both
+    #[arg(long, value_name = "FORMAT", default_value = "deepseek")]
+    reasoning_format: ReasoningFormat,
     #[command(flatten)]
     constraint: ConstraintArgs,
     #[command(flatten)]
@@ -67,6 +76,9 @@ impl ReplyArgs {
         let mut chat = Chat::new(messages);
         chat.variables
             .extend(self.chat_template_kwargs.iter().flatten().map(|(k, v)| (k.clone(), v.clone())));
+        if let Some(mode @ ("on" | "off")) = self.reasoning.as_deref() {
+            chat.variables.insert("enable_thinking".into(), (mode == "on").into());
+        }
         chat
     }
 
@@ -75,6 +87,9 @@ impl ReplyArgs {
         request.max_tokens = self.max_tokens.and_then(|count| count.try_into().ok());
         request.sampling = self.sampling.over(request.sampling.clone());
         request.seed = self.seed;
+        request.reasoning_budget =
+            request.reasoning_budget.or(self.reasoning_budget.and_then(|it| it.try_into().ok()));
+        request.reasoning_format = self.reasoning_format;
         request.ignore_eos = self.ignore_eos;
         request.stop.clone_from(&self.stop);
         request.constraint = self.constraint.read()?;

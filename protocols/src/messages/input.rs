@@ -1,56 +1,148 @@
 //! An Anthropic request's conversation, by way of a chat-completions request's.
 
+use schemars::JsonSchema;
 use sconce::Chat;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::constraints::Format;
 use crate::error::{ApiError, Result};
-use crate::fields::Fields;
+use crate::fields::{Fields, Object};
 use crate::parts::{Part, function_call, text_part};
 
-pub fn read(fields: &mut Fields) -> Result<Chat> {
-    let names =
-        ["system", "messages", "tools", "tool_choice", "thinking", "output_config", "chat_template_kwargs"];
-    let body: Value = names.into_iter().map(|name| (name, fields.value(name).cloned())).collect();
-    let field = |name| Part::new(name, &body[name]);
+/// Claude Code starts its system prompt with this line. Its checksum changes with every request, which would leave no
+/// prefix to reuse, and it means nothing to a model.
+const BILLING_LINE: &str = "x-anthropic-billing-header:";
 
+#[derive(Deserialize, JsonSchema)]
+pub struct MessagesFields {
+    /// A text, or a list of text blocks.
+    #[serde(default)]
+    #[schemars(extend("type" = ["string", "array"]))]
+    system: Value,
+    /// Each has a `role` and a `content`, which is a text or a list of blocks.
+    #[schemars(with = "Vec<Object>")]
+    messages: Option<Value>,
+    /// Each is {"name", "description", "input_schema"}.
+    #[serde(default)]
+    #[schemars(with = "Vec<Object>")]
+    tools: Value,
+    /// Its `type` is auto, any, tool or none.
+    #[serde(default)]
+    #[schemars(with = "Object")]
+    tool_choice: Value,
+    thinking: Option<Thinking>,
+    #[serde(default)]
+    output_config: OutputConfig,
+    /// Variables for the chat template.
+    chat_template_kwargs: Option<Object>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Thinking {
+    /// enabled, adaptive or disabled.
+    #[serde(rename = "type")]
+    kind: String,
+    /// The most tokens of reasoning.
+    budget_tokens: Option<usize>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+struct OutputConfig {
+    effort: Option<String>,
+    format: Option<Format>,
+}
+
+pub struct Conversation {
+    pub chat: Chat,
+    pub format: Option<Format>,
+    pub reasoning_budget: Option<usize>,
+}
+
+pub fn read(fields: &mut Fields) -> Result<Conversation> {
+    let given: MessagesFields = fields.take()?;
     let mut messages = vec![];
-    let system = field("system").text_parts(&["text"])?;
+    let mut system = Part::new("system", &given.system).text_parts(&["text"])?;
+    drop_billing_line(&mut system);
     if !system.is_empty() {
         messages.push(json!({ "role": "system", "content": system }));
     }
-    for message in field("messages").items()? {
+    for message in Part::new("messages", &given.messages.unwrap_or_default()).items()? {
         add_message(&message, &mut messages, fields)?;
     }
-    let tool = |tool: &Part| match tool.kind() {
-        None | Some("custom") => tool.function_tool("input_schema"),
-        Some(_) => {
-            Err(tool.unsupported_kind("Describe the tool by `input_schema`, and run it in the client"))
-        }
-    };
-    let choice = field("tool_choice");
+    let choice = Part::new("tool_choice", &given.tool_choice);
     let mut chat = json!({
         "messages": messages,
-        "tools": field("tools").items()?.iter().map(tool).collect::<Result<Value>>()?,
+        "tools": tools(&Part::new("tools", &given.tools), fields)?,
         "tool_choice": tool_choice(&choice)?,
         "parallel_tool_calls": choice.at("disable_parallel_tool_use").read::<Option<bool>>()?.map(|single| !single),
-        "reasoning_effort": field("output_config").at("effort").read::<Option<String>>()?,
-        "chat_template_kwargs": field("chat_template_kwargs").read::<Option<serde_json::Map<_, _>>>()?,
+        "reasoning_effort": given.output_config.effort,
+        "chat_template_kwargs": given.chat_template_kwargs,
     });
-    let thinking = field("thinking");
-    if !thinking.value.is_null() {
-        chat["chat_template_kwargs"]["enable_thinking"] = match thinking.kind() {
-            Some("enabled" | "adaptive") => true.into(),
-            Some("disabled") => false.into(),
-            _ => return Err(thinking.unsupported_kind("Use `enabled` or `disabled`")),
+    if let Some(Thinking { kind, .. }) = &given.thinking {
+        chat["chat_template_kwargs"]["enable_thinking"] = match kind.as_str() {
+            "enabled" | "adaptive" => true.into(),
+            "disabled" => false.into(),
+            _ => {
+                let message = format!("the type \"{kind}\" is not supported. Use `enabled` or `disabled`");
+                return Err(ApiError::unsupported("thinking.type", message));
+            }
         };
-        if !thinking.value["budget_tokens"].is_null() {
-            fields.ignore("thinking.budget_tokens");
-        }
     }
     // One message here may be several there, so an index would mislead.
     fields.names.add("messages", "messages");
     fields.names.add("reasoning_effort", "output_config.effort");
-    Ok(Chat::from_json(&chat)?)
+    Ok(Conversation {
+        chat: Chat::from_json(&chat)?,
+        format: given.output_config.format,
+        reasoning_budget: given.thinking.and_then(|thinking| thinking.budget_tokens),
+    })
+}
+
+fn drop_billing_line(system: &mut Vec<Value>) {
+    let Some(line) = system.first().and_then(|part| part["text"].as_str()?.strip_prefix(BILLING_LINE)) else {
+        return;
+    };
+    let rest = line.split_once('\n').map(|(_, rest)| text_part(rest));
+    system.splice(..1, rest);
+}
+
+/// Those with `defer_loading` are listed from the start, so that the prompt's prefix stays. None then needs searching for.
+fn tools(list: &Part, fields: &mut Fields) -> Result<Vec<Value>> {
+    let mut tools = vec![];
+    for tool in list.items()? {
+        match tool.kind() {
+            None | Some("custom") => tools.push(tool.function_tool("input_schema")?),
+            Some(kind) if kind.starts_with("tool_search_tool") => fields.ignore(format!("tools.{kind}")),
+            Some(_) => {
+                return Err(
+                    tool.unsupported_kind("Describe the tool by `input_schema`, and run it in the client")
+                );
+            }
+        }
+    }
+    Ok(tools)
+}
+
+/// A block that may stand wherever text may, as text. `None` for any other.
+fn as_text(block: &Part) -> Result<Option<Value>> {
+    let about = |name: Part, state| Ok(format!("The tool `{}` is {state}.", name.read::<String>()?));
+    let text: Result<String> = match block.kind() {
+        Some("text") => block.at("text").read(),
+        Some("tool_reference") => about(block.at("tool_name"), "available"),
+        Some("tool_addition") => about(block.at("tool").at("name"), "available"),
+        Some("tool_removal") => about(block.at("tool").at("name"), "no longer available"),
+        _ => return Ok(None),
+    };
+    Ok(Some(text_part(&text?)))
+}
+
+fn tool_result(content: &Part) -> Result<Vec<Value>> {
+    if let Value::String(text) = content.value {
+        return Ok(vec![text_part(text)]);
+    }
+    let part = |block: &Part| as_text(block)?.ok_or_else(|| block.unsupported_kind("Send text only"));
+    content.items()?.iter().map(part).collect()
 }
 
 fn tool_choice(choice: &Part) -> Result<Value> {
@@ -81,9 +173,14 @@ fn add_message(message: &Part, messages: &mut Vec<Value>, fields: &mut Fields) -
     let mut reasoning = vec![];
     let before = messages.len();
     for block in content.items()? {
+        if let Some(text) = as_text(&block)? {
+            texts.push(text);
+            continue;
+        }
         let string = |name| block.at(name).read::<String>();
         match (role.as_str(), block.kind()) {
-            (_, Some("text")) => texts.push(text_part(&string("text")?)),
+            // Only the server that wrote it can read it.
+            ("assistant", Some("redacted_thinking")) => fields.ignore("messages.redacted_thinking"),
             ("assistant", Some("thinking")) => reasoning.push(string("thinking")?),
             ("assistant", Some("tool_use")) => {
                 let input = Value::Object(block.at("input").read()?);
@@ -93,7 +190,7 @@ fn add_message(message: &Part, messages: &mut Vec<Value>, fields: &mut Fields) -
                 if block.value["is_error"] == true {
                     fields.ignore("tool_result.is_error");
                 }
-                let result = block.at("content").text_parts(&["text"])?;
+                let result = tool_result(&block.at("content"))?;
                 messages.push(
                     json!({ "role": "tool", "tool_call_id": string("tool_use_id")?, "content": result }),
                 );

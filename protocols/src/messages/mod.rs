@@ -2,11 +2,11 @@
 
 mod input;
 
-use sconce::{Chat, Request};
 use serde_json::{Value, json};
 
-use super::constraints::Format;
-use super::parts::Part;
+use self::input::Conversation;
+pub use self::input::MessagesFields;
+use super::streaming::PlainStreaming;
 use super::{Frame, Identity, Json, Plan, Streamer, Writer, settings};
 use crate::Served;
 use crate::blocks::{Block, BlockKind, Blocks, Change};
@@ -21,7 +21,7 @@ const REFUSALS: &[Refusal] = &[
     ("n", &["1"], "Send one request for each reply"),
 ];
 
-fn read(fields: &mut Fields) -> Result<Chat> {
+fn read(fields: &mut Fields) -> Result<Conversation> {
     fields.names.add("prompt", "messages");
     fields.refuse(REFUSALS)?;
     // Prefixes are cached without being marked.
@@ -30,24 +30,20 @@ fn read(fields: &mut Fields) -> Result<Chat> {
 }
 
 pub fn count_tokens(served: &Served, fields: &mut Fields) -> Result<Plan> {
-    // Without a context, since clients count to learn by how much they are over it.
-    let request = Request::chat(&served.model, &settings::for_template(served, read(fields)?)?)?;
-    Ok(Plan::Answer(json!({ "input_tokens": request.prompt.len() }).into()))
+    Ok(Plan::Answer(json!({ "input_tokens": settings::count_tokens(served, read(fields)?.chat)? }).into()))
 }
 
 pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
-    let mut request = settings::chat_request(served, read(fields)?)?;
-    let config = fields.value("output_config").cloned().unwrap_or_default();
-    if let Some(format) = Part::new("output_config", &config).at("format").read::<Option<Format>>()? {
+    let Conversation { chat, format, reasoning_budget } = read(fields)?;
+    let mut request = settings::chat_request(served, chat)?;
+    request.reasoning_budget = request.reasoning_budget.or(reasoning_budget);
+    if let Some(format) = format {
         format.bind("output_config.format", fields, &mut request)?;
     }
     let request = settings::apply(served, fields, request)?;
     request.check(&served.model, &served.engine)?;
-    Plan::generate(
-        fields,
-        request.into(),
-        Output { identity: Identity::new(served, "msg_"), blocks: Blocks::default() },
-    )
+    let output = Output { identity: Identity::new(served, "msg_"), blocks: Blocks::default() };
+    Ok(Plan::generate(fields.take::<PlainStreaming>()?.stream, request.into(), output))
 }
 
 struct Output {

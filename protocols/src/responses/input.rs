@@ -1,56 +1,104 @@
 //! A Responses request's conversation, by way of a chat-completions request's.
 
+use schemars::JsonSchema;
 use sconce::Chat;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::tools::{Tools, custom_arguments, flat_name};
 use crate::error::{ApiError, Result};
-use crate::fields::Fields;
+use crate::fields::{Fields, Object};
 use crate::parts::{Part, function_call};
 
 const TEXT: &[&str] = &["input_text", "output_text", "text"];
 
-pub fn read(fields: &mut Fields) -> Result<Chat> {
-    let names = ["input", "tools", "tool_choice", "reasoning", "parallel_tool_calls", "chat_template_kwargs"];
-    let body: Value = names.into_iter().map(|name| (name, fields.value(name).cloned())).collect();
-    let field = |name| Part::new(name, &body[name]);
+#[derive(Deserialize, JsonSchema)]
+pub struct ResponseInput {
+    /// A text, or a list of messages, reasoning, calls and their outputs.
+    #[schemars(required, extend("type" = ["string", "array"]))]
+    input: Option<Value>,
+    pub instructions: Option<String>,
+    /// Of the types function, custom and namespace. Hosted tools are skipped.
+    #[serde(default)]
+    #[schemars(with = "Vec<Object>")]
+    pub tools: Value,
+    /// auto, none, required, or an object that names a tool.
+    #[serde(default)]
+    #[schemars(extend("type" = ["string", "object"]))]
+    pub tool_choice: Value,
+    pub parallel_tool_calls: Option<bool>,
+    #[serde(default)]
+    reasoning: Reasoning,
+    /// Variables for the chat template.
+    chat_template_kwargs: Option<Object>,
+}
 
-    let mut messages = vec![];
-    if let Some(instructions) = fields.get::<String>("instructions")? {
-        messages.push(json!({ "role": "system", "content": instructions }));
-    }
-    match &body["input"] {
-        Value::Null => {
-            return Err(ApiError::invalid("input", "this field is missing. Add text, or a list of items"));
+#[derive(Default, Deserialize, JsonSchema)]
+struct Reasoning {
+    effort: Option<String>,
+    /// Has no effect: the reasoning comes whole.
+    summary: Option<String>,
+}
+
+impl ResponseInput {
+    pub fn read(&self, fields: &mut Fields) -> Result<(Chat, Tools)> {
+        let mut tools = Tools::default();
+        tools.add_all(&Part::new("tools", &self.tools), None, fields)?;
+        let mut messages =
+            Vec::from_iter(self.instructions.iter().map(|it| json!({ "role": "system", "content": it })));
+        match &self.input {
+            None => {
+                return Err(ApiError::invalid(
+                    "input",
+                    "this field is missing. Add text, or a list of items",
+                ));
+            }
+            Some(Value::String(text)) => messages.push(json!({ "role": "user", "content": text })),
+            Some(items) => {
+                for item in Part::new("input", items).items()? {
+                    match item.kind() {
+                        Some("additional_tools") => tools.add_all(&item.at("tools"), None, fields)?,
+                        // Left by a hosted tool, in a conversation that began elsewhere.
+                        Some(kind @ "web_search_call") => fields.ignore(format!("input.{kind}")),
+                        _ => add_item(&item, &mut messages)?,
+                    }
+                }
+            }
         }
-        Value::String(text) => messages.push(json!({ "role": "user", "content": text })),
-        _ => field("input").items()?.iter().try_for_each(|item| add_item(item, &mut messages))?,
-    }
-    let tool = |tool: &Part| match tool.kind() {
-        Some("function") => tool.function_tool("parameters"),
-        _ => Err(tool.unsupported_kind("Offer it as a `function`, and run it in the client")),
-    };
-    let choice = field("tool_choice");
-    let choice = match choice.kind() {
-        None => choice.value.clone(),
-        Some("function") => {
-            json!({ "type": "function", "function": { "name": choice.at("name").read::<String>()? } })
+        let choice = Part::new("tool_choice", &self.tool_choice);
+        let choice = match choice.kind() {
+            None => choice.value.clone(),
+            Some("function" | "custom") => {
+                json!({ "type": "function", "function": { "name": called(&choice)? } })
+            }
+            Some(_) => {
+                return Err(choice.unsupported_kind("Name a `function`, or use auto, required or none"));
+            }
+        };
+        if self.reasoning.summary.is_some() {
+            fields.ignore("reasoning.summary");
         }
-        Some(_) => return Err(choice.unsupported_kind("Name a `function`, or use auto, required or none")),
-    };
-    if !body["reasoning"]["summary"].is_null() {
-        fields.ignore("reasoning.summary");
+        fields.names.add("messages", "input");
+        fields.names.add("reasoning_effort", "reasoning.effort");
+        let chat = Chat::from_json(&json!({
+            "messages": messages,
+            "tools": std::mem::take(&mut tools.functions),
+            "tool_choice": choice,
+            "parallel_tool_calls": self.parallel_tool_calls,
+            "reasoning_effort": self.reasoning.effort,
+            "chat_template_kwargs": self.chat_template_kwargs,
+            "continue_final_message": false,
+        }))?;
+        Ok((chat, tools))
     }
-    fields.names.add("messages", "input");
-    fields.names.add("reasoning_effort", "reasoning.effort");
-    Ok(Chat::from_json(&json!({
-        "messages": messages,
-        "tools": field("tools").items()?.iter().map(tool).collect::<Result<Value>>()?,
-        "tool_choice": choice,
-        "parallel_tool_calls": body["parallel_tool_calls"],
-        "reasoning_effort": body["reasoning"]["effort"],
-        "chat_template_kwargs": body["chat_template_kwargs"],
-        "continue_final_message": false,
-    }))?)
+}
+
+/// The function behind the tool that `part` names.
+fn called(part: &Part) -> Result<String> {
+    Ok(flat_name(
+        part.at("namespace").read::<Option<String>>()?.as_deref(),
+        &part.at("name").read::<String>()?,
+    ))
 }
 
 fn add_item(item: &Part, messages: &mut Vec<Value>) -> Result<()> {
@@ -74,19 +122,25 @@ fn add_item(item: &Part, messages: &mut Vec<Value>) -> Result<()> {
             assistant(messages, &["reasoning_content", "content", "tool_calls"])["reasoning_content"] =
                 texts.join("\n").into();
         }
-        Some("function_call") => {
-            let call = function_call(&string("call_id")?, &string("name")?, &string("arguments")?);
+        Some(kind @ ("function_call" | "custom_tool_call")) => {
+            let arguments = if kind == "function_call" {
+                string("arguments")?
+            } else {
+                custom_arguments(&string("input")?)
+            };
+            let call = function_call(&string("call_id")?, &called(item)?, &arguments);
             match &mut assistant(messages, &[])["tool_calls"] {
                 Value::Array(calls) => calls.push(call),
                 none => *none = json!([call]),
             }
         }
-        Some("function_call_output") => {
+        Some("function_call_output" | "custom_tool_call_output") => {
             let result = item.at("output").text_parts(TEXT)?;
             messages.push(json!({ "role": "tool", "tool_call_id": string("call_id")?, "content": result }));
         }
         Some(_) => {
-            let remedy = "Send `message`, `reasoning`, `function_call` and `function_call_output` items";
+            let remedy =
+                "Send `message` and `reasoning` items, and calls of your own tools with their outputs";
             return Err(item.unsupported_kind(remedy));
         }
     }

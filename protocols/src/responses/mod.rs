@@ -1,17 +1,23 @@
 //! OpenAI's `/v1/responses`, without its stored state.
 
 mod input;
+mod tools;
 
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
+pub use self::input::ResponseInput;
+use self::tools::{Tools, custom_input};
 use super::constraints::Format;
 use super::logprobs::Logprobs;
 use super::parts::Part;
+use super::streaming::PlainStreaming;
 use super::{Frame, Identity, Json, Plan, Streamer, Writer, settings, with_run_details};
 use crate::Served;
 use crate::blocks::{Block, BlockKind, Blocks, Change};
 use crate::error::{ApiError, Result};
-use crate::fields::{Fields, Refusal};
+use crate::fields::{Fields, Object, Refusal, count_within};
 use crate::reply::{Reply, Scored, Usage};
 
 const STATELESS: &str = "The server keeps no responses, so send the whole conversation as `input`";
@@ -27,11 +33,33 @@ const REFUSALS: &[Refusal] = &[
     ("n", &["1"], "Send one request for each reply"),
 ];
 
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ResponseOptions {
+    /// Its `format` constrains the reply.
+    #[schemars(with = "Object")]
+    text: Value,
+    /// message.output_text.logprobs adds those.
+    include: Vec<String>,
+    top_logprobs: Option<i64>,
+    /// Comes back as it is.
+    metadata: Object,
+}
+
+pub fn count_tokens(served: &Served, fields: &mut Fields) -> Result<Plan> {
+    fields.refuse(REFUSALS)?;
+    let (chat, _) = fields.take::<ResponseInput>()?.read(fields)?;
+    let tokens = settings::count_tokens(served, chat)?;
+    Ok(Plan::Answer(json!({ "object": "response.input_tokens", "input_tokens": tokens }).into()))
+}
+
 pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
     fields.refuse(REFUSALS)?;
     fields.names.add("prompt", "input");
-    let mut request = settings::chat_request(served, input::read(fields)?)?;
-    let text = fields.value("text").cloned().unwrap_or_default();
+    let input: ResponseInput = fields.take()?;
+    let ResponseOptions { text, include: included, top_logprobs, metadata } = fields.take()?;
+    let (chat, tools) = input.read(fields)?;
+    let mut request = settings::chat_request(served, chat)?;
     if let Some(format) = Part::new("text", &text).at("format").read::<Option<Format>>()? {
         format.bind("text.format", fields, &mut request)?;
     }
@@ -39,14 +67,13 @@ pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
     if !text["verbosity"].is_null() {
         fields.ignore("text.verbosity");
     }
-    let included: Vec<String> = fields.get("include")?.unwrap_or_default();
-    let rivals = fields.count("top_logprobs", 0, settings::MAX_LOGPROBS)?.unwrap_or(0);
+    let rivals = count_within("top_logprobs", top_logprobs, 0, settings::MAX_LOGPROBS)?.unwrap_or(0);
     let wants_logprobs = rivals > 0 || included.iter().any(|name| name == "message.output_text.logprobs");
     let logprobs = wants_logprobs.then(|| Logprobs::request(&served.model, rivals, &mut request));
     request.check(&served.model, &served.engine)?;
 
     let identity = Identity::new(served, "resp_");
-    let mut given = |name, default: Value| fields.value(name).cloned().unwrap_or(default);
+    let or = |given: Value, default: Value| if given.is_null() { default } else { given };
     let envelope = json!({
         "id": identity.id,
         "object": "response",
@@ -60,21 +87,22 @@ pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
         "temperature": settings::decimal(request.sampling.temperature),
         "top_p": settings::decimal(request.sampling.top_p),
         "max_output_tokens": request.max_tokens,
-        "instructions": given("instructions", Value::Null),
-        "metadata": given("metadata", json!({})),
-        "tools": given("tools", json!([])),
-        "tool_choice": given("tool_choice", "auto".into()),
-        "parallel_tool_calls": given("parallel_tool_calls", true.into()),
-        "text": given("text", json!({ "format": { "type": "text" } })),
+        "instructions": input.instructions,
+        "metadata": metadata,
+        "tools": or(input.tools, json!([])),
+        "tool_choice": or(input.tool_choice, "auto".into()),
+        "parallel_tool_calls": input.parallel_tool_calls.unwrap_or(true),
+        "text": or(text, json!({ "format": { "type": "text" } })),
     });
-    let output = Output { identity, envelope, logprobs, blocks: Blocks::default(), events_sent: 0 };
-    Plan::generate(fields, request.into(), output)
+    let output = Output { identity, envelope, tools, logprobs, blocks: Blocks::default(), events_sent: 0 };
+    Ok(Plan::generate(fields.take::<PlainStreaming>()?.stream, request.into(), output))
 }
 
 struct Output {
     identity: Identity,
     /// The response before it has any output.
     envelope: Value,
+    tools: Tools,
     logprobs: Option<Logprobs>,
     /// What has been streamed.
     blocks: Blocks,
@@ -114,18 +142,29 @@ impl Output {
             BlockKind::Reasoning => {
                 with_content(json!({ "type": "reasoning", "id": id, "status": status, "summary": [] }))
             }
-            BlockKind::Call { id: call, name } => json!({
-                "type": "function_call", "id": id, "status": status,
-                "call_id": call, "name": name, "arguments": if is_done { &block.text } else { "" },
-            })
-            .into(),
+            BlockKind::Call { id: call, name } => {
+                let origin = self.tools.origin(name);
+                let arguments = if is_done { &block.text } else { "" };
+                let mut item = match origin.is_custom {
+                    true => json!({ "type": "custom_tool_call", "input": custom_input(arguments) }),
+                    false => json!({ "type": "function_call", "arguments": arguments }),
+                };
+                let namespace = origin.namespace.map(|namespace| ("namespace", namespace));
+                let members =
+                    [("id", id), ("status", status.into()), ("call_id", call.clone()), ("name", origin.name)];
+                members.into_iter().chain(namespace).for_each(|(name, text)| item[name] = text.into());
+                item.into()
+            }
         }
     }
 
     fn finished_item(&self, index: usize, blocks: &Blocks, reply: &Reply) -> Json {
         let block = &blocks.list[index];
-        let is_whole = index + 1 < blocks.list.len() || matches!(block.kind, BlockKind::Call { .. });
-        self.item(index, block, if reply.is_cut_short() && !is_whole { "incomplete" } else { "completed" })
+        let is_whole = match block.kind {
+            BlockKind::Call { .. } => block.is_whole_call,
+            _ => index + 1 < blocks.list.len() || !reply.is_cut_short(),
+        };
+        self.item(index, block, if is_whole { "completed" } else { "incomplete" })
     }
 
     fn response(&self, blocks: &Blocks, reply: &Reply) -> Json {
@@ -150,6 +189,7 @@ impl Output {
     fn events(&self, change: Change, reply: &Reply) -> Vec<(String, Json)> {
         let (Change::Opened(index) | Change::Grew { index, .. } | Change::Closed(index)) = change;
         let block @ Block { kind, .. } = &self.blocks.list[index];
+        let is_custom = matches!(kind, BlockKind::Call { name, .. } if self.tools.origin(name).is_custom);
         let (stream, has_part) = match kind {
             BlockKind::Text => ("output_text", true),
             BlockKind::Reasoning => ("reasoning_text", true),
@@ -170,13 +210,25 @@ impl Output {
                 Some(of_item("output_item.added", self.item(index, block, "in_progress"))),
                 of_part("content_part.added", "", &[]),
             ],
+            // Its input is known only once the arguments around it are whole.
+            Change::Grew { .. } if is_custom => vec![],
+            Change::Closed(_) if is_custom => {
+                let input = custom_input(&block.text);
+                vec![
+                    Some(within_item("custom_tool_call_input.delta", json!({ "delta": input }).into())),
+                    Some(within_item("custom_tool_call_input.done", json!({ "input": input }).into())),
+                    Some(of_item("output_item.done", self.finished_item(index, &self.blocks, reply))),
+                ]
+            }
             Change::Grew { text, tokens, .. } => {
                 let delta = Json::from(json!({ "delta": text })).with("logprobs", self.logprobs(tokens));
                 vec![Some(within_item(&format!("{stream}.delta"), delta))]
             }
             Change::Closed(_) => {
                 let all = match kind {
-                    BlockKind::Call { name, .. } => json!({ "name": name, "arguments": block.text }).into(),
+                    BlockKind::Call { name, .. } => {
+                        json!({ "name": self.tools.origin(name).name, "arguments": block.text }).into()
+                    }
                     _ => Json::from(json!({ "text": block.text }))
                         .with("logprobs", self.logprobs(&block.tokens)),
                 };

@@ -1,29 +1,38 @@
 //! The one way from requests to replies, which every protocol takes.
 
-mod worker;
+mod host;
+mod resident;
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
+use std::time::SystemTime;
 use std::{io, thread};
 
-use sconce::{Model, RequestGroup};
+use sconce::RequestGroup;
 use sconce_protocols::error::{ApiError, Result};
 use sconce_protocols::progress::Progress;
 use sconce_protocols::reply::Reply;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::{OwnedSemaphorePermit, watch};
 
-use self::worker::{Channels, Command, Job, Worker};
-use crate::ServerOptions;
-use crate::intake::{queue_full, semaphore};
+use self::host::Host;
+use crate::access_log::Record;
+use crate::intake::queue_full;
 use crate::metrics::Metrics;
+use crate::models::Hosted;
+use crate::{KeepAlive, ServerOptions};
 
+/// Only a [required](Hosted::is_required) model has the last three.
 #[derive(Clone)]
-enum Status {
-    Loading,
+pub enum Status {
+    /// A request loads it.
+    Unloaded,
     Ready {
         device: String,
         context: usize,
     },
+    Loading,
     /// For enough workers to load the model again.
     Waiting {
         cause: String,
@@ -31,61 +40,87 @@ enum Status {
     Broken {
         cause: String,
     },
-    Stopped,
 }
 
-/// What the engine's thread tells a [`Generation`].
+/// What a loaded model holds and does.
+#[derive(Clone)]
+pub struct Usage {
+    pub bytes: u64,
+    pub gpu_bytes: u64,
+    /// Unless it is used before.
+    pub expires: Option<SystemTime>,
+    /// For each sequence that runs, the tokens of its prompt and of its reply.
+    pub slots: Vec<[usize; 2]>,
+}
+
+enum Command {
+    Submit(Arc<Hosted>, Box<Job>),
+    Cancel { model: u64, job: u64 },
+    Stop,
+}
+
+/// What one HTTP request asks of a model.
+struct Job {
+    /// Earlier ones have lower numbers.
+    id: u64,
+    /// Without any, it only loads the model.
+    requests: Option<RequestGroup>,
+    keep_alive: Option<KeepAlive>,
+    updates: UnboundedSender<Update>,
+    place: OwnedSemaphorePermit,
+}
+
+/// What the engines' thread tells a [`Generation`].
 enum Update {
     Accepted { seed: u64 },
     Progress { choice: usize, progress: Progress },
     Failed(ApiError),
 }
 
-/// The async side of the engine's thread.
+/// The async side of the engines' thread.
 pub struct Generator {
-    commands: mpsc::UnboundedSender<Command>,
-    status: watch::Sender<Status>,
-    /// One for each request that runs or waits.
-    places: Arc<Semaphore>,
+    commands: mpsc::Sender<Command>,
+    required: Option<Arc<Hosted>>,
+    is_stopped: watch::Sender<bool>,
+    /// It closes when the thread has ended.
+    lifeline: watch::Sender<()>,
     max_queue: usize,
     jobs: AtomicU64,
 }
 
 impl Generator {
-    pub fn start(model: &Model, options: &ServerOptions, metrics: Arc<Metrics>) -> io::Result<Self> {
-        let (commands, inbox) = mpsc::unbounded_channel();
-        let status = watch::Sender::new(Status::Loading);
-        let mut engine = options.engine.clone();
-        engine.share_time = true;
-        let model = model.clone();
-        let channels = Channels {
-            inbox,
-            status: status.clone(),
-            metrics,
-            #[cfg(test)]
-            gates: options.gates.clone(),
-        };
+    pub fn start(
+        required: Option<Arc<Hosted>>,
+        options: &ServerOptions,
+        metrics: Arc<Metrics>,
+    ) -> io::Result<Self> {
+        let (commands, inbox) = mpsc::channel();
+        let (lifeline, held) = watch::channel(());
+        let first = required.clone();
+        let own = options.clone();
         // As much as the main thread has, where the other commands run the engine.
-        thread::Builder::new()
-            .name("engine".into())
-            .stack_size(8 << 20)
-            .spawn(|| Worker::new(model, engine, channels).run())?;
-        if !options.engine.workers.is_empty() {
-            let commands = commands.downgrade();
-            thread::Builder::new().name("workers".into()).spawn(move || {
-                while commands.upgrade().is_some_and(|commands| commands.send(Command::Wake).is_ok()) {
-                    thread::sleep(worker::WORKER_INTERVAL);
-                }
-            })?;
-        }
-        let places = semaphore(options.engine.sequences.saturating_add(options.max_queue));
-        Ok(Self { commands, status, places, max_queue: options.max_queue, jobs: AtomicU64::new(0) })
+        thread::Builder::new().name("engines".into()).stack_size(8 << 20).spawn(move || {
+            Host::new(own, metrics, first).run(&inbox);
+            drop(held);
+        })?;
+        Ok(Self {
+            commands,
+            required,
+            is_stopped: watch::Sender::new(false),
+            lifeline,
+            max_queue: options.max_queue,
+            jobs: AtomicU64::new(0),
+        })
     }
 
-    /// The device's name, or why requests cannot run now.
-    pub fn device(&self) -> Result<String> {
-        match &*self.status.borrow() {
-            Status::Ready { device, .. } => Ok(device.clone()),
+    /// The required model's device, or why requests cannot run now.
+    pub fn health(&self) -> Result<String> {
+        if *self.is_stopped.borrow() || self.lifeline.is_closed() {
+            return Err(stopped());
+        }
+        match self.required.as_ref().map_or(Status::Unloaded, |hosted| hosted.status.borrow().clone()) {
+            Status::Unloaded => Ok(String::new()),
+            Status::Ready { device, .. } => Ok(device),
             Status::Loading => {
                 Err(ApiError::unavailable("the model is loading. Try again once /health gives 200"))
             }
@@ -93,61 +128,78 @@ impl Generator {
                 Err(ApiError::unavailable(format!("the server is waiting for its workers: {cause}")))
             }
             Status::Broken { cause } => Err(ApiError::unavailable(cause)),
-            Status::Stopped => Err(stopped()),
-        }
-    }
-
-    /// The engine's context, once it is loaded.
-    pub fn context(&self) -> Option<usize> {
-        match *self.status.borrow() {
-            Status::Ready { context, .. } => Some(context),
-            _ => None,
         }
     }
 
     pub async fn loaded(&self) -> Result<String, String> {
-        self.wait_for(|status| !matches!(status, Status::Loading)).await;
-        self.device().map_err(|error| error.message)
+        if let Some(hosted) = &self.required {
+            let mut status = hosted.status.subscribe();
+            tokio::select! {
+                _ = status.wait_for(|status| !matches!(status, Status::Loading)) => {}
+                () = self.lifeline.closed() => {}
+            }
+        }
+        self.health().map_err(|error| error.message)
     }
 
-    /// Resolves if the model cannot be loaded, with the cause.
+    /// Resolves if the required model cannot be loaded, with the cause.
     pub async fn broken(&self) -> String {
-        self.wait_for(|status| matches!(status, Status::Broken { .. })).await;
-        self.device().err().map(|error| error.message).unwrap_or_default()
+        let cannot_load = async {
+            let Some(hosted) = &self.required else { return std::future::pending().await };
+            _ = hosted.status.subscribe().wait_for(|status| matches!(status, Status::Broken { .. })).await;
+        };
+        tokio::select! {
+            () = cannot_load => self.health().err().map(|error| error.message).unwrap_or_default(),
+            () = self.lifeline.closed() => "the engines' thread has ended; the log says why".into(),
+        }
     }
 
-    async fn wait_for(&self, condition: impl FnMut(&Status) -> bool) {
-        // It fails only without a sender, and `self` has one.
-        let _ = self.status.subscribe().wait_for(condition).await;
-    }
-
-    /// Fails every request at once, and resolves when the device has been released.
+    /// Fails every request at once, and resolves when the devices have been released.
     pub fn stop(&self) -> impl Future<Output = ()> {
-        self.status.send_replace(Status::Stopped);
-        let _ = self.commands.send(Command::Wake);
-        self.commands.closed()
+        self.is_stopped.send_replace(true);
+        _ = self.commands.send(Command::Stop);
+        self.lifeline.closed()
     }
 
-    /// Takes a place in the queue, for [`Self::submit`].
-    pub fn reserve(&self) -> Result<OwnedSemaphorePermit> {
-        self.device()?;
-        self.places.clone().try_acquire_owned().map_err(|_| queue_full(self.max_queue))
+    #[cfg(test)]
+    pub fn submitted(&self) -> u64 {
+        self.jobs.load(Relaxed)
     }
 
-    /// Queues one HTTP request's sequences.
-    pub fn submit(&self, place: OwnedSemaphorePermit, requests: RequestGroup) -> Result<Generation> {
-        self.device()?;
-        let replies = requests.prompts().map(|prompt| Reply::new(prompt.len())).collect();
-        let (sender, updates) = mpsc::unbounded_channel();
-        let id = self.jobs.fetch_add(1, Ordering::Relaxed);
-        let job = Job { id, requests, updates: sender, place };
-        self.commands.send(Command::Submit(Box::new(job))).map_err(|_| stopped())?;
+    /// Takes a place in the model's queue, for [`Self::submit`].
+    pub fn reserve(&self, hosted: &Hosted) -> Result<OwnedSemaphorePermit> {
+        self.health()?;
+        hosted.places.clone().try_acquire_owned().map_err(|_| queue_full(self.max_queue))
+    }
+
+    /// Queues one HTTP request's sequences. Without any, it is accepted once the model is loaded, or with a `keep_alive`
+    /// of 0, once that is sure to unload.
+    pub fn submit(
+        &self,
+        hosted: Arc<Hosted>,
+        place: OwnedSemaphorePermit,
+        requests: Option<RequestGroup>,
+        keep_alive: Option<KeepAlive>,
+        record: Arc<Record>,
+    ) -> Result<Generation> {
+        self.health()?;
+        let prompts = requests.iter().flat_map(RequestGroup::prompts);
+        let replies: Vec<_> = prompts.map(|prompt| Reply::new(prompt.len())).collect();
+        record.prompt_tokens.store(replies.iter().map(|reply| reply.prompt_tokens).sum(), Relaxed);
+        let (sender, updates) = unbounded_channel();
+        let id = self.jobs.fetch_add(1, Relaxed);
+        let model = hosted.id;
+        let job = Job { id, requests, keep_alive, updates: sender, place };
+        self.commands.send(Command::Submit(hosted, Box::new(job))).map_err(|_| stopped())?;
+        let commands = self.commands.clone();
         Ok(Generation {
             id,
+            model,
             replies,
             updates,
-            commands: self.commands.clone(),
-            status: self.status.subscribe(),
+            commands,
+            is_stopped: self.is_stopped.subscribe(),
+            record,
         })
     }
 }
@@ -159,16 +211,19 @@ fn stopped() -> ApiError {
 /// One HTTP request's replies as they grow. Dropping it cancels them.
 pub struct Generation {
     id: u64,
+    model: u64,
     pub replies: Vec<Reply>,
     /// The engine never waits for a reader. What can pile up here is bounded by the context.
-    updates: mpsc::UnboundedReceiver<Update>,
-    commands: mpsc::UnboundedSender<Command>,
-    status: watch::Receiver<Status>,
+    updates: UnboundedReceiver<Update>,
+    commands: mpsc::Sender<Command>,
+    is_stopped: watch::Receiver<bool>,
+    record: Arc<Record>,
 }
 
 /// What has just been added to [`Generation::replies`].
 pub enum Step {
     Accepted,
+    Prompt { choice: usize },
     Token { choice: usize },
     Finished { choice: usize },
 }
@@ -184,18 +239,28 @@ impl Generation {
             let update = tokio::select! {
                 biased;
                 update = self.updates.recv() => update,
-                _ = self.status.wait_for(|status| matches!(status, Status::Stopped)) => None,
+                _ = self.is_stopped.wait_for(|&is_stopped| is_stopped) => None,
             };
-            match update.ok_or_else(stopped)? {
-                Update::Failed(error) => return Err(error),
+            match update.unwrap_or_else(|| Update::Failed(stopped())) {
+                Update::Failed(error) => {
+                    _ = self.record.error.set(error.code);
+                    return Err(error);
+                }
                 Update::Accepted { seed } => {
                     self.replies.iter_mut().for_each(|reply| reply.seed = seed);
                     return Ok(Step::Accepted);
                 }
                 Update::Progress { choice, progress } => {
-                    let step = match progress {
-                        Progress::Token(_) => Some(Step::Token { choice }),
-                        Progress::Finished(_) => Some(Step::Finished { choice }),
+                    let step = match &progress {
+                        Progress::Prompt(_) => Some(Step::Prompt { choice }),
+                        Progress::Token(_) => {
+                            self.record.generated_tokens.fetch_add(1, Relaxed);
+                            Some(Step::Token { choice })
+                        }
+                        Progress::Finished(ending) => {
+                            self.record.cached_tokens.fetch_add(ending.cached_tokens, Relaxed);
+                            Some(Step::Finished { choice })
+                        }
                         Progress::PromptToken(_) | Progress::Embedding(_) | Progress::Score(_) => None,
                     };
                     self.replies[choice].add(progress);
@@ -211,7 +276,7 @@ impl Generation {
 impl Drop for Generation {
     fn drop(&mut self) {
         if !self.is_complete() {
-            let _ = self.commands.send(Command::Cancel { job: self.id });
+            let _ = self.commands.send(Command::Cancel { model: self.model, job: self.id });
         }
     }
 }

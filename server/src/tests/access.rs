@@ -6,8 +6,11 @@ use super::*;
 
 const POSTS: &str = "/v1/chat/completions /chat/completions /v1/completions /v1/responses /responses /v1/embeddings \
     /v1/rerank /rerank /v1/reranking /reranking \
-    /v1/messages /v1/messages/count_tokens /completion /completions /tokenize /detokenize /apply-template";
-const GETS: &str = "/v1/models /models /v1/models/{model} /props /metrics /openapi.json /health /v1/health";
+    /v1/messages /v1/messages/count_tokens /completion /completions /tokenize /detokenize /apply-template \
+    /v1/chat/completions/input_tokens /chat/completions/input_tokens /v1/responses/input_tokens /responses/input_tokens \
+    /infill /embedding /embeddings /api/chat /api/generate /api/embed /api/embeddings /api/show /api/pull";
+const GETS: &str = "/v1/models /models /v1/models/{model} /props /metrics /openapi.json /health /v1/health \
+    /slots /api/tags /api/ps /api/version";
 
 fn routes() -> BTreeSet<(&'static str, &'static str)> {
     POSTS.split(' ').map(|path| ("POST", path)).chain(GETS.split(' ').map(|path| ("GET", path))).collect()
@@ -28,11 +31,14 @@ fn the_openapi_document_lists_exactly_the_routes() {
             if method == "GET" { 200 } else { 400 },
             "{path}"
         );
-        served.send(other, &path, &[], "").refusal(405, &[other]);
+        let wrong = served.send(other, &path, &[], "");
+        assert!(wrong.status == 405 && wrong.body.contains(other), "{path}");
     }
     for reference in document.to_string().split("\"#").skip(1) {
         assert!(document.pointer(reference.split('"').next().unwrap()).is_some(), "{reference}");
     }
+    let sampling = &document["components"]["schemas"]["SamplingFields"]["properties"];
+    assert_eq!(sampling["temperature"]["type"], json!(["number", "null"]));
     served.get("/v1/nothing").refusal(404, &["/v1/nothing"]);
     served.get("/v1/models/other").refusal(404, &["owner/name"]);
     assert_eq!(served.metric(r#"http_responses_total{route="/props",status="200"}"#), 1);

@@ -1,10 +1,13 @@
 //! The server on a loopback port, with a tiny model. `tests/clients` checks it against the official clients.
 
 mod access;
+mod agents;
 mod chat;
 mod client;
 mod fitting;
 mod lifecycle;
+mod models;
+mod ollama;
 mod other_protocols;
 mod refusals;
 mod retrieval;
@@ -70,6 +73,14 @@ impl Gate {
         self.failures.store(times, SeqCst);
     }
 
+    pub async fn before<T>(
+        self: Arc<Self>,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        self.enter()?;
+        work.await
+    }
+
     pub fn enter(&self) -> Result<(), Failure> {
         let take =
             |count: &AtomicUsize| count.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok();
@@ -107,13 +118,20 @@ impl Served {
     }
 
     fn unloaded_on(model: &Model, change: impl FnOnce(&mut ServerOptions)) -> Self {
-        let mut options = ServerOptions::new(model);
+        Self::of(ServerOptions::new(model), change, |options| Server::start(model, options))
+    }
+
+    fn of(
+        mut options: ServerOptions,
+        change: impl FnOnce(&mut ServerOptions),
+        start: impl FnOnce(ServerOptions) -> io::Result<Server>,
+    ) -> Self {
         options.engine.device = DeviceChoice::Cpu;
         options.engine.threads = Some(1);
         change(&mut options);
         let Gates { loads, steps } = options.gates.clone();
         loads.allow(0);
-        let server = Server::start(model, options).unwrap();
+        let server = start(options).unwrap();
         let stop = Arc::new(Notify::new());
 
         let runtime = Runtime::new().unwrap();

@@ -56,7 +56,7 @@ fn errors_name_the_field() {
         ("/v1/completions", json!({ "prompt": ["x", {}] }), "prompt[1]"),
         ("/v1/responses", json!({ "input": "x", "previous_response_id": "r" }), "previous_response_id"),
         ("/v1/responses", json!({ "input": picture }), "input[0].content[0].type"),
-        ("/v1/responses", json!({ "input": "x", "tools": [{ "type": "web_search" }] }), "tools[0].type"),
+        ("/v1/responses", json!({ "input": "x", "tools": [{ "name": "f" }] }), "tools[0].type"),
         ("/completion", json!({}), "prompt"),
         ("/completion", json!({ "prompt": [1, -1] }), "prompt"),
         ("/completion", json!({ "prompt": "x", "tools": [{}] }), "tools"),

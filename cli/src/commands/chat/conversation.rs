@@ -38,6 +38,11 @@ impl Conversation {
         self.messages.push(Message::user(text));
     }
 
+    /// For a model whose context may be longer.
+    pub fn recall_all(&mut self) {
+        self.forgotten = 0;
+    }
+
     pub fn add_reply(&mut self, reply: Message) {
         self.messages.push(reply);
     }

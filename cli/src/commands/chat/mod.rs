@@ -4,16 +4,18 @@ mod conversation;
 mod input;
 mod saved;
 mod slash;
+mod speaker;
 mod turn;
 
 use std::ops::ControlFlow;
 
 use anyhow::{Result, ensure};
-use sconce::{Engine, Message, Model, Request};
 
 use self::conversation::Conversation;
 use self::input::Input;
 use self::slash::Slash;
+use self::speaker::Speaker;
+use crate::arguments::Setting;
 use crate::options::{DraftArgs, EngineArgs, NamedModelArgs, ReplyArgs, SystemArgs};
 use crate::{output, text_file};
 
@@ -34,11 +36,10 @@ pub struct Args {
     draft: DraftArgs,
 }
 
-struct Session<'a> {
-    model: Model,
-    engine: Engine,
-    context: usize,
-    reply: &'a ReplyArgs,
+struct Session {
+    speaker: Speaker,
+    /// Those of `/set`, oldest first.
+    changes: Vec<Setting>,
     conversation: Conversation,
     /// Files that go before the next message.
     attached: String,
@@ -47,27 +48,11 @@ struct Session<'a> {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let named = args.model.merged();
-    let system = args.system.read()?;
-    let model = named.open(true)?;
-    let mut options = args.engine.options(&model);
-    args.draft.apply(&mut options)?;
-    // Before the weights load, which can take minutes.
-    request(&model, &args.reply, greeting(system.as_deref()))?.check(&model, &options)?;
-    let engine = pollster::block_on(Engine::new(&model, &options))?;
-    let context = engine.context();
-    output::status(format_args!("{} on {}, context {context}", named.describe(&model), engine.device()));
-
+    let mut speaker = Speaker::open(args.model.merged(), &[])?;
+    speaker.engine()?;
     let mut input = Input::open()?;
-    let mut session = Session {
-        model,
-        engine,
-        context,
-        reply: &args.reply,
-        conversation: Conversation::new(system),
-        attached: String::new(),
-        attempt: 0,
-    };
+    let conversation = Conversation::new(speaker.system.clone());
+    let mut session = Session { speaker, changes: vec![], conversation, attached: String::new(), attempt: 0 };
     let mut failures = 0;
     if let Some(text) = &args.prompt {
         report(session.say(text), &mut failures)?;
@@ -94,18 +79,7 @@ fn report<T>(outcome: Result<T>, failures: &mut usize) -> Result<Option<T>> {
     }
 }
 
-/// Shows early whether the template and the options work.
-fn greeting(system: Option<&str>) -> Vec<Message> {
-    system.map(Message::system).into_iter().chain([Message::user("Hi")]).collect()
-}
-
-fn request(model: &Model, reply: &ReplyArgs, messages: Vec<Message>) -> Result<Request> {
-    let mut request = Request::chat(model, &reply.chat(messages))?;
-    reply.apply(&mut request)?;
-    Ok(request)
-}
-
-impl Session<'_> {
+impl Session {
     fn obey(&mut self, line: &str) -> Result<ControlFlow<()>> {
         match Slash::parse(line)? {
             None if line.trim().is_empty() => {}
@@ -135,13 +109,30 @@ impl Session<'_> {
             }
             Some(Slash::System(text)) => {
                 let system = (text != "-").then(|| text.to_owned());
-                request(&self.model, self.reply, greeting(system.as_deref()))?;
+                self.speaker.check(system.as_deref())?;
                 output::note(if system.is_some() {
                     "the system message is set"
                 } else {
                     "the system message is removed"
                 });
                 self.conversation.system = system;
+            }
+            Some(Slash::Model("")) => {
+                output::status(format_args!("this is {}", self.speaker.named.name()));
+                let entries = self.speaker.named.library.open()?.entries();
+                entries.iter().for_each(|entry| output::status(format_args!("  {}", entry.listing.name)));
+            }
+            Some(Slash::Model(name)) => self.switch_to(name)?,
+            Some(Slash::Set(None)) if self.changes.is_empty() => {
+                output::status("nothing is set. Try /set temp 0.2")
+            }
+            Some(Slash::Set(None)) => self.changes.iter().flat_map(Setting::words).for_each(output::status),
+            Some(Slash::Set(Some(setting))) => {
+                let earlier = self.changes.iter().filter(|earlier| earlier.name != setting.name);
+                let changes: Vec<_> = earlier.chain([&setting]).cloned().collect();
+                self.speaker.change(&changes)?;
+                self.changes = changes;
+                output::note(format_args!("{} is set", setting.name));
             }
             Some(Slash::Save(path)) => {
                 saved::write(&path, &self.conversation.all())?;
@@ -157,6 +148,20 @@ impl Session<'_> {
         Ok(ControlFlow::Continue(()))
     }
 
+    /// The conversation stays. If the other model does not load, this one goes on.
+    fn switch_to(&mut self, name: &str) -> Result<()> {
+        let mut speaker = Speaker::open(self.speaker.named.other(name), &self.changes)?;
+        // There may be room for only one.
+        self.speaker.unload();
+        speaker.engine()?;
+        if self.conversation.system == self.speaker.system {
+            self.conversation.system.clone_from(&speaker.system);
+        }
+        self.conversation.recall_all();
+        self.speaker = speaker;
+        Ok(())
+    }
+
     fn say(&mut self, text: &str) -> Result<()> {
         let mut conversation = self.conversation.clone();
         // Taken whatever happens: a file that is too long would otherwise spoil every later message.
@@ -166,10 +171,10 @@ impl Session<'_> {
 
     /// `conversation` becomes the session's only if this succeeds.
     fn answer(&mut self, mut conversation: Conversation, attempt: u64) -> Result<()> {
-        let mut request =
-            conversation.fit(self.context, |messages| request(&self.model, self.reply, messages))?;
+        let context = self.speaker.engine()?.context();
+        let mut request = conversation.fit(context, |messages| self.speaker.request(messages))?;
         request.choice = attempt;
-        if let Some(reply) = turn::stream(&mut self.engine, request)? {
+        if let Some(reply) = turn::stream(self.speaker.engine()?, request)? {
             conversation.add_reply(reply);
         }
         self.conversation = conversation;

@@ -4,15 +4,19 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 
+use crate::arguments::Setting;
+
 pub const HELP: &str = "\
 /regen         answer the last message again
 /clear         start afresh, with the same system message
 /read FILE     put a text file before your next message
 /system TEXT   set the system message; alone, show it; with -, remove it
+/model NAME    go on with another model; alone, list them
+/set KEY VALUE change an option of the reply, as in /set temp 0.2; alone, show what is set
 /save FILE     write the conversation to a file
 /load FILE     go on from a saved conversation
 /help          show this
-/exit          leave, as Ctrl-D does
+/exit, /bye    leave, as Ctrl-D does
 
 Ctrl-C stops a reply. Alt-Enter starts a new line. A space before a / makes it a message.";
 
@@ -23,6 +27,8 @@ pub enum Slash<'a> {
     Clear,
     Read(PathBuf),
     System(&'a str),
+    Model(&'a str),
+    Set(Option<Setting>),
     Save(PathBuf),
     Load(PathBuf),
 }
@@ -43,15 +49,34 @@ impl<'a> Slash<'a> {
             Ok(path(rest))
         };
         Ok(Some(match name {
-            "exit" | "quit" => alone(Self::Exit)?,
+            "exit" | "quit" | "bye" => alone(Self::Exit)?,
             "help" => Self::Help,
             "regen" => alone(Self::Regenerate)?,
             "clear" => alone(Self::Clear)?,
             "read" => Self::Read(file()?),
             "system" => Self::System(rest),
+            "model" => Self::Model(rest),
+            "set" => Self::set(rest),
             "save" => Self::Save(file()?),
             "load" => Self::Load(file()?),
             _ => bail!("{word} is not a command. /help lists them"),
+        }))
+    }
+
+    /// Ollama's spellings work too, such as `/set parameter top_k 20`.
+    fn set(words: &'a str) -> Self {
+        let words = words.strip_prefix("parameter ").unwrap_or(words).trim_start();
+        let (name, value) = words.split_once(char::is_whitespace).unwrap_or((words, ""));
+        let name = name.trim_start_matches('-').replace('_', "-");
+        let value = value.trim_start();
+        Self::Set(Some(match name.as_str() {
+            "" => return Self::Set(None),
+            "system" => return Self::System(value),
+            "think" => Setting::new("reasoning", "on"),
+            "nothink" => Setting::new("reasoning", "off"),
+            "num-predict" => Setting::new("max-tokens", value),
+            _ if value.is_empty() => Setting { name, values: vec![] },
+            _ => Setting::new(&name, value),
         }))
     }
 }

@@ -22,9 +22,13 @@ struct Turn {
 pub fn stream(engine: &mut Engine, request: Request) -> Result<Option<Message>> {
     let prompt = request.prompt.len();
     let ticket = engine.submit(request)?;
-    let thoughts = Default::default();
-    let mut turn =
-        Turn { reply: Message::assistant(""), thoughts, tokens: 0, ending: None, times: Default::default() };
+    let mut turn = Turn {
+        reply: Message::assistant(""),
+        thoughts: Default::default(),
+        tokens: 0,
+        ending: None,
+        times: Default::default(),
+    };
     let outcome = turn.generate(engine);
     engine.cancel(ticket.id);
     turn.thoughts.end();
