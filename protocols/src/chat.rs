@@ -54,6 +54,8 @@ pub struct ChatOptions {
     reasoning_format: Option<String>,
     /// Nothing is stored, whatever it says.
     store: bool,
+    /// Adds `__verbose`, with the prompt as the model got it.
+    verbose: Option<bool>,
 }
 
 /// What [`Chat::from_json`] reads of each message.
@@ -71,7 +73,13 @@ const MESSAGE: &[&str] = &[
 
 pub fn read_chat(fields: &mut Fields) -> Result<Chat> {
     fields.refuse(REFUSALS)?;
-    let given: Conversation = fields.take()?;
+    let mut given: Conversation = fields.take()?;
+    if given.add_generation_prompt == Some(true) && given.continue_final_message == Some(true) {
+        let message =
+            "it asks for a new turn, and `continue_final_message` for the last to go on. Set one of them";
+        return Err(ApiError::invalid("add_generation_prompt", message));
+    }
+    given.messages.iter_mut().for_each(spell_tool_references);
     let conversation = Value::from_iter([
         ("messages", Value::from(given.messages)),
         ("tools", given.tools.into()),
@@ -89,6 +97,17 @@ pub fn read_chat(fields: &mut Fields) -> Result<Chat> {
         }
     }
     Ok(Chat::from_json(&conversation)?)
+}
+
+/// Proxies pass Anthropic's blocks on.
+fn spell_tool_references(messages: &mut Value) {
+    let lists =
+        messages.as_array_mut().into_iter().flatten().filter_map(|it| it.get_mut("content")?.as_array_mut());
+    for part in lists.flatten().filter(|part| part["type"] == "tool_reference") {
+        if let Some(name) = part["name"].as_str().or(part["tool_name"].as_str()) {
+            *part = parts::tool_notice(name, true);
+        }
+    }
 }
 
 pub fn count_tokens(served: &Served, fields: &mut Fields) -> Result<Plan> {
@@ -118,11 +137,14 @@ pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
         (false, _) => None,
     };
     let prompt = std::mem::take(&mut request.prompt);
+    let is_verbose = options.verbose.unwrap_or(served.is_verbose);
+    let shown_prompt = is_verbose.then(|| served.model.tokenizer()?.decode(&prompt)).transpose()?;
     let (requests, choices) = settings::choices(served, fields, request, vec![prompt])?;
     let output = Output {
         identity: Identity::new(served, "chatcmpl-"),
         logprobs,
         streaming,
+        shown_prompt,
         call_ids: vec![vec![]; choices],
     };
     Ok(Plan::generate(streaming.stream, requests, output))
@@ -132,6 +154,7 @@ struct Output {
     identity: Identity,
     logprobs: Option<Logprobs>,
     streaming: Streaming,
+    shown_prompt: Option<String>,
     /// For each choice, the calls that its stream has begun.
     call_ids: Vec<Vec<String>>,
 }
@@ -167,10 +190,11 @@ impl Output {
 }
 
 impl Writer for Output {
-    fn whole(self: Box<Self>, replies: Vec<Reply>) -> Result<Json> {
+    fn whole(mut self: Box<Self>, replies: Vec<Reply>) -> Result<Json> {
         let identity = self.identity.clone();
         let choices = replies.len();
-        Ok(identity.whole("chat.completion", replies, choices, move |index, reply| {
+        let details = self.shown_prompt.take().map(|prompt| json!({ "prompt": prompt }));
+        let whole = identity.whole("chat.completion", replies, choices, move |index, reply| {
             let text = reply.text();
             let reasoning = reply.reasoning();
             let calls: Vec<_> = reply.calls().map(call_json).collect();
@@ -184,13 +208,15 @@ impl Writer for Output {
             }
             let choice = json!({ "index": index, "message": message, "logprobs": null, "finish_reason": finish_reason(reply) });
             Json::from(choice).with("logprobs", self.logprobs(&reply.tokens))
-        }))
+        });
+        Ok(details.into_iter().fold(whole, |whole, details| whole.with("__verbose", details)))
     }
 }
 
 impl Streamer for Output {
     fn start(&mut self, replies: &[Reply]) -> Vec<Frame> {
-        let opening = |choice| self.chunk(choice, json!({ "role": "assistant", "content": "" }), None, None);
+        let opening =
+            |choice| self.chunk(choice, json!({ "role": "assistant", "content": null }), None, None);
         (0..replies.len()).map(opening).map(Frame::Data).collect()
     }
 

@@ -1,7 +1,7 @@
 //! Steps an engine for a front end's calls, and loads it again after its device has failed.
 //!
 //! A failure ends every call and drops the engine. The next load may find the device still resetting, so it is tried
-//! again after each of [`RELOAD_PAUSES`], and goes on without workers that are missing. The caller does the waiting, as
+//! again after each of `RELOAD_PAUSES`, and goes on without workers that are missing. The caller does the waiting, as
 //! a thread and a browser wait differently.
 
 use std::collections::HashMap;

@@ -136,7 +136,7 @@ fn pooling(served: &Served, given: Option<String>) -> Result<Pooling> {
 
 /// As in llama-server, the strings in a list of ids are tokenized in place.
 fn input(served: &Served, path: &str, item: Input) -> Result<EmbeddingInput> {
-    let pieces = match item {
+    let pieces = match prompts::unwrapped(item) {
         Input::Text(text) => return Ok(text.into()),
         Input::List(pieces) => pieces,
         _ => return Err(prompts::neither_text_nor_ids(path)),

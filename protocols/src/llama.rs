@@ -58,6 +58,7 @@ pub fn props(served: &Served) -> Value {
         "chat_template": served.model.chat_template(),
         "build_info": BUILD,
         "device": served.device,
+        "is_sleeping": served.device.is_none(),
     })
 }
 

@@ -42,7 +42,7 @@ pub fn schemas() -> Object {
         ),
         (
             "Response",
-            request!(ResponseInput, ResponseOptions, Settings, SamplingFields, Constraints, PlainStreaming),
+            request!(ResponseInput, ResponseOptions, Settings, SamplingFields, Constraints, Streaming),
         ),
         ("ResponsePrompt", request!(ResponseInput)),
         ("Embedding", request!(EmbeddingFields, TextOptions; "input")),

@@ -80,3 +80,8 @@ pub fn text_part(text: &str) -> Value {
 pub fn function_call(id: &str, name: &str, arguments: &str) -> Value {
     json!({ "id": id, "type": "function", "function": { "name": name, "arguments": arguments } })
 }
+
+/// The text that stands for a block which adds or removes a tool.
+pub fn tool_notice(name: &str, is_available: bool) -> Value {
+    text_part(&format!("The tool `{name}` is {}available.", if is_available { "" } else { "no longer " }))
+}

@@ -76,12 +76,19 @@ fn read(served: &Served, fields: &mut Fields, suffix: &str) -> Result<Prompts> {
     Ok(prompts)
 }
 
-/// llama-server also takes a text as {"prompt_string": …}, beside which images may stand.
-fn unwrapped(input: Input) -> Input {
+/// llama-server also takes a text as {"prompt_string": …} or as {"content": [text parts]}, where images may stand too.
+pub fn unwrapped(input: Input) -> Input {
     let Input::Other(Value::Object(mut object)) = input else { return input };
     object.retain(|name, value| name != "multimodal_data" || *value != json!([]));
-    let text = object.get("prompt_string").and_then(Value::as_str).filter(|_| object.len() == 1);
-    text.map(|text| Input::Text(text.into())).unwrap_or(Input::Other(object.into()))
+    let joined = |parts: &Vec<Value>| {
+        parts.iter().map(|it| it["text"].as_str().filter(|_| it["type"] == "text")).collect()
+    };
+    let text: Option<String> = match object.iter().next().filter(|_| object.len() == 1) {
+        Some((name, Value::String(text))) if name == "prompt_string" => Some(text.clone()),
+        Some((name, Value::Array(parts))) if name == "content" => joined(parts),
+        _ => None,
+    };
+    text.map_or(Input::Other(object.into()), Input::Text)
 }
 
 /// So that nothing more is tokenized for a request that will be refused.

@@ -119,7 +119,7 @@ fn keep_only(names: &[String], sampling: &mut Sampling) -> Result<()> {
     Ok(())
 }
 
-/// The fields that would ask for it again.
+/// As llama-server shows it.
 pub fn describe(sampling: &Sampling) -> Value {
     let signed = |count: usize| i64::try_from(count).unwrap_or(-1);
     json!({
@@ -142,6 +142,7 @@ pub fn describe(sampling: &Sampling) -> Value {
         "dry_allowed_length": sampling.dry_allowed_length,
         "dry_penalty_last_n": signed(sampling.dry_penalty_last_n),
         "dry_sequence_breakers": sampling.dry_sequence_breakers,
+        "logit_bias": Value::from_iter(sampling.logit_bias.iter().map(|(token, bias)| json!({ "token": token, "bias": bias }))),
     })
 }
 

@@ -18,6 +18,8 @@ pub struct Served {
     /// For conversations that have none.
     pub system: Option<String>,
     pub pooling: Option<Pooling>,
+    /// Whether chat completions show their prompt unless they say otherwise.
+    pub is_verbose: bool,
     /// Once the model is loaded.
     pub device: Option<String>,
     /// In seconds since 1970.
@@ -38,6 +40,7 @@ impl Served {
             template_variables: Map::new(),
             system: None,
             pooling: None,
+            is_verbose: false,
             device: None,
             started: crate::unix_time(),
         }

@@ -26,7 +26,7 @@ struct StreamOptions {
     include_usage: Option<bool>,
 }
 
-/// For the protocols whose events have no place for the rest of [`Streaming`].
+/// For Anthropic's events, which have no place for the rest of [`Streaming`].
 #[derive(Deserialize, JsonSchema)]
 pub struct PlainStreaming {
     /// Answer with server-sent events.

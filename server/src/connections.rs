@@ -22,6 +22,8 @@ pub async fn serve(app: &Arc<App>, listener: TcpListener, stop: impl Future<Outp
     let service = TowerToHyperService::new(routes::router(app));
     let connections = GracefulShutdown::new();
     let mut http = http1::Builder::new();
+    // As llama-server and Ollama write them, which some clients count on.
+    http.title_case_headers(true);
     http.timer(TokioTimer::new()).header_read_timeout(app.options.timeout);
 
     let mut stop = pin!(stop);

@@ -66,6 +66,7 @@ impl Hosted {
         served.template_variables = options.template_variables;
         served.system = options.system;
         served.pooling = options.pooling;
+        served.is_verbose = options.verbose;
         Ok(Arc::new(Self {
             id: OPENED.fetch_add(1, Ordering::Relaxed),
             listing,

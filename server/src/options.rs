@@ -36,6 +36,8 @@ pub struct ServerOptions {
     pub max_models: usize,
     /// Whether clients may have models downloaded. Off by default.
     pub allow_pull: bool,
+    /// Whether chat completions also give their prompt, as llama-server's `__verbose`.
+    pub verbose: bool,
     /// Whether the chat page is served. On by default.
     pub page: bool,
     /// Whether `/slots` shows what is running. On by default.
@@ -79,6 +81,7 @@ impl Default for ServerOptions {
             max_memory: None,
             max_models: usize::MAX,
             allow_pull: false,
+            verbose: false,
             page: true,
             slots: true,
             api_keys: vec![],

@@ -27,8 +27,8 @@ os.environ["NO_PROXY"] = os.environ["no_proxy"] = "127.0.0.1"
 
 
 @cache
-def transformers_answers() -> Any:
-    return json.loads((HERE / "../fixtures/models/smollm2.json").read_text())
+def transformers_answers(name: str = "smollm2") -> Any:
+    return json.loads((HERE / f"../fixtures/models/{name}.json").read_text())
 
 
 def serve(until: str, *arguments: str) -> str:

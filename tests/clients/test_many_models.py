@@ -3,6 +3,8 @@
 import json
 import math
 import unittest
+from functools import cache
+from typing import Any
 
 import anthropic
 import ollama
@@ -10,7 +12,14 @@ import openai
 from pydantic_ai import Agent
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
-from served import KEY, QUESTION, WEATHER, WEATHER_QUESTION, address_of_all
+from served import (
+    KEY,
+    QUESTION,
+    WEATHER,
+    WEATHER_QUESTION,
+    address_of_all,
+    transformers_answers,
+)
 
 GRANITE = "ibm-granite/granite-4.0-350m"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -42,6 +51,7 @@ def add(first: int, second: int) -> int:
     return first + second
 
 
+@cache
 def ollama_client() -> ollama.Client:
     return ollama.Client(address_of_all(), headers={"Authorization": f"Bearer {KEY}"})
 
@@ -101,6 +111,18 @@ class Ollama(unittest.TestCase):
 
 
 class Others(unittest.TestCase):
+    def test_granite_gives_the_probabilities_of_transformers(self) -> None:
+        client = openai.OpenAI(base_url=f"{address_of_all()}/v1", api_key=KEY)
+        for name in ("continuation", "call"):
+            expected = transformers_answers("granite")[name]
+            prompt = expected["prompt"] + expected["tokens"]
+            reply: Any = client.completions.create(
+                model=GRANITE, prompt=prompt, echo=True, logprobs=1, max_tokens=0
+            )
+            scores = reply.choices[0].logprobs.token_logprobs[len(expected["prompt"]) :]
+            for score, ranked in zip(scores, expected["logprobs"], strict=True):
+                self.assertAlmostEqual(score, ranked[0][1], delta=0.05)
+
     def test_openai_streams_arguments_and_embeds(self) -> None:
         client = openai.OpenAI(base_url=f"{address_of_all()}/v1", api_key=KEY)
         chunks = client.chat.completions.create(

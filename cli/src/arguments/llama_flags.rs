@@ -52,7 +52,10 @@ const OPTIONAL: &[(&str, Takes)] = &[
 const NEEDLESS: &[(&str, Takes)] = &[
     // What Sconce always does.
     ("-fa --flash-attn", ON_OR_OFF),
-    ("--jinja --no-context-shift --no-escape --no-display-prompt --no-mmproj --no-mmproj-auto", Nothing),
+    (
+        "--jinja --no-jinja --no-context-shift --no-escape --no-display-prompt --no-mmproj --no-mmproj-auto",
+        Nothing,
+    ),
     ("--metrics --embeddings --embedding --reranking --rerank --cache-prompt -no-ag --no-agent", Nothing),
     // What the choice of command settles.
     ("-cnv --conversation -st --single-turn -i --interactive -if --interactive-first", Nothing),

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::constraints::Format;
 use crate::error::{ApiError, Result};
 use crate::fields::{Fields, Object};
-use crate::parts::{Part, function_call, text_part};
+use crate::parts::{Part, function_call, text_part, tool_notice};
 
 /// Claude Code starts its system prompt with this line. Its checksum changes with every request, which would leave no
 /// prefix to reuse, and it means nothing to a model.
@@ -126,15 +126,14 @@ fn tools(list: &Part, fields: &mut Fields) -> Result<Vec<Value>> {
 
 /// A block that may stand wherever text may, as text. `None` for any other.
 fn as_text(block: &Part) -> Result<Option<Value>> {
-    let about = |name: Part, state| Ok(format!("The tool `{}` is {state}.", name.read::<String>()?));
-    let text: Result<String> = match block.kind() {
-        Some("text") => block.at("text").read(),
-        Some("tool_reference") => about(block.at("tool_name"), "available"),
-        Some("tool_addition") => about(block.at("tool").at("name"), "available"),
-        Some("tool_removal") => about(block.at("tool").at("name"), "no longer available"),
-        _ => return Ok(None),
-    };
-    Ok(Some(text_part(&text?)))
+    let notice = |name: Part, is_available| Ok(Some(tool_notice(&name.read::<String>()?, is_available)));
+    match block.kind() {
+        Some("text") => Ok(Some(text_part(&block.at("text").read::<String>()?))),
+        Some("tool_reference") => notice(block.at("tool_name"), true),
+        Some("tool_addition") => notice(block.at("tool").at("name"), true),
+        Some("tool_removal") => notice(block.at("tool").at("name"), false),
+        _ => Ok(None),
+    }
 }
 
 fn tool_result(content: &Part) -> Result<Vec<Value>> {

@@ -12,8 +12,7 @@ use self::tools::{Tools, custom_input};
 use super::constraints::Format;
 use super::logprobs::Logprobs;
 use super::parts::Part;
-use super::streaming::PlainStreaming;
-use super::{Frame, Identity, Json, Plan, Streamer, Writer, settings, with_run_details};
+use super::{Frame, Identity, Json, Plan, Streamer, Streaming, Writer, settings, with_run_details};
 use crate::Served;
 use crate::blocks::{Block, BlockKind, Blocks, Change};
 use crate::error::{ApiError, Result};
@@ -70,6 +69,7 @@ pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
     let rivals = count_within("top_logprobs", top_logprobs, 0, settings::MAX_LOGPROBS)?.unwrap_or(0);
     let wants_logprobs = rivals > 0 || included.iter().any(|name| name == "message.output_text.logprobs");
     let logprobs = wants_logprobs.then(|| Logprobs::request(&served.model, rivals, &mut request));
+    let streaming = Streaming::read(fields, &mut request)?;
     request.check(&served.model, &served.engine)?;
 
     let identity = Identity::new(served, "resp_");
@@ -94,8 +94,9 @@ pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
         "parallel_tool_calls": input.parallel_tool_calls.unwrap_or(true),
         "text": or(text, json!({ "format": { "type": "text" } })),
     });
-    let output = Output { identity, envelope, tools, logprobs, blocks: Blocks::default(), events_sent: 0 };
-    Ok(Plan::generate(fields.take::<PlainStreaming>()?.stream, request.into(), output))
+    let output =
+        Output { identity, envelope, tools, streaming, logprobs, blocks: Blocks::default(), events_sent: 0 };
+    Ok(Plan::generate(streaming.stream, request.into(), output))
 }
 
 struct Output {
@@ -103,6 +104,7 @@ struct Output {
     /// The response before it has any output.
     envelope: Value,
     tools: Tools,
+    streaming: Streaming,
     logprobs: Option<Logprobs>,
     /// What has been streamed.
     blocks: Blocks,
@@ -114,8 +116,13 @@ impl Output {
         self.logprobs.as_ref().map_or(json!([]).into(), |logprobs| logprobs.entries(tokens))
     }
 
-    fn item_id(&self, index: usize) -> String {
-        format!("{}_{index}", self.identity.id.replace("resp_", "item_"))
+    fn item_id(&self, index: usize, kind: &BlockKind) -> String {
+        let prefix = match kind {
+            BlockKind::Text => "msg_",
+            BlockKind::Reasoning => "rs_",
+            BlockKind::Call { .. } => "fc_",
+        };
+        format!("{}_{index}", self.identity.id.replace("resp_", prefix))
     }
 
     /// The one part of a message or of reasoning.
@@ -129,7 +136,7 @@ impl Output {
 
     /// It is empty while in progress, since its events carry its content.
     fn item(&self, index: usize, block: &Block, status: &str) -> Json {
-        let id = self.item_id(index);
+        let id = self.item_id(index, &block.kind);
         let is_done = status != "in_progress";
         let with_content = |item: Value| {
             let part = is_done.then(|| self.part(&block.kind, &block.text, &block.tokens));
@@ -199,7 +206,8 @@ impl Output {
             (name.to_owned(), Json::from(json!({ "output_index": index })).with("item", item))
         };
         let within_item = |name: &str, event: Json| {
-            let event = event.with("item_id", json!(self.item_id(index))).with("output_index", json!(index));
+            let event =
+                event.with("item_id", json!(self.item_id(index, kind))).with("output_index", json!(index));
             (name.to_owned(), if has_part { event.with("content_index", json!(0)) } else { event })
         };
         let of_part = |name, text, tokens| {
@@ -244,7 +252,10 @@ impl Output {
 
     fn frames(&mut self, changes: Vec<Change>, reply: &Reply) -> Vec<Frame> {
         let events: Vec<_> = changes.into_iter().flat_map(|change| self.events(change, reply)).collect();
-        events.into_iter().map(|(name, event)| self.numbered(format!("response.{name}"), event)).collect()
+        let streaming = self.streaming;
+        let frame =
+            |(name, event)| self.numbered(format!("response.{name}"), streaming.token_chunk(event, reply));
+        events.into_iter().map(frame).collect()
     }
 
     fn numbered(&mut self, name: String, event: Json) -> Frame {
@@ -266,6 +277,12 @@ impl Streamer for Output {
         names.map(|name| self.numbered(name.into(), json!({ "response": self.envelope }).into())).into()
     }
 
+    fn prompt(&mut self, choice: usize, replies: &[Reply]) -> Vec<Frame> {
+        let event =
+            self.streaming.progress_chunk(json!({ "response": self.envelope }).into(), &replies[choice]);
+        Vec::from_iter(event.map(|event| self.numbered("response.in_progress".into(), event)))
+    }
+
     fn token(&mut self, choice: usize, replies: &[Reply]) -> Vec<Frame> {
         let changes = replies[choice].tokens.last().map(|token| self.blocks.push(token));
         self.frames(changes.unwrap_or_default(), &replies[choice])
@@ -276,7 +293,9 @@ impl Streamer for Output {
         let changes = self.blocks.finish();
         let mut frames = self.frames(changes, reply);
         let name = if reply.is_cut_short() { "response.incomplete" } else { "response.completed" };
-        let event = Json::object().with("response", self.response(&self.blocks, reply));
+        let event = Json::object()
+            .with("response", self.response(&self.blocks, reply))
+            .with("timings", reply.timings());
         frames.push(self.numbered(name.into(), event));
         frames
     }

@@ -182,6 +182,9 @@ fn llama_servers_other_fields_and_routes_answer() {
         Some("store")
     );
 
+    let verbose = served.post(CHAT, &hello(json!({ "verbose": true, "max_tokens": 0 }))).json();
+    assert_eq!(verbose["__verbose"]["prompt"], "user:Hi<end>assistant:");
+
     let infill = served.post("/infill", &json!({ "input_prefix": "a", "input_suffix": "b" }));
     assert_eq!((infill.status, &body(&infill)["error"]["code"]), (400, &json!("unsupported_parameter")));
 

@@ -173,6 +173,7 @@ impl Args {
         options.max_memory = self.max_memory;
         options.max_models = if self.models_max == 0 { usize::MAX } else { self.models_max };
         options.allow_pull = access.allow_pull || address.ip().is_loopback();
+        options.verbose = tracing::enabled!(tracing::Level::INFO);
         options.page = !access.no_webui;
         options.slots = !access.no_slots;
         options.api_keys = keys;
