@@ -10,19 +10,19 @@ struct Prepare {
     float* scales;
 };
 
-struct Row {
+struct NormedRow {
     const Prepare& p;
     const float* values;
     float factor;
 
-    DEVICE explicit Row(const Prepare& arguments)
+    DEVICE explicit NormedRow(const Prepare& arguments)
         : p(arguments), values(row_of(p.input, block_x(), p.columns)), factor(p.norm.factor_of(values, p.columns)) {}
 
     DEVICE float at(int column) const { return column < p.columns ? p.norm.apply(values, column, factor) : 0.0f; }
 };
 
 KERNEL(to_floats, Prepare, 1) {
-    const Row row(p);
+    const NormedRow row(p);
     for (int column = block_y() * THREADS + thread(); column < p.padded; column += gridDim.y * THREADS) {
         row_of(p.output, block_x(), p.padded)[column] = __float_as_uint(row.at(column));
     }
@@ -30,7 +30,7 @@ KERNEL(to_floats, Prepare, 1) {
 
 // Each group of 32 has four floats: its scale, and the sums of its rounded halves.
 KERNEL(to_bytes, Prepare, 1) {
-    const Row row(p);
+    const NormedRow row(p);
     const int word = block_y() * THREADS + thread();
     float values[4];
     u32 peak = 0;
@@ -60,7 +60,7 @@ KERNEL(to_bytes, Prepare, 1) {
 // rounding lost.
 template <int PLANES>
 DEVICE void write_halves(const Prepare& p) {
-    const Row row(p);
+    const NormedRow row(p);
     u32 peak = 0;
     for (int column = thread(); column < p.columns; column += THREADS) peak = Largest::of(peak, magnitude(row.at(column)));
     const int exponent = least(most(static_cast<int>(across_block<Largest>(peak) >> 23), 20), 254);

@@ -127,7 +127,7 @@ impl Plan {
     /// What [`Self::slots_of`] gives once the pool has grown all that it may.
     pub fn most_slots_of(&self, cache: Cache) -> usize {
         let window = self.graph.windows.get(cache.group);
-        window.map_or_else(|| self.capacity.batch_pages(), |&window| self.capacity.pages(window)) * PAGE
+        window.map_or(0, |&window| self.capacity.pages(window) * PAGE).max(self.slots_of(cache))
     }
 
     /// The bytes of weights that decoding one token reads.

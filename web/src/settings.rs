@@ -3,6 +3,7 @@
 use sconce::{EngineOptions, Model, ModelOptions};
 use sconce_protocols::fields::typed;
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::failure::{Failure, Result};
 
@@ -26,7 +27,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn parse(json: &str) -> Result<Self> {
-        let value = serde_json::from_slice(&sconce::replace_lone_surrogates(json.as_bytes()))
+        let value: Value = serde_json::from_slice(&sconce::replace_lone_surrogates(json.as_bytes()))
             .map_err(|cause| Failure::new("invalid_json", cause))?;
         Ok(typed("options", &value)?)
     }

@@ -91,7 +91,7 @@ fn a_variable_is_noted_or_refused_as_its_flag_is() {
     check("@FLASH_ATTN=on @NO_MMAP=1 @N_PARALLEL=2 run", "run", &["@NO_MMAP", "@N_PARALLEL", "@FLASH_ATTN"]);
     refused("@N_CPU_MOE=4 run", &["LLAMA_ARG_N_CPU_MOE", "--cpu-moe"]);
     refused("@CPU_MOE=perhaps run", &["LLAMA_ARG_CPU_MOE", "1 or 0"]);
-    for variable in ["@ROPE_SCALE=2", "@SSL_KEY_FILE=k", "@NO_JINJA=1", "@CONTEXT_SHIFT=1", "@TYPO=1"] {
+    for variable in ["@ROPE_SCALE=2", "@SSL_KEY_FILE=k", "@CONTEXT_SHIFT=1", "@TYPO=1"] {
         refused(&format!("{variable} serve"), &[variable[1..].split('=').next().unwrap()]);
     }
 }

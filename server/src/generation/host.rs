@@ -62,7 +62,11 @@ impl Host {
             }
             for command in first.into_iter().chain(inbox.try_iter().take(MOST_COMMANDS)) {
                 match command {
-                    Command::Submit(hosted, job) => self.submit(hosted, *job),
+                    Command::Submit(hosted, job) => {
+                        self.submit(hosted, *job);
+                        // Now, or a later job for a busy model would go first.
+                        self.admit();
+                    }
                     Command::Cancel { model, job } => {
                         self.residents.iter_mut().filter(|it| it.id() == model).for_each(|it| it.cancel(job));
                     }

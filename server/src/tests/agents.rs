@@ -37,7 +37,7 @@ fn codexs_tools_are_called_by_their_own_names() {
     let custom = json!({ "type": "custom", "name": "patch", "format": { "type": "grammar", "definition": "start: X" } });
     let notes = json!({ "type": "namespace", "name": "mcp__notes__", "tools": [function("find")] });
     let call = |choice: Value, more: Value| {
-        let bias = json!([[tiny::id("<tool_call>"), 50], [tiny::id("\""), 30], [tiny::id("}"), 20]]);
+        let bias = json!([[tiny::id("\""), 50], [tiny::id("<tool_call>"), 30], [tiny::id("}"), 20]]);
         let tools = json!([notes, custom, { "type": "web_search" }]);
         let body =
             json!({ "input": "Hi", "tools": tools, "tool_choice": choice, "logit_bias": bias, "seed": 1 });
