@@ -2,7 +2,7 @@
 
 use bytemuck::Zeroable;
 
-use crate::error::{Error, Result, error, human_bytes};
+use crate::error::{Error, Remedy, Result, error, human_bytes};
 use crate::graph::Memory;
 
 const REMEDY: &str = "Use a smaller context, a smaller model, or fewer bits a weight";
@@ -37,7 +37,16 @@ pub(crate) fn available_memory() -> Option<u64> {
     (free > 0).then(|| free.min(container) + system.free_swap())
 }
 
-pub(super) fn too_little_memory(needed: Memory, finding: &str) -> Error {
+/// `finding` is about a GPU.
+pub(super) fn too_little_gpu_memory(needed: Memory, finding: &str) -> Error {
+    too_little_memory(needed, &format!("{finding} (some layers can stay on the CPU)")).with_remedies([
+        Remedy::GpuLayers,
+        Remedy::Context,
+        Remedy::Quantization,
+    ])
+}
+
+fn too_little_memory(needed: Memory, finding: &str) -> Error {
     error!(OutOfMemory[Context, Quantization], "not enough memory: the model needs {needed}, but {finding}. {REMEDY}")
 }
 

@@ -151,9 +151,8 @@ impl Device for Cuda {
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => {
                     self.0.ran_out.set(true);
                     let free = human_bytes(self.0.card.free_bytes().unwrap_or(0));
-                    let finding =
-                        format!("{} has {free} free (some layers can stay on the CPU)", self.0.card.name);
-                    Err(host::too_little_memory(needed, &finding))
+                    let finding = format!("{} has {free} free", self.0.card.name);
+                    Err(host::too_little_gpu_memory(needed, &finding))
                 }
                 Err(error) => Err(error),
             }

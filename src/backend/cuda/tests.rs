@@ -124,7 +124,10 @@ fn a_plan_beyond_the_memory_is_an_error_that_leaves_the_device_usable() {
         let mut plan = case.plan(case.graph.clone());
         plan.buffers[1] = 1 << 40;
         let error = block_on(device.load(plan)).err().unwrap();
-        assert!(error.kind() == ErrorKind::OutOfMemory && error.to_string().contains("-ngl"), "{error}");
+        assert!(
+            error.kind() == ErrorKind::OutOfMemory && error.remedies()[0] == crate::Remedy::GpuLayers,
+            "{error}"
+        );
         block_on(case.check(&*block_on(device.after_running_out()).unwrap().unwrap())).unwrap();
     }
 }

@@ -333,9 +333,9 @@ impl Device for Gpu {
             }
             match stage::GpuStage::load(self.context.clone(), self.tuning, plan).await {
                 Ok(stage) => Ok(Box::new(stage) as Box<dyn Stage>),
-                Err(_) if self.context.ran_out_of_memory() => Err(host::too_little_memory(
+                Err(_) if self.context.ran_out_of_memory() => Err(host::too_little_gpu_memory(
                     needed,
-                    &format!("{} has less free (some layers can stay on the CPU)", self.context.info.name),
+                    &format!("{} has less free", self.context.info.name),
                 )),
                 Err(error) => Err(error),
             }
