@@ -171,3 +171,21 @@ fn sigterm_stops_it_cleanly_and_no_prompt_was_logged() {
     );
     assert!(!log.contains("confidential") && !log.contains("okokok"), "{log}");
 }
+
+#[test]
+fn hosts_aliases_and_tags_may_be_lists() {
+    let folder = folder();
+    // Only Linux has the whole of 127/8 by default.
+    let hosts = if cfg!(target_os = "linux") { "127.0.0.1,127.0.0.2" } else { "127.0.0.1" };
+    let serving =
+        Serving::start(&mut sconce(&folder, &format!("serve --host {hosts} -a mine,coder --tags fim,small")));
+    let (_, port) = serving.client.address.split_once(':').unwrap();
+    for host in hosts.split(',') {
+        let model = Client { address: format!("{host}:{port}") }.get("/models").json()["data"][0].take();
+        assert_eq!(model["id"], "coder");
+        assert_eq!(
+            [&model["aliases"], &model["tags"]],
+            [&json!(["coder", "mine"]), &json!(["fim", "small"])]
+        );
+    }
+}

@@ -106,6 +106,11 @@ fn embed(
     let shared = TextOptions::read(fields)?;
     let mut options = EmbeddingOptions::default();
     options.pooling = Some(pooling(served, given.pooling)?);
+    if options.pooling == Some(Pooling::None) && shape != Shape::Llama {
+        let message = "this server gives an embedding for each token, which only /embeddings can hold. Use that, or set \
+                       `pooling` to mean, cls or last";
+        return Err(ApiError::invalid("pooling", message));
+    }
     options.dimensions = given.dimensions;
     options.prompt_name = given.prompt_name;
     options.truncate = shared.truncate.unwrap_or(shape == Shape::Ollama);
@@ -127,7 +132,8 @@ fn pooling(served: &Served, given: Option<String>) -> Result<Pooling> {
     if let Some(name) = given {
         return name.parse().map_err(|error| ApiError::invalid("pooling", error));
     }
-    served.model.pooling().or(served.pooling).ok_or_else(|| {
+    let unpooled = served.pooling.filter(|&pooling| pooling == Pooling::None);
+    unpooled.or(served.model.pooling()).or(served.pooling).ok_or_else(|| {
         let message = "this model's files do not say how its embeddings pool. Set `pooling` to mean, cls or last, or \
                        start the server with --pooling";
         ApiError::unsupported("model", message)
@@ -196,12 +202,16 @@ impl Writer for Output {
         let Self { model, encoding, shape } = *self;
         let usage = usage(&replies);
         let time = replies.iter().map(|reply| reply.times()[0]).max().unwrap_or_default();
-        let mut vectors = replies.into_iter().map(move |Reply { embedding, .. }| match encoding {
+        let encoded = move |embedding: &Vec<f32>| match encoding {
             Encoding::Float => json!(embedding),
             Encoding::Base64 => {
                 let bytes: Vec<_> = embedding.iter().flat_map(|number| number.to_le_bytes()).collect();
                 BASE64_STANDARD.encode(bytes).into()
             }
+        };
+        let mut vectors = replies.into_iter().map(move |Reply { embeddings, .. }| match shape {
+            Shape::Llama => embeddings.iter().map(encoded).collect(),
+            _ => embeddings.first().map(encoded).unwrap_or_default(),
         });
         Ok(match shape {
             Shape::OpenAi => {
@@ -211,7 +221,7 @@ impl Writer for Output {
                 Json::from(body).with("data", Json::list(vectors.enumerate().map(entry)))
             }
             Shape::Llama => Json::list(
-                vectors.enumerate().map(|(index, vector)| json!({ "index": index, "embedding": [vector] })),
+                vectors.enumerate().map(|(index, vector)| json!({ "index": index, "embedding": vector })),
             ),
             Shape::Ollama => {
                 let tokens = &usage["prompt_tokens"];

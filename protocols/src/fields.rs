@@ -33,7 +33,7 @@ pub type Refusal = (&'static str, &'static [&'static str], &'static str);
 
 impl Fields {
     /// `input` names the field for [`Self::take_input`].
-    pub(crate) fn parse(body: &[u8], input: Option<&str>) -> Result<Self> {
+    pub fn parse(body: &[u8], input: Option<&str>) -> Result<Self> {
         let (object, input) = body::parse(body, input)?;
         let read = LABELS.iter().copied().collect();
         Ok(Self { object, input, read, ignored_inside: BTreeSet::new(), names: Names::default() })

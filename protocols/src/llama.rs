@@ -90,8 +90,17 @@ pub fn detokenize(served: &Served, fields: &mut Fields) -> Result<Plan> {
 }
 
 pub fn apply_template(served: &Served, fields: &mut Fields) -> Result<Plan> {
-    let chat = settings::for_template(served, chat::read_chat(fields)?)?;
-    Ok(Plan::Answer(Json::object().with("prompt", Value::from(served.model.render_chat(&chat)?))))
+    let mut chat = settings::for_template(served, chat::read_chat(fields)?)?;
+    let prompt = match served.model.render_chat(&chat) {
+        // Nothing is generated, and what a template does with tools is what its caller has come to see.
+        Err(error) if error.field() == Some("tools") => {
+            fields.ignore("tools");
+            chat.tools.clear();
+            served.model.render_chat(&chat)?
+        }
+        prompt => prompt?,
+    };
+    Ok(Plan::Answer(Json::object().with("prompt", Value::from(prompt))))
 }
 
 pub fn completion(served: &Served, fields: &mut Fields) -> Result<Plan> {

@@ -50,7 +50,8 @@ pub struct Reply {
     /// If they were asked for: the prompt's tokens after the first.
     pub scored_prompt: Vec<Scored>,
     pub tokens: Vec<Token>,
-    pub embedding: Vec<f32>,
+    /// One, or without pooling one for each token.
+    pub embeddings: Vec<Vec<f32>>,
     pub score: f32,
     /// Only if it was asked for.
     prompt: PromptProgress,
@@ -67,7 +68,7 @@ impl Reply {
             Progress::Prompt(prompt) => self.prompt = prompt,
             Progress::PromptToken(scored) => self.scored_prompt.push(scored),
             Progress::Token(token) => self.tokens.push(token),
-            Progress::Embedding(vector) => self.embedding = vector,
+            Progress::Embedding(vector) => self.embeddings.push(vector),
             Progress::Score(score) => self.score = score,
             Progress::Finished(ending) => self.ending = Some(ending),
         }

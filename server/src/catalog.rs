@@ -30,6 +30,10 @@ pub trait Catalog: Send + Sync + 'static {
 pub struct Listing {
     /// What requests call it.
     pub name: String,
+    /// What else they may call it.
+    pub aliases: Vec<String>,
+    /// Labels for clients to show.
+    pub tags: Vec<String>,
     /// The size of its files.
     pub bytes: u64,
     /// When they were last written.
@@ -39,7 +43,7 @@ pub struct Listing {
 impl Listing {
     /// One whose size and age are not known.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), bytes: 0, modified: SystemTime::UNIX_EPOCH }
+        Self { name: name.into(), aliases: vec![], tags: vec![], bytes: 0, modified: SystemTime::UNIX_EPOCH }
     }
 
     /// The index of the model that `name` means. Case, `:latest`, `.gguf` and `hf.co/` make no difference, and a tag may be
@@ -53,6 +57,7 @@ impl Listing {
             plain_names.iter().all(|own| !is_untagged(own) || *own == plain_names[first]).then_some(first)
         };
         (listings.iter().position(|listing| listing.name == name))
+            .or_else(|| listings.iter().position(|listing| listing.aliases.iter().any(|alias| alias == name)))
             .or_else(|| plain_names.iter().position(|own| *own == wanted))
             .or_else(only_tag)
     }

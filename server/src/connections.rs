@@ -3,8 +3,11 @@
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
@@ -18,7 +21,11 @@ use crate::{App, routes};
 /// For the last errors to reach their clients, and for the engine to finish its step.
 const FAREWELL: Duration = Duration::from_secs(5);
 
-pub async fn serve(app: &Arc<App>, listener: TcpListener, stop: impl Future<Output = ()>) -> io::Result<()> {
+pub async fn serve(
+    app: &Arc<App>,
+    listeners: Vec<TcpListener>,
+    stop: impl Future<Output = ()>,
+) -> io::Result<()> {
     let service = TowerToHyperService::new(routes::router(app));
     let connections = GracefulShutdown::new();
     let mut http = http1::Builder::new();
@@ -29,8 +36,9 @@ pub async fn serve(app: &Arc<App>, listener: TcpListener, stop: impl Future<Outp
     let mut stop = pin!(stop);
     let mut broken = pin!(app.generator.broken());
     let outcome = loop {
+        let mut arrivals: FuturesUnordered<_> = listeners.iter().map(TcpListener::accept).collect();
         let accepted = tokio::select! {
-            accepted = listener.accept() => accepted,
+            Some(accepted) = arrivals.next() => accepted,
             () = &mut stop => break Ok(()),
             cause = &mut broken => break Err(io::Error::other(cause)),
         };
@@ -52,7 +60,8 @@ pub async fn serve(app: &Arc<App>, listener: TcpListener, stop: impl Future<Outp
         }
     };
 
-    drop(listener);
+    drop(listeners);
+    app.is_closing.store(true, Relaxed);
     let mut closed = pin!(connections.shutdown());
     let is_overdue = timeout(app.options.grace, &mut closed).await.is_err();
     let released = app.generator.stop();

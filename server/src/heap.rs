@@ -14,3 +14,23 @@ impl Drop for TrimOnDrop {
         }
     }
 }
+
+/// Lets the system take back the pages of the program's code and constants, which are most of what a server without a
+/// model holds. They are read from its file again as they are needed.
+#[allow(unsafe_code)]
+pub fn page_out_program() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
+        let Ok(program) = std::env::current_exe() else { return };
+        let read_only = |line: &str| {
+            let (range, rest) = line.strip_suffix(program.to_str()?)?.split_once(' ')?;
+            let (start, end) = range.split_once('-').filter(|_| rest.starts_with("r-"))?;
+            usize::from_str_radix(start, 16).ok().zip(usize::from_str_radix(end, 16).ok())
+        };
+        for (start, end) in maps.lines().filter_map(read_only) {
+            // SAFETY: this advice changes what is resident, and never what any address holds.
+            unsafe { libc::madvise(start as *mut libc::c_void, end - start, libc::MADV_PAGEOUT) };
+        }
+    }
+}

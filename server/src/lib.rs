@@ -16,6 +16,7 @@
 mod access_log;
 mod answer;
 mod catalog;
+mod changes;
 mod connections;
 mod generation;
 mod guard;
@@ -38,6 +39,7 @@ mod tests;
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use sconce::Model;
 use tokio::net::TcpListener;
@@ -66,6 +68,8 @@ struct App {
     metrics: Arc<Metrics>,
     intake: Intake,
     started: u64,
+    /// Set once it takes no more connections.
+    is_closing: AtomicBool,
 }
 
 impl Server {
@@ -86,7 +90,15 @@ impl Server {
         let generator = Generator::start(models.required().cloned(), &options, metrics.clone())?;
         let intake = Intake::new(&options);
         let started = sconce_protocols::unix_time();
-        Ok(Self(Arc::new(App { models, options, generator, metrics, intake, started })))
+        Ok(Self(Arc::new(App {
+            models,
+            options,
+            generator,
+            metrics,
+            intake,
+            started,
+            is_closing: false.into(),
+        })))
     }
 
     /// Waits for the model of [`Self::start`], and gives the name of the device that runs it. That is empty where the
@@ -103,6 +115,15 @@ impl Server {
     /// Answers on `listener` until `stop` resolves, and then gives running requests
     /// [`ServerOptions::grace`] to finish. It fails if the model of [`Self::start`] cannot be loaded, or loaded again.
     pub async fn serve(&self, listener: TcpListener, stop: impl Future<Output = ()>) -> io::Result<()> {
-        connections::serve(&self.0, listener, stop).await
+        self.serve_all(vec![listener], stop).await
+    }
+
+    /// Like [`Self::serve`], on several addresses.
+    pub async fn serve_all(
+        &self,
+        listeners: Vec<TcpListener>,
+        stop: impl Future<Output = ()>,
+    ) -> io::Result<()> {
+        connections::serve(&self.0, listeners, stop).await
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::SystemTime;
 
 use axum::http::StatusCode;
-use sconce::Model;
+use sconce::{Model, Pooling, Purpose};
 use sconce_protocols::Served;
 use sconce_protocols::error::{ApiError, Result};
 use tokio::sync::{Semaphore, watch};
@@ -29,6 +29,8 @@ pub struct Hosted {
     /// One for each request that runs or waits.
     pub places: Arc<Semaphore>,
     served: Served,
+    /// The last name that led to it, so that a client which does not spell it exactly makes no search of the disk.
+    asked_as: Mutex<String>,
     _trim: TrimOnDrop,
 }
 
@@ -61,6 +63,9 @@ impl Hosted {
         let places = semaphore(options.engine.sequences.saturating_add(options.max_queue));
         let mut served = Served::new(model, listing.name.clone(), options.engine);
         served.engine.share_time = true;
+        if options.pooling == Some(Pooling::None) && served.model.purpose() == Purpose::Embedding {
+            served.engine.scored_tokens = usize::MAX;
+        }
         served.file = options.file_name.unwrap_or(served.file);
         served.defaults = options.defaults;
         served.template_variables = options.template_variables;
@@ -76,6 +81,7 @@ impl Hosted {
             usage: Mutex::new(None),
             places,
             served,
+            asked_as: Mutex::default(),
             _trim: TrimOnDrop,
         }))
     }
@@ -104,6 +110,8 @@ impl Models {
     pub fn only(model: &Model, options: &ServerOptions) -> io::Result<Self> {
         let listing = Listing {
             name: options.alias.clone(),
+            aliases: options.more_aliases.clone(),
+            tags: options.tags.clone(),
             bytes: model.memory(&options.engine).map_or(0, |memory| memory.weights),
             modified: SystemTime::now(),
         };
@@ -156,7 +164,7 @@ impl Models {
         let Self::Many(library) = self else { return Ok(vec![]) };
         let listings = library.list().await?;
         let is_current = |hosted: &Arc<Hosted>| {
-            let Listing { name, bytes, modified } = &hosted.listing;
+            let Listing { name, bytes, modified, .. } = &hosted.listing;
             listings.iter().any(|now| now.name == *name && now.bytes == *bytes && now.modified == *modified)
         };
         let mut open = lock(&library.open);
@@ -184,9 +192,18 @@ impl Library {
 
     async fn get(&self, name: Option<&str>) -> Result<Arc<Hosted>> {
         let name = name.or(self.options.default_model.as_deref());
-        if let Some(hosted) = name.and_then(|name| self.find_open(name)) {
+        let is_meant = |hosted: &Arc<Hosted>| {
+            name.is_some_and(|name| hosted.listing.name == name || *lock(&hosted.asked_as) == name)
+        };
+        if let Some(hosted) = self.open().into_iter().find(is_meant) {
             return Ok(hosted);
         }
+        let hosted = self.search(name).await?;
+        *lock(&hosted.asked_as) = name.unwrap_or_default().into();
+        Ok(hosted)
+    }
+
+    async fn search(&self, name: Option<&str>) -> Result<Arc<Hosted>> {
         let mut listings = self.list().await?;
         let index = match name {
             Some(name) => Listing::find(&listings, name).ok_or_else(|| not_found(&listings, name))?,

@@ -9,8 +9,8 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use sconce::Purpose;
 use sconce_protocols::error::Result;
-use sconce_protocols::fields::required;
-use sconce_protocols::{Protocol, rfc3339};
+use sconce_protocols::fields::{Fields, required};
+use sconce_protocols::rfc3339;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -38,7 +38,7 @@ impl About {
     pub async fn receive(app: &App, body: Body) -> Result<(String, Self, Claim)> {
         let (body, claim) = app.intake.receive(body).await?;
         let lane = &app.intake.reader(body.len()).lane;
-        let mut about: Self = lane.run(move || Protocol::OLLAMA_CHAT.parse(&body)?.take()).await?;
+        let mut about: Self = lane.run(move || Fields::parse(&body, None)?.take()).await?;
         let name = about.model.take().filter(|name| !name.is_empty()).or(about.name.take());
         Ok((required("model", name)?, about, claim))
     }

@@ -16,6 +16,10 @@ pub struct ServerOptions {
     pub engine: EngineOptions,
     /// The model's name in replies.
     pub alias: String,
+    /// Its other names in `/v1/models`.
+    pub more_aliases: Vec<String>,
+    /// Its labels there.
+    pub tags: Vec<String>,
     /// What `/props` gives as its path. By default, its name.
     pub file_name: Option<String>,
     /// The sampling, length, seed, stops, constraint, reasoning and `ignore_eos` of requests that give none.
@@ -24,7 +28,7 @@ pub struct ServerOptions {
     pub template_variables: Map<String, Value>,
     /// The system message of conversations that have none.
     pub system: Option<String>,
-    /// How embeddings pool if the model's file does not say.
+    /// How embeddings pool if the model's file does not say. [`Pooling::None`] holds whatever it says.
     pub pooling: Option<Pooling>,
     /// How long it stays loaded while idle, unless a request says: 5 minutes by default.
     pub keep_alive: KeepAlive,
@@ -34,6 +38,9 @@ pub struct ServerOptions {
     pub max_memory: Option<u64>,
     /// The most models that are loaded at once.
     pub max_models: usize,
+    /// Whether the program's own code leaves memory too, when the last model unloads. Off by default, as that takes in
+    /// all of an application. Only on Linux.
+    pub page_out_when_idle: bool,
     /// Whether clients may have models downloaded. Off by default.
     pub allow_pull: bool,
     /// Whether chat completions also give their prompt, as llama-server's `__verbose`.
@@ -71,6 +78,8 @@ impl Default for ServerOptions {
         Self {
             engine,
             alias: String::new(),
+            more_aliases: vec![],
+            tags: vec![],
             file_name: None,
             defaults: Request::default(),
             template_variables: Map::new(),
@@ -80,6 +89,7 @@ impl Default for ServerOptions {
             default_model: None,
             max_memory: None,
             max_models: usize::MAX,
+            page_out_when_idle: false,
             allow_pull: false,
             verbose: false,
             page: true,

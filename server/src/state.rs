@@ -32,10 +32,12 @@ pub async fn health(State(app): Shared) -> Result<Json<Value>> {
     app.generator.health().map(|_| Json(json!({ "status": "ok" })))
 }
 
-fn describe(listing: &Listing, open: &[Arc<Hosted>]) -> Value {
+pub fn describe(listing: &Listing, open: &[Arc<Hosted>]) -> Value {
     let hosted = open.iter().find(|hosted| hosted.listing.name == listing.name);
     let is_loaded = hosted.is_some_and(|hosted| hosted.usage().is_some());
     let mut model = models::describe(&listing.name, listing.modified_seconds(), is_loaded);
+    model["aliases"] = [&listing.name].into_iter().chain(&listing.aliases).cloned().collect();
+    model["tags"] = listing.tags.clone().into();
     if let Some(hosted) = hosted {
         model["meta"] = models::meta(&hosted.served());
     }

@@ -27,7 +27,11 @@ impl Pooler {
         if self.goal == Goal::Score { &[Output::Scores] } else { &[Output::Embedding] }
     }
 
-    /// Gives the result after the last position.
+    pub fn is_done(&self) -> bool {
+        self.positions.is_empty()
+    }
+
+    /// Gives the result after the last position, or without pooling after each.
     pub fn add(
         &mut self,
         model: &Model,
@@ -37,13 +41,18 @@ impl Pooler {
         if !prediction.pooled.iter().all(|value| value.is_finite()) {
             return Err(prediction.not_finite("values"));
         }
+        if let Goal::Embedding { pooling: Pooling::None, dimensions } = self.goal {
+            self.positions.start += 1;
+            let vector = prediction.pooled[..dimensions.unwrap_or(prediction.pooled.len())].to_vec();
+            return Ok(Some(Event::Embedding { request, vector }));
+        }
         let share = (prediction.position + 1 - self.positions.start) as f64 / self.count as f64;
         self.positions.start = prediction.position + 1;
         self.mean.resize(prediction.pooled.len(), 0.0);
         for (mean, &value) in self.mean.iter_mut().zip(prediction.pooled) {
             *mean += share * f64::from(value);
         }
-        Ok(self.positions.is_empty().then(|| match self.goal {
+        Ok(self.is_done().then(|| match self.goal {
             Goal::Embedding { dimensions, .. } => Event::Embedding {
                 request,
                 vector: normalized(&self.mean[..dimensions.unwrap_or(self.mean.len())]),
@@ -67,12 +76,13 @@ fn score(kind: Score, logits: &[f64]) -> f64 {
 
 impl Pooling {
     /// Of a text of `length` tokens. A mean leaves out the first `skipped`.
-    pub(super) fn positions(self, skipped: usize, length: usize) -> Range<usize> {
+    pub(super) fn positions(self, skipped: usize, length: usize) -> Option<Range<usize>> {
         let last = length.saturating_sub(1);
         match self {
-            Self::Mean => skipped.min(last)..length,
-            Self::First => 0..1,
-            Self::Last => last..length,
+            Self::Mean => Some(skipped.min(last)..length),
+            Self::First => Some(0..1),
+            Self::Last => Some(last..length),
+            Self::None => None,
         }
     }
 }

@@ -69,7 +69,7 @@ pub enum Event {
     Embedding {
         /// Whose embedding it is.
         request: RequestId,
-        /// Of length 1.
+        /// Of length 1. With [`crate::Pooling::None`], each token has such an event, and its vector is not scaled.
         vector: Vec<f32>,
     },
     /// The answer to one of [`crate::Model::rerank_requests`].

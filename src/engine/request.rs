@@ -114,7 +114,7 @@ impl Request {
         let mut prompt = Prompt::from(tokens);
         self.segments.iter().for_each(|segment| prompt.push(segment.clone()));
         if let Goal::Embedding { pooling, .. } = self.goal {
-            prompt.structure.pooled = Some(pooling.positions(0, prompt.tokens.len()));
+            prompt.structure.pooled = pooling.positions(0, prompt.tokens.len());
         }
         prompt
     }
@@ -136,6 +136,15 @@ impl Request {
                 ContextOverflow[Batch],
                 "{longest} tokens of the prompt must run in one step, which holds {}. Shorten them, or raise the batch",
                 capacity.tokens
+            );
+            let wants_each =
+                self.prompt_logprobs || self.goal != Goal::Reply && prompt.structure.pooled.is_none();
+            ensure!(
+                !wants_each || longest <= capacity.outputs,
+                InvalidRequest,
+                "{longest} tokens of the prompt must run in one step, which gives results for only {}. Shorten them, or do \
+                 not ask for each token's",
+                capacity.outputs
             );
         }
         Ok(())

@@ -143,7 +143,7 @@ impl Model {
             };
             limit.check(tokens.len(), format_args!("input {index}"), "prompt", index)?;
             let mut prompt = Prompt::from(tokens);
-            prompt.structure.pooled = Some(pooling.positions(skipped, prompt.tokens.len()));
+            prompt.structure.pooled = pooling.positions(skipped, prompt.tokens.len());
             prompts.push(prompt);
         }
         let goal = Goal::Embedding { pooling, dimensions: options.dimensions };
@@ -169,7 +169,7 @@ impl Model {
             let token_types = if second < length { types.collect() } else { vec![] };
             let mut prompt = Prompt::default();
             prompt.push(Segment { token_types, ..Segment::tokens(tokens) });
-            prompt.structure.pooled = Some(self.pooling().unwrap_or(Pooling::First).positions(0, length));
+            prompt.structure.pooled = self.pooling().unwrap_or(Pooling::First).positions(0, length);
             prompts.push(prompt);
         }
         self.checked_group(Goal::Score, prompts, capacity)
@@ -239,7 +239,7 @@ impl Limit {
 }
 
 impl Engine {
-    /// Each input's embedding, of length 1. The engine must be idle.
+    /// Each input's embedding, of length 1, or with [`Pooling::None`] its tokens' end to end. The engine must be idle.
     pub async fn embed(
         &mut self,
         inputs: impl IntoIterator<Item = impl Into<EmbeddingInput>>,
@@ -279,7 +279,7 @@ impl Engine {
                     }
                     _ => continue,
                 };
-                answers[(request.0 - tickets[0].id.0) as usize] = answer;
+                answers[(request.0 - tickets[0].id.0) as usize].extend(answer);
             }
         }
         Ok(answers)

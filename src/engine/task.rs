@@ -8,6 +8,7 @@ use super::masks::Masks;
 use super::overlap::PickRecord;
 use super::prediction::Prediction;
 use super::reply::{Ending, Reply};
+use super::request::Goal;
 use super::sampler::Sampler;
 use super::scheduler::Sequence;
 use super::{Event, FinishReason, Model, RequestId};
@@ -41,12 +42,12 @@ impl Task {
         masks: Option<Masks>,
     ) -> (Self, usize) {
         let Member { ticket, settings, prompt, .. } = *member;
-        let (wanted, work) = match prompt.structure.pooled.clone() {
-            Some(pooled) => (pooled.start, Work::Pooling(Pooler::new(settings.goal, pooled))),
-            None => {
-                let wanted = if settings.prompt_logprobs { 0 } else { prompt.tokens.len() - 1 };
-                (wanted, Work::Reply(Box::new(Reply::new(model, context, member, masks))))
-            }
+        let (wanted, work) = if settings.goal == Goal::Reply {
+            let wanted = if settings.prompt_logprobs { 0 } else { prompt.tokens.len() - 1 };
+            (wanted, Work::Reply(Box::new(Reply::new(model, context, member, masks))))
+        } else {
+            let positions = prompt.structure.pooled.clone().unwrap_or(0..prompt.tokens.len());
+            (positions.start, Work::Pooling(Pooler::new(settings.goal, positions)))
         };
         let progress =
             settings.prompt_progress.then_some(PromptProgress { total: prompt.tokens.len(), reported: None });
@@ -137,7 +138,7 @@ impl Sequence<Task> {
             }
             Work::Pooling(pooler) => pooler.add(model, request, prediction).map(|result| {
                 events.push(result?);
-                Some(Ending { reason: FinishReason::Stop, stop: None })
+                pooler.is_done().then_some(Ending { reason: FinishReason::Stop, stop: None })
             }),
         };
         events.push(match outcome {

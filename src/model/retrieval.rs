@@ -52,6 +52,9 @@ pub enum Pooling {
     First,
     /// The last.
     Last,
+    /// Each token has an embedding of its own, which is not scaled. An encoder needs
+    /// [`EngineOptions::scored_tokens`](crate::EngineOptions::scored_tokens) for the whole text.
+    None,
 }
 
 impl FromStr for Pooling {
@@ -70,6 +73,7 @@ impl FromStr for Pooling {
 impl Pooling {
     pub(super) fn gguf_number(self) -> usize {
         match self {
+            Self::None => 0,
             Self::Mean => 1,
             Self::First => 2,
             Self::Last => 3,

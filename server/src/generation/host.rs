@@ -12,6 +12,7 @@ use sconce::Runtime;
 
 use super::resident::Resident;
 use super::{Command, Job, Update};
+use crate::heap::page_out_program;
 use crate::metrics::Metrics;
 use crate::models::Hosted;
 use crate::{KeepAlive, ServerOptions};
@@ -114,10 +115,14 @@ impl Host {
         {
             resident.unload("as it is idle");
         }
+        let had_residents = !self.residents.is_empty();
         self.residents.retain(Resident::is_needed);
         if !self.residents.iter().any(Resident::holds_memory) {
             // Its threads end, and its devices close.
             self.runtime = new_runtime(&self.options);
+        }
+        if had_residents && self.residents.is_empty() && self.options.page_out_when_idle {
+            page_out_program();
         }
         self.observe();
     }

@@ -21,7 +21,9 @@ fn the_openapi_document_lists_exactly_the_routes() {
     let served = Served::with(|options| options.alias = "owner/name".into());
     let document = served.get("/openapi.json").json();
     let paths = document["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), routes().len());
+    // That one never ends, and has a test of its own.
+    assert!(paths.contains_key("/models/sse"));
+    assert_eq!(paths.len(), routes().len() + 1);
     for (method, path) in routes() {
         assert!(paths[path].as_object().unwrap().keys().eq([&method.to_lowercase()]), "{path}");
         let path = path.replace("{model}", "owner/name");

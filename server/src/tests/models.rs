@@ -157,3 +157,18 @@ fn only_a_server_that_allows_it_downloads() {
     assert!(open.post("/api/pull", &body).body.ends_with("{\"status\":\"success\"}\n"));
     assert_eq!(contents(&open.post(CHAT, &greeting("new"))), ["ok"]);
 }
+
+#[test]
+fn loads_and_unloads_are_announced_until_the_server_stops() {
+    let mut served = many(|options| options.max_models = 1);
+    served.post(CHAT, &greeting("a")).json();
+    let mut events = served.connect("GET /models/sse HTTP/1.0\r\n\r\n");
+    let event =
+        |name, status| format!(r#""model":"{name}","event":"status_change","data":{{"status":"{status}""#);
+    events.read_until(|text| text.contains(&event("a", "loaded")));
+    served.post(CHAT, &greeting("b")).json();
+    events.read_until(|text| text.contains(&event("a", "unloaded")) && text.contains(&event("b", "loaded")));
+    served.stop.notify_one();
+    assert_eq!(events.read_to_end().matches("data: ").count(), 3);
+    served.outcome().unwrap();
+}

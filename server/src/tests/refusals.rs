@@ -226,5 +226,6 @@ fn tools_reach_an_applied_template_or_are_refused() {
     let mut options = ModelOptions::default();
     options.chat_template = Some("{{ messages[0].content }}".into());
     let served = Served::unloaded_on(&Model::from_files(tiny::files(), &options).unwrap(), |_| {});
-    assert_eq!(served.post("/apply-template", &body).refusal(400, &["would be lost"])["param"], "tools");
+    assert_eq!(served.post(CHAT, &body).refusal(400, &["would be lost"])["param"], "tools");
+    assert_eq!(served.post("/apply-template", &body).header("x-sconce-ignored"), Some("tools"));
 }

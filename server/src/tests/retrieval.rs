@@ -123,3 +123,25 @@ fn a_request_for_another_purpose_says_what_the_model_is_for() {
     }
     Served::new().post(RERANK, &body).refusal(400, &["is a language model", "use a reranker"]);
 }
+
+#[test]
+fn without_pooling_each_token_has_an_embedding_whose_mean_is_the_texts() {
+    let model = Model::open(encoders::folder("bert"), &ModelOptions::default()).unwrap();
+    let served = Served::unloaded_on(&model, |options| {
+        (options.pooling, options.engine.scored_tokens) = (Some(sconce::Pooling::None), 1);
+    });
+    served.loads.allow(UNLIMITED);
+    served.runtime.block_on(served.server.loaded()).unwrap();
+    let body = json!({ "input": samples()["texts"] });
+    served.post(EMBEDDINGS, &body).refusal(400, &["each token", "/embeddings"]);
+    let pooled = |text: &Value| {
+        let rows: Vec<Vec<f64>> = serde_json::from_value(text["embedding"].clone()).unwrap();
+        let sum: Vec<f64> =
+            (0..rows[0].len()).map(|column| rows.iter().map(|row| row[column]).sum()).collect();
+        let length = sum.iter().map(|value| value * value).sum::<f64>().sqrt();
+        json!({ "index": text["index"], "embedding": Vec::from_iter(sum.iter().map(|value| value / length)) })
+    };
+    let data: Value =
+        served.post("/embeddings", &body).json().as_array().unwrap().iter().map(pooled).collect();
+    assert_embeddings(&json!({ "data": data }), &answers("bert")["plain"], None);
+}

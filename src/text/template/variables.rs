@@ -47,6 +47,10 @@ pub(super) fn all(
         ("documents", ().into()),
         ("add_generation_prompt", add_generation_prompt.into()),
     ];
+    // FireFunction's template has names of its own, and fails without them.
+    let functions = serde_json::to_string_pretty(tools).unwrap_or_default();
+    variables.push(("functions", marker.value(&functions.into())));
+    variables.push(("datetime", chrono::Utc::now().format("%b %d %Y %H:%M:%S GMT").to_string().into()));
     let tokenizer = marker.tokenizer;
     for (name, id) in [("bos_token", tokenizer.bos()), ("eos_token", tokenizer.eos)] {
         variables.extend(id.and_then(|id| tokenizer.vocabulary.get(id)).map(|(text, _)| (name, text.into())));

@@ -15,6 +15,12 @@ fn builtin_templates_have_llama_cpps_formats() {
              <|im_start|>user\nV<|im_end|>\n<|im_start|>assistant\n",
         ),
         (
+            "command-r",
+            "<|START_OF_TURN_TOKEN|><|SYSTEM_TOKEN|>S<|END_OF_TURN_TOKEN|><|START_OF_TURN_TOKEN|><|USER_TOKEN|>U\
+             <|END_OF_TURN_TOKEN|><|START_OF_TURN_TOKEN|><|CHATBOT_TOKEN|>A<|END_OF_TURN_TOKEN|><|START_OF_TURN_TOKEN|>\
+             <|USER_TOKEN|>V<|END_OF_TURN_TOKEN|><|START_OF_TURN_TOKEN|><|CHATBOT_TOKEN|>",
+        ),
+        (
             "gemma",
             "<start_of_turn>user\nS\n\nU<end_of_turn>\n<start_of_turn>model\nA<end_of_turn>\n\
              <start_of_turn>user\nV<end_of_turn>\n<start_of_turn>model\n",

@@ -27,15 +27,18 @@ use crate::{arguments, model_word};
      answers every request [default: every model in `sconce list`, as requests name them]"
 )))]
 pub struct Args {
-    /// The address to listen on; 0.0.0.0 opens the server to the network
+    /// The addresses to listen on, with commas between; 0.0.0.0 opens the server to the network
     #[arg(long, default_value = "127.0.0.1")]
     host: String,
     /// The port to listen on; 0 takes a free one
     #[arg(long, default_value_t = 8080)]
     port: u16,
-    /// The name of -m's model [default: its file's name]
-    #[arg(short, long, value_name = "NAME")]
+    /// The name of -m's model, or several with commas between [default: its file's name]
+    #[arg(short, long, value_name = "NAMES")]
     alias: Option<String>,
+    /// Labels for it in /v1/models, with commas between
+    #[arg(long, value_name = "TAGS", default_value = "", hide_default_value = true)]
+    tags: String,
     /// The most memory for all models together, such as 16G [default: what is free]
     #[arg(long, value_name = "SIZE", value_parser = byte_count)]
     max_memory: Option<u64>,
@@ -104,23 +107,31 @@ pub fn run(args: Args) -> Result<()> {
 
 async fn serve(args: Args) -> Result<()> {
     // First, since a download can take long, and the port may be taken.
-    let listener = TcpListener::bind((args.host.as_str(), args.port)).await.with_context(|| {
-        format!("cannot listen on {}, port {} (choose others with --host and --port)", args.host, args.port)
-    })?;
-    let address = listener.local_addr()?;
+    let mut listeners = vec![];
+    let mut addresses: Vec<SocketAddr> = vec![];
+    for host in args.host.split(',').map(str::trim) {
+        // All share the port that the first was given.
+        let port = addresses.first().map_or(args.port, SocketAddr::port);
+        let listener = TcpListener::bind((host, port)).await.with_context(|| {
+            format!("cannot listen on {host}, port {port} (choose others with --host and --port)")
+        })?;
+        addresses.push(listener.local_addr()?);
+        listeners.push(listener);
+    }
+    let is_private = addresses.iter().all(|address| address.ip().is_loopback());
     let named = args.model.merged();
     named.apply_offline();
     let server = match named.is_named() && !named.library.is_given() {
-        true => args.one_model(&named, address)?,
-        false => args.all_models(&named, address)?,
+        true => args.one_model(&named, is_private)?,
+        false => args.all_models(&named, is_private)?,
     };
     let stop = signals::stop_signal()?;
-    args.log.announce(format_args!("listening on http://{address}"));
+    addresses.iter().for_each(|address| args.log.announce(format_args!("listening on http://{address}")));
     let stop = async {
         stop.await;
         args.log.announce("stopping once the running requests end; press Ctrl-C again to stop now");
     };
-    Ok(server.serve(listener, stop).await?)
+    Ok(server.serve_all(listeners, stop).await?)
 }
 
 /// So that the exit status tells a wrong call from a failure.
@@ -129,27 +140,30 @@ fn from_library(error: io::Error) -> anyhow::Error {
 }
 
 impl Args {
-    fn one_model(&self, named: &ModelArgs, address: SocketAddr) -> Result<Server> {
+    fn one_model(&self, named: &ModelArgs, is_private: bool) -> Result<Server> {
         let keys = self.access.keys.read()?;
         let args: Self = arguments::reparse(&named.settings()?, &[])?;
         let model = args.model.merged().open(true)?;
         let mut options = ServerOptions::new(&model);
-        options.alias = self.alias.clone().unwrap_or_else(|| default_alias(named));
+        (options.alias, options.more_aliases) = self.names(named);
+        options.tags = listed(&self.tags);
         options.file_name = Some(default_alias(named));
         args.served.apply(&model, &mut options)?;
-        self.apply(&mut options, keys, address);
+        self.apply(&mut options, keys, is_private);
         Server::start(&model, options).map_err(from_library)
     }
 
-    fn all_models(&self, named: &ModelArgs, address: SocketAddr) -> Result<Server> {
+    fn all_models(&self, named: &ModelArgs, is_private: bool) -> Result<Server> {
         let mut options = ServerOptions::default();
-        self.apply(&mut options, self.access.keys.read()?, address);
+        self.apply(&mut options, self.access.keys.read()?, is_private);
         let mut catalog = LocalModels { library: named.library.open()?, named: None };
         if named.is_named() {
-            let name = self.alias.clone().unwrap_or_else(|| default_alias(named));
+            let (name, aliases) = self.names(named);
             let path = named.checked_path(&named.options()?, true)?;
             options.default_model = Some(name.clone());
-            catalog.named = Some((Entry::at(name, Source::Folder, &path), named.settings()?));
+            let mut entry = Entry::at(name, Source::Folder, &path);
+            (entry.listing.aliases, entry.listing.tags) = (aliases, listed(&self.tags));
+            catalog.named = Some((entry, named.settings()?));
         } else if self.alias.is_some() {
             self.log.announce("note: --alias names the model of -m, so it has no effect");
         }
@@ -167,20 +181,29 @@ impl Args {
         Server::with_catalog(catalog, options).map_err(from_library)
     }
 
+    /// The name of `-m`'s model, and its others. As in llama-server, the first in the alphabet leads.
+    fn names(&self, named: &ModelArgs) -> (String, Vec<String>) {
+        let mut names = listed(self.alias.as_deref().unwrap_or_default());
+        names.sort();
+        let first = if names.is_empty() { default_alias(named) } else { names.remove(0) };
+        (first, names)
+    }
+
     /// Sets what holds for the whole server.
-    fn apply(&self, options: &mut ServerOptions, keys: Vec<String>, address: SocketAddr) {
+    fn apply(&self, options: &mut ServerOptions, keys: Vec<String>, is_private: bool) {
         let access = &self.access;
         options.max_memory = self.max_memory;
         options.max_models = if self.models_max == 0 { usize::MAX } else { self.models_max };
-        options.allow_pull = access.allow_pull || address.ip().is_loopback();
+        options.allow_pull = access.allow_pull || is_private;
+        options.page_out_when_idle = true;
         options.verbose = tracing::enabled!(tracing::Level::INFO);
         options.page = !access.no_webui;
         options.slots = !access.no_slots;
         options.api_keys = keys;
         options.cors_origins.clone_from(&access.cors);
         options.allowed_hosts.clone_from(&access.allow_host);
-        if address.ip().is_loopback() {
-            options.allowed_hosts.push(self.host.clone());
+        if is_private {
+            options.allowed_hosts.extend(listed(&self.host));
         } else {
             if options.allowed_hosts.is_empty() {
                 options.allowed_hosts.push("*".into());
@@ -196,6 +219,10 @@ impl Args {
         options.timeout = Duration::from_secs(access.timeout.into());
         options.grace = Duration::from_secs(access.grace.into());
     }
+}
+
+fn listed(words: &str) -> Vec<String> {
+    words.split(',').map(str::trim).filter(|word| !word.is_empty()).map(Into::into).collect()
 }
 
 fn default_alias(model: &ModelArgs) -> String {

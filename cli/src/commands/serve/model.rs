@@ -17,7 +17,7 @@ pub struct ServedArgs {
     /// How long it stays loaded while idle, such as 30m; -1 for ever [default: 5m, and for ever with -m alone]
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     keep_alive: Option<KeepAlive>,
-    /// How embeddings pool if the model's file does not say: mean, last or cls. rank asks for a reranker
+    /// How embeddings pool if the model's file does not say: mean, last or cls. none gives each token's, and rank asks for a reranker
     #[arg(long, value_parser = pooling)]
     pooling: Option<PoolingChoice>,
     #[command(flatten)]
@@ -38,7 +38,11 @@ enum PoolingChoice {
 
 /// llama-server counts reranking as a kind of pooling.
 fn pooling(text: &str) -> sconce::Result<PoolingChoice> {
-    if text == "rank" { Ok(PoolingChoice::Rank) } else { text.parse().map(PoolingChoice::Embedding) }
+    match text {
+        "rank" => Ok(PoolingChoice::Rank),
+        "none" => Ok(PoolingChoice::Embedding(Pooling::None)),
+        _ => text.parse().map(PoolingChoice::Embedding),
+    }
 }
 
 /// Fails unless all are options that a config file may give a model.
@@ -75,7 +79,11 @@ impl ServedArgs {
             Some(PoolingChoice::Rank) => model.ensure_serves(Purpose::Reranking)?,
             None => {}
         }
-        if model.pooling().zip(options.pooling).is_some_and(|(in_file, given)| in_file != given) {
+        if model
+            .pooling()
+            .zip(options.pooling)
+            .is_some_and(|(in_file, given)| ![in_file, Pooling::None].contains(&given))
+        {
             output::note("the model's file says how its embeddings pool, so --pooling has no effect");
         }
         Ok(())

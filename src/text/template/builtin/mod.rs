@@ -9,6 +9,7 @@ macro_rules! variant {
 
 const TEMPLATES: &[(&str, &str)] = &[
     ("chatml", include_str!("chatml.jinja")),
+    ("command-r", include_str!("command_r.jinja")),
     ("gemma", include_str!("gemma.jinja")),
     ("granite", include_str!("granite.jinja")),
     ("llama2", variant!("llama2.jinja", "before_system = ''", r"after_system = '\n'")),
