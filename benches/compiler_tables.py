@@ -56,9 +56,9 @@ def kernel_row(kernel: Kernel, dispatches: list[Dispatch]) -> Row:
     return [kernel.name, " ".join(map(str, grids)), *map(cell, figures), contents]
 
 
-def print_kernels(target: str, model: str, sides: list[Steps]) -> None:
+def print_kernels(target: str, model: str, steps: list[list[Dispatch]]) -> None:
     rows = []
-    for step in (step for steps in sides for step in (steps.prompt, steps.decode)):
+    for step in steps:
         for kernel in dict.fromkeys(it.kernel for it in named(LISTED, step)):
             if (row := kernel_row(kernel, step)) not in rows:
                 rows.append(row)

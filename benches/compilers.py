@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import blank_weights
 import compiler_tables as tables
 import provision
 from null_gpu import TARGETS, NullGpus
@@ -26,6 +27,8 @@ CHECKED_MODELS = [
     "gemma-3-12b:Q4_0:1",
     "qwen-3.5-9b:Q4_K_M:4",
 ]
+# The tiny ones add clamping, positions in two dimensions, and DeepStack.
+CHECKED_TOWERS = [*blank_weights.TOWERS, "gemma4", "qwen3_vl"]
 # Tokens a step, two counts for each run. Together they reach every size of tile.
 CHECKED_STEPS = [(512, 1), (32, 4)]
 
@@ -33,11 +36,15 @@ CHECKED_STEPS = [(512, 1), (32, 4)]
 def check(runs: NullRuns, targets: list[str], models: list[str]) -> bool:
     passed = True
     for target in targets:
-        spills = {
-            dispatch.kernel.name: dispatch.kernel.spilled_bytes
+        recorded = [
+            runs.verified(target, model, *sizes)
             for model in models
             for sizes in CHECKED_STEPS
-            for dispatch in runs.verified(target, model, *sizes)
+            if model not in CHECKED_TOWERS
+        ]
+        recorded += [runs.tower(target, it) for it in models if it in CHECKED_TOWERS]
+        spills = {
+            it.kernel.name: it.kernel.spilled_bytes for own in recorded for it in own
         }
         spilling = {name: size for name, size in spills.items() if size}
         print(f"{target}: {len(spilling)} of {len(spills)} kernels spill", flush=True)
@@ -69,10 +76,14 @@ def host_rows(runs: NullRuns) -> Iterator[tables.Row]:
 def compare(runs: NullRuns, arguments: argparse.Namespace) -> None:
     recorded: tables.Recorded = {}
     for target in arguments.targets:
-        for model in arguments.models or MODELS:
+        for model in arguments.models or [*MODELS, *blank_weights.TOWERS]:
+            if model in blank_weights.TOWERS:
+                tables.print_kernels(target, model, [runs.tower(target, model)])
+                continue
             path = model_file(runs, model, LAYERS)
             sides = [runs.steps(side, target, path, LAYERS) for side in SIDES]
-            tables.print_kernels(target, model, sides)
+            steps = [step for side in sides for step in (side.prompt, side.decode)]
+            tables.print_kernels(target, model, steps)
             recorded[target, model] = sides
     rows = list(tables.summary_rows(recorded))
     if not arguments.no_timing:
@@ -86,7 +97,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--check", action="store_true", help="only look for spills, and fail on any")
     cards = ", ".join(f"{name} is {target.card}" for name, target in TARGETS.items())
     add("--targets", nargs="+", choices=TARGETS, default=list(TARGETS), help=cards)
-    advice = f"of {', '.join(MODELS)}; with --check, any NAME:QUANT:LAYERS"
+    known = [*MODELS, *blank_weights.TOWERS]
+    advice = f"of {', '.join(known)}; with --check, any NAME:QUANT:LAYERS"
     add("--models", nargs="+", metavar="MODEL", help=advice)
     add("--no-timing", action="store_true", help="leave out the host's time")
     add("--sconce", type=Path, help="the binary; a release build for the host's time")
@@ -95,8 +107,8 @@ def parse_arguments() -> argparse.Namespace:
     advice = "where the drivers are or will be unpacked; also $SCONCE_MESA"
     add("--mesa", type=Path, default=mesa, help=advice)
     arguments = parser.parse_args()
-    if not arguments.check and not set(arguments.models or []) <= set(MODELS):
-        parser.error(f"choose --models from {', '.join(MODELS)}")
+    if not arguments.check and not set(arguments.models or []) <= set(known):
+        parser.error(f"choose --models from {', '.join(known)}")
     return arguments
 
 
@@ -107,7 +119,7 @@ def main() -> None:
     gpus = NullGpus(arguments.mesa, home)
     if arguments.check:
         runs = NullRuns(gpus, sconce, None, home)
-        models = arguments.models or CHECKED_MODELS
+        models = arguments.models or CHECKED_MODELS + CHECKED_TOWERS
         sys.exit(0 if check(runs, arguments.targets, models) else 1)
     programs = (arguments.llama_bin or provision.llama_programs()).resolve()
     compare(NullRuns(gpus, sconce, programs / "llama-bench", home), arguments)

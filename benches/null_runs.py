@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+import blank_weights
 import recording
 from kernel_counts import ATTENTION, DECODE_PRODUCT, PROMPT_PRODUCT
 from null_gpu import NullGpus
@@ -68,6 +69,20 @@ class NullRuns:
         return Steps(
             last_step("-p", 512, "-n", 0), last_step("-p", 0, "-n", 1, "-d", 512)
         )
+
+    def tower(self, target: str, name: str) -> list[Dispatch]:
+        """Sconce's dispatches for an image, with those of the tiny model that it goes to."""
+        print(f"Sconce on {target}: the tower {name}", file=sys.stderr)
+        command: list[object] = [self.sconce, "-vv", "bench", "--unchecked"]
+        command += ["--device", "gpu", "-m", blank_weights.tower(name), "-ngl", 999]
+        command += ["--image", blank_weights.FIXTURES / "images" / "square.png"]
+        folder = self.home / target / f"tower-{name}"
+        failed = self.gpus.run(
+            target, folder, [*command, "-p", 0, "-n", 1, "-r", 1], True
+        )
+        if failed or "encoded on the CPU" in (folder / "stderr").read_text():
+            sys.exit(f"the tower did not run on the null driver. See {folder}")
+        return recording.read(folder)
 
     def host_microseconds(self, side: str, target: str, model: Path) -> float:
         """A decode step takes no time on this GPU, so all of its time is the host's."""

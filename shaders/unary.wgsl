@@ -1,4 +1,5 @@
-// Multiplies by `p.factor`, or with `SOFT_CAP` limits smoothly to it, or applies an activation.
+// Multiplies by `p.factor`, or with `SOFT_CAP` limits smoothly to it, or with `CLAMP` sharply to a range, or applies an
+// activation.
 {% include "parts/step.wgsl" %}
 {% include "parts/scalars.wgsl" %}
 {% include "parts/activation.wgsl" %}
@@ -7,6 +8,8 @@ struct Parameters {
     alpha: f32,
     limit: f32,
     factor: f32,
+    least: f32,
+    most: f32,
     width: u32,
 }
 
@@ -15,6 +18,7 @@ struct Parameters {
 @group(0) @binding({{ slot.output }}) var<storage, read_write> output: array<f32>;
 
 const SOFT_CAP = {{ SOFT_CAP | lower }};
+const CLAMP = {{ CLAMP | lower }};
 
 // A Padé form for y / 8, doubled three times. Drivers' `tanh` loses precision near 0, or gives NaN far from it.
 fn precise_tanh(y: f32) -> f32 {
@@ -36,6 +40,9 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     var value = input[index];
     if SOFT_CAP {
         value = precise_tanh(value / p.factor);
+    }
+    if CLAMP {
+        value = -at_most(-at_most(value, p.most), -p.least);
     }
     if ACTIVATION != 0u {
         value = glu(value, 1.0);

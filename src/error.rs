@@ -97,6 +97,12 @@ pub enum Remedy {
     PreTokenizer,
     /// A template in place of the model's.
     ChatTemplate,
+    /// The file of a model's tower for images.
+    Projector,
+    /// The most tokens of an image.
+    ImageTokens,
+    /// A LoRA adapter.
+    Adapter,
     /// A prompt without the chat template.
     PlainText,
     /// A prompt of token ids.

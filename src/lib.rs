@@ -33,6 +33,7 @@ pub mod fuzzing;
 #[cfg(all(test, not(fuzzing)))]
 mod fuzzing;
 mod graph;
+mod image;
 #[cfg(not(target_family = "wasm"))]
 mod inspect;
 mod model;
@@ -47,13 +48,14 @@ mod synthetic;
 mod text;
 mod tools;
 
+pub use self::image::Image;
 pub use backend::{ClusterKey, DeviceChoice};
 #[cfg(feature = "cluster")]
 pub use cluster::{CLUSTER_ENVIRONMENT, Worker, WorkerOptions};
 pub use engine::{
-    EmbeddingInput, EmbeddingOptions, Engine, EngineOptions, EngineStats, Event, FinishReason, Fit,
-    KernelRun, Logprob, Model, ModelOptions, Pooling, Purpose, Request, RequestGroup, RequestId, Sampling,
-    Segment, Ticket,
+    Adapter, EmbeddingInput, EmbeddingOptions, Engine, EngineOptions, EngineStats, Event, FinishReason, Fit,
+    KernelRun, Logprob, Model, ModelOptions, Pooling, Projector, Purpose, Request, RequestGroup, RequestId,
+    Sampling, Segment, Ticket,
 };
 pub use error::{Error, ErrorKind, Overflow, Remedy, Result};
 pub use format::Source;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::format::{Checkpoint, HeaderOnly, Scope, Sourced, Storage};
-use crate::{Model, ModelOptions, Result, Source, Tokenizer, model};
+use crate::{Model, ModelOptions, Projector, Result, Source, Tokenizer, model};
 
 /// A model that has passed every check of [`Model::from_sources`] that needs no weights.
 #[derive(Debug)]
@@ -21,7 +21,12 @@ impl Preview {
         // First, since a foreign family is the cause of whatever else is odd, and shows without reading any shard.
         model::ensure_known_family(&Checkpoint::from_files(&files, Scope::Vocabulary)?)?;
         let checkpoint = Checkpoint::from_files(&files, Scope::Everything)?.with_made_up_weights();
-        Model::new(&checkpoint, options).map(Self)
+        // Neither makes the model itself unfit.
+        Model::new(
+            &checkpoint,
+            &ModelOptions { adapters: vec![], projector: Projector::None, ..options.clone() },
+        )
+        .map(Self)
     }
 
     /// Its tokenizer, or why it has none.

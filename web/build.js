@@ -12,7 +12,7 @@ const SITE = "target/site";
 const MOST_WASM_BYTES = 2.5 * 2 ** 20;
 const MOST_PAGE_BYTES = 2 ** 20;
 /** Models may come from any host. Scripts come from this one alone, and no string is parsed as HTML. */
-const POLICY = "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; connect-src *; base-uri 'self'; form-action 'none'";
+const POLICY = "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; img-src 'self' data:; connect-src *; base-uri 'self'; form-action 'none'";
 
 /** @type {(program: string, ...words: string[]) => string} */
 const run = (program, ...words) => execFileSync(program, words, { encoding: "utf8", stdio: ["ignore", "pipe", "inherit"] }).trim();

@@ -37,6 +37,20 @@ func ChatTemplate(source string) LoadOption { return set("chat_template", source
 // IgnoreUnknownSettings opens a model with settings that Sconce does not apply, though it may answer wrongly.
 func IgnoreUnknownSettings() LoadOption { return set("ignore_unknown_settings", true) }
 
+// Projector names the mmproj file that holds a GGUF model's tower for images.
+func Projector(path string) LoadOption { return set("mmproj", path) }
+
+// ImageTokens sets the most tokens of an image, for a model where their number varies.
+func ImageTokens(count int) LoadOption { return set("image_max_tokens", count) }
+
+// Adapter adds a LoRA adapter, which is a PEFT folder or a GGUF file. A scale of 1 applies it as it was trained.
+func Adapter(path string, scale float32) LoadOption {
+	return func(fields map[string]any) {
+		earlier, _ := fields["lora"].([]any)
+		fields["lora"] = append(earlier, map[string]any{"path": path, "scale": scale})
+	}
+}
+
 // DraftModel lets a smaller model of the same vocabulary guess tokens. Replies stay the same.
 func DraftModel(path string) LoadOption { return set("draft_model", path) }
 
@@ -50,6 +64,15 @@ func Quiet() LoadOption { return set("quiet", true) }
 // was built with the cluster feature; and with a key, the ZENOH_RUNTIME setting that docs/cluster.md gives.
 func Workers(key string, addresses ...string) LoadOption {
 	return func(fields map[string]any) { fields["cluster_key"], fields["workers"] = key, addresses }
+}
+
+// AdapterScales gives the model's adapters, in their order, other scales for one request. Those left over are off.
+func AdapterScales(first float32, others ...float32) Option {
+	var list []any
+	for id, scale := range append([]float32{first}, others...) {
+		list = append(list, map[string]any{"id": id, "scale": scale})
+	}
+	return set("lora", list)
 }
 
 // MaxTokens ends the reply after so many tokens.

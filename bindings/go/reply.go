@@ -19,6 +19,8 @@ type Message struct {
 	ToolCalls []ToolCall
 	// ToolCallID names the call that a tool's message answers.
 	ToolCallID string
+	// Images are the contents of PNG, JPEG, WebP, GIF or BMP files. They go before the text.
+	Images [][]byte
 }
 
 // A ToolCall is a model's request to run a tool.
@@ -90,6 +92,10 @@ func (message Message) fields() map[string]any {
 	}
 	if calls != nil {
 		fields["tool_calls"] = calls
+	}
+	if len(message.Images) > 0 {
+		// JSON has bytes as Base64.
+		fields["images"] = message.Images
 	}
 	if message.ToolCallID != "" {
 		fields["tool_call_id"] = message.ToolCallID

@@ -3,6 +3,7 @@
 mod arguments;
 mod commands;
 mod hub;
+mod image_file;
 mod job;
 mod library;
 mod logging;

@@ -42,7 +42,7 @@ impl Home {
             ("params", br#"{"num_predict": 3, "num_ctx": 8}"#),
         ];
         home.write_for_ollama("torch/latest", &layers);
-        home.write_for_ollama("torch/tuned", &[("model", &gguf), ("adapter", b"")]);
+        home.write_for_ollama("torch/tuned", &[("model", &gguf), ("messages", b"[]")]);
         home.write("config.toml", CONFIG);
         home
     }
@@ -117,7 +117,7 @@ fn every_place_is_listed_and_its_names_run_with_their_options() {
     assert_eq!(lengths("terse"), [bare + "system:Be terse.|".len(), 2]);
     assert_eq!(lengths("terse -n 5 -sys S"), [bare + "system:S|".len(), 5]);
     assert_eq!(lengths("terse --raw"), [2, 2]);
-    home.assert_fails("run torch:tuned Hi", &["torch:tuned", "an adapter"]);
+    home.assert_fails("run torch:tuned Hi", &["torch:tuned", "messages of its own"]);
     assert_eq!(home.json("show torch")["capabilities"], json!(["completion", "chat", "tools", "thinking"]));
 }
 

@@ -89,6 +89,31 @@ pub fn labels<'a>(models: impl IntoIterator<Item = &'a GgufModel>) -> String {
     models.into_iter().map(|model| model.label.as_str()).collect::<Vec<_>>().join(", ")
 }
 
+pub fn is_projector(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or(path).to_ascii_lowercase();
+    name.contains("mmproj") && name.ends_with(".gguf")
+}
+
+/// The projector for the file `model`: in its folder or one above, with the most words of its name, and then in F16.
+pub fn projector<'a>(paths: impl IntoIterator<Item = &'a String>, model: &str) -> Option<&'a String> {
+    let folder = |path: &'a str| &path[..path.rfind('/').map_or(0, |end| end + 1)];
+    let words = |path: &str| -> Vec<String> {
+        path.split(['-', '.', '/'])
+            .filter(|word| quantization(word).is_none())
+            .map(str::to_lowercase)
+            .collect()
+    };
+    let own = words(model);
+    let rank = |path: &&'a String| {
+        let shared = words(path).iter().filter(|word| own.contains(word)).count();
+        let kind = split_name(path).and_then(|(stem, _)| quantization(stem));
+        let preferred =
+            ["F32", "Q8_0", "BF16", "F16"].iter().position(|known| kind.as_deref() == Some(known));
+        (folder(path).len(), shared, preferred)
+    };
+    paths.into_iter().filter(|path| is_projector(path) && model.starts_with(folder(path))).max_by_key(rank)
+}
+
 /// Vision projectors, draft heads and importance matrices are GGUF files too, but no models.
 fn is_side_file(path: &str) -> bool {
     let path = path.to_ascii_lowercase();

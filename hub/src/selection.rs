@@ -15,7 +15,9 @@ pub const INDEX: &str = "model.safetensors.index.json";
 pub const ADAPTER: &str = "adapter_config.json";
 const WEIGHTS: &str = "model.safetensors";
 const TOKENIZER: &str = "tokenizer.json";
-const OPTIONAL_FILES: [&str; 5] = [
+const OPTIONAL_FILES: [&str; 7] = [
+    "preprocessor_config.json",
+    "processor_config.json",
     "generation_config.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
@@ -64,6 +66,13 @@ impl Selection {
         }
     }
 
+    /// With the tower for images that goes with a GGUF model, if the repository has one.
+    pub fn with_projector(mut self, available: &Sizes) -> Self {
+        let projector = self.gguf.as_ref().and_then(|model| gguf_models::projector(available.keys(), model));
+        self.files.extend(projector.cloned());
+        self
+    }
+
     fn of_gguf(model: &GgufModel, need: Need) -> Result<Self> {
         let GgufModel { label, files, shard_count, .. } = model;
         let files = match need {
@@ -86,7 +95,7 @@ impl Selection {
             }
             Need::Weights if has(ADAPTER) => bail!(
                 "the repository holds an adapter ({ADAPTER}), which is no model by itself. \
-                 Look for a release in which it is merged into its base model"
+                 Download it, and give it to its base model with --lora"
             ),
             Need::Weights => bail!(
                 "the repository has neither GGUF files nor {WEIGHTS}, and Sconce reads no other weights, \

@@ -19,7 +19,7 @@ const REFUSALS: &[Refusal] = &[
     ("function_call", &[], "Use `tool_choice`"),
     ("web_search_options", &[], "Offer a search as one of `tools`"),
     ("moderation", &[], "Leave it out"),
-    ("images", &["[]"], "Send text only"),
+    ("images", &["[]"], "Put them in a message"),
     ("documents", &["[]"], "Put them in a message, or in `chat_template_kwargs`"),
     ("chat_template", &[], "Start the server with --chat-template-file"),
 ];
@@ -28,7 +28,7 @@ const REFUSALS: &[Refusal] = &[
 #[derive(Deserialize, JsonSchema)]
 #[schemars(description = "")]
 pub struct Conversation {
-    /// Each has a `role` and a `content`, which is a text or a list of text parts.
+    /// Each has a `role` and a `content`, which is a text or a list of `text` and `image_url` parts.
     #[schemars(with = "Vec<Object>")]
     messages: Option<Value>,
     /// Each is {"type": "function", "function": {"name", "description", "parameters"}}.
@@ -62,6 +62,7 @@ pub struct ChatOptions {
 const MESSAGE: &[&str] = &[
     "role",
     "content",
+    "images",
     "name",
     "refusal",
     "tool_calls",
@@ -71,7 +72,7 @@ const MESSAGE: &[&str] = &[
     "thinking",
 ];
 
-pub fn read_chat(fields: &mut Fields) -> Result<Chat> {
+pub fn read_chat(served: &Served, fields: &mut Fields) -> Result<Chat> {
     fields.refuse(REFUSALS)?;
     let mut given: Conversation = fields.take()?;
     if given.add_generation_prompt == Some(true) && given.continue_final_message == Some(true) {
@@ -96,7 +97,7 @@ pub fn read_chat(fields: &mut Fields) -> Result<Chat> {
             fields.ignore(format!("messages.{name}"));
         }
     }
-    Ok(Chat::from_json(&conversation)?)
+    Ok(served.read_chat(&conversation)?)
 }
 
 /// Proxies pass Anthropic's blocks on.
@@ -111,13 +112,13 @@ fn spell_tool_references(messages: &mut Value) {
 }
 
 pub fn count_tokens(served: &Served, fields: &mut Fields) -> Result<Plan> {
-    let tokens = settings::count_tokens(served, read_chat(fields)?)?;
+    let tokens = settings::count_tokens(served, read_chat(served, fields)?)?;
     Ok(Plan::Answer(json!({ "object": "response.input_tokens", "input_tokens": tokens }).into()))
 }
 
 pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
     fields.names.add("prompt", "messages");
-    let request = settings::chat_request(served, read_chat(fields)?)?;
+    let request = settings::chat_request(served, read_chat(served, fields)?)?;
     let mut request = settings::apply(served, fields, request)?;
     let options: ChatOptions = fields.take()?;
     if options.store {
@@ -136,9 +137,10 @@ pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
         }
         (false, _) => None,
     };
-    let prompt = std::mem::take(&mut request.prompt);
     let is_verbose = options.verbose.unwrap_or(served.is_verbose);
-    let shown_prompt = is_verbose.then(|| served.model.tokenizer()?.decode(&prompt)).transpose()?;
+    let shown_prompt =
+        is_verbose.then(|| served.model.tokenizer()?.decode(&request.prompt_tokens())).transpose()?;
+    let prompt = std::mem::take(&mut request.prompt);
     let (requests, choices) = settings::choices(served, fields, request, vec![prompt])?;
     let output = Output {
         identity: Identity::new(served, "chatcmpl-"),

@@ -121,7 +121,7 @@ fn embed(
         .model
         .embedding_requests(inputs, &options, &served.engine)
         .map_err(|error| if is_single { error.into() } else { with_list_name(error.into(), name) })?;
-    shared.share_prefixes(served, &mut requests);
+    shared.apply(served, fields, &mut requests)?;
     Ok(Plan::Whole(
         requests,
         Box::new(Output { model: served.alias.clone(), encoding: given.encoding_format, shape }),
@@ -173,8 +173,10 @@ impl TextOptions {
         fields.take()
     }
 
-    pub fn share_prefixes(&self, served: &Served, requests: &mut RequestGroup) {
+    pub fn apply(&self, served: &Served, fields: &mut Fields, requests: &mut RequestGroup) -> Result<()> {
         requests.share_prefixes(self.cache_prompt.unwrap_or(true), served.defaults.cache_scope);
+        requests.set_adapters(crate::adapters::read(served, fields)?);
+        Ok(())
     }
 }
 

@@ -5,6 +5,7 @@
 #![doc(hidden)]
 #![allow(missing_docs, reason = "internal")]
 
+pub mod adapters;
 mod blocks;
 mod body;
 mod chat;
@@ -44,7 +45,7 @@ use self::error::{ApiError, Result};
 use self::fields::Fields;
 pub use self::json::{Chunks, Json};
 use self::reply::{Reply, Usage};
-pub use self::served::Served;
+pub use self::served::{ImageSource, Served};
 use self::streaming::Streaming;
 pub use self::submission::compile;
 
@@ -91,7 +92,7 @@ impl Protocol {
 /// Which model answers a request.
 #[derive(Deserialize, JsonSchema)]
 pub struct Target {
-    /// A name from /v1/models. A server with one model takes any.
+    /// A name from /v1/models. A server with one model takes any. An adapter's name chooses that adapter.
     pub model: Option<String>,
     /// How long the model stays loaded afterwards: seconds, or a text such as "10m". Below 0, for ever.
     #[schemars(extend("type" = ["number", "string"]))]

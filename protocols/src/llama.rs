@@ -54,7 +54,7 @@ pub fn props(served: &Served) -> Value {
         "model_path": served.file,
         "purpose": purpose,
         "prompt_names": Vec::from_iter(served.model.prompt_names()),
-        "modalities": { "vision": false, "audio": false },
+        "modalities": { "vision": served.model.sees_images(), "audio": false },
         "chat_template": served.model.chat_template(),
         "build_info": BUILD,
         "device": served.device,
@@ -90,7 +90,7 @@ pub fn detokenize(served: &Served, fields: &mut Fields) -> Result<Plan> {
 }
 
 pub fn apply_template(served: &Served, fields: &mut Fields) -> Result<Plan> {
-    let mut chat = settings::for_template(served, chat::read_chat(fields)?)?;
+    let mut chat = settings::for_template(served, chat::read_chat(served, fields)?)?;
     let prompt = match served.model.render_chat(&chat) {
         // Nothing is generated, and what a template does with tools is what its caller has come to see.
         Err(error) if error.field() == Some("tools") => {

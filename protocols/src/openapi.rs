@@ -4,6 +4,7 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use crate::Target;
+use crate::adapters::{AdapterFields, Scaled};
 use crate::chat::{ChatOptions, Conversation};
 use crate::completions::CompletionOptions;
 use crate::constraints::Constraints;
@@ -33,37 +34,70 @@ pub fn schemas() -> Object {
     let requests = [
         (
             "Chat",
-            request!(Conversation, ChatOptions, Settings, SamplingFields, Constraints, Choices, Streaming),
+            request!(
+                Conversation,
+                ChatOptions,
+                Settings,
+                AdapterFields,
+                SamplingFields,
+                Constraints,
+                Choices,
+                Streaming
+            ),
         ),
         ("ChatPrompt", request!(Conversation)),
         (
             "Completion",
-            request!(CompletionOptions, Settings, SamplingFields, Constraints, Choices, Streaming; "prompt"),
+            request!(CompletionOptions, Settings, AdapterFields, SamplingFields, Constraints, Choices, Streaming; "prompt"),
         ),
         (
             "Response",
-            request!(ResponseInput, ResponseOptions, Settings, SamplingFields, Constraints, Streaming),
+            request!(
+                ResponseInput,
+                ResponseOptions,
+                Settings,
+                AdapterFields,
+                SamplingFields,
+                Constraints,
+                Streaming
+            ),
         ),
         ("ResponsePrompt", request!(ResponseInput)),
-        ("Embedding", request!(EmbeddingFields, TextOptions; "input")),
-        ("Rerank", request!(RerankFields, TextOptions)),
-        ("Messages", request!(MessagesFields, Settings, SamplingFields, Constraints, PlainStreaming)),
+        ("Embedding", request!(EmbeddingFields, TextOptions, AdapterFields; "input")),
+        ("Rerank", request!(RerankFields, TextOptions, AdapterFields)),
+        (
+            "Messages",
+            request!(MessagesFields, Settings, AdapterFields, SamplingFields, Constraints, PlainStreaming),
+        ),
         ("MessagesPrompt", request!(MessagesFields)),
         (
             "LlamaCompletion",
-            request!(LlamaOptions, Settings, SamplingFields, Constraints, Choices, Streaming; "prompt"),
+            request!(LlamaOptions, Settings, AdapterFields, SamplingFields, Constraints, Choices, Streaming; "prompt"),
         ),
-        ("LlamaEmbedding", request!(LlamaEmbeddingFields, EmbeddingFields, TextOptions; "input")),
+        (
+            "LlamaEmbedding",
+            request!(LlamaEmbeddingFields, EmbeddingFields, TextOptions, AdapterFields; "input"),
+        ),
         (
             "Infill",
-            request!(InfillFields, LlamaOptions, Settings, SamplingFields, Constraints, Choices, Streaming),
+            request!(
+                InfillFields,
+                LlamaOptions,
+                Settings,
+                AdapterFields,
+                SamplingFields,
+                Constraints,
+                Choices,
+                Streaming
+            ),
         ),
         ("Tokenize", request!(TokenizeOptions; "content")),
         ("Detokenize", request!(; "tokens")),
         ("OllamaChatRequest", request!(OllamaChat, OllamaSettings)),
         ("OllamaGenerateRequest", request!(OllamaGenerate, OllamaSettings)),
-        ("OllamaEmbedding", request!(EmbeddingFields, TextOptions; "prompt")),
+        ("OllamaEmbedding", request!(EmbeddingFields, TextOptions, AdapterFields; "prompt")),
         ("Model", request!()),
+        ("Scales", json!(generator.subschema_for::<Vec<Scaled>>())),
     ];
     let mut schemas = generator.take_definitions(true);
     schemas.extend(requests.map(|(name, schema)| (name.into(), schema)));

@@ -45,14 +45,17 @@ impl<'a> Part<'a> {
         ApiError::unsupported(field.path, format!("the type {} is not supported. {remedy}", field.value))
     }
 
-    /// Content that may only be text, as the parts of a chat-completions message. `kinds` are its types here.
-    pub fn text_parts(&self, kinds: &[&str]) -> Result<Vec<Value>> {
+    /// Content as the parts of a chat-completions message. `kinds` are the types that it may have here.
+    pub fn parts(&self, kinds: &[&str]) -> Result<Vec<Value>> {
         if let Value::String(text) = self.value {
             return Ok(vec![text_part(text)]);
         }
         let part = |item: &Self| match item.kind() {
-            Some(kind) if kinds.contains(&kind) => Ok(text_part(&item.at("text").read::<String>()?)),
-            _ => Err(item.unsupported_kind("Send text only")),
+            kind if !kind.is_some_and(|kind| kinds.contains(&kind)) => {
+                Err(item.unsupported_kind(&format!("Send `{}`", kinds.join("`, `"))))
+            }
+            Some("input_image") => Ok(image_part(item.at("image_url").read()?)),
+            _ => Ok(text_part(&item.at("text").read::<String>()?)),
         };
         self.items()?.iter().map(part).collect()
     }
@@ -75,6 +78,11 @@ impl<'a> Part<'a> {
 
 pub fn text_part(text: &str) -> Value {
     json!({ "type": "text", "text": text })
+}
+
+/// From Base64, or an address.
+pub fn image_part(url: String) -> Value {
+    Value::from_iter([("type", "image_url".into()), ("image_url", url)])
 }
 
 pub fn function_call(id: &str, name: &str, arguments: &str) -> Value {

@@ -23,7 +23,7 @@ pub fn read_raw(served: &Served, fields: &mut Fields, suffix: &str) -> Result<Pr
     fields.refuse(&[
         ("messages", &["[]"], NO_TEMPLATE),
         ("tools", &["[]"], NO_TEMPLATE),
-        ("images", &["[]"], "Send text only"),
+        ("images", &["[]"], NO_TEMPLATE),
         ("input_prefix", &[r#""""#], NO_INFILL),
         ("input_suffix", &[r#""""#], NO_INFILL),
         ("input_extra", &["[]"], NO_INFILL),

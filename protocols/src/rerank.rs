@@ -46,7 +46,7 @@ pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
     let mut requests = (served.model)
         .rerank_requests(&query, &documents, shared.truncate == Some(true), &served.engine)
         .map_err(|error| with_list_name(error.into(), name))?;
-    shared.share_prefixes(served, &mut requests);
+    shared.apply(served, fields, &mut requests)?;
     let texts = (given.return_documents || given.return_text).then_some(documents);
     Ok(Plan::Whole(requests, Box::new(Output { model: served.alias.clone(), is_tei, top_n, texts })))
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::constraints::constrain;
 use crate::error::{ApiError, Result};
 use crate::fields::{Fields, Refusal, count_within, typed};
-use crate::{Served, body, sampling};
+use crate::{Served, adapters, body, sampling};
 
 /// In one request, over all its prompts.
 pub const MAX_CHOICES: usize = 128;
@@ -22,12 +22,11 @@ const REFUSALS: &[Refusal] = &[
     ("mirostat", &["0"], "Use `min_p` or `top_p`"),
     ("dynatemp_range", &["0"], "Use a fixed `temperature`"),
     ("adaptive_target", &["-1"], "Use `min_p` or `top_p`"),
-    ("lora", &["[]"], "Merge the adapter into the model"),
     ("grammar_lazy", &["false"], "A grammar binds the whole reply; use `tools` for calls"),
     ("n_indent", &["0"], "Use `stop`"),
     ("t_max_predict_ms", &["-1", "0"], "Limit the number of tokens, or close the connection"),
-    ("image_data", &["[]"], "Send text only"),
-    ("multimodal_data", &["[]"], "Send text only"),
+    ("image_data", &["[]"], "Send images to /v1/chat/completions"),
+    ("multimodal_data", &["[]"], "Send images to /v1/chat/completions"),
     (
         "preserved_tokens",
         &["[]"],
@@ -80,6 +79,7 @@ pub fn apply(served: &Served, fields: &mut Fields, mut request: Request) -> Resu
     let given: Settings = fields.take()?;
     let defaults = &served.defaults;
     request.cache_scope = defaults.cache_scope;
+    request.adapters = adapters::read(served, fields)?;
     request.sampling = sampling::read(served, fields)?;
     request.seed = given.seed.as_ref().map_or(Ok(defaults.seed), seed)?;
     request.max_tokens = given.max_tokens()?.or(defaults.max_tokens);
@@ -114,13 +114,14 @@ pub fn chat_request(served: &Served, mut chat: Chat) -> Result<Request> {
 
 /// Without a context, since clients count to learn by how much they are over it.
 pub fn count_tokens(served: &Served, chat: Chat) -> Result<usize> {
-    Ok(Request::chat(&served.model, &for_template(served, chat)?)?.prompt.len())
+    Ok(Request::chat(&served.model, &for_template(served, chat)?)?.prompt_tokens().len())
 }
 
 /// Checks what the template will parse, and adds the server's variables and system message.
 pub fn for_template(served: &Served, mut chat: Chat) -> Result<Chat> {
     let calls = chat.messages.iter().flat_map(|message| &message.tool_calls);
     body::check_quoted(calls.map(|call| call.arguments.as_str()))?;
+    chat.cache_scope = served.defaults.cache_scope;
     for (name, value) in &served.template_variables {
         chat.variables.entry(name).or_insert_with(|| value.clone());
     }

@@ -47,7 +47,11 @@ export class App {
   constructor(transport) {
     this.#transport = transport;
     this.#replies = new Replies(this.#chats, transport);
-    this.#composer = new Composer({ send: (content) => this.#ask(this.#chat()?.header.leaf ?? "", content), stop: () => this.#stop() });
+    this.#composer = new Composer({
+      send: (content, images) => this.#ask(this.#chat()?.header.leaf ?? "", content, images),
+      stop: () => this.#stop(),
+      tell,
+    });
     this.#thread = new Thread(
       {
         edit: (message, content) => this.#edit(message, content),
@@ -160,7 +164,7 @@ export class App {
     this.#frame = 0;
     this.#timer = isBusy ? setTimeout(() => this.#draw(), 1000) : 0;
     const tokens = branch(chat).findLast((message) => message.tokens)?.tokens ?? 0;
-    this.#composer.show({ isBusy, tokens, context: this.#model?.context ?? 0 });
+    this.#composer.show({ isBusy, tokens, context: this.#model?.context ?? 0, seesImages: !!this.#model?.seesImages });
     this.#thread.show(chat, isBusy);
     exportButton.disabled = !chat;
   }
@@ -209,10 +213,11 @@ export class App {
   /**
    * @param {string} parent
    * @param {string} content
+   * @param {string[]} [images]
    * @returns {boolean}
    */
-  #ask(parent, content) {
-    const question = newMessage(this.#id || newId(), parent, { role: "user", content });
+  #ask(parent, content, images) {
+    const question = newMessage(this.#id || newId(), parent, { role: "user", content, ...(images?.length ? { images } : {}) });
     return this.#write([question, newMessage(question.chat, question.id, { role: "assistant", content: "" })]);
   }
 
@@ -223,7 +228,7 @@ export class App {
    * @returns {boolean}
    */
   #edit({ chat, parent, said }, content) {
-    if (said.role === "user") return this.#ask(parent, content);
+    if (said.role === "user") return this.#ask(parent, content, said.images);
     if (this.#isBusy()) return false;
     this.#chats.change(addition(this.#chat(), [newMessage(chat, parent, { ...said, content })]));
     return true;

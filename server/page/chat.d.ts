@@ -13,6 +13,8 @@ export interface Header {
 export interface Said {
   role: string;
   content: string;
+  /** As data: URLs. They go before the text. */
+  images?: string[];
   reasoning_content?: string;
   /** These come only from an imported chat. */
   tool_calls?: { id: string; type: "function"; function: { name: string; arguments: string } }[];

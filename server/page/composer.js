@@ -1,5 +1,6 @@
 // The field for the next message, its buttons, and how full the context is.
 
+import { Attachments } from "./attachments.js";
 import { find, submitOnEnter } from "./dom.js";
 import { draftOf, keepDraft, watchDrafts } from "./drafts.js";
 
@@ -9,16 +10,26 @@ const meter = find("#fullness meter", HTMLMeterElement);
 
 export class Composer {
   #chat = "";
+  #attachments;
 
-  /** @param {{ send: (text: string) => boolean, stop: () => void }} actions `send` says whether it took the text. */
+  /**
+   * @param {object} actions
+   * @param {(text: string, images: string[]) => boolean} actions.send Says whether it took them.
+   * @param {() => void} actions.stop
+   * @param {(problem: string) => void} actions.tell
+   */
   constructor(actions) {
+    this.#attachments = new Attachments(actions.tell);
     submitOnEnter(field);
     field.oninput = () => keepDraft(this.#chat, field.value || null);
     find("#composer", HTMLElement).onsubmit = (event) => {
       event.preventDefault();
       const chat = this.#chat;
       const text = field.value;
-      if (text.trim() === "" || !actions.send(text)) return;
+      const images = this.#attachments.images();
+      const isEmpty = text.trim() === "" && images.length === 0;
+      if (isEmpty || this.#attachments.isReading() || !actions.send(text, images)) return;
+      this.#attachments.keep(chat, []);
       keepDraft(chat, null);
       field.value = "";
       field.focus();
@@ -37,6 +48,7 @@ export class Composer {
    */
   open(chat) {
     this.#chat = chat;
+    this.#attachments.open(chat);
     field.value = draftOf(chat) ?? "";
     field.focus();
   }
@@ -57,10 +69,11 @@ export class Composer {
   }
 
   /**
-   * @param {{ isBusy: boolean, tokens: number, context: number }} state The counts are 0 where unknown.
+   * @param {{ isBusy: boolean, tokens: number, context: number, seesImages: boolean }} state The counts are 0 where unknown.
    * @returns {void}
    */
-  show({ isBusy, tokens, context }) {
+  show({ isBusy, tokens, context, seesImages }) {
+    this.#attachments.allow(seesImages);
     send.hidden = isBusy;
     stop.hidden = !isBusy;
     fullness.hidden = tokens === 0 || context === 0;

@@ -32,8 +32,8 @@ export function httpTransport(key) {
       const { data: models } = await (await call("v1/models")).json();
       if (models.length === 0) throw new Problem("The server has no models. Get one with `sconce pull`, and reload this page.");
       await offerModels(models, async (model) => (await props(model).catch(() => undefined))?.purpose === "generation");
-      const { model_alias: name, purpose, default_generation_settings: settings } = await props(pickedModel());
-      return { name, purpose, context: settings.n_ctx, defaults: settings.params };
+      const { model_alias: name, purpose, modalities, default_generation_settings: settings } = await props(pickedModel());
+      return { name, purpose, seesImages: modalities.vision, context: settings.n_ctx, defaults: settings.params };
     },
     async markup(text) {
       return (await call("page/markup", { method: "POST", body: text, signal: AbortSignal.timeout(20_000) })).json();

@@ -25,6 +25,7 @@ export interface Description {
   name: string;
   /** Only a model for `generation` can chat. */
   purpose: "generation" | "embedding" | "reranking";
+  seesImages: boolean;
   /** The most tokens of a chat and its reply together. */
   context: number;
   /** The sampling settings that apply where a request gives none. */

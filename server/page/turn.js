@@ -1,5 +1,6 @@
 // One message on the page.
 
+import { picture } from "./attachments.js";
 import { copyButton, element, quietButton, submitOnEnter } from "./dom.js";
 import { draftOf, keepDraft } from "./drafts.js";
 import { Markup } from "./markup.js";
@@ -58,12 +59,13 @@ export class TurnView {
   constructor(message, actions, transport) {
     this.#message = message;
     this.#actions = actions;
-    const { role } = message.said;
+    const { role, images = [] } = message.said;
     this.#markup = role === "assistant" ? new Markup(this.#content, (text) => transport.markup(text)) : undefined;
     const footer = element("footer", {}, [this.#versions, copyButton(() => this.#message.said.content), this.#editButton, this.#rest]);
     const speaker = element("h2", { className: "speaker" }, [SPEAKERS[role] ?? "Tool"]);
     const className = role === "user" || role === "assistant" ? role : "other";
-    this.root = element("article", { className }, [this.#start, speaker, this.#reasoning, this.#content, this.#problem, footer]);
+    const shown = element("div", { className: "images" }, images.map(picture));
+    this.root = element("article", { className }, [this.#start, speaker, this.#reasoning, shown, this.#content, this.#problem, footer]);
     const draft = draftOf(message.id);
     if (draft !== null) this.#edit(draft);
   }

@@ -49,7 +49,12 @@ pub async fn answer(
     _ = record.model.set(hosted.listing.name.clone());
 
     // Before the model is loaded, so that a bad request unloads no other.
-    let mut served = hosted.served();
+    let mut served = crate::adapters::with_scales(&app, &hosted);
+    if let Some(name) =
+        model.filter(|name| hosted.listing.adapters.contains(name) && *name != hosted.listing.name)
+    {
+        sconce_protocols::adapters::choose_by_name(&mut served, &name);
+    }
     served.defaults.cache_scope = client.cache_scope;
     let read = move || {
         let plan = protocol.plan(&served, &mut fields)?;

@@ -32,6 +32,8 @@ pub struct Listing {
     pub name: String,
     /// What else they may call it.
     pub aliases: Vec<String>,
+    /// The names of its adapters, each of which means the model with that adapter alone.
+    pub adapters: Vec<String>,
     /// Labels for clients to show.
     pub tags: Vec<String>,
     /// The size of its files.
@@ -43,7 +45,14 @@ pub struct Listing {
 impl Listing {
     /// One whose size and age are not known.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), aliases: vec![], tags: vec![], bytes: 0, modified: SystemTime::UNIX_EPOCH }
+        Self {
+            name: name.into(),
+            aliases: vec![],
+            adapters: vec![],
+            tags: vec![],
+            bytes: 0,
+            modified: SystemTime::UNIX_EPOCH,
+        }
     }
 
     /// The index of the model that `name` means. Case, `:latest`, `.gguf` and `hf.co/` make no difference, and a tag may be
@@ -57,7 +66,11 @@ impl Listing {
             plain_names.iter().all(|own| !is_untagged(own) || *own == plain_names[first]).then_some(first)
         };
         (listings.iter().position(|listing| listing.name == name))
-            .or_else(|| listings.iter().position(|listing| listing.aliases.iter().any(|alias| alias == name)))
+            .or_else(|| {
+                listings.iter().position(|listing| {
+                    listing.aliases.iter().chain(&listing.adapters).any(|alias| alias == name)
+                })
+            })
             .or_else(|| plain_names.iter().position(|own| *own == wanted))
             .or_else(only_tag)
     }

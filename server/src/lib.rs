@@ -14,6 +14,7 @@
 //! ```
 
 mod access_log;
+mod adapters;
 mod answer;
 mod catalog;
 mod changes;
@@ -37,9 +38,10 @@ mod state;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashMap;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 
 use sconce::Model;
 use tokio::net::TcpListener;
@@ -67,6 +69,8 @@ struct App {
     generator: Generator,
     metrics: Arc<Metrics>,
     intake: Intake,
+    /// By their model's name, once `/lora-adapters` has set them.
+    adapter_scales: Mutex<HashMap<String, Vec<f32>>>,
     started: u64,
     /// Set once it takes no more connections.
     is_closing: AtomicBool,
@@ -96,6 +100,7 @@ impl Server {
             generator,
             metrics,
             intake,
+            adapter_scales: Mutex::default(),
             started,
             is_closing: false.into(),
         })))

@@ -71,6 +71,7 @@ impl Hosted {
         served.template_variables = options.template_variables;
         served.system = options.system;
         served.pooling = options.pooling;
+        served.image_source = options.image_source;
         served.is_verbose = options.verbose;
         Ok(Arc::new(Self {
             id: OPENED.fetch_add(1, Ordering::Relaxed),
@@ -111,6 +112,7 @@ impl Models {
         let listing = Listing {
             name: options.alias.clone(),
             aliases: options.more_aliases.clone(),
+            adapters: model.adapters().iter().map(|adapter| adapter.name.clone()).collect(),
             tags: options.tags.clone(),
             bytes: model.memory(&options.engine).map_or(0, |memory| memory.weights),
             modified: SystemTime::now(),

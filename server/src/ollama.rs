@@ -85,9 +85,12 @@ fn entry(listing: &Listing, hosted: Option<&Arc<Hosted>>) -> Value {
 pub async fn tags(State(app): Shared) -> Result<Json<Value>> {
     let listings = app.models.list().await?;
     let open = app.models.open();
-    let describe =
-        |listing: &Listing| entry(listing, open.iter().find(|hosted| hosted.listing.name == listing.name));
-    Ok(Json(json!({ "models": Value::from_iter(listings.iter().map(describe)) })))
+    let describe = |listing: &Listing| {
+        let hosted = open.iter().find(|hosted| hosted.listing.name == listing.name);
+        let named = |name: &String| entry(&Listing { name: name.clone(), ..listing.clone() }, hosted);
+        [&listing.name].into_iter().chain(&listing.adapters).map(named).collect::<Vec<_>>()
+    };
+    Ok(Json(json!({ "models": Value::from_iter(listings.iter().flat_map(describe)) })))
 }
 
 pub async fn ps(State(app): Shared) -> Json<Value> {
@@ -124,6 +127,7 @@ fn description(hosted: &Arc<Hosted>) -> Value {
     let generates = model.purpose() == Purpose::Generation;
     let capabilities = [
         ("completion", generates),
+        ("vision", model.sees_images()),
         ("tools", model.calls_tools()),
         ("thinking", model.reasons()),
         ("insert", generates && model.can_infill()),

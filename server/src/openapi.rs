@@ -65,7 +65,7 @@ fn operation(route: &Route, path: &str) -> Value {
     let model = |place, required| json!([{ "name": "model", "in": place, "required": required, "schema": { "type": "string" } }]);
     if path.ends_with("{*model}") {
         operation["parameters"] = model("path", true);
-    } else if ["/props", "/slots"].contains(&path) {
+    } else if ["/props", "/slots", "/lora-adapters"].contains(&path) {
         operation["parameters"] = model("query", false);
     }
     if !route.needs_key {

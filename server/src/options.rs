@@ -4,6 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use sconce::{EngineOptions, Model, Pooling, Purpose, Request};
+use sconce_protocols::ImageSource;
 use serde_json::{Map, Value};
 
 use crate::KeepAlive;
@@ -43,6 +44,9 @@ pub struct ServerOptions {
     pub page_out_when_idle: bool,
     /// Whether clients may have models downloaded. Off by default.
     pub allow_pull: bool,
+    /// Gives the image at an address that a request names, if it has at most so many bytes, or says why not. Without
+    /// one, which is the default, images must be in the request.
+    pub image_source: Option<ImageSource>,
     /// Whether chat completions also give their prompt, as llama-server's `__verbose`.
     pub verbose: bool,
     /// Whether the chat page is served. On by default.
@@ -91,13 +95,14 @@ impl Default for ServerOptions {
             max_models: usize::MAX,
             page_out_when_idle: false,
             allow_pull: false,
+            image_source: None,
             verbose: false,
             page: true,
             slots: true,
             api_keys: vec![],
             cors_origins: vec![],
             allowed_hosts: vec![],
-            max_body_bytes: 16 << 20,
+            max_body_bytes: 64 << 20,
             max_queue: 256,
             timeout: Duration::from_secs(60),
             grace: Duration::from_secs(30),

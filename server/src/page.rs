@@ -7,8 +7,8 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 
 /// The browser itself refuses to load anything from elsewhere, or to parse a string as HTML.
-const POLICY: &str = "default-src 'self'; base-uri 'self'; form-action 'none'; frame-ancestors 'self'; \
-                      require-trusted-types-for 'script'";
+const POLICY: &str = "default-src 'self'; img-src 'self' data:; base-uri 'self'; form-action 'none'; \
+                      frame-ancestors 'self'; require-trusted-types-for 'script'";
 
 macro_rules! files {
     ($($media_type:literal: $($name:literal),+;)+) => {
@@ -20,7 +20,7 @@ pub(crate) fn router() -> Router {
     let files = files! {
         "image/svg+xml": "icon.svg";
         "text/css": "layout.css", "message.css";
-        "text/javascript": "app.js", "chats.js", "composer.js", "database.js", "dom.js", "drafts.js", "http.js", "local.js",
+        "text/javascript": "app.js", "attachments.js", "chats.js", "composer.js", "database.js", "dom.js", "drafts.js", "http.js", "local.js",
             "main.js", "migration.js", "picker.js", "problems.js", "replies.js", "settings.js", "sidebar.js", "thread.js",
             "transfer.js", "tree.js", "turn.js";
         "text/javascript": "markup.js", "markup-nodes.js", "markup-plain.js", "markup-selection.js";

@@ -15,7 +15,7 @@ use sconce_protocols::error::ApiError;
 use crate::access_log::Record;
 use crate::answer::answer;
 use crate::sending::Framing;
-use crate::{App, changes, guard, markup, ollama, openapi, pull, state};
+use crate::{App, adapters, changes, guard, markup, ollama, openapi, pull, state};
 
 type Shared = State<Arc<App>>;
 
@@ -99,6 +99,8 @@ pub fn table() -> Vec<Route> {
         call(&["/detokenize"], "Token ids to text", "Detokenize", Protocol::DETOKENIZE),
         call(&["/apply-template"], "A chat's prompt, as text", "ChatPrompt", Protocol::APPLY_TEMPLATE),
         page(&["/props"], "A model's settings", get(state::props)),
+        page(&["/lora-adapters"], "A model's adapters", get(adapters::list)),
+        Route { body: Some("Scales"), ..page(&["/lora-adapters"], "Sets the adapters' scales", post(adapters::set)) },
         page(&["/models/sse"], "An event for each model that loads or unloads", get(changes::follow)),
         page(&["/slots"], "What a model is running", get(state::slots)),
         page(&["/metrics"], "Figures for Prometheus", get(state::metrics)),

@@ -22,7 +22,9 @@ pub struct Named {
     model: Option<String>,
 }
 
-async fn named(app: &App, query: Result<Query<Named>, QueryRejection>) -> Result<Arc<Hosted>> {
+pub type ModelQuery = Result<Query<Named>, QueryRejection>;
+
+pub async fn named(app: &App, query: ModelQuery) -> Result<Arc<Hosted>> {
     let Query(named) =
         query.map_err(|cause| ApiError::invalid("model", format!("{cause}. Write ?model=NAME once")))?;
     app.models.get(named.model.as_deref()).await
@@ -44,24 +46,38 @@ pub fn describe(listing: &Listing, open: &[Arc<Hosted>]) -> Value {
     model
 }
 
+fn describe_adapter(name: &str, mut model: Value) -> Value {
+    model["parent"] = std::mem::replace(&mut model["id"], name.into());
+    model["display_name"] = name.into();
+    model["aliases"] = json!([name]);
+    model
+}
+
 pub async fn list_models(State(app): Shared) -> Result<Json<Value>> {
     let listings = app.models.list().await?;
     let open = app.models.open();
-    Ok(Json(models::list(listings.iter().map(|listing| describe(listing, &open)).collect())))
+    let with_adapters = |listing: &Listing| {
+        let base = describe(listing, &open);
+        let adapters: Vec<_> =
+            listing.adapters.iter().map(|name| describe_adapter(name, base.clone())).collect();
+        [base].into_iter().chain(adapters)
+    };
+    Ok(Json(models::list(listings.iter().flat_map(with_adapters).collect())))
 }
 
 pub async fn describe_model(State(app): Shared, Path(name): Path<String>) -> Result<Json<Value>> {
     let listings = app.models.list().await?;
     let index = Listing::find(&listings, &name).ok_or_else(|| not_found(&listings, &name))?;
-    Ok(Json(describe(&listings[index], &app.models.open())))
+    let model = describe(&listings[index], &app.models.open());
+    Ok(Json(if listings[index].adapters.contains(&name) { describe_adapter(&name, model) } else { model }))
 }
 
-pub async fn props(State(app): Shared, query: Result<Query<Named>, QueryRejection>) -> Result<Json<Value>> {
+pub async fn props(State(app): Shared, query: ModelQuery) -> Result<Json<Value>> {
     Ok(Json(llama::props(&named(&app, query).await?.served())))
 }
 
 /// Counts alone, as any client may ask.
-pub async fn slots(State(app): Shared, query: Result<Query<Named>, QueryRejection>) -> Result<Json<Value>> {
+pub async fn slots(State(app): Shared, query: ModelQuery) -> Result<Json<Value>> {
     if !app.options.slots {
         let message = "this server does not show its slots. Start it without --no-slots";
         return Err(ApiError::new(StatusCode::NOT_IMPLEMENTED, "not_supported", message));

@@ -38,7 +38,8 @@ struct Cache {
     DEVICE int2 attended(int token) const {
         const int position = rows[token].position;
         const Span& span = spans[rows[token].span];
-        const int last = span.is_bidirectional ? least(position + window, span.start + span.count) - 1 : position;
+        const bool sees_ahead = window <= span.widest_window_ahead;
+        const int last = sees_ahead ? least(position + window, span.start + span.count) - 1 : position;
         return {most(position + 1 - window, 0), last};
     }
 

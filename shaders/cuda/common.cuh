@@ -100,13 +100,14 @@ struct Norm {
 };
 
 struct Activation {
-    enum { SILU, GELU, SIGMOID, CLAMPED_SILU, GELU_ERF };
+    enum { SILU, GELU, SIGMOID, CLAMPED_SILU, GELU_ERF, IDENTITY };
     Count kind;
     Real alpha, limit;
 
     DEVICE float apply(float gate, float up) const {
         if (kind == SILU) return gate * sigmoid(gate) * up;
         if (kind == GELU) return gate * sigmoid(1.5957691f * (gate + 0.044715f * gate * gate * gate)) * up;
+        if (kind == IDENTITY) return gate * up;
         if (kind == SIGMOID) return sigmoid(gate) * up;
         if (kind == GELU_ERF) return 0.5f * gate * (1.0f + erff(0.70710678f * gate)) * up;
         // Comparisons keep NaN.

@@ -64,6 +64,20 @@ KERNEL(soft_cap, Unary, 1) {
     p.target.fill([&](int column) { return p.constant * tanhf(p.input.at(column) / p.constant); });
 }
 
+struct Clamp {
+    Target target;
+    Operand input;
+    Real least, most;
+};
+
+KERNEL(clamp_values, Clamp, 1) {
+    p.target.fill([&](int column) {
+        // Comparisons keep NaN.
+        const float value = p.input.at(column), low = p.least, high = p.most;
+        return value > high ? high : value < low ? low : value;
+    });
+}
+
 struct Binary {
     Target target;
     Operand left, right;

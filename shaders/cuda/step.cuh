@@ -12,7 +12,9 @@ struct Output {
 
 // One sequence's part of the batch.
 struct Span {
-    int first, count, start, slot, is_bidirectional;
+    int first, count, start, slot;
+    // Layers with a window up to this size attend both ways.
+    int widest_window_ahead;
     // The slot that holds its state from before the batch.
     int source;
 };

@@ -5,8 +5,12 @@ const GELU = 2u;
 const SIGMOID = 3u;
 const CLAMPED_SILU = 4u;
 const GELU_ERF = 5u;
+const IDENTITY = 6u;
 
 fn glu(gate: f32, up: f32) -> f32 {
+    if ACTIVATION == IDENTITY {
+        return gate * up;
+    }
     if ACTIVATION == GELU_ERF {
         // Abramowitz and Stegun's formula 26.2.17 gives the normal distribution's tail to within 1e-7.
         let size = at_most(abs(gate), 100.0);

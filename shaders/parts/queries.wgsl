@@ -54,7 +54,7 @@ fn operand_value(operand: u32, index: u32) -> f32 {
 // The first position that a span's token sees, and the one after the last.
 fn attended(span: Span, token: u32) -> vec2u {
     let after = span.start + token + 1u;
-    let ahead = select(0u, p.window - 1u, span.is_bidirectional);
+    let ahead = select(0u, p.window - 1u, p.window <= span.widest_window_ahead);
     return vec2u(after - min(after, p.window), min(after + ahead, span.start + span.rows));
 }
 

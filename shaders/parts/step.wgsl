@@ -18,7 +18,8 @@ struct Span {
     rows: u32,
     start: u32,
     slot: u32,
-    is_bidirectional: bool,
+    // Layers with a window up to this size attend both ways.
+    widest_window_ahead: u32,
     // The slot that holds its state from before the batch.
     source: u32,
     number: u32,
@@ -57,7 +58,7 @@ fn span_number(number: u32) -> Span {
     let at = batch.spans_at + 6u * number;
     return Span(
         batch.data[at], batch.data[at + 1u], batch.data[at + 2u], batch.data[at + 3u],
-        batch.data[at + 4u] != 0u, batch.data[at + 5u], number,
+        batch.data[at + 4u], batch.data[at + 5u], number,
     );
 }
 

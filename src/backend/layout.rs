@@ -1,7 +1,7 @@
 //! A batch as a GPU gets it: a header, and then tables of 32-bit words. shaders/parts/step.wgsl and
 //! shaders/cuda/step.cuh read it.
 
-use crate::graph::{Batch, Graph, Input, Mask, PAGE, Plan};
+use crate::graph::{Batch, Capacity, Graph, Input, Mask, PAGE, Plan};
 
 /// The counts of tokens, outputs and spans, and then where five tables start. All places count from its end.
 pub(super) const HEADER_WORDS: usize = 8;
@@ -9,7 +9,7 @@ pub(super) const HEADER_WORDS: usize = 8;
 const ROW_WORDS: usize = 5;
 /// The row, and how many rows are pooled.
 const OUTPUT_WORDS: usize = 2;
-/// The first row, the count of rows, the first position, the slot, whether it is bidirectional, and the slot that its
+/// The first row, the count of rows, the first position, the slot, [`widest_window_ahead`], and the slot that its
 /// state is read from.
 const SPAN_WORDS: usize = 6;
 
@@ -119,7 +119,7 @@ pub(super) fn write(graph: &Graph, batch: &Batch, launches: &[u32], words: &mut 
             span.rows.len(),
             span.start,
             span.slot,
-            (span.mask == Mask::Bidirectional).into(),
+            widest_window_ahead(span.mask),
             span.source_slot(),
         ];
         words.extend(own.map(|word| word as u32));
@@ -135,6 +135,15 @@ pub(super) fn write(graph: &Graph, batch: &Batch, launches: &[u32], words: &mut 
         words.extend(batch.angles(rotation).flatten().map(f32::to_bits));
     }
     write_pages(graph, batch, words);
+}
+
+/// Layers with a window up to this size attend both ways. One without a window counts as the longest context or more.
+fn widest_window_ahead(mask: Mask) -> usize {
+    match mask {
+        Mask::Causal => 0,
+        Mask::BidirectionalInWindows => Capacity::MOST_CONTEXT - 1,
+        Mask::Bidirectional => i32::MAX as usize,
+    }
 }
 
 fn write_rows(batch: &Batch, words: &mut Vec<u32>) {

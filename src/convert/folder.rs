@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
+use crate::error::{Result, error};
 use crate::format::{Array, Checkpoint, Dialect};
-use crate::{Model, ModelOptions, Result, model, text};
+use crate::quant::Format;
+use crate::{Adapter, Model, ModelOptions, Tokenizer, model, text};
 
 /// Under `general.sampling` in GGUF, and in generation_config.json.
 const SAMPLING: [(&str, &str); 5] = [
@@ -20,6 +22,7 @@ impl Model {
     pub fn open_as_gguf(path: impl AsRef<Path>, options: &ModelOptions) -> Result<Self> {
         let path = path.as_ref();
         as_gguf(Checkpoint::open(path)?, path, options, &mut vec![])
+            .and_then(|checkpoint| Ok(Adapter::join(checkpoint, &options.adapters)?.0))
             .and_then(|checkpoint| Self::new(&checkpoint, options))
             .map_err(|error| error.about(path.display()))
     }
@@ -74,6 +77,22 @@ pub(super) fn as_gguf(
     }
     converted.store_as_bytes(text::CHARSMAP);
     Ok(converted)
+}
+
+/// A folder's tower as a projector's file, with its matrices in a dense `format`.
+pub(super) fn projector(source: &Checkpoint, format: Format) -> Result<Option<Checkpoint>> {
+    if source.dialect == Dialect::Gguf {
+        return Ok(None);
+    }
+    model::tower_to_gguf(source, format, |token| {
+        let network = model::build(source, None)?;
+        let id = Tokenizer::from_checkpoint(source, None)?.id_of(token).map(|id| id as usize);
+        let (id, table) = id
+            .zip(network.graph.tables().next())
+            .filter(|(id, table)| *id < table.rows)
+            .ok_or_else(|| error!(InvalidModel, "the model lacks the token {token}. Download it again"))?;
+        table.tensor().values(id..id + 1)
+    })
 }
 
 /// Such as `135M` or `8.0B`.

@@ -20,10 +20,10 @@ use self::choice::Item;
 pub use self::options::{QuantizeOptions, Target, TensorType};
 use crate::error::{Result, ensure, error};
 use crate::format::imatrix::Imatrix;
-use crate::format::{Checkpoint, Shard, Splitting, Tensor, Unfinished};
+use crate::format::{Checkpoint, Shard, Splitting, Tensor, Unfinished, projector_path};
 use crate::progress::{Progress, report};
-use crate::quant::{Quantization, Traits};
-use crate::{ModelOptions, TensorInfo, model};
+use crate::quant::{Format, Quantization, Traits};
+use crate::{Adapter, ModelOptions, TensorInfo, model};
 
 /// Each has buffers of a few MiB.
 const MOST_THREADS: usize = 128;
@@ -44,6 +44,8 @@ pub struct Conversion {
     tensors: Vec<[TensorInfo; 2]>,
     warnings: Vec<String>,
     shards: Vec<Shard>,
+    /// One file, or none.
+    projector: Vec<Shard>,
     inputs: Vec<PathBuf>,
     threads: ThreadPool,
 }
@@ -63,7 +65,13 @@ impl Conversion {
             ignore_unknown_settings: options.ignore_unknown_settings,
             ..ModelOptions::default()
         };
+        let projector = projector(&source, options, &mut warnings);
         let mut checkpoint = folder::as_gguf(source, input, &opening, &mut warnings).map_err(about_input)?;
+        if !options.adapters.is_empty() {
+            let (adapted, mut files) = Adapter::join(checkpoint, &options.adapters)?;
+            checkpoint = model::merge_adapters(adapted, options.allow_requantize).map_err(about_input)?;
+            inputs.append(&mut files);
+        }
         let network = model::build(&checkpoint, None).map_err(about_input)?;
         let traits = Traits { has_importance: options.imatrix.is_some(), ..network.traits };
 
@@ -102,7 +110,7 @@ impl Conversion {
         checkpoint.tensors = items.iter().map(Item::converted).collect();
         let pair = |(item, tensor): (&Item, &Tensor)| [TensorInfo::of(&item.tensor), TensorInfo::of(tensor)];
         let tensors = items.iter().zip(&checkpoint.tensors).map(pair).collect();
-        Ok(Self { tensors, warnings, shards: checkpoint.shards(&splitting)?, inputs, threads })
+        Ok(Self { tensors, warnings, shards: checkpoint.shards(&splitting)?, projector, inputs, threads })
     }
 
     /// Each tensor as it is, under its GGUF name, and as it will be.
@@ -115,7 +123,7 @@ impl Conversion {
         &self.warnings
     }
 
-    /// The exact size of all files together.
+    /// The exact size of the model's files together, without a projector.
     pub fn bytes(&self) -> u64 {
         self.shards.iter().map(|shard| shard.size).sum()
     }
@@ -123,6 +131,11 @@ impl Conversion {
     /// The files that [`Self::write`] makes: `output`, or shards named after it.
     pub fn files(&self, output: impl AsRef<Path>) -> Vec<PathBuf> {
         Shard::paths(output.as_ref(), self.shards.len())
+    }
+
+    /// The file that it makes of a tower for images, and its size.
+    pub fn projector(&self, output: impl AsRef<Path>) -> Option<(PathBuf, u64)> {
+        Some((projector_path(output.as_ref()), self.projector.first()?.size))
     }
 
     /// Converts and writes. The files appear only once all are complete, and their bytes depend neither on the
@@ -133,7 +146,12 @@ impl Conversion {
         let total = self.tensors.iter().map(|[tensor, _]| tensor.weights()).sum();
         let done = AtomicU64::new(0);
         let advance = |values| report(progress, done.fetch_add(values, Ordering::Relaxed) + values, total);
-        self.threads.install(|| Shard::write_all(&self.shards, output, &advance))
+        let projector = self.projector(output).map(|(file, _)| file);
+        projector.iter().try_for_each(|file| Unfinished::ensure_apart(file, &self.inputs))?;
+        self.threads.install(|| {
+            Shard::write_all(&self.shards, output, &advance)?;
+            projector.iter().try_for_each(|file| Shard::write_all(&self.projector, file, &|_| advance(0)))
+        })
     }
 }
 
@@ -141,6 +159,20 @@ impl std::fmt::Debug for Conversion {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Conversion").field("bytes", &self.bytes()).finish_non_exhaustive()
     }
+}
+
+/// A tower that cannot be written does not stop the model's text from being.
+fn projector(source: &Checkpoint, options: &QuantizeOptions, warnings: &mut Vec<String>) -> Vec<Shard> {
+    if !options.projector {
+        return vec![];
+    }
+    let is_exact = matches!(options.target, Target::Mix(mix) if mix.to_string() == Format::F32.name());
+    let file = folder::projector(source, if is_exact { Format::F32 } else { Format::F16 });
+    let shards = file.and_then(|file| file.map_or(Ok(vec![]), |file| file.shards(&Splitting::default())));
+    shards.unwrap_or_else(|error| {
+        warnings.push(format!("no projector is written, so the file reads only text: {error}"));
+        vec![]
+    })
 }
 
 fn thread_pool(threads: Option<usize>) -> Result<ThreadPool> {

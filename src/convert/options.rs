@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use crate::Adapter;
 use crate::error::{Error, Result, error};
 use crate::quant::{Format, Quantization};
 
@@ -46,6 +47,10 @@ pub struct QuantizeOptions {
     pub pre_tokenizer: Option<String>,
     /// Converts a folder with settings that Sconce does not apply, and leaves them out. A GGUF file keeps all its own.
     pub ignore_unknown_settings: bool,
+    /// LoRA adapters to merge into the weights, each at its scale.
+    pub adapters: Vec<Adapter>,
+    /// Whether a folder's tower for images is written too, as `mmproj-NAME.gguf`. On by default.
+    pub projector: bool,
 }
 
 impl QuantizeOptions {
@@ -65,6 +70,8 @@ impl QuantizeOptions {
             keep_split: false,
             pre_tokenizer: None,
             ignore_unknown_settings: false,
+            adapters: vec![],
+            projector: true,
         }
     }
 }

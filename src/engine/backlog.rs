@@ -57,7 +57,10 @@ impl Backlog {
                 let member = Member { ticket, settings, prompt, choice: settings.choice.wrapping_add(index) };
                 let (task, wanted) =
                     Task::new(model, capacity.context, &member, masks.as_ref().map(MaskThread::follow));
-                scheduler.add(model.schedulable(prompt.clone()), wanted, sharing, task);
+                let mut prompt = model.schedulable(prompt.clone());
+                prompt.structure.adapters =
+                    settings.adapters.clone().unwrap_or_else(|| model.adapter_scales());
+                scheduler.add(prompt, wanted, sharing, task);
             }
         }
         self.0.retain(|entry| !entry.left.is_empty());

@@ -1,7 +1,7 @@
 //! From a conversation to a request.
 
 use super::{Model, Purpose, Request};
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::text::{Chat, ChatTemplate, Message};
 
 impl Model {
@@ -34,8 +34,13 @@ impl Model {
         Ok(self.required_template()?.render_with_tools(self.tokenizer()?, chat)?.text)
     }
 
-    /// The prompt that asks for the assistant's next message.
+    /// The prompt that asks for the assistant's next message. Images need [`Request::chat`].
     pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
+        ensure!(
+            !has_images(messages),
+            InvalidRequest,
+            "token ids cannot hold the conversation's images. Use `Request::chat`"
+        );
         Ok(Request::chat(self, &Chat::new(messages.to_vec()))?.prompt)
     }
 
@@ -49,11 +54,34 @@ impl Model {
 impl Request {
     /// Asks for the assistant's next message, with the model's recommended sampling. The reply is parsed
     /// into reasoning, content and tool calls. Where `enable_thinking` is false, the budget for reasoning is 0.
+    ///
+    /// Images are decoded and resized here, and go into [`Self::segments`].
     pub fn chat(model: &Model, chat: &Chat) -> Result<Self> {
-        let (prompt, format) = model.required_template()?.prepare(model.tokenizer()?, chat)?;
+        let (template, tokenizer) = (model.required_template()?, model.tokenizer()?);
+        let (prompt, segments, format) = if has_images(&chat.messages) {
+            model.vision()?;
+            let (text, format) = template.prompt_and_format(tokenizer, chat)?;
+            let (prompt, segments) = model.with_images(&text, chat)?;
+            (prompt, segments, format)
+        } else {
+            let (prompt, format) = template.prepare(tokenizer, chat)?;
+            (prompt, vec![], format)
+        };
         // Many templates do not know the variable.
         let reasoning_budget =
             chat.variables.get("enable_thinking").filter(|&is_on| is_on == false).map(|_| 0);
-        Ok(Self { sampling: model.sampling(), format, reasoning_budget, ..Self::new(prompt) })
+        let cache_scope = chat.cache_scope;
+        Ok(Self {
+            segments,
+            sampling: model.sampling(),
+            format,
+            reasoning_budget,
+            cache_scope,
+            ..Self::new(prompt)
+        })
     }
+}
+
+fn has_images(messages: &[Message]) -> bool {
+    messages.iter().any(|message| !message.images.is_empty())
 }

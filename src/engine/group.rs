@@ -48,6 +48,11 @@ impl RequestGroup {
         self.settings.cache_scope = cache_scope;
     }
 
+    /// Sets [`Request::adapters`] for all.
+    pub fn set_adapters(&mut self, scales: Option<Vec<f32>>) {
+        self.settings.adapters = scales;
+    }
+
     /// The prompt of each request.
     pub fn prompts(&self) -> impl ExactSizeIterator<Item = &[u32]> {
         (0..self.prompts.len() * self.choices).map(|index| &self.prompt(index).tokens[..])

@@ -3,6 +3,7 @@
 mod backlog;
 mod budget;
 mod chat;
+mod companions;
 mod drafter;
 mod embedding;
 mod event;
@@ -31,11 +32,13 @@ mod stepping;
 mod task;
 #[cfg(test)]
 mod tests;
+pub(crate) mod vision;
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use self::backlog::Backlog;
+pub use self::companions::{Adapter, Projector};
 use self::drafter::Drafter;
 pub use self::event::{EngineStats, Event, FinishReason, Logprob, RequestId, Ticket};
 pub use self::group::RequestGroup;
@@ -52,6 +55,7 @@ pub use self::segment::Segment;
 use self::stages::Part;
 use self::stepping::Launched;
 use self::task::Task;
+use self::vision::Encoding;
 
 use crate::backend::host::Trim;
 pub use crate::model::Pooling;
@@ -63,6 +67,7 @@ pub struct Engine {
     pub(crate) runner: Runner<Task>,
     backlog: Backlog,
     drafter: Option<Drafter>,
+    encoding: Encoding,
     prompt_lookup: bool,
     draft_tokens: usize,
     drafted: u64,
@@ -103,10 +108,11 @@ impl Engine {
         if drafter.take_if(|drafter| drafter.has_failed()).is_some() {
             drafter = load_drafter().await?;
         }
-        Ok(Self::on(runner, drafter, model, options))
+        Ok(Self::on(runtime, runner, drafter, model, options))
     }
 
     fn on(
+        runtime: &Runtime,
         mut runner: Runner<Task>,
         drafter: Option<Drafter>,
         model: &Model,
@@ -119,6 +125,7 @@ impl Engine {
         }
         Self {
             model: model.clone(),
+            encoding: Encoding::new(runtime, options, &runner.stages.parts),
             runner,
             backlog: Backlog::default(),
             drafter,
@@ -149,12 +156,14 @@ impl Engine {
 
     /// What it holds now, on all devices of this machine.
     pub fn memory(&self) -> Memory {
-        self.local_parts().map(|part| part.memory).sum()
+        self.local_parts().map(|part| part.memory).chain([self.encoding.held.0]).sum()
     }
 
     /// How much of [`Self::memory`] is on GPUs.
     pub fn gpu_bytes(&self) -> u64 {
-        self.local_parts().filter(|part| part.device.is_gpu()).map(|part| part.memory.total()).sum()
+        let held =
+            self.local_parts().map(|part| (part.memory, part.device.is_gpu())).chain([self.encoding.held]);
+        held.filter(|&(_, is_on_gpu)| is_on_gpu).map(|(memory, _)| memory.total()).sum()
     }
 
     fn local_parts(&self) -> impl Iterator<Item = &Part> {
@@ -228,7 +237,7 @@ impl Engine {
         }
     }
 
-    /// Runs one batch. A step within a long prompt gives no events, nor does one where every request waits for its
+    /// Runs one batch. A step within a long prompt or an image gives no events, nor does one where every request waits for its
     /// grammar.
     ///
     /// An error means that a device failed, and ends every request. An idle engine reports a lost worker too.

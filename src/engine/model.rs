@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::companions::{Adapter, Projector, open_vision};
 use super::options::EngineOptions;
 use super::sampler::Sampling;
-use crate::error::{Error, ErrorKind, Result};
+use super::vision::Vision;
+use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::format::{Checkpoint, Scope, Source, Sourced, Storage};
 use crate::graph::{Memory, Output, Plan};
 use crate::model::{self, Description, Network, Pooling};
@@ -25,6 +27,13 @@ pub struct ModelOptions {
     pub chat_template: Option<String>,
     /// Opens a model with settings that Sconce does not apply, though it may then answer wrongly.
     pub ignore_unknown_settings: bool,
+    /// Where its tower for images is.
+    pub projector: Projector,
+    /// The most tokens of an image, for a model whose images have no fixed size. By default, as its processor has it, and
+    /// at most 4,096.
+    pub image_tokens: Option<usize>,
+    /// LoRA adapters, for [`Model::open`]. They are applied as it runs, and its weights stay as they are.
+    pub adapters: Vec<Adapter>,
 }
 
 /// A checked model whose weights are still in its files. Cloning it is cheap.
@@ -39,6 +48,9 @@ struct Opened {
     end_tokens: Vec<u32>,
     suppressed_tokens: Vec<u32>,
     sampling: Sampling,
+    /// Without a tower, a model still reads text.
+    vision: Result<Option<Vision>>,
+    adapters: Vec<Adapter>,
 }
 
 impl Model {
@@ -46,7 +58,22 @@ impl Model {
     #[cfg(not(target_family = "wasm"))]
     pub fn open(path: impl AsRef<std::path::Path>, options: &ModelOptions) -> Result<Self> {
         let path = path.as_ref();
-        Self::new(&Checkpoint::open(path)?, options).map_err(|error| error.about(path.display()))
+        let checkpoint = Checkpoint::open(path)?;
+        let projector = match &options.projector {
+            Projector::Auto if checkpoint.dialect == crate::format::Dialect::Gguf => {
+                Checkpoint::projector_of(path)
+            }
+            Projector::Auto | Projector::None => Ok(None),
+            Projector::File(file) => Ok(Some(Checkpoint::open(file)?)),
+            Projector::Offered(file) => Checkpoint::open(file).map(Some),
+        };
+        let (checkpoint, _) = Adapter::join(checkpoint, &options.adapters)?;
+        let model = Self::with_projector(&checkpoint, projector, options)
+            .map_err(|error| error.about(path.display()))?;
+        match (&options.projector, &model.0.vision) {
+            (Projector::File(file), Err(error)) => Err(error.clone().about(file.display())),
+            _ => Ok(model),
+        }
     }
 
     /// Opens a model whose files are already in memory, given by name and content.
@@ -71,7 +98,14 @@ impl Model {
     ) -> Result<Self> {
         let shared = |(name, file)| (name, Arc::new(file) as Arc<dyn Storage>);
         let files: BTreeMap<_, _> = files.into_iter().map(shared).collect();
-        Self::new(&Checkpoint::from_files(&files, Scope::Everything)?, options)
+        ensure!(
+            options.adapters.is_empty() && matches!(options.projector, Projector::Auto | Projector::None),
+            InvalidRequest,
+            "adapters and projectors that are named by paths need `Model::open`. A projector may be among the files"
+        );
+        let projector =
+            if options.projector == Projector::Auto { Checkpoint::projector_among(&files) } else { Ok(None) };
+        Self::with_projector(&Checkpoint::from_files(&files, Scope::Everything)?, projector, options)
     }
 
     /// Opens a model whose weights are made up as an engine loads them.
@@ -80,6 +114,19 @@ impl Model {
     }
 
     pub(crate) fn new(checkpoint: &Checkpoint, options: &ModelOptions) -> Result<Self> {
+        Self::with_projector(checkpoint, Ok(None), options)
+    }
+
+    fn with_projector(
+        checkpoint: &Checkpoint,
+        projector: Result<Option<Checkpoint>>,
+        options: &ModelOptions,
+    ) -> Result<Self> {
+        ensure!(
+            options.image_tokens != Some(0),
+            InvalidRequest[ImageTokens],
+            "an image may have 0 tokens. Allow 1 or more"
+        );
         let translated = model::from_ollama(checkpoint)?;
         let checkpoint = translated.as_ref().unwrap_or(checkpoint);
         let network = model::build(checkpoint, options.quantization)?;
@@ -100,6 +147,9 @@ impl Model {
         };
         let sampling = Sampling::recommended(&checkpoint.metadata)?;
         Ok(Self(Arc::new(Opened {
+            vision: projector
+                .and_then(|projector| open_vision(checkpoint, projector, options, (&network, &tokenizer))),
+            adapters: options.adapters.clone(),
             suppressed_tokens: suppressed_tokens(&checkpoint.metadata, network.vocabulary)?,
             description: Description::new(network, checkpoint, options.quantization),
             tokenizer,
@@ -160,7 +210,16 @@ impl Model {
         self.0.tokenizer.as_ref().map_err(Error::clone)
     }
 
-    /// What an engine with these options needs.
+    /// Those that it was opened with.
+    pub fn adapters(&self) -> &[Adapter] {
+        &self.0.adapters
+    }
+
+    pub(super) fn opened_vision(&self) -> &Result<Option<Vision>> {
+        &self.0.vision
+    }
+
+    /// What an engine with these options needs, before any image.
     pub fn memory(&self, options: &EngineOptions) -> Result<Memory> {
         let graph = options.graph(self).fused();
         Ok(Plan::new(graph, options.capacity(self)?).memory())

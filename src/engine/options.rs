@@ -233,8 +233,9 @@ impl EngineOptions {
             }
             false => (self.sequences, pool),
         };
-        let whole_text = if network.retrieval.mask == Mask::Bidirectional { context } else { 0 };
-        let tokens = self.batch_tokens.min(context.saturating_mul(sequences)).max(whole_text);
+        let whole =
+            if network.retrieval.mask == Mask::Bidirectional { context } else { model.longest_image_block() };
+        let tokens = self.batch_tokens.min(context.saturating_mul(sequences)).max(whole);
         let tokens = tokens.min(network.graph.most_tokens());
         let outputs = sequences.saturating_add(self.drafted_tokens()).max(self.scored_tokens).min(tokens);
         Ok(Capacity {

@@ -1,7 +1,9 @@
 //! A prompt's segments, laid end to end.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use super::vision::Tile;
 use super::{Model, Segment};
 use crate::graph::{Batch, Embeddings, Mask, Op, Output};
 
@@ -21,6 +23,8 @@ pub(crate) struct Structure {
     pub blocks: Vec<Block>,
     /// The positions whose mean is the output, in place of a prediction for each.
     pub pooled: Option<Range<usize>>,
+    /// See [`Span::adapters`](crate::graph::Span::adapters).
+    pub adapters: Vec<f32>,
 }
 
 #[derive(Clone)]
@@ -58,6 +62,14 @@ impl Structure {
         self.block_from(position).filter(|block| block.positions.start <= position)
     }
 
+    /// The first tile from `position` on that has yet to be encoded, and where it is needed.
+    pub fn next_tile(&self, position: usize) -> Option<(usize, &Arc<Tile>)> {
+        let ahead = self.segments.iter().skip_while(|(own, _)| own.end <= position);
+        let mut tiles =
+            ahead.filter_map(|(own, segment)| Some((own.start.max(position), &segment.tile.as_ref()?.0)));
+        tiles.find(|(_, tile)| tile.rows().is_none())
+    }
+
     /// Adds what it has for some `positions`, whose span is the batch's last.
     pub fn describe(&self, positions: Range<usize>, batch: &mut Batch) {
         let first_row = batch.tokens.len() - positions.len();
@@ -68,10 +80,23 @@ impl Structure {
             }
             let part = shared.start - own.start..shared.end - own.start;
             let row = first_row + shared.start - positions.start;
+            // Of so many rows, those of the part, counted from the first.
+            let cut = |values: &[f32], count: usize, first: usize| {
+                let width = values.len() / count;
+                values[(first + part.start) * width..(first + part.end) * width].to_vec()
+            };
+            let rows = row..row + part.len();
             if let Some(values) = &segment.embeddings {
-                let width = values.len() / own.len();
-                let values = values[part.start * width..part.end * width].into();
-                batch.embeddings.push(Embeddings { rows: row..row + part.len(), values });
+                batch.embeddings.push(Embeddings {
+                    rows,
+                    values: cut(values, own.len(), 0),
+                    additions: vec![],
+                });
+            } else if let Some((tile, first)) = &segment.tile {
+                let encoded = tile.rows().expect("a sequence waits for its tiles");
+                let [values, additions] =
+                    [&encoded.embeddings, &encoded.additions].map(|all| cut(all, tile.tokens(), *first));
+                batch.embeddings.push(Embeddings { rows, values, additions });
             }
             if let Some(types) = segment.token_types.get(part) {
                 batch.token_types.resize(row, 0);

@@ -45,6 +45,8 @@ pub struct Request {
     /// Only requests of one scope reuse each other's prefixes, so clients with scopes of their own cannot tell what
     /// the others have sent.
     pub cache_scope: u64,
+    /// The scale of each of [`Model::adapters`], where 0 leaves one out. By default, those that it was opened with.
+    pub adapters: Option<Vec<f32>>,
     pub(crate) format: ReplyFormat,
     pub(crate) goal: Goal,
 }
@@ -84,6 +86,7 @@ impl Request {
             prompt_logprobs: false,
             reuse_prefix: true,
             cache_scope: 0,
+            adapters: None,
             format: ReplyFormat::default(),
             goal: Goal::Reply,
         }
@@ -92,6 +95,11 @@ impl Request {
     /// Asks for [`crate::Event::Embedding`] instead of a reply.
     pub fn embedding(prompt: Vec<u32>, pooling: Pooling) -> Self {
         Self { goal: Goal::Embedding { pooling, dimensions: None }, max_tokens: Some(0), ..Self::new(prompt) }
+    }
+
+    /// [`Self::prompt`] and then the tokens of its segments, among which are those that stand for images.
+    pub fn prompt_tokens(&self) -> Vec<u32> {
+        self.prompt.iter().chain(self.segments.iter().flat_map(|segment| &segment.tokens)).copied().collect()
     }
 
     /// Gives the error that an engine with these options would, without loading any weights.
@@ -122,7 +130,8 @@ impl Request {
     /// Checks it with each of these in place of its own prompt.
     pub(super) fn check_prompts(&self, model: &Model, capacity: Capacity, prompts: &[Prompt]) -> Result<()> {
         self.check_goal(model)?;
-        self.segments.iter().try_for_each(|segment| segment.check(&model.network().graph))?;
+        self.segments.iter().try_for_each(|segment| segment.check(model))?;
+        self.adapters.iter().try_for_each(|scales| model.check_scales(scales))?;
         self.sampling.validate(model.network().vocabulary)?;
         if !self.stop.is_empty() {
             model.tokenizer()?;

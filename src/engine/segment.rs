@@ -3,14 +3,18 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use super::Model;
+use super::vision::Tile;
 use crate::error::{Result, ensure};
-use crate::graph::{Graph, Mask};
+use crate::graph::Mask;
 
 /// A part of a prompt: tokens, or embeddings in their place. See [`crate::Request::segments`].
 #[derive(Debug, Clone, Default)]
 pub struct Segment {
     pub(super) tokens: Vec<u32>,
     pub(super) embeddings: Option<Arc<[f32]>>,
+    /// An image's embeddings in their place: the tile's from this one on.
+    pub(super) tile: Option<(Arc<Tile>, usize)>,
     /// For each token; empty if all are of type 0.
     pub(super) token_types: Vec<u32>,
     pub(super) positions: Option<Arc<[[u32; 3]]>>,
@@ -44,7 +48,11 @@ impl Segment {
 
     /// Whether its tokens say all about it.
     pub(super) fn is_plain(&self) -> bool {
-        self.embeddings.is_none() && self.token_types.is_empty() && self.positions.is_none() && !self.is_whole
+        self.embeddings.is_none()
+            && self.tile.is_none()
+            && self.token_types.is_empty()
+            && self.positions.is_none()
+            && !self.is_whole
     }
 
     /// By how much it moves the rotary position on.
@@ -55,7 +63,15 @@ impl Segment {
         }
     }
 
-    pub(super) fn check(&self, graph: &Graph) -> Result<()> {
+    pub(super) fn check(&self, model: &Model) -> Result<()> {
+        let graph = &model.network().graph;
+        ensure!(
+            self.tile
+                .as_ref()
+                .is_none_or(|(tile, _)| model.vision().is_ok_and(|vision| tile.is_of(&vision.tower))),
+            InvalidRequest,
+            "the request's images were prepared for another model. Make the request with the engine's own"
+        );
         let count = self.tokens.len();
         if let Some(values) = &self.embeddings {
             let replaced = graph.gathers().find(|(gather, _)| gather.takes_embeddings);
@@ -88,8 +104,8 @@ impl Segment {
 /// Covers all that changes what a model computes for it.
 impl Hash for Segment {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        let Self { tokens, embeddings, token_types, positions, mask, is_whole: _ } = self;
+        let Self { tokens, embeddings, tile, token_types, positions, mask, is_whole: _ } = self;
         let bits = embeddings.as_deref().map(bytemuck::cast_slice::<f32, u32>);
-        (tokens, bits, token_types, positions, mask).hash(state);
+        (tokens, bits, tile, token_types, positions, mask).hash(state);
     }
 }

@@ -10,7 +10,7 @@ use super::{EngineOptions, KernelRun, Model};
 use crate::backend::pause::pause;
 use crate::backend::{Counters, Device, Stage};
 use crate::error::{Result, ensure, human_bytes};
-use crate::graph::{Batch, Capacity, Graph, Memory, Place, Subgraph, ValueId};
+use crate::graph::{Batch, Capacity, Graph, Memory, Place, Plan, Subgraph, ValueId};
 use crate::runtime::{Reservation, Runtime};
 
 pub(crate) struct Stages {
@@ -148,23 +148,8 @@ impl Stages {
             plans.iter().map(|(device, plan)| runtime.reserve(&**device, device.estimate(plan))).collect();
         pause().await;
         let mut parts = vec![];
-        for ((device, plan), mut reservation) in plans.into_iter().zip(reservations) {
-            let graph = plan.graph.clone();
-            let memory = device.estimate(&plan);
-            let bytes_a_step = plan.bytes_a_step();
-            tracing::info!("{}: {} ops, {memory}", device.name(), graph.nodes.len());
-            let stage = device.load(plan).await?;
-            reservation.iter_mut().for_each(|reservation| reservation.settle(memory));
-            parts.push(Part {
-                reservation,
-                subgraphs: HashMap::new(),
-                stage,
-                device,
-                memory,
-                bytes_a_step,
-                graph,
-                forwards: false,
-            });
+        for ((device, plan), reservation) in plans.into_iter().zip(reservations) {
+            parts.push(Part::load(device, plan, reservation).await?);
         }
         Ok(Self { capacity, pool_pages, parts, runs: None, depth: 1, flights: VecDeque::new() })
     }
@@ -223,6 +208,29 @@ impl Stages {
 }
 
 impl Part {
+    pub(super) async fn load(
+        device: Rc<dyn Device>,
+        plan: Plan,
+        mut reservation: Option<Reservation>,
+    ) -> Result<Self> {
+        let graph = plan.graph.clone();
+        let memory = device.estimate(&plan);
+        let bytes_a_step = plan.bytes_a_step();
+        tracing::info!("{}: {} ops, {memory}", device.name(), graph.nodes.len());
+        let stage = device.load(plan).await?;
+        reservation.iter_mut().for_each(|reservation| reservation.settle(memory));
+        Ok(Self {
+            reservation,
+            subgraphs: HashMap::new(),
+            stage,
+            device,
+            memory,
+            bytes_a_step,
+            graph,
+            forwards: false,
+        })
+    }
+
     /// Steps lie end to end, without the host's time between them.
     pub async fn add_runs(&mut self, batch: &Batch, runs: &mut Vec<KernelRun>) -> Result<()> {
         let origin = runs.last().map(|run| run.start + run.duration).unwrap_or_default();

@@ -35,6 +35,7 @@ impl Engine {
             self.runner.reset().await;
             self.backlog = Backlog::default();
             self.launched.clear();
+            self.encoding.reset();
             if let Some(drafter) = &mut self.drafter {
                 drafter.reset().await;
             }
@@ -49,6 +50,12 @@ impl Engine {
         let Scheduler { running, waiting, .. } = &mut self.runner.scheduler;
         running.iter_mut().chain(waiting).for_each(|sequence| _ = sequence.wait_for_mask(deadline));
 
+        let encoded = self.encode_images().await?;
+        let is_encoding = encoded.is_some();
+        if let Some(failures) = encoded.filter(|failures| !failures.is_empty()) {
+            return Ok(failures);
+        }
+
         let started = Instant::now();
         self.draft().await?;
         if let Some(failure) = self.make_room().await? {
@@ -59,7 +66,9 @@ impl Engine {
             self.runner.scheduler.drop_drafts();
             self.runner.transfer().await?;
             // Whichever mask is ready first ends the wait.
-            std::thread::park_timeout(MASK_PATIENCE);
+            if !is_encoding {
+                std::thread::park_timeout(MASK_PATIENCE);
+            }
             return Ok(vec![]);
         }
         self.launch_ahead().await?;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
+use super::companions::ADAPTER_CONFIG;
 use super::open_file::OpenFile;
 use super::{Checkpoint, Files, Scope, Sourced, Storage, gguf};
 use crate::error::{Error, Result, ensure, error};
@@ -20,10 +21,37 @@ impl Checkpoint {
         open(path, Scope::Everything)
     }
 
+    /// Opens a GGUF adapter or a PEFT folder, which may be named by a file in it. Also gives the files.
+    pub fn open_adapter(path: &Path) -> Result<(Self, Vec<PathBuf>)> {
+        let is_in_folder = path.is_file()
+            && path.with_file_name(ADAPTER_CONFIG).exists()
+            && path.extension().is_some_and(|ending| ending != "gguf");
+        let folder = if is_in_folder { &path.with_file_name(".") } else { path };
+        if !folder.is_dir() {
+            return Self::open_and_list(path);
+        }
+        let opened = RefCell::default();
+        Ok((Self::peft_adapter(&Directory(folder, &opened))?, opened.into_inner()))
+    }
+
+    /// The projector in a folder, or the one that is named after a GGUF file.
+    pub fn projector_of(path: &Path) -> Result<Option<Self>> {
+        if path.is_dir() {
+            return Self::projector_among(&Directory(path, &RefCell::default()));
+        }
+        Some(projector_path(path)).filter(|path| path.exists()).map(|path| Self::open(&path)).transpose()
+    }
+
     /// Reads only metadata and side files, so the weights may be absent or of any type.
     pub fn open_vocabulary(path: &Path) -> Result<Self> {
         Ok(open(path, Scope::Vocabulary)?.0)
     }
+}
+
+/// `mmproj-NAME.gguf`, beside `NAME.gguf` or its shards.
+pub(crate) fn projector_path(model: &Path) -> PathBuf {
+    let name = model.file_name().unwrap_or_default().to_string_lossy();
+    model.with_file_name(format!("mmproj-{}.gguf", gguf::ShardName::of_whole(&name, 1).stem))
 }
 
 fn open(path: &Path, scope: Scope) -> Result<(Checkpoint, Vec<PathBuf>)> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value as Json};
 
+use super::companions::ADAPTER_CONFIG as ADAPTER;
 use super::gguf::{self, ShardName};
 use super::microscaled::{self, Bytes};
 use super::{
@@ -14,16 +15,17 @@ use super::{
 use crate::error::{Error, Result, ensure, error};
 
 const CONFIG: &str = "config.json";
-const ADAPTER: &str = "adapter_config.json";
 const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 const TOKENIZER: &str = "tokenizer.json";
-const SIDE_FILES: [&str; 5] = [
+const SIDE_FILES: [&str; 7] = [
     TOKENIZER,
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
     "chat_template.json",
+    "preprocessor_config.json",
+    "processor_config.json",
 ];
 
 pub(super) fn open(files: &dyn Files, scope: Scope) -> Result<Checkpoint> {
@@ -102,9 +104,9 @@ fn is_gguf_model(name: &str) -> bool {
 
 fn adapter() -> Error {
     error!(
-        Unsupported,
-        "the folder holds a fine-tune as an adapter ({ADAPTER}), which Sconce does not apply. Merge it into its base \
-         model, as PEFT's `merge_and_unload` does. If it is merged already, or to run the base model, remove that file"
+        Unsupported[Adapter],
+        "the folder holds a fine-tune as an adapter ({ADAPTER}), which is no model by itself. Give it as an adapter \
+         of its base model. If it is merged already, or to run the base model, remove that file"
     )
 }
 

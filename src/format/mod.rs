@@ -1,5 +1,7 @@
 //! Model files. GGUF files and Hugging Face folders both become a [`Checkpoint`].
 
+mod companions;
+mod computed;
 mod config;
 #[cfg(not(target_family = "wasm"))]
 mod disk;
@@ -34,6 +36,7 @@ mod zero_tail;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+pub(crate) use companions::adapter_prefix;
 pub(crate) use files::Files;
 pub(crate) use metadata::{Array, FromValue, Metadata, Value};
 pub use source::Source;
@@ -44,6 +47,7 @@ pub(crate) use text::read_text;
 pub(crate) use weightless::HeaderOnly;
 #[cfg(not(target_family = "wasm"))]
 pub(crate) use {
+    disk::projector_path,
     gguf::{Shard, Splitting},
     unfinished::Unfinished,
 };
@@ -74,7 +78,7 @@ pub(crate) struct Checkpoint {
     pub metadata: Metadata,
     /// In file order. To add, drop or rename tensors, build another with [`Checkpoint::new`].
     pub tensors: Vec<Tensor>,
-    /// A folder's tokenizer and template files, by name.
+    /// A folder's tokenizer, template and processor files, by name.
     pub side_files: BTreeMap<String, Arc<dyn Storage>>,
     /// The type that a GGUF file stores each key's numbers in, for a copy to keep.
     #[cfg_attr(target_family = "wasm", expect(dead_code, reason = "only conversion reads it"))]

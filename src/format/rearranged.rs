@@ -28,6 +28,22 @@ impl Tensor {
     pub fn mapped(&self, change: fn(f32) -> f32) -> Self {
         Mapped(self.clone(), change).into_tensor(&self.name, Format::F32, self.shape.clone())
     }
+
+    /// In another dense format.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn in_format(&self, format: Format) -> Self {
+        struct Converted(Tensor, Format);
+
+        impl Rows for Converted {
+            fn append(&self, rows: Range<usize>, bytes: &mut Vec<u8>) -> Result<()> {
+                let Self(source, format) = self;
+                let start = bytes.len();
+                bytes.resize(start + rows.len() * format.row_bytes(source.columns()), 0);
+                source.convert(&source.read_rows(rows)?, *format, None, &mut bytes[start..])
+            }
+        }
+        Converted(self.clone(), format).into_tensor(&self.name, format, self.shape.clone())
+    }
 }
 
 struct RowOrder(Tensor, Vec<usize>);

@@ -37,6 +37,8 @@ pub(crate) struct Embeddings {
     pub rows: Range<usize>,
     /// As wide as the model for each row.
     pub values: Vec<f32>,
+    /// What a model adds to them after its first layers: for each row, one as wide for each such layer. It may be empty.
+    pub additions: Vec<f32>,
 }
 
 /// What the rows of a span attend to, besides the positions before the span.
@@ -48,6 +50,8 @@ pub(crate) enum Mask {
     Causal,
     /// The whole span. A window reaches as far ahead as back.
     Bidirectional,
+    /// That in layers with a window, and causal in the others, as for Gemma 4's images.
+    BidirectionalInWindows,
 }
 
 /// A part of what a stage remembers between batches.
@@ -80,6 +84,8 @@ pub(crate) struct Span {
     /// Another slot that the state is read from. That stays as it is, so the span can be taken back.
     pub source: Option<usize>,
     pub mask: Mask,
+    /// The scale of each of the model's adapters. Empty for the usual ones.
+    pub adapters: Vec<f32>,
     /// For each cache group, the page of every [`PAGE`] positions. Entries behind a window are stale.
     pub pages: Vec<Vec<u32>>,
 }
@@ -182,9 +188,9 @@ impl Span {
     /// The positions that `position`, one of its own, attends to.
     pub fn attended(&self, position: usize, window: Option<usize>) -> Range<usize> {
         let behind = Self::visible(position, window);
-        match self.mask {
-            Mask::Causal => behind,
-            Mask::Bidirectional => {
+        match (self.mask, window) {
+            (Mask::Causal, _) | (Mask::BidirectionalInWindows, None) => behind,
+            (Mask::Bidirectional | Mask::BidirectionalInWindows, _) => {
                 behind.start..self.end().min(position.saturating_add(window.unwrap_or(usize::MAX)))
             }
         }

@@ -1,9 +1,9 @@
 //! Adding ops to a graph. Shapes were checked against the files, so a mismatch here is a bug.
 
 use super::{
-    Activation, Attention, Cache, CacheId, CausalConv, DeltaShape, Experts, GatedDelta, Gather, Graph, Heads,
-    Input, KvSource, MatMul, Matrix, Node, Norm, Op, Rotation, RotationId, Route, Rows, Shape, StateId,
-    Unary, ValueId, Vector,
+    Activation, Attention, Cache, CacheId, CausalConv, DeltaShape, Experts, GatedDelta, Gather, Given, Graph,
+    Heads, Input, KvSource, MatMul, Matrix, Node, Norm, Op, Rotation, RotationId, Route, Rows, Shape,
+    StateId, Unary, ValueId, Vector,
 };
 
 impl Graph {
@@ -51,6 +51,12 @@ impl Graph {
     fn push_gather(&mut self, gather: Gather) -> ValueId {
         let width = gather.table.columns;
         self.push(Op::Gather(gather), Rows::Tokens, width)
+    }
+
+    /// Ops that ask for the same share one value.
+    pub fn given(&mut self, given: Given, shape: Shape) -> ValueId {
+        let known = self.givens().find(|&(other, value)| *other == given && self.shape(value) == shape);
+        known.map(|(_, value)| value).unwrap_or_else(|| self.push(Op::Given(given), shape.rows, shape.width))
     }
 
     pub fn pool(&mut self, input: ValueId) -> ValueId {

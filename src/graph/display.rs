@@ -11,6 +11,7 @@ impl fmt::Display for Op {
         };
         match self {
             Self::Gather(op) => write!(f, "lookup in {}", matrix(&op.table)),
+            Self::Given(_) => f.write_str("values from the host"),
             Self::MatMul(product) => {
                 write!(
                     f,

@@ -30,17 +30,19 @@ impl Graph {
 
     /// Turns products of one input, such as Q, K and V, into one product and slices of it.
     fn stack_products(&mut self) {
-        let mut siblings: HashMap<ValueId, Vec<MatMul>> = HashMap::new();
+        // A GPU would take an adapter's F16 as a reason to multiply all of a stack in floats.
+        let kin = |product: &MatMul| (product.input, product.weights[0].is_adapter);
+        let mut siblings: HashMap<_, Vec<MatMul>> = HashMap::new();
         for product in self.nodes.iter().filter_map(|node| stackable(&node.op)) {
-            siblings.entry(product.input).or_default().push(product.clone());
+            siblings.entry(kin(product)).or_default().push(product.clone());
         }
-        let mut stacks: HashMap<ValueId, (ValueId, usize)> = HashMap::new();
+        let mut stacks: HashMap<_, (ValueId, usize)> = HashMap::new();
         for mut node in std::mem::take(&mut self.nodes) {
-            if let Some(input) = stackable(&node.op).map(|product| product.input)
-                && siblings[&input].len() > 1
+            if let Some(key @ (input, _)) = stackable(&node.op).map(kin)
+                && siblings[&key].len() > 1
             {
-                let (stacked, start) = stacks.entry(input).or_insert_with(|| {
-                    let product = stack(&siblings[&input].iter().collect::<Vec<_>>());
+                let (stacked, start) = stacks.entry(key).or_insert_with(|| {
+                    let product = stack(&siblings[&key].iter().collect::<Vec<_>>());
                     let width = product.stacked_rows();
                     let output = self.new_value(self.shape(input).rows, width);
                     self.nodes.push(Node { op: Op::MatMul(product), output, layer: node.layer });

@@ -8,6 +8,7 @@ mod cache;
 mod display;
 mod fusion;
 mod gather;
+mod given;
 mod op;
 mod pick;
 mod plan;
@@ -22,6 +23,7 @@ pub(crate) use batch::{Batch, Embeddings, Mask, PAGE, Place, Span, Store};
 pub(crate) use cache::Cache;
 pub use cache::CacheType;
 pub(crate) use gather::{Gather, Input};
+pub(crate) use given::{AdapterColumns, Given};
 pub(crate) use op::{
     Activation, Attention, CausalConv, DeltaShape, Experts, GatedDelta, Heads, KvSource, MatMul, Norm, Op,
     Pairing, Rotation, Route, Unary,
@@ -191,6 +193,14 @@ impl Graph {
     pub fn gathers(&self) -> impl Iterator<Item = (&Gather, ValueId)> {
         self.nodes.iter().filter_map(|node| match &node.op {
             Op::Gather(gather) => Some((gather, node.output)),
+            _ => None,
+        })
+    }
+
+    /// Each with its output.
+    pub fn givens(&self) -> impl Iterator<Item = (&Given, ValueId)> {
+        self.nodes.iter().filter_map(|node| match &node.op {
+            Op::Given(given) => Some((given, node.output)),
             _ => None,
         })
     }

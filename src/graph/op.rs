@@ -1,10 +1,11 @@
 //! The ops. Fields marked "fused" are filled only by the fusion pass.
 
-use super::{CacheId, Gather, Matrix, RotationId, StateId, ValueId, Vector};
+use super::{CacheId, Gather, Given, Matrix, RotationId, StateId, ValueId, Vector};
 
 #[derive(Clone)]
 pub(crate) enum Op {
     Gather(Gather),
+    Given(Given),
     /// The rows of the batch's outputs.
     SelectOutputs {
         input: ValueId,
@@ -178,6 +179,8 @@ pub(crate) enum Unary {
     /// `cap * tanh(x / cap)`.
     SoftCap(f32),
     Tanh,
+    /// Limits it to the least and the most. NaN stays.
+    Clamp(f32, f32),
     /// See [`Activation::Gelu`].
     Gelu,
     /// See [`Activation::GeluErf`].
@@ -190,7 +193,7 @@ impl Unary {
         match self {
             Self::Gelu => Some(Activation::Gelu),
             Self::GeluErf => Some(Activation::GeluErf),
-            Self::Scale(_) | Self::SoftCap(_) | Self::Tanh => None,
+            Self::Scale(_) | Self::SoftCap(_) | Self::Tanh | Self::Clamp(..) => None,
         }
     }
 }
@@ -210,6 +213,8 @@ pub(crate) enum Activation {
     /// In its exact form: `g * (1 + erf(g / sqrt(2))) / 2`.
     GeluErf,
     Sigmoid,
+    /// The gate as it is, which makes a plain product.
+    Identity,
     /// gpt-oss's: `g * sigmoid(alpha * g) * (u + 1)`, with `g` at most `limit` and `u` within it.
     ClampedSilu {
         alpha: f32,
@@ -296,7 +301,7 @@ impl Rotation {
 impl Op {
     pub fn inputs(&self) -> Vec<ValueId> {
         match self {
-            Self::Gather(_) => vec![],
+            Self::Gather(_) | Self::Given(_) => vec![],
             Self::SelectOutputs { input }
             | Self::Pool { input }
             | Self::LayerNorm { input, .. }
@@ -337,6 +342,7 @@ impl Op {
                 Some(Remembered::State(state))
             }
             Self::Gather(_)
+            | Self::Given(_)
             | Self::SelectOutputs { .. }
             | Self::Pool { .. }
             | Self::MatMul(_)

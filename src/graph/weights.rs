@@ -22,11 +22,23 @@ pub(crate) struct Matrix {
     pub format: Format,
     pub rows: usize,
     pub columns: usize,
+    /// Whether it is one of an adapter's two factors.
+    pub is_adapter: bool,
 }
 
 impl Matrix {
     pub fn new(tensor: Tensor, format: Format) -> Self {
-        Self { rows: tensor.rows(), columns: tensor.columns(), format, tensor: Arc::new(tensor) }
+        Self {
+            rows: tensor.rows(),
+            columns: tensor.columns(),
+            format,
+            tensor: Arc::new(tensor),
+            is_adapter: false,
+        }
+    }
+
+    pub fn of_adapter(tensor: Tensor) -> Self {
+        Self { is_adapter: true, ..Self::new(tensor, Format::F16) }
     }
 
     pub fn name(&self) -> &str {

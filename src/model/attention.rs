@@ -1,5 +1,6 @@
 //! The attention block, with the options that families give it.
 
+use super::adapters::Target;
 use super::common::HeadSizes;
 use super::name::Name;
 use super::net::{Cut, Net};
@@ -64,7 +65,8 @@ impl Projections {
         let period = widths.iter().sum();
         let cuts: Vec<_> =
             [Cut { period, kept: start..start + widths[index] }].into_iter().chain(cut).collect();
-        net.linear_part(input, names.joined, period, &cuts)
+        let product = net.linear_part(input, names.joined, period, &cuts)?;
+        net.adapt(product, input, Target { name: names.apart[index], rows: widths[index], cuts: &cuts[1..] })
     }
 }
 
@@ -92,7 +94,9 @@ impl Memory {
         window: Option<usize>,
     ) -> Self {
         match net.common.mask {
-            Mask::Causal => Self::Cached(net.graph.kv_write(key, value, head_size, window)),
+            Mask::Causal | Mask::BidirectionalInWindows => {
+                Self::Cached(net.graph.kv_write(key, value, head_size, window))
+            }
             Mask::Bidirectional => {
                 Self::InBatch { key, value, head_size, window: window.map(|side| side.saturating_add(1)) }
             }

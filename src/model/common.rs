@@ -77,6 +77,30 @@ impl Common {
         Ok(Self { mask: Mask::Bidirectional, classifier_pooling: Pooling::First, ..common })
     }
 
+    /// Of a tower for images, which has keys of its own.
+    pub fn tower(
+        architecture: &'static str,
+        [layers, width]: [usize; 2],
+        heads: HeadSizes,
+        epsilon: f32,
+    ) -> Self {
+        Self {
+            architecture,
+            layers,
+            width,
+            context: 0,
+            vocabulary: None,
+            heads,
+            epsilon,
+            epsilon_key: RMS_EPSILON,
+            mask: Mask::Bidirectional,
+            classifier_pooling: Pooling::Mean,
+            promised_biases: vec![],
+            is_untied: false,
+            soft_cap: None,
+        }
+    }
+
     /// Takes positions that no token has out of the stated context.
     pub fn skip_positions(&mut self, settings: &Settings<'_>, count: usize) -> Result<()> {
         if count >= self.context {

@@ -1,5 +1,6 @@
 //! The gated DeltaNet block: a short convolution and a recurrence in place of attention.
 
+use super::adapters::Target;
 use super::name::Name;
 use super::net::Net;
 use super::settings::Settings;
@@ -93,10 +94,7 @@ impl DeltaNet {
         for (name, suffix) in [(DECAY, ".weight"), (STRENGTH, ".weight"), (DECAY_BIAS, ""), (RATES, "")] {
             gguf.reorder(name, suffix, in_turn(1));
         }
-        gguf.change(OUTPUT, ".weight", |tensor| {
-            let columns = tensor.columns();
-            tensor.with_columns_in((0..columns).map(|column| in_turn(value_size)(column, columns)).collect())
-        });
+        gguf.reorder_columns(OUTPUT, in_turn(value_size));
     }
 }
 
@@ -109,7 +107,11 @@ fn two_projections(
     widths: [usize; 2],
 ) -> Result<[ValueId; 2]> {
     if net.tensors.peek(Name::gguf(joined), ".weight").is_some() {
-        return net.linear_pair(input, Name::gguf(joined), widths);
+        let products = net.linear_pair(input, Name::gguf(joined), widths)?;
+        let mut adapted = |index: usize| {
+            net.adapt(products[index], input, Target { name: names[index], rows: widths[index], cuts: &[] })
+        };
+        return Ok([adapted(0)?, adapted(1)?]);
     }
     Ok([net.linear(input, names[0], widths[0])?, net.linear(input, names[1], widths[1])?])
 }

@@ -1,7 +1,7 @@
 //! The mixture-of-experts block, and the ways in which checkpoints store its weights.
 
 use super::name::Name;
-use super::net::Net;
+use super::net::{Cut, Net};
 use super::settings::Settings;
 use super::writer::Writer;
 use crate::error::{Result, ensure};
@@ -12,10 +12,17 @@ pub(super) const EXPERT_COUNT: Name<'_> = Name::new("expert_count", "num_experts
 const CHOICES: &str = "expert_used_count";
 const INNER_WIDTH: &str = "expert_feed_forward_length";
 
-const GATE: &str = "ffn_gate_exps";
-const UP: &str = "ffn_up_exps";
-const DOWN: &str = "ffn_down_exps";
-const GATE_AND_UP: &str = "ffn_gate_up_exps.weight";
+/// One of an expert's three matrices.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Projection {
+    pub gguf: &'static str,
+    pub folder: &'static str,
+}
+
+const GATE: Projection = Projection { gguf: "ffn_gate_exps", folder: "gate_proj" };
+const UP: Projection = Projection { gguf: "ffn_up_exps", folder: "up_proj" };
+const DOWN: Projection = Projection { gguf: "ffn_down_exps", folder: "down_proj" };
+pub(super) const GATE_AND_UP: &str = "ffn_gate_up_exps";
 
 #[derive(Clone, Copy)]
 pub(super) struct Experts {
@@ -90,9 +97,12 @@ impl Experts {
         let [gate, up, down] = self.weights(net)?;
         let [gate_bias, up_bias, down_bias] =
             if self.has_biases { self.biases(net)?.map(Some) } else { [None, None, None] };
-        let product = |net: &mut Net<'_>, input, name, tensor, bias| -> Result<ValueId> {
-            let weight = net.matrix(tensor, Name::gguf(name))?;
-            Ok(net.graph.expert_mat_mul(input, route, self.count, weight, bias))
+        let is_joined = net.tensors.peek(Name::gguf(GATE_AND_UP), ".weight").is_some();
+        let product = |net: &mut Net<'_>, input, projection: Projection, tensor, bias| -> Result<ValueId> {
+            let weight = net.matrix(tensor, Name::gguf(projection.gguf))?;
+            let product = net.graph.expert_mat_mul(input, route, self.count, weight, bias);
+            net.cuts.insert(product, Vec::from_iter(self.half(projection, true).filter(|_| is_joined)));
+            net.adapt_experts(product, [input, route], self, projection)
         };
         let gate = product(net, input, GATE, gate, gate_bias)?;
         let up = product(net, input, UP, up, up_bias)?;
@@ -101,15 +111,23 @@ impl Experts {
         Ok(net.graph.expert_combine(results, route))
     }
 
+    /// Where a gate's or an up's rows are in a matrix that has both.
+    pub fn half(&self, projection: Projection, is_gguf: bool) -> Option<Cut> {
+        let run = if self.interleaved && !is_gguf { 1 } else { self.inner };
+        let start = [GATE, UP].iter().position(|&own| own == projection)? * run;
+        Some(Cut { period: 2 * run, kept: start..start + run })
+    }
+
     fn weights(&self, net: &mut Net<'_>) -> Result<[Tensor; 3]> {
         let inner = self.inner;
         let width = net.width;
-        let down = self.all(net, DOWN, "down_proj", [width, inner])?;
+        let down = self.all(net, DOWN, [width, inner])?;
         let in_folder = format!("{}.gate_up_proj", self.module);
-        let mut joined = Name::new(GATE_AND_UP, &in_folder);
+        let in_gguf = format!("{GATE_AND_UP}.weight");
+        let mut joined = Name::new(&in_gguf, &in_folder);
         if net.tensors.peek(joined, "").is_none() {
-            let gate = self.all(net, GATE, "gate_proj", [inner, width])?;
-            let up = self.all(net, UP, "up_proj", [inner, width])?;
+            let gate = self.all(net, GATE, [inner, width])?;
+            let up = self.all(net, UP, [inner, width])?;
             return Ok([gate, up, down]);
         }
         let is_parted = !net.is_gguf() && !self.stays_joined;
@@ -117,18 +135,20 @@ impl Experts {
             joined = Name::folder(&in_folder);
         }
         let both = self.stored_together(net, joined, [2 * inner, width])?;
-        let run = if self.interleaved && !net.is_gguf() { 1 } else { inner };
-        let gate = both.pick_rows(2 * run, 0..run);
-        let up = both.pick_rows(2 * run, run..2 * run);
+        let [gate, up] = [GATE, UP].map(|projection| {
+            let Cut { period, kept } = self.half(projection, net.is_gguf()).expect("these two are halves");
+            both.pick_rows(period, kept)
+        });
         if is_parted {
-            self.record(net, GATE, &gate);
-            self.record(net, UP, &up);
+            self.record(net, GATE.gguf, &gate);
+            self.record(net, UP.gguf, &up);
         }
         Ok([gate, up, down])
     }
 
     /// One projection of every expert, from one tensor or from one each.
-    fn all(&self, net: &mut Net<'_>, gguf: &str, name: &str, shape: [usize; 2]) -> Result<Tensor> {
+    fn all(&self, net: &mut Net<'_>, projection: Projection, shape: [usize; 2]) -> Result<Tensor> {
+        let Projection { gguf, folder: name } = projection;
         let in_gguf = format!("{gguf}.weight");
         let in_folder = format!("{}.{name}", self.module);
         let together = Name::new(&in_gguf, &in_folder);
@@ -167,8 +187,11 @@ impl Experts {
         name: Name<'_>,
         [rows, columns]: [usize; 2],
     ) -> Result<Tensor> {
-        let is_dense = net.tensors.peek(name, "").is_some_and(|tensor| tensor.format.is_dense());
-        if self.interleaved && is_dense && !net.is_gguf() {
+        // Qwen3-VL's releases have them transposed too, which transformers also tells by their shape.
+        let is_transposed = |tensor: &Tensor| {
+            tensor.format.is_dense() && (self.interleaved || rows != columns && tensor.columns() == rows)
+        };
+        if !net.is_gguf() && net.tensors.peek(name, "").is_some_and(is_transposed) {
             let shape = vec![self.count, columns, rows];
             let stored = net.tensors.get(name, "", &shape)?.clone();
             return Ok(Tensor { shape, ..stored }.transposed());
@@ -183,13 +206,13 @@ impl Experts {
             net.tensors.vector(Name::new("ffn_down_exps.bias", &in_folder), "", &[self.count, net.width])?;
         if net.is_gguf() {
             let mut bias = |name| net.tensors.vector(Name::gguf(name), ".bias", &shape);
-            return Ok([bias(GATE)?, bias(UP)?, down]);
+            return Ok([bias(GATE.gguf)?, bias(UP.gguf)?, down]);
         }
         let joined = format!("{}.gate_up_proj_bias", self.module);
         let both = net.tensors.vector(Name::folder(&joined), "", &[self.count, 2 * self.inner])?;
         let [gate, up] = [0, 1].map(|first| both[first..].iter().step_by(2).copied().collect::<Vector>());
-        net.tensors.record_vector(Name::gguf(GATE), ".bias", &shape, &gate);
-        net.tensors.record_vector(Name::gguf(UP), ".bias", &shape, &up);
+        net.tensors.record_vector(Name::gguf(GATE.gguf), ".bias", &shape, &gate);
+        net.tensors.record_vector(Name::gguf(UP.gguf), ".bias", &shape, &up);
         Ok([gate, up, down])
     }
 }

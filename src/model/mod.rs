@@ -4,6 +4,7 @@
     allow(dead_code, reason = "configs also write GGUF, which a browser does not")
 )]
 
+mod adapters;
 mod attention;
 mod common;
 #[cfg(not(target_family = "wasm"))]
@@ -26,9 +27,11 @@ mod task;
 mod tensors;
 #[cfg(not(target_family = "wasm"))]
 mod to_gguf;
+mod towers;
 pub(crate) mod unread;
 mod writer;
 
+use self::adapters::Adapters;
 pub(crate) use self::description::Description;
 use self::families::FAMILIES;
 use self::family::{Config, Family};
@@ -39,9 +42,13 @@ pub(crate) use self::retrieval::{Reranker, Retrieval, Score};
 use self::settings::Settings;
 use self::task::Task;
 use self::tensors::Tensors;
+pub(crate) use self::towers::{Layout as ImageLayout, Piece, Tower};
+use self::writer::Writer;
 #[cfg(not(target_family = "wasm"))]
 pub(crate) use self::{
+    adapters::merge_adapters,
     to_gguf::{Converted, to_gguf},
+    towers::tower_to_gguf,
     writer::VocabularyLayout,
 };
 use crate::error::{Result, ensure, error};
@@ -106,9 +113,39 @@ impl Blueprint {
         checkpoint: &'a Checkpoint,
         quantization: Option<Quantization>,
     ) -> Result<Net<'a>> {
+        self.forward_with(checkpoint, quantization, self.adapters(checkpoint)?)
+    }
+
+    fn adapters<'a>(&self, checkpoint: &'a Checkpoint) -> Result<Adapters<'a>> {
+        let architecture = self.config.common().architecture;
+        let mut adapters = Adapters::read(checkpoint, architecture, &self.family.layout)?;
+        if adapters.has_other_than(checkpoint.dialect) {
+            // How the two kinds differ shows in what a conversion would do.
+            let mut net = self.net(checkpoint, None);
+            self.config.forward(&mut net)?;
+            let mut gguf = Writer::new(architecture, net.tensors.named);
+            self.config.write(&mut gguf);
+            adapters.reorderings = gguf.reorderings;
+        }
+        Ok(adapters)
+    }
+
+    fn net<'a>(&'a self, checkpoint: &'a Checkpoint, quantization: Option<Quantization>) -> Net<'a> {
         let tensors = Tensors::new(checkpoint, &self.family.layout);
-        let mut net = Net::new(tensors, self.config.common(), &self.task, self.config.traits(), quantization);
+        Net::new(tensors, self.config.common(), &self.task, self.config.traits(), quantization)
+    }
+
+    fn forward_with<'a>(
+        &'a self,
+        checkpoint: &'a Checkpoint,
+        quantization: Option<Quantization>,
+        adapters: Adapters<'a>,
+    ) -> Result<Net<'a>> {
+        let mut net = self.net(checkpoint, quantization);
+        net.adapters = adapters;
         self.config.forward(&mut net)?;
+        net.adapters.ensure_all_used()?;
+        net.adapters.prefixes().for_each(|prefix| net.tensors.use_all(prefix, true));
         net.tensors.ensure_all_used(net.common.architecture)?;
         Ok(net)
     }
@@ -127,8 +164,13 @@ fn family_of(checkpoint: &Checkpoint) -> Result<&'static Family> {
     };
     ensure!(
         metadata.get("general.type")? != Some("adapter"),
-        Unsupported,
-        "this file is a LoRA adapter, not a model. Merge it into its base model, as `llama-export-lora` does"
+        Unsupported[Adapter],
+        "this file is a LoRA adapter, not a model. Give it as an adapter of its base model"
+    );
+    ensure!(
+        name != towers::ARCHITECTURE,
+        Unsupported[Projector],
+        "this file is a projector for images, not a model. Give it beside the model that it belongs to"
     );
     let names = |family: &'static Family| {
         if gguf { std::slice::from_ref(&family.architecture) } else { family.model_types }

@@ -1,7 +1,9 @@
 //! A graph under construction, with the plain layers that families share.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
+use super::adapters::{Adapters, Target};
 use super::common::Common;
 use super::name::Name;
 use super::outputs::has_own_head;
@@ -31,6 +33,9 @@ pub(super) struct Cut {
 pub(super) struct Net<'a> {
     pub graph: Graph,
     pub tensors: Tensors<'a>,
+    pub adapters: Adapters<'a>,
+    /// For each product with a part of a stored matrix, which part.
+    pub cuts: HashMap<ValueId, Vec<Cut>>,
     pub common: &'a Common,
     pub task: &'a Task,
     pub width: usize,
@@ -53,6 +58,8 @@ impl<'a> Net<'a> {
         Self {
             graph: Graph::default(),
             tensors,
+            adapters: Adapters::default(),
+            cuts: HashMap::new(),
             common,
             task,
             width: common.width,
@@ -83,7 +90,8 @@ impl<'a> Net<'a> {
         let vocabulary = self.common.vocabulary.unwrap_or(self.tensors.rows(name));
         let table = self.weight(name, vocabulary, self.width)?;
         self.embedding = Some(table.clone());
-        Ok(self.graph.embed(table, scale))
+        let rows = self.graph.embed(table, scale);
+        self.adapt_lookup(rows, name, scale)
     }
 
     pub fn embedding(&self) -> &Matrix {
@@ -147,7 +155,9 @@ impl<'a> Net<'a> {
             stored = stored.pick_rows(*period, kept.clone());
         }
         let weight = self.matrix(stored, name)?;
-        Ok(self.graph.mat_mul(input, weight, bias))
+        let product = self.graph.mat_mul(input, weight, bias);
+        self.cuts.insert(product, cuts.into());
+        self.adapt(product, input, Target { name, rows: width, cuts })
     }
 
     /// Two projections to `widths` values, which are stored as one matrix.

@@ -1,5 +1,6 @@
 //! What follows a model's last layer: its logits, its embedding or its scores.
 
+use super::adapters::Target;
 use super::name::Name;
 use super::net::Net;
 use super::task::Kind;
@@ -120,20 +121,23 @@ impl Net<'_> {
         self.tensors.record(CLASSIFIER, ".weight", rows.clone());
         let weight = self.matrix(rows, CLASSIFIER)?;
         let normed = self.scale(normed, 1.0 / self.logit_divisor);
-        Ok(self.logits(normed, weight))
+        let logits = self.graph.mat_mul(normed, weight, None);
+        Ok(self.capped(logits))
     }
 
     fn expose_logits(&mut self, normed: ValueId) -> Result<()> {
         let head = self.head()?;
-        let logits = self.logits(normed, head);
+        let target = Target { name: HEAD, rows: head.rows, cuts: &[] };
+        let logits = self.graph.mat_mul(normed, head, None);
+        let logits = self.adapt(logits, normed, target)?;
+        let logits = self.capped(logits);
         let candidates = self.graph.top_k(logits, CANDIDATES.min(self.graph.width(logits)));
         self.graph.expose(Output::Ranked, candidates);
         self.graph.expose(Output::Logits, logits);
         Ok(())
     }
 
-    fn logits(&mut self, normed: ValueId, head: Matrix) -> ValueId {
-        let logits = self.graph.mat_mul(normed, head, None);
+    fn capped(&mut self, logits: ValueId) -> ValueId {
         self.common.soft_cap.map_or(logits, |cap| self.graph.unary(logits, Unary::SoftCap(cap)))
     }
 

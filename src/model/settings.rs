@@ -112,6 +112,18 @@ impl<'a> Settings<'a> {
         }
     }
 
+    /// For a setting that is refused at once unless it is the `computed` one.
+    pub fn expect(&self, name: Name<'_>, computed: impl Into<Value>) -> Result<()> {
+        ensure!(
+            self.value(name).is_none_or(|stated| *stated == computed.into()),
+            Unsupported,
+            "the model sets `{}`, which Sconce does not apply, so it could answer wrongly. Use a standard model of \
+             this family",
+            self.shown(name)
+        );
+        Ok(())
+    }
+
     pub fn size(&self, name: Name<'_>) -> Result<usize> {
         self.sensible(name, self.require(name)?)
     }

@@ -7,35 +7,41 @@ use crate::error::{Result, ensure, error};
 use crate::format::{Checkpoint, Dialect, Tensor};
 use crate::graph::{Matrix, Vector};
 
-const TOWERS: [&str; 7] = [
-    "vision_tower.",
-    "visual.",
-    "multi_modal_projector.",
-    "embed_vision.",
-    "vision_embedder.",
-    "audio_tower.",
-    "embed_audio.",
-];
-
 /// Where a family's tensors are.
 pub(super) struct Layout {
     /// The modules that a folder may hold the model in. One that was saved without a head has none.
     pub roots: &'static [&'static str],
     /// The module of a folder's layers.
     pub layers: &'static str,
+    /// And of GGUF's.
+    pub gguf_layers: &'static str,
     pub embedding: Name<'static>,
     /// The starts of names, in the root or beside it, of tensors that no answer depends on unless they are asked for.
     pub needless: &'static [&'static str],
+    /// The starts of names, with or without `model.`, of what is for images and sound.
+    pub towers: &'static [&'static str],
 }
 
 impl Layout {
     pub const DECODER: Self = Self {
         // Alone, or beside towers for images and sound.
-        roots: &["model.", "model.language_model.", "language_model.model."],
+        roots: &["model.", "model.language_model.", "language_model.model.", "model.text_model."],
         layers: "layers",
+        gguf_layers: "blk",
         embedding: Name::new("token_embd", "embed_tokens"),
         // It only drafts tokens.
         needless: &["mtp."],
+        towers: &[
+            "vision_tower.",
+            "vision_model.",
+            "visual.",
+            "connector.",
+            "multi_modal_projector.",
+            "embed_vision.",
+            "vision_embedder.",
+            "audio_tower.",
+            "embed_audio.",
+        ],
     };
 }
 
@@ -47,7 +53,7 @@ pub(super) type Named = BTreeMap<(Option<usize>, String), Tensor>;
 #[cfg_attr(not(feature = "cluster"), allow(dead_code, reason = "it decides what a worker is sent"))]
 pub(crate) struct Usage {
     pub layer: Option<usize>,
-    /// Whether it was read while the graph was built.
+    /// Whether it may be read while the graph is built.
     pub is_vector: bool,
 }
 
@@ -88,6 +94,15 @@ impl<'a> Tensors<'a> {
         self.checkpoint.dialect == Dialect::Gguf
     }
 
+    pub fn dialect(&self) -> Dialect {
+        self.checkpoint.dialect
+    }
+
+    /// The one that names are in.
+    pub fn layer(&self) -> Option<usize> {
+        self.layer
+    }
+
     /// Whether it is a folder whose names have no root.
     pub fn is_bare(&self) -> bool {
         self.root.is_empty() && !self.is_gguf()
@@ -96,7 +111,7 @@ impl<'a> Tensors<'a> {
     /// From here on, names are those of this layer's tensors, or with `None` of the model's own.
     pub fn enter(&mut self, layer: Option<usize>) {
         self.layer = layer;
-        let layers = if self.is_gguf() { "blk" } else { self.layout.layers };
+        let layers = if self.is_gguf() { self.layout.gguf_layers } else { self.layout.layers };
         self.prefix = layer.map_or(self.root.into(), |layer| format!("{}{layers}.{layer}.", self.root));
     }
 
@@ -192,9 +207,17 @@ impl<'a> Tensors<'a> {
     /// Counts every tensor of a layer as used.
     pub fn skip_layer(&mut self, layer: usize) {
         self.enter(Some(layer));
+        self.use_all(&self.prefix.clone(), false);
+    }
+
+    /// Counts every tensor whose name starts so as used.
+    pub fn use_all(&mut self, prefix: &str, is_vector: bool) {
         let names = self.checkpoint.tensors.iter().map(|tensor| tensor.name.as_str());
-        self.used
-            .extend(names.filter(|name| name.starts_with(&self.prefix)).map(|name| (name, Usage::default())));
+        self.used.extend(
+            names
+                .filter(|name| name.starts_with(prefix))
+                .map(|name| (name, Usage { layer: None, is_vector })),
+        );
     }
 
     /// A tensor that nothing used is a part of the model that would be silently left out.
@@ -206,10 +229,12 @@ impl<'a> Tensors<'a> {
             name.ends_with("rotary_emb.inv_freq")
                 || self.layout.needless.iter().any(|start| within.starts_with(start))
         };
-        let is_tower =
-            |name: &&str| TOWERS.iter().any(|tower| name.trim_start_matches("model.").starts_with(tower));
-        let (towers, unused): (Vec<_>, Vec<_>) =
-            names.filter(|name| !self.used.contains_key(name) && !is_needless(name)).partition(is_tower);
+        let is_tower = |name: &str| {
+            self.layout.towers.iter().any(|tower| name.trim_start_matches("model.").starts_with(tower))
+        };
+        let unused: Vec<_> = names
+            .filter(|name| !self.used.contains_key(name) && !is_needless(name) && !is_tower(name))
+            .collect();
         ensure!(
             unused.is_empty(),
             Unsupported,
@@ -218,12 +243,6 @@ impl<'a> Tensors<'a> {
             unused.len(),
             unused[0]
         );
-        if !towers.is_empty() {
-            tracing::warn!(
-                "Sconce runs text only: the {} tensors of the vision or audio tower are skipped",
-                towers.len()
-            );
-        }
         Ok(())
     }
 }

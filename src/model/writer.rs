@@ -19,6 +19,21 @@ pub(super) struct Writer {
     pub dense_layers: usize,
     /// What other runtimes will do differently.
     pub warnings: Vec<String>,
+    pub reorderings: Vec<Reordering>,
+}
+
+/// How the rows or the columns of a matrix in GGUF differ from those in a folder.
+pub(super) struct Reordering {
+    name: String,
+    pub is_of_columns: bool,
+    /// From an index in GGUF and their count, the index in a folder.
+    pub source: Box<dyn Fn(usize, usize) -> usize>,
+}
+
+impl Reordering {
+    pub fn is_of(&self, name: Name<'_>) -> bool {
+        name.gguf == Some(&self.name)
+    }
 }
 
 /// What llama.cpp expects of a family's vocabulary, beyond what the tokenizer tells.
@@ -43,6 +58,7 @@ impl Writer {
             vocabulary: VocabularyLayout::default(),
             dense_layers: 0,
             warnings: vec![],
+            reorderings: vec![],
         }
     }
 
@@ -96,12 +112,40 @@ impl Writer {
     }
 
     /// Reorders a matrix's rows, or a vector's values. `source` is given an index and their count.
-    pub fn reorder(&mut self, name: Name<'_>, suffix: &str, source: impl Fn(usize, usize) -> usize) {
+    pub fn reorder(
+        &mut self,
+        name: Name<'_>,
+        suffix: &str,
+        source: impl Fn(usize, usize) -> usize + 'static,
+    ) {
         let order = |length| (0..length).map(|index| source(index, length)).collect();
         self.change(name, suffix, |tensor| match tensor.shape[..] {
             [length] => tensor.with_columns_in(order(length)),
             _ => tensor.with_rows_in(order(tensor.rows())),
         });
+        if suffix == ".weight" {
+            self.reorderings.push(Reordering {
+                name: in_gguf(name).into(),
+                is_of_columns: false,
+                source: Box::new(source),
+            });
+        }
+    }
+
+    /// The same for a matrix's columns.
+    pub fn reorder_columns(&mut self, name: Name<'_>, source: impl Fn(usize, usize) -> usize + 'static) {
+        let order = |length| (0..length).map(|index| source(index, length)).collect();
+        self.change(name, ".weight", |tensor| tensor.with_columns_in(order(tensor.columns())));
+        self.reorderings.push(Reordering {
+            name: in_gguf(name).into(),
+            is_of_columns: true,
+            source: Box::new(source),
+        });
+    }
+
+    /// Its tensors as they are, by layer and name.
+    pub fn named(&self) -> &Named {
+        &self.tensors
     }
 
     pub fn keep_format(&mut self, name: Name<'static>) {

@@ -42,7 +42,7 @@ pub use reply::ReasoningFormat;
 pub(crate) use reply::fuzzing::REPLY_TARGET;
 pub(crate) use reply::{Piece, ReplyFormat, ReplyStream};
 pub use surrogates::replace_lone_surrogates;
-pub(crate) use template::ChatTemplate;
+pub(crate) use template::{ChatTemplate, Prompt as PromptText};
 pub use template::{builtin_chat_template, builtin_chat_templates};
 pub use tokenizer::{EncodeOptions, Tokenizer};
 #[cfg(not(target_family = "wasm"))]

@@ -130,6 +130,11 @@ impl Tokenizer {
         self.closing
     }
 
+    /// Of the token that is spelled so.
+    pub(crate) fn id_of(&self, token: &str) -> Option<u32> {
+        self.vocabulary.id(token)
+    }
+
     pub(crate) fn end_tokens(&self) -> &[u32] {
         &self.end_tokens
     }

@@ -8,8 +8,6 @@ import { DEFAULT_LIMITS, MODELS, SMOLLM2, WITHOUT_SMOLLM2, filesIn, inBrowser, n
 
 const answers = (name) => JSON.parse(readFileSync(join(MODELS, name, "answers.json"))).cases;
 const DEVICES = { gpu: /^gpu (?!.*baseline)/, cpu: /^cpu \(simd128/ };
-/** Some of the tiny models have a vision tower. */
-const unexpected = (warnings) => warnings.filter((warning) => !warning.startsWith("Sconce runs text only"));
 
 for (const name of readdirSync(MODELS).filter((name) => !name.includes("."))) {
   for (const [device, way] of [["gpu", "GGUF by URL on the GPU"], ["cpu", "local files on the CPU"]]) {
@@ -23,7 +21,7 @@ for (const name of readdirSync(MODELS).filter((name) => !name.includes("."))) {
       const source = device === "gpu" ? `/files/gguf/${file}` : undefined;
       const run = await page.evaluate(([source, ...rest]) => greedy(source ?? chosen(), ...rest), [source, { device }, [prompt], tokens.length]);
       assert.match(run.device, DEVICES[device]);
-      assert.deepEqual([unexpected(run.warnings), run.tokens], [[], [expected]]);
+      assert.deepEqual([run.warnings, run.tokens], [[], [expected]]);
     }, { prelude: DEFAULT_LIMITS, slow: device === "gpu" && name !== "llama3" });
   }
 }
@@ -42,6 +40,21 @@ for (const [device, quantization] of [["gpu"], ["cpu"], ["cpu", "Q8_0"]]) {
     assert.deepEqual(reply.choices[0].logprobs.content.map(({ id }) => id), native.tokens);
     assert.deepEqual([reply.choices[0].message.content, reply.usage.prompt_tokens], [native.text, native.prompt_tokens.length]);
   }, { prelude: DEFAULT_LIMITS, slow: device === "gpu", skip: WITHOUT_SMOLLM2 });
+}
+
+for (const device of ["cpu", "gpu"]) {
+  inBrowser(`a picture gets transformers' answer on ${device}`, async ({ page }) => {
+    const tower = "tests/fixtures/towers/qwen3_vl";
+    const [{ messages: [{ content: [picture, question] }], tokens }] = JSON.parse(readFileSync(join(tower, "answers.json"))).cases;
+    const url = `data:image/png;base64,${readFileSync(join("tests/fixtures/images", picture.name), "base64")}`;
+    const messages = [{ role: "user", content: [{ type: "image_url", image_url: { url } }, question] }];
+    await page.setInputFiles("input", filesIn(join(tower, "folder")));
+    const [seesImages, reply] = await page.evaluate(async ([device, request]) => {
+      const model = await api.load(chosen(), { device });
+      return [model.seesImages, await model.chat.completions.create(request).finally(model.close)];
+    }, [device, { messages, max_tokens: tokens.length, temperature: 0, logprobs: true }]);
+    assert.deepEqual([seesImages, reply.choices[0].logprobs.content.map(({ id }) => id)], [true, tokens]);
+  }, { prelude: DEFAULT_LIMITS, slow: device === "gpu" });
 }
 
 const GAP = 2 ** 32 + 2 ** 20;
@@ -92,7 +105,7 @@ inBrowser("weights that lie beyond 4 GiB", async ({ page, context }) => {
     await page.setInputFiles("input", files);
     const run = await page.evaluate((rest) => greedy(chosen(), ...rest), [{ device: "gpu" }, [prompt], tokens.length]);
     assert.match(run.device, DEVICES.gpu);
-    assert.deepEqual([unexpected(run.warnings), run.tokens], [[], [tokens]]);
+    assert.deepEqual([run.warnings, run.tokens], [[], [tokens]]);
   }
 }, { slow: true });
 

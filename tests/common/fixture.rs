@@ -29,9 +29,14 @@ pub struct Case {
     pub logprobs: Vec<Vec<(u32, f32)>>,
 }
 
+/// A file or folder under `tests/fixtures`.
+pub fn fixture_path(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+}
+
 impl Fixture {
     pub fn named(name: &str) -> Self {
-        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/models").join(name);
+        let path = fixture_path("models").join(name);
         let answers = serde_json::from_slice(&fs::read(path.join("answers.json")).unwrap()).unwrap();
         Self { path, ..answers }
     }
@@ -49,25 +54,33 @@ impl Fixture {
     /// Asserts that `reply` is transformers' answer to `case`.
     #[track_caller]
     pub fn check(&self, case: &Case, reply: &Reply, setting: &str) {
-        let setting = format!("{}, {setting}, prompt of {}", self.path.display(), case.prompt.len());
+        case.check(reply, self.tolerance, &format!("{}, {setting}", self.path.display()));
+    }
+}
+
+impl Case {
+    #[track_caller]
+    pub fn check(&self, reply: &Reply, tolerance: f32, setting: &str) {
+        let setting = format!("{setting}, prompt of {}", self.prompt.len());
         assert_eq!(reply.finish_reason(), FinishReason::Length, "{setting}");
-        assert_eq!(reply.tokens, case.tokens, "{setting}");
-        for (position, (expected, actual)) in case.logprobs.iter().zip(&reply.logprobs).enumerate() {
+        assert_eq!(reply.tokens, self.tokens, "{setting}");
+        for (position, (expected, actual)) in self.logprobs.iter().zip(&reply.logprobs).enumerate() {
             assert!(actual.is_sorted_by(|a, b| a.logprob >= b.logprob), "{setting}: {actual:?}");
             for &(token, logprob) in expected {
                 let found = actual.iter().find(|entry| entry.token == token).map(|entry| entry.logprob);
                 assert!(
-                    found.is_some_and(|found| (found - logprob).abs() <= self.tolerance),
+                    found.is_some_and(|found| (found - logprob).abs() <= tolerance),
                     "{setting}: token {token} at position {position} has {found:?}, not {logprob}"
                 );
             }
         }
     }
-}
 
-impl Case {
     pub fn request(&self) -> Request {
-        let mut request = Request::new(self.prompt.clone());
+        self.greedy(Request::new(self.prompt.clone()))
+    }
+
+    pub fn greedy(&self, mut request: Request) -> Request {
         request.max_tokens = Some(self.tokens.len());
         request.logprobs = self.logprobs[0].len() + EXTRA_LOGPROBS;
         request.sampling.temperature = 0.0;

@@ -1,5 +1,6 @@
 //! The engine, through its public API, on every device.
 
+mod adapters;
 mod batching;
 #[path = "../common/mod.rs"]
 mod common;
@@ -7,6 +8,7 @@ mod conversion;
 mod drafts;
 mod fitting;
 mod growth;
+mod images;
 mod long_run;
 mod outputs;
 mod reuse;

@@ -29,6 +29,8 @@ export interface LoadOptions extends Abortable {
   preTokenizer?: string;
   /** Opens a model with settings that Sconce does not apply, though it may then answer wrongly. */
   ignoreUnknownSettings?: boolean;
+  /** The most tokens of an image, for a model where their number varies. */
+  imageMaxTokens?: number;
   /** Where hub names are looked up, by default `https://huggingface.co`. */
   hub?: string;
   /** For the hub's private and gated models. It is sent nowhere else, and not stored. */
@@ -104,6 +106,8 @@ export interface Model {
   readonly name: string;
   /** A call for another purpose is refused, except that a model for `generation` embeds too. */
   readonly purpose: "generation" | "embedding" | "reranking";
+  /** Whether messages may have images. */
+  readonly seesImages: boolean;
   /** What an `EmbeddingRequest` may have as its `prompt_name`. */
   readonly promptNames: readonly string[];
   /** As `listCached` gives it. Local files have none. */
@@ -206,7 +210,7 @@ export interface Ranking {
 export interface Message {
   /** `system`, `developer`, `user`, `assistant` or `tool`. */
   role: string;
-  content?: string | { type: "text"; text: string }[] | null;
+  content?: string | ({ type: "text"; text: string } | { type: "image_url"; image_url: { url: string } })[] | null;
   reasoning_content?: string;
   tool_calls?: ToolCall[];
   tool_call_id?: string;

@@ -18,6 +18,7 @@ export async function load(source, options = {}) {
   return {
     name: props.model_alias,
     purpose: props.purpose,
+    seesImages: props.modalities.vision,
     promptNames: props.prompt_names,
     source: props.source,
     device: props.device,
@@ -76,7 +77,7 @@ function follow({ onWait, onProgress }) {
  * @returns {import("./messages.js").Wanted}
  */
 function describe(source, options) {
-  const { device, context, parallel, overlap, quantization, chatTemplate, preTokenizer, ignoreUnknownSettings } = options;
+  const { device, context, parallel, overlap, quantization, imageMaxTokens, chatTemplate, preTokenizer, ignoreUnknownSettings } = options;
   const { hub = "https://huggingface.co", token } = options;
   const isText = typeof source === "string" || source instanceof URL;
   return {
@@ -84,7 +85,7 @@ function describe(source, options) {
     base: location.href,
     hub: hub.replace(/\/+$/, ""),
     token,
-    settings: JSON.stringify({ device, context, parallel, overlap, quantization, chatTemplate, preTokenizer, ignoreUnknownSettings }),
+    settings: JSON.stringify({ device, context, parallel, overlap, quantization, imageMaxTokens, chatTemplate, preTokenizer, ignoreUnknownSettings }),
   };
 }
 

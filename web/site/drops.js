@@ -1,5 +1,6 @@
-// Files that are dropped on the page: saved chats, or else a model.
+// Files that are dropped on the page: saved chats, or else a model. The page itself takes images.
 
+import { isImage } from "./page/attachments.js";
 import { find } from "./page/dom.js";
 
 /**
@@ -11,7 +12,7 @@ export function acceptDrops(models) {
   addEventListener("dragover", (event) => event.dataTransfer?.types.includes("Files") && event.preventDefault());
   addEventListener("drop", (event) => {
     const files = event.dataTransfer?.files;
-    if (!files?.length) return;
+    if (!files?.length || [...files].every(isImage)) return;
     event.preventDefault();
     if ([...files].every(({ name }) => name.endsWith(".json"))) {
       chats.files = files;

@@ -278,5 +278,5 @@ export async function requireFit(source, options) {
 function nameOf(source) {
   if (typeof source === "string") return source;
   const names = source.map(({ name }) => name).sort();
-  return names.find((name) => /\.(gguf|safetensors)$/.test(name)) ?? names[0];
+  return names.find((name) => /\.(gguf|safetensors)$/.test(name) && !/mmproj/i.test(name)) ?? names[0];
 }

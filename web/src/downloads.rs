@@ -20,7 +20,10 @@ pub fn select_files(name: &str, paths: Vec<String>, index: Option<String>) -> Re
     let name: ModelName = name.parse().map_err(|cause| Failure::new("invalid_value", cause))?;
     let available: Sizes = paths.into_iter().map(|path| (path, 0)).collect();
     let selection = Selection::new(&available, index.as_deref().map(str::as_bytes), &name, Need::Weights);
-    Ok(selection.map_err(|cause| Failure::new("not_found", format!("{name}: {cause}")))?.files)
+    Ok(selection
+        .map_err(|cause| Failure::new("not_found", format!("{name}: {cause}")))?
+        .with_projector(&available)
+        .files)
 }
 
 /// SHA-256 in pieces, which the browser's own cannot do.

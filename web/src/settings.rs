@@ -20,6 +20,7 @@ pub struct Settings {
     parallel: Option<usize>,
     overlap: Option<bool>,
     quantization: Option<String>,
+    image_max_tokens: Option<usize>,
     chat_template: Option<String>,
     pre_tokenizer: Option<String>,
     ignore_unknown_settings: Option<bool>,
@@ -35,6 +36,7 @@ impl Settings {
     pub fn model(&self) -> Result<ModelOptions> {
         let mut options = ModelOptions::default();
         options.quantization = self.quantization.as_deref().map(str::parse).transpose()?;
+        options.image_tokens = self.image_max_tokens;
         options.chat_template.clone_from(&self.chat_template);
         options.pre_tokenizer.clone_from(&self.pre_tokenizer);
         options.ignore_unknown_settings = self.ignore_unknown_settings == Some(true);

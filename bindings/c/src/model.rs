@@ -4,7 +4,8 @@ use std::ffi::CString;
 use std::path::PathBuf;
 
 use sconce::{
-    ClusterKey, EncodeOptions, EngineOptions, Model, ModelOptions, RequestGroup, replace_lone_surrogates,
+    Adapter, ClusterKey, EncodeOptions, EngineOptions, Model, ModelOptions, Projector, RequestGroup,
+    replace_lone_surrogates,
 };
 use sconce_protocols::fields::{Refusal, typed};
 use sconce_protocols::{Plan, Protocol, Served};
@@ -35,11 +36,21 @@ struct Settings {
     quantization: Option<String>,
     chat_template: Option<String>,
     ignore_unknown_settings: bool,
+    mmproj: Option<PathBuf>,
+    image_max_tokens: Option<usize>,
+    lora: Vec<AdapterSettings>,
     draft_model: Option<PathBuf>,
     tensor_split: Vec<f32>,
     workers: Vec<String>,
     cluster_key: String,
     quiet: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AdapterSettings {
+    path: PathBuf,
+    scale: Option<f32>,
 }
 
 impl Settings {
@@ -48,6 +59,13 @@ impl Settings {
         options.quantization = self.quantization.as_deref().map(str::parse).transpose()?;
         options.chat_template.clone_from(&self.chat_template);
         options.ignore_unknown_settings = self.ignore_unknown_settings;
+        options.projector = self.mmproj.clone().map_or(Projector::Auto, Projector::File);
+        options.image_tokens = self.image_max_tokens;
+        for AdapterSettings { path, scale } in &self.lora {
+            let mut adapter = Adapter::new(path);
+            adapter.scale = scale.unwrap_or(adapter.scale);
+            options.adapters.push(adapter);
+        }
         Ok(options)
     }
 

@@ -19,6 +19,7 @@ const ON_OR_OFF: Takes = Optional(&["on", "off", "auto", "0", "1", "true", "fals
 const RENAMED: &[&str] = &[
     "--hf-file -hff",
     "--json-schema-file -jf",
+    "--mmproj -mm",
     "--reasoning -rea",
     "--rpc -rpc",
     "--system-file -sysf --system-prompt-file",
@@ -26,7 +27,7 @@ const RENAMED: &[&str] = &[
 ];
 
 /// The same, but a command that lacks the option drops it with a note. So none is listed that changes what a model
-/// computes (`--lora`, `--mirostat`).
+/// computes (`--lora`, `--mmproj`).
 const OPTIONAL: &[(&str, Takes)] = &[
     ("--model -hf -hfr --hf-repo", Value),
     ("--model-draft -md -hfd -hfrd --hf-repo-draft --spec-draft-model --spec-draft-hf", Value),
@@ -46,16 +47,14 @@ const OPTIONAL: &[(&str, Takes)] = &[
     ("--keep-alive --sleep-idle-seconds", Value),
     ("--no-webui --no-ui", Nothing),
     ("--no-slots", Nothing),
+    ("--no-mmproj --no-mmproj-auto", Nothing),
 ];
 
 /// Flags that every command drops with a note.
 const NEEDLESS: &[(&str, Takes)] = &[
     // What Sconce always does.
     ("-fa --flash-attn", ON_OR_OFF),
-    (
-        "--jinja --no-jinja --no-context-shift --no-escape --no-display-prompt --no-mmproj --no-mmproj-auto",
-        Nothing,
-    ),
+    ("--jinja --no-jinja --no-context-shift --no-escape --no-display-prompt --mmproj-auto", Nothing),
     ("--metrics --embeddings --embedding --reranking --rerank --cache-prompt -no-ag --no-agent", Nothing),
     // What the choice of command settles.
     ("-cnv --conversation -st --single-turn -i --interactive -if --interactive-first", Nothing),
@@ -111,7 +110,12 @@ const REMEDIES: &[(&str, &str)] = &[
     ),
     ("-cl --cache-list", "Sconce has a command for this. Use `sconce list`"),
     ("-bf --binary-file", "Sconce takes only text. Use -f FILE"),
-    ("-mm --mmproj -mmu --mmproj-url -mmdev --mmproj-device", "Sconce runs text only. Leave it out"),
+    ("-mmu --mmproj-url", "Sconce downloads only from Hugging Face. Use -m owner/name, or --mmproj FILE"),
+    ("-mmdev --mmproj-device", "Sconce runs the tower on the model's last local device. Leave it out"),
+    (
+        "--image-min-tokens",
+        "Sconce sizes an image as the model's processor does. Scale a small one up yourself",
+    ),
     ("--models-preset", "Sconce takes models' options from a TOML file. Use --config"),
     ("--embd-normalize", "Sconce's embeddings always have a Euclidean length of 1. Leave it out"),
     ("--embd-output-format", "`sconce embed` prints an embedding on each line. For JSON, use --json"),

@@ -7,6 +7,7 @@ mod tests;
 mod variables;
 
 use std::ffi::OsString;
+use std::iter::Peekable;
 
 use anyhow::{Error, Result};
 use clap::{Arg, Command};
@@ -61,6 +62,9 @@ pub fn translate(
                 call.arguments.push(if is_ours { argument } else { (long_flag(option) + attached).into() });
                 let needs_value = option.get_num_args().is_some_and(|range| range.min_values() > 0);
                 call.arguments.extend(rest.next_if(|_| needs_value && attached.is_empty()));
+                if spelling == "--lora-scaled" {
+                    call.join_scale(&mut rest);
+                }
                 given.push(long_flag(option));
             }
             _ if command.has_subcommands() => {
@@ -109,6 +113,17 @@ fn refusal(name: &str, remedy: &'static str) -> Error {
 }
 
 impl Call {
+    /// llama.cpp has had both `FILE:SCALE` and `FILE SCALE`.
+    fn join_scale(&mut self, rest: &mut Peekable<impl Iterator<Item = OsString>>) {
+        let is_scale = |word: &str| word.parse::<f32>().is_ok();
+        let Some(file) = self.arguments.last_mut() else { return };
+        let has_scale = file.to_string_lossy().rsplit_once(':').is_some_and(|(_, end)| is_scale(end));
+        if let Some(scale) = rest.next_if(|next| !has_scale && is_scale(&next.to_string_lossy())) {
+            file.push(":");
+            file.push(scale);
+        }
+    }
+
     fn note_dropped(&mut self, name: &str, command: &Command) {
         self.notes.push(format!("`{name}` has no effect on `{}`; ignored", command.get_name()));
     }

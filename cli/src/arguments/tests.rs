@@ -45,7 +45,8 @@ fn absent_options_go_with_their_values() {
 
 #[test]
 fn values_and_our_own_flags_are_untouched() {
-    let lines = ["run -p -ngl", "run --system -st", "run -- -ngl -st", "run --lora x", "run -f - -"];
+    let lines =
+        ["run -p -ngl", "run --system -st", "run -- -ngl -st", "run --control-vector x", "run -f - -"];
     for line in lines.into_iter().chain(["run -n8 -s-1 -t=2 -vvv", "quantize a b Q8_0 -1", "-V", "help run"])
     {
         check(line, line, &[]);

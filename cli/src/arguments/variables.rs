@@ -42,6 +42,8 @@ const COMMON: &[(&str, Meaning)] = &[
     ("MMPROJ_AUTO", Switch("--mmproj-auto", "--no-mmproj")),
     ("NO_MMPROJ", Switch("--no-mmproj", "")),
     ("MMPROJ_OFFLOAD", Switch("--mmproj-offload", "--no-mmproj-offload")),
+    ("IMAGE_MAX_TOKENS", Value("--image-max-tokens")),
+    ("IMAGE_MIN_TOKENS", Value("--image-min-tokens")),
     // The reply.
     ("N_PREDICT", Value("--n-predict")),
     ("TEMPERATURE", Value("--temp")),

@@ -6,14 +6,15 @@ use std::time::Instant;
 use anyhow::Result;
 use indicatif::HumanBytes;
 use pollster::block_on;
-use sconce::{BenchOptions, BenchReport, Engine, Model};
+use sconce::{BenchOptions, BenchReport, Chat, Engine, Event, Image, Message, Model, Request};
 use serde_json::json;
 
 use super::profile;
-use crate::options::{EngineArgs, ModelArgs, SyntheticArgs};
-use crate::output;
+use crate::options::{EngineArgs, ModelArgs, SyntheticArgs, open_at};
+use crate::{image_file, output};
 
 #[derive(clap::Args)]
+#[command(mut_arg("synthetic", |synthetic| synthetic.conflicts_with_all(["lora", "mmproj", "image"])))]
 pub struct Args {
     /// Prompt tokens to time; 0 skips prefill
     #[arg(short = 'p', long, value_name = "N", default_value_t = 512)]
@@ -30,6 +31,9 @@ pub struct Args {
     /// Sequences that decode together; rates are their total (-np)
     #[arg(long, value_name = "N", default_value_t = 1)]
     parallel: usize,
+    /// Also time the first token after this image
+    #[arg(long, value_name = "FILE")]
+    image: Option<PathBuf>,
     /// Also time every kernel, and write a trace for Perfetto
     #[arg(long)]
     profile: bool,
@@ -69,11 +73,16 @@ pub fn run(args: Args) -> Result<()> {
         None => {
             let options = args.model.options()?;
             let path = args.model.checked_path(&options, false)?;
-            (Instant::now(), Model::open(path, &options)?)
+            (Instant::now(), open_at(&path, options)?)
         }
     };
     let mut options = args.engine.options(&model);
-    options.context = options.context.or(Some(bench.context()));
+    let image = args.image.as_deref().map(image_file::read).transpose()?;
+    let image_tokens = match &image {
+        Some(image) => question(&model, image, 0)?.prompt_tokens().len(),
+        None => 0,
+    };
+    options.context = options.context.or(Some(bench.context().max(image_tokens + 1)));
     options.sequences = args.parallel;
     options.unchecked = args.unchecked;
     let mut engine = block_on(Engine::new(&model, &options))?;
@@ -87,11 +96,11 @@ pub fn run(args: Args) -> Result<()> {
     block_on(engine.bench(&bench.warm_up()))?;
     let reports =
         (0..args.repetitions).map(|_| block_on(engine.bench(&bench))).collect::<Result<Vec<_>, _>>()?;
-    let median = |figure: fn(&BenchReport) -> f64| {
-        let mut figures: Vec<f64> = reports.iter().map(figure).collect();
-        figures.sort_by(f64::total_cmp);
-        figures[(figures.len() - 1) / 2].midpoint(figures[figures.len() / 2])
-    };
+    let rounds = image.iter().flat_map(|image| (1..=args.repetitions).map(move |round| (image, round)));
+    let waits =
+        rounds.map(|(image, round)| first_token(&model, &mut engine, image, round)).collect::<Result<_>>()?;
+    let image_seconds = image.is_some().then(|| middle(waits));
+    let median = |figure: fn(&BenchReport) -> f64| middle(reports.iter().map(figure).collect());
     let prefill = median(|report| report.prefill_rate);
     let decode = median(|report| report.decode_rate);
     let dispatches = median(|report| report.dispatches);
@@ -115,6 +124,7 @@ pub fn run(args: Args) -> Result<()> {
         return output::line(json!({
             "prefill_tok_s": prefill,
             "decode_tok_s": decode,
+            "image_s": image_seconds,
             "load_s": load_seconds,
             "dispatches_per_token": dispatches,
             "submissions_per_token": median(|report| report.submissions),
@@ -137,10 +147,41 @@ pub fn run(args: Args) -> Result<()> {
         output::line(format_args!("decode   {decode:.1} tok/s ({} tokens){share}", args.n_gen))?;
         output::line(format_args!("a step   {dispatches:.0} dispatches, {host_micros:.0} µs on the host"))?;
     }
+    if let Some(seconds) = image_seconds {
+        output::line(format_args!("image    {seconds:.2} s to the first token ({image_tokens} tokens)"))?;
+    }
     let peak = peak.map_or(String::new(), |peak| format!(", {} at most in this process", HumanBytes(peak)));
     output::line(format_args!("memory   {} on the device{peak}", HumanBytes(reports[0].device_bytes)))?;
     output::line(format_args!("load     {load_seconds:.2} s"))?;
     profile::print(&kernels.unwrap_or_default())
+}
+
+fn middle(mut figures: Vec<f64>) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    figures[(figures.len() - 1) / 2].midpoint(figures[figures.len() / 2])
+}
+
+/// Each round has a cache scope of its own, so that it reuses nothing.
+fn question(model: &Model, image: &Image, round: u32) -> Result<Request> {
+    let mut chat = Chat::new(vec![Message::user("Describe the picture.").with_image(image.clone())]);
+    chat.cache_scope = round.into();
+    let mut request = Request::chat(model, &chat)?;
+    request.max_tokens = Some(1);
+    Ok(request)
+}
+
+/// In seconds, from decoding the file on.
+fn first_token(model: &Model, engine: &mut Engine, image: &Image, round: u32) -> Result<f64> {
+    let started = Instant::now();
+    engine.submit(question(model, image, round)?)?;
+    while !engine.is_idle() {
+        for event in block_on(engine.step())? {
+            if let Event::Failed { error, .. } = event {
+                return Err(error.into());
+            }
+        }
+    }
+    Ok(started.elapsed().as_secs_f64())
 }
 
 /// Known on Linux only.

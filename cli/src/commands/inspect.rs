@@ -4,11 +4,11 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use indicatif::{HumanBytes, HumanCount};
-use sconce::{Contents, Fit, Memory, Model, TensorInfo};
+use sconce::{Contents, Fit, Memory, TensorInfo};
 use serde_json::{Value, json};
 
 use crate::hub::Need;
-use crate::options::{EngineArgs, NamedModelArgs};
+use crate::options::{EngineArgs, NamedModelArgs, open_at};
 use crate::output;
 
 /// Longer values, such as a vocabulary, are shown whole only in JSON.
@@ -41,7 +41,7 @@ pub fn run(args: Args) -> Result<()> {
     let path = model.path(Need::Weights)?;
     let contents = Contents::open(&path)?;
     // What is in a model that cannot run is still worth seeing.
-    let needs = Model::open(&path, &model.options()?).and_then(|model| {
+    let needs = open_at(&path, model.options()?).and_then(|model| {
         let fit = pollster::block_on(model.fit(&args.engine.options(&model)))?;
         Ok(Needs { architecture: model.architecture().into(), fit })
     });
@@ -73,6 +73,7 @@ fn to_json(contents: &Contents, needs: Option<&Needs>) -> Value {
         "architecture": needs.map(|needs| &needs.architecture),
         "parameters": parameters(contents),
         "memory": needs.map(|needs| sizes(("context", json!(needs.fit.context)), needs.total())),
+        "tower_bytes": needs.and_then(|needs| needs.fit.tower).map(|memory| memory.total()),
         "gpu_layers": needs.map(|needs| needs.fit.gpu_layers),
         "devices": needs.map(|needs| needs.fit.devices.iter().map(device).collect::<Vec<_>>()),
         "metadata": contents.metadata,
@@ -104,6 +105,9 @@ fn to_text(contents: &Contents, needs: Option<&Needs>) -> Result<String> {
         writeln!(text, "Architecture {architecture}. Memory needed for a context of {context}: {memory}")?;
         for (device, memory) in &fit.devices {
             writeln!(text, "  {device}: {memory}")?;
+        }
+        if let Some(tower) = fit.tower {
+            writeln!(text, "From the first image on, the tower adds at most {tower}")?;
         }
         if fit.gpu_layers > 0 {
             writeln!(text, "Layers on the GPU: {}", fit.gpu_layers)?;

@@ -14,6 +14,9 @@ pub struct Args {
     /// Download it even if Sconce cannot run it as it is
     #[arg(long)]
     unchecked: bool,
+    /// Leave out a GGUF model's tower for images
+    #[arg(long)]
+    no_mmproj: bool,
     /// Print the name, revision and path as JSON
     #[arg(long)]
     json: bool,
@@ -21,7 +24,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let check = Check { options: &ModelOptions::default(), needs_tokenizer: false };
-    let local = Hub::from_env()?.pull(&args.model, Need::Weights, (!args.unchecked).then_some(check));
+    let mut hub = Hub::from_env()?;
+    hub.fetches_projector = !args.no_mmproj;
+    let local = hub.pull(&args.model, Need::Weights, (!args.unchecked).then_some(check));
     let local = local.map_err(|error| match error.is::<Refusal>() {
         true => anyhow!("{error:#}. To download it all the same, add --unchecked"),
         false => error,

@@ -1,16 +1,18 @@
 //! `sconce run`
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use sconce::{
-    EncodeOptions, Engine, EngineOptions, Event, FinishReason, Logprob, Message, Model, Purpose, Request,
+    EncodeOptions, Engine, EngineOptions, Event, FinishReason, Image, Logprob, Message, Model, Purpose,
+    Request,
 };
 use serde_json::json;
 
 use crate::options::{DraftArgs, EngineArgs, ModelArgs, ReplyArgs, SystemArgs, TokenIds};
 use crate::prompt::PromptArgs;
-use crate::{WrongCall, arguments, output};
+use crate::{WrongCall, arguments, image_file, output};
 
 /// The room that a long prompt is given for its reply, without -n and -c.
 const REPLY_ROOM: usize = 2048;
@@ -22,6 +24,9 @@ pub struct Args {
     /// The prompt as token ids; nothing is added to them
     #[arg(long, value_name = "IDS", conflicts_with_all = ["prompt", "file", "system_message"])]
     tokens: Option<TokenIds>,
+    /// An image to ask about: PNG, JPEG, WebP, GIF or BMP; may be repeated
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["tokens", "raw"])]
+    image: Vec<String>,
     #[command(flatten)]
     system: SystemArgs,
     /// Continue the text as it is, without the chat template (-no-cnv)
@@ -59,6 +64,15 @@ impl Args {
     fn take_model(&mut self) -> Result<bool> {
         self.prompt.take_model(&mut self.model, self.tokens.is_some())
     }
+
+    /// llama.cpp takes several with commas between.
+    fn images(&self) -> Result<Vec<Image>> {
+        let lists = self.image.iter().map(|text| match Path::new(text).exists() {
+            true => vec![text.as_str()],
+            false => text.split(',').collect(),
+        });
+        lists.flatten().map(|path| image_file::read(Path::new(path))).collect()
+    }
 }
 
 pub fn run(mut args: Args) -> Result<()> {
@@ -75,13 +89,15 @@ pub fn run(mut args: Args) -> Result<()> {
     };
     let text = if args.tokens.is_some() { String::new() } else { args.prompt.read().inspect_err(explain)? };
     let system = args.system.read()?;
+    let mut question = Message::user(text);
+    question.images = args.images()?;
     let started = Instant::now();
     let model = args.model.open(args.tokens.is_none()).inspect_err(explain)?;
-    let mut request = request(&args, &model, system, text).inspect_err(explain)?;
+    let mut request = request(&args, &model, system, question).inspect_err(explain)?;
     args.reply.apply(&mut request)?;
     request.logprobs = args.logprobs;
     request.reuse_prefix = false;
-    let prompt = request.prompt.clone();
+    let prompt = request.prompt_tokens();
 
     let mut options = engine_options(&args, &model, &request);
     args.draft.apply(&mut options)?;
@@ -124,7 +140,7 @@ pub fn run(mut args: Args) -> Result<()> {
     Ok(())
 }
 
-fn request(args: &Args, model: &Model, system: Option<String>, text: String) -> Result<Request> {
+fn request(args: &Args, model: &Model, system: Option<String>, question: Message) -> Result<Request> {
     model.ensure_serves(Purpose::Generation)?;
     let raw = |prompt| {
         let mut request = Request::new(prompt);
@@ -135,20 +151,20 @@ fn request(args: &Args, model: &Model, system: Option<String>, text: String) -> 
         return raw(ids.clone());
     }
     let tokenizer = model.tokenizer()?;
-    if !args.raw && (model.has_chat_template() || system.is_some()) {
-        if text.is_empty() {
+    if !args.raw && (model.has_chat_template() || system.is_some() || !question.images.is_empty()) {
+        if question.content.is_empty() && question.images.is_empty() {
             return Err(WrongCall(
                 "the prompt is empty. Give it as an argument, with -f FILE, or on standard input",
             )
             .into());
         }
-        let messages: Vec<_> = system.iter().map(Message::system).chain([Message::user(text)]).collect();
+        let messages: Vec<_> = system.iter().map(Message::system).chain([question]).collect();
         return Ok(Request::chat(model, &args.reply.chat(messages))?);
     }
     if !args.raw {
         output::note("this model has no chat template, so it continues the text as it is (--raw)");
     }
-    raw(tokenizer.encode(&text, &EncodeOptions::default())?)
+    raw(tokenizer.encode(&question.content, &EncodeOptions::default())?)
 }
 
 fn engine_options(args: &Args, model: &Model, request: &Request) -> EngineOptions {
@@ -162,7 +178,8 @@ fn engine_options(args: &Args, model: &Model, request: &Request) -> EngineOption
         }
         Some(_) => {}
         None => {
-            let wanted = request.prompt.len().saturating_add(request.max_tokens.unwrap_or(REPLY_ROOM).max(1));
+            let wanted =
+                request.prompt_tokens().len().saturating_add(request.max_tokens.unwrap_or(REPLY_ROOM).max(1));
             options.least_context = options.least_context.max(wanted);
         }
     }

@@ -27,6 +27,7 @@ pub fn run(args: Args) -> Result<()> {
     let capabilities = [
         ("completion", generates),
         ("chat", generates && model.has_chat_template()),
+        ("vision", model.sees_images()),
         ("tools", model.calls_tools()),
         ("thinking", model.reasons()),
         ("insert", generates && model.can_infill()),

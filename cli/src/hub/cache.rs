@@ -146,10 +146,7 @@ impl Snapshot {
     /// The files that are here.
     pub fn sizes(&self) -> Sizes {
         let folder = self.folder();
-        let entry = |path: PathBuf| {
-            let name = path.strip_prefix(&folder).ok()?.to_str()?.replace(std::path::MAIN_SEPARATOR, "/");
-            Some((name, file_size(&path)?))
-        };
+        let entry = |path: PathBuf| Some((name_in(&folder, &path)?, file_size(&path)?));
         files_under(&folder).into_iter().filter_map(entry).collect()
     }
 
@@ -195,6 +192,11 @@ impl Snapshot {
                 .or_else(|_| fs::rename(self.repository.blobs().join(hash), path))
         })
     }
+}
+
+/// A file's path from `folder` on, as the hub writes it.
+pub fn name_in(folder: &Path, file: &Path) -> Option<String> {
+    Some(file.strip_prefix(folder).ok()?.to_str()?.replace(std::path::MAIN_SEPARATOR, "/"))
 }
 
 pub fn file_size(path: &Path) -> Option<u64> {

@@ -65,6 +65,16 @@ fn retry_with<T>(
     }
 }
 
+/// Trusts what the system trusts.
+pub fn tls() -> TlsConfig {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is far less C to build")]
+    let cryptography = Arc::new(rustls::crypto::ring::default_provider());
+    TlsConfig::builder()
+        .root_certs(RootCerts::PlatformVerifier)
+        .unversioned_rustls_crypto_provider(cryptography)
+        .build()
+}
+
 #[derive(Clone)]
 pub struct Client {
     agent: Agent,
@@ -78,13 +88,8 @@ impl Client {
         let hub_origin = origin(&settings.endpoint).with_context(|| {
             format!("HF_ENDPOINT is `{}`. Set it to a URL that starts with https://", settings.endpoint)
         })?;
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is far less C to build")]
-        let cryptography = Arc::new(rustls::crypto::ring::default_provider());
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(cryptography);
         let config = Agent::config_builder()
-            .tls_config(tls.build())
+            .tls_config(tls())
             .proxy(settings.proxy.clone())
             .user_agent(concat!("sconce/", env!("CARGO_PKG_VERSION")))
             .timeout_connect(Some(CONNECT_TIMEOUT))

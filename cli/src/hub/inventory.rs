@@ -122,13 +122,15 @@ fn files_of_tag(repository: &Repository, tag: &str) -> Result<BTreeSet<PathBuf>>
     let mut doomed = BTreeSet::new();
     for snapshot in repository.snapshots() {
         let mut models = ggufs_in(&snapshot);
+        let is_last = models.len() == 1;
         models.retain(|model| model.is_named(tag));
         ensure!(
             models.len() <= 1,
             "several models fit. Use one of the tags {}",
             gguf_models::labels(&models)
         );
-        let Some(GgufModel { files, .. }) = models.pop() else { continue };
+        let Some(GgufModel { mut files, .. }) = models.pop() else { continue };
+        files.extend(snapshot.sizes().into_keys().filter(|file| is_last && gguf_models::is_projector(file)));
         doomed.extend(files.iter().map(|file| snapshot.path_of(file)).filter(|path| path.exists()));
         let partial = partial_blobs(&snapshot).into_iter().filter(|(file, _)| files.contains(file));
         doomed.extend(partial.map(|(_, blob)| blob));

@@ -19,12 +19,15 @@ pub use cache::Cache;
 use cache::Snapshot;
 pub use check::{Check, Refusal};
 use client::Client;
+pub use client::tls;
 use indicatif::ProgressBar;
 use listing::Listing;
+use sconce::Projector;
 pub use sconce_hub::Need;
-use sconce_hub::name;
 pub use sconce_hub::name::ModelName;
 use sconce_hub::selection;
+use sconce_hub::selection::Selection;
+use sconce_hub::{Sizes, gguf_models, name};
 use settings::Settings;
 pub use settings::go_offline;
 
@@ -42,7 +45,11 @@ pub fn resolve_checked(spec: &str, check: Check) -> Result<PathBuf> {
 
 fn resolve_with(spec: &str, need: Need, check: Option<Check>) -> Result<PathBuf> {
     match name_on_hub(spec)? {
-        Some(model) => Hub::from_env()?.resolve(&model, need, check),
+        Some(model) => {
+            let fetches_projector =
+                need == Need::Weights && check.is_none_or(|check| check.options.projector == Projector::Auto);
+            Hub { fetches_projector, ..Hub::from_env()? }.resolve(&model, need, check)
+        }
         None => Ok(spec.into()),
     }
 }
@@ -61,6 +68,17 @@ pub fn name_on_hub(spec: &str) -> Result<Option<ModelName>> {
     Ok(Some(model))
 }
 
+/// The projector that came with a GGUF file in the cache.
+pub fn cached_projector(model: &Path) -> Option<PathBuf> {
+    let cache = Cache::from_env().ok()?;
+    // REPOSITORY/snapshots/REVISION
+    let depth = model.strip_prefix(cache.root()).ok()?.components().count().checked_sub(3)?;
+    let snapshot = model.ancestors().nth(depth).filter(|_| model.is_file())?;
+    let name = |path: &Path| cache::name_in(snapshot, path);
+    let files: Vec<_> = cache::files_under(snapshot).iter().filter_map(|file| name(file)).collect();
+    Some(snapshot.join(gguf_models::projector(&files, &name(model)?)?))
+}
+
 /// A model whose files are all in the cache.
 pub struct LocalModel {
     pub path: PathBuf,
@@ -70,6 +88,8 @@ pub struct LocalModel {
 pub struct Hub {
     cache: Cache,
     settings: Settings,
+    /// Whether a GGUF model comes with its tower for images.
+    pub fetches_projector: bool,
     /// Of the download that is running.
     pub progress: ProgressBar,
 }
@@ -79,6 +99,7 @@ impl Hub {
         Ok(Self {
             cache: Cache::from_env()?,
             settings: Settings::from_env(),
+            fetches_projector: true,
             progress: ProgressBar::hidden(),
         })
     }
@@ -86,7 +107,7 @@ impl Hub {
     fn resolve(&self, model: &ModelName, need: Need, check: Option<Check>) -> Result<PathBuf> {
         let repository = self.cache.repository(&model.repository);
         if let Some(main) = repository.main()
-            && let Some(path) = find_complete(&main, model, need)
+            && let Some(path) = self.find_complete(&main, model, need)
         {
             return Ok(path);
         }
@@ -109,6 +130,20 @@ impl Hub {
         Ok(path)
     }
 
+    fn select(&self, snapshot: &Snapshot, sizes: &Sizes, model: &ModelName, need: Need) -> Result<Selection> {
+        let selection = snapshot.select(sizes, model, need)?;
+        Ok(if self.fetches_projector { selection.with_projector(sizes) } else { selection })
+    }
+
+    fn find_complete(&self, snapshot: &Snapshot, model: &ModelName, need: Need) -> Option<PathBuf> {
+        // Older tools keep no listing, and then the files that are there must speak for themselves.
+        let sizes = snapshot.listing().map_or_else(|| snapshot.sizes(), |listing| listing.sizes());
+        let selection = self.select(snapshot, &sizes, model, need).ok()?;
+        let is_whole =
+            |file: &String| snapshot.size_of(file).is_some_and(|size| sizes.get(file) == Some(&size));
+        selection.files.iter().all(is_whole).then(|| snapshot.path_of_model(&selection))
+    }
+
     /// Asks the hub for the newest revision, and downloads what the cache lacks of it.
     pub fn pull(&self, model: &ModelName, need: Need, check: Option<Check>) -> Result<LocalModel> {
         self.fetch(model, need, check).map_err(|error| match error.is::<Refusal>() {
@@ -123,7 +158,7 @@ impl Hub {
         let revision = listing::newest_revision(&client)?;
         let listing = Listing::fetch(&client, &revision)?;
         let snapshot = self.cache.repository(&model.repository).snapshot(&revision);
-        let select = || snapshot.select(&listing.sizes(), model, need);
+        let select = || self.select(&snapshot, &listing.sizes(), model, need);
 
         if select()?.files.iter().any(|file| file == selection::INDEX) {
             // Only the index can say which shards belong to the model.
@@ -149,12 +184,4 @@ impl Hub {
 fn lacks_adapter(snapshot: &Snapshot) -> bool {
     snapshot.size_of(selection::ADAPTER).is_none()
         && snapshot.listing().is_some_and(|listing| listing.files.contains_key(selection::ADAPTER))
-}
-
-fn find_complete(snapshot: &Snapshot, model: &ModelName, need: Need) -> Option<PathBuf> {
-    // Older tools keep no listing, and then the files that are there must speak for themselves.
-    let sizes = snapshot.listing().map_or_else(|| snapshot.sizes(), |listing| listing.sizes());
-    let selection = snapshot.select(&sizes, model, need).ok()?;
-    let is_whole = |file: &String| snapshot.size_of(file).is_some_and(|size| sizes.get(file) == Some(&size));
-    selection.files.iter().all(is_whole).then(|| snapshot.path_of_model(&selection))
 }

@@ -32,6 +32,7 @@ impl World {
         let hub = Hub {
             cache: Cache { root: self.cache.path().into() },
             settings,
+            fetches_projector: true,
             progress: ProgressBar::hidden(),
         };
         self.server.state().requests.clear();

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::{Entry, Source, expanded, find};
 use crate::arguments::Setting;
 use crate::commands::check_model_settings;
+use crate::options::adapters_in;
 use crate::text_file;
 
 #[derive(Default)]
@@ -23,6 +24,8 @@ pub struct ConfiguredModel {
     /// A path, or another name.
     pub spec: String,
     pub settings: Vec<Setting>,
+    /// Their names.
+    adapters: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -58,23 +61,35 @@ impl Config {
         let mut models = vec![];
         for (name, Table { model, options }) in file.models {
             let mut settings = vec![];
+            let mut adapters = vec![];
             for (key, value) in options {
                 let key = key.replace('_', "-");
                 let value = match value {
-                    Value::String(path) if key.ends_with("-file") => located(&path).to_string_lossy().into(),
+                    Value::String(path) if key.ends_with("-file") || key == "mmproj" => {
+                        located(&path).to_string_lossy().into()
+                    }
                     Value::String(path) if key == "model-draft" && located(&path).exists() => {
                         located(&path).to_string_lossy().into()
                     }
                     other => other,
                 };
-                settings.extend(Setting::from_json(&key, &value));
+                let mut setting = Setting::from_json(&key, &value);
+                if let Some(Setting { values, .. }) = setting.as_mut().filter(|_| key == "lora") {
+                    let own: Vec<_> = values.iter().flat_map(|text| adapters_in(text, folder)).collect();
+                    *values = own
+                        .iter()
+                        .map(|it| format!("{}={}:{}", it.name, it.path.display(), it.scale))
+                        .collect();
+                    adapters = own.into_iter().map(|adapter| adapter.name).collect();
+                }
+                settings.extend(setting);
             }
             check_model_settings(&settings).with_context(|| format!("[models.{name:?}]"))?;
             let spec = match model {
                 Some(path) if located(&path).exists() => located(&path).to_string_lossy().into(),
                 other => other.unwrap_or_else(|| name.clone()),
             };
-            models.push(ConfiguredModel { name, spec, settings });
+            models.push(ConfiguredModel { name, spec, settings, adapters });
         }
         Ok(Self { folders: file.models_dirs.iter().map(|path| located(path)).collect(), models })
     }
@@ -91,7 +106,8 @@ impl ConfiguredModel {
             entry.listing.name.clone_from(&self.name);
         }
         entry.source = Source::Config;
-        entry.settings.clone_from(&self.settings);
+        entry.listing.adapters.clone_from(&self.adapters);
+        entry.settings.splice(..0, self.settings.iter().cloned());
         Some(entry)
     }
 }

@@ -64,8 +64,10 @@ fn tagged(folder: &Path, name: &str, source: Source) -> Vec<Entry> {
     let files: Vec<_> = children(folder).iter().map(|file| name_of(file)).collect();
     let whole = gguf_models::find(&files).into_iter().filter(|model| model.files.len() == model.shard_count);
     let entry = |model: gguf_models::GgufModel| {
+        let projector = gguf_models::projector(&files, &model.files[0]).map(|file| folder.join(file));
         let files: Vec<_> = model.files.iter().map(|file| folder.join(file)).collect();
         Entry::new(format!("{name}:{}", model.label), source, files[0].clone(), &files)
+            .with_projector(projector)
     };
     whole.map(entry).collect()
 }

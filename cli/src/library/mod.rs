@@ -62,6 +62,11 @@ impl Entry {
         Self { listing, source, path, settings: vec![], ollama: None }
     }
 
+    fn with_projector(mut self, file: Option<PathBuf>) -> Self {
+        self.settings.extend(file.map(|file| Setting::new("default-mmproj", file.to_string_lossy())));
+        self
+    }
+
     /// A GGUF file or a folder.
     pub fn at(name: String, source: Source, path: &Path) -> Self {
         let files = if path.is_dir() { folders::children(path) } else { vec![path.into()] };
@@ -76,7 +81,10 @@ impl Entry {
 }
 
 pub fn find<'a>(entries: &'a [Entry], name: &str) -> Option<&'a Entry> {
-    Some(&entries[Listing::find(&listings(entries), name)?])
+    let mut listings = listings(entries);
+    // Only a server applies an adapter by its name. Elsewhere it would pass for the model as it is configured.
+    listings.iter_mut().for_each(|listing| listing.adapters.clear());
+    Some(&entries[Listing::find(&listings, name)?])
 }
 
 pub fn listings(entries: &[Entry]) -> Vec<Listing> {
@@ -168,7 +176,7 @@ fn cached() -> impl Iterator<Item = Entry> {
 }
 
 /// No shell expands `~` in a file.
-fn expanded(path: &str) -> PathBuf {
+pub fn expanded(path: &str) -> PathBuf {
     path.strip_prefix("~/")
         .zip(std::env::home_dir())
         .map_or_else(|| path.into(), |(rest, home)| home.join(rest))

@@ -88,20 +88,22 @@ fn entry(store: &Path, manifest: &Path) -> Option<Entry> {
         ("registry.ollama.ai", _) => format!("{owner}/{name}:{tag}"),
         _ => format!("{host}/{owner}/{name}:{tag}"),
     };
-    Some(Entry { ollama: Some(layers.clone()), ..Entry::at(name, Source::Ollama, weights) })
+    Some(
+        Entry { ollama: Some(layers.clone()), ..Entry::at(name, Source::Ollama, weights) }
+            .with_projector(layers.0.get("projector").cloned()),
+    )
 }
 
 impl Layers {
-    /// Its system message and its parameters.
+    /// Its system message, its adapter and its parameters.
     pub fn settings(&self, name: &str) -> Result<Vec<Setting>> {
-        for (kind, what) in [("adapter", "an adapter"), ("messages", "messages of its own")] {
-            ensure!(
-                !self.0.contains_key(kind),
-                "Ollama's {name} has {what}, which would be left out. Use the model that it was made from"
-            );
-        }
+        ensure!(
+            !self.0.contains_key("messages"),
+            "Ollama's {name} has messages of its own, which would be left out. Use the model that it was made from"
+        );
         let read = |kind| self.0.get(kind).map(|file| text_file::read(file)).transpose();
         let mut settings = Vec::from_iter(read("system")?.map(|text| Setting::new("system", text)));
+        settings.extend(self.0.get("adapter").map(|file| Setting::new("lora", file.to_string_lossy())));
         let parameters: Map<String, Value> = serde_json::from_str(read("params")?.as_deref().unwrap_or("{}"))
             .with_context(|| format!("the parameters of Ollama's {name} are damaged. Pull it again"))?;
         for (theirs, ours) in PARAMETERS {

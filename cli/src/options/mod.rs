@@ -1,5 +1,6 @@
 //! Options that several commands share. Where llama.cpp has a value for "as you see fit", it works here too.
 
+mod adapters;
 mod corpus;
 mod devices;
 mod draft;
@@ -13,13 +14,14 @@ mod system;
 use anyhow::Result;
 use sconce::{CacheType, EngineOptions, Model};
 
+pub use self::adapters::{AdapterArgs, adapters_in};
 pub use self::corpus::CorpusArgs;
 use self::devices::DeviceArgs;
 #[cfg(feature = "cluster")]
 pub use self::devices::cluster_key;
 pub use self::draft::DraftArgs;
 pub use self::keys::KeyArgs;
-pub use self::model::{ModelArgs, NamedModelArgs, OpeningArgs, open_other};
+pub use self::model::{ModelArgs, NamedModelArgs, OpeningArgs, open_at, open_other};
 pub use self::reply::ReplyArgs;
 pub use self::sampling::SamplingArgs;
 pub use self::synthetic::SyntheticArgs;

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use sconce::{Model, ModelOptions, Quantization};
+use sconce::{Model, ModelOptions, Projector, Quantization};
 
+use super::AdapterArgs;
 use crate::arguments::Setting;
 use crate::hub::{self, Check, ModelName, Need};
 use crate::library::{LibraryArgs, Resolved};
@@ -52,6 +53,23 @@ pub struct OpeningArgs {
     /// Open a model with settings that Sconce does not apply, though it may answer wrongly
     #[arg(long)]
     ignore_unknown_settings: bool,
+    /// A GGUF model's tower for images (-mm) [default: the one that came with it, or mmproj-NAME.gguf beside it]
+    #[arg(long, value_name = "FILE")]
+    mmproj: Option<PathBuf>,
+    /// Where the projector that came with a model goes, so that both of the others outrank it
+    #[arg(long, hide = true)]
+    default_mmproj: Option<PathBuf>,
+    /// Read only text, and download no tower
+    #[arg(long, conflicts_with = "mmproj")]
+    no_mmproj: bool,
+    /// The most tokens of an image, where their number varies [default: as the model's processor has it, up to 4096]
+    #[arg(long, value_name = "N")]
+    image_max_tokens: Option<usize>,
+    #[command(flatten)]
+    adapters: AdapterArgs,
+    /// Leave the adapters off unless a request names them
+    #[arg(long)]
+    lora_init_without_apply: bool,
 }
 
 fn chat_template(text: &str) -> Result<String, String> {
@@ -70,8 +88,32 @@ impl OpeningArgs {
         options.pre_tokenizer.clone_from(&self.pre_tokenizer);
         let from_file = self.chat_template_file.as_deref().map(text_file::read).transpose()?;
         options.chat_template = from_file.or_else(|| self.chat_template.clone());
+        options.projector = match (&self.mmproj, &self.default_mmproj) {
+            _ if self.no_mmproj => Projector::None,
+            (Some(file), _) => Projector::File(file.clone()),
+            (None, Some(file)) => Projector::Offered(file.clone()),
+            (None, None) => Projector::Auto,
+        };
+        options.image_tokens = self.image_max_tokens;
+        options.adapters = self.adapters.list()?;
+        if self.lora_init_without_apply {
+            options.adapters.iter_mut().for_each(|adapter| adapter.scale = 0.0);
+        }
         Ok(options)
     }
+
+    /// Whether any of them names files that suit only one model.
+    pub fn has_companions(&self) -> bool {
+        self.mmproj.is_some() || self.adapters.is_given()
+    }
+}
+
+/// Opens a model with the projector that was downloaded with it.
+pub fn open_at(path: &Path, mut options: ModelOptions) -> sconce::Result<Model> {
+    if options.projector == Projector::Auto {
+        options.projector = hub::cached_projector(path).map_or(Projector::Auto, Projector::Offered);
+    }
+    Model::open(path, &options)
 }
 
 /// For a command whose only argument is the model.
@@ -163,7 +205,7 @@ impl ModelArgs {
 
     pub fn open(&self, needs_tokenizer: bool) -> Result<Model> {
         let options = self.options()?;
-        Ok(Model::open(self.checked_path(&options, needs_tokenizer)?, &options)?)
+        Ok(open_at(&self.checked_path(&options, needs_tokenizer)?, options)?)
     }
 
     /// Such as `model.gguf (llama, Q4_K)`.
@@ -179,6 +221,7 @@ impl ModelArgs {
 
 /// A second model, such as a draft, to which the first one's options do not apply.
 pub fn open_other(spec: &str) -> Result<Model> {
-    let options = &ModelOptions::default();
+    let options = &mut ModelOptions::default();
+    options.projector = Projector::None;
     Ok(Model::open(hub::resolve_checked(spec, Check { options, needs_tokenizer: false })?, options)?)
 }

@@ -1,9 +1,11 @@
 //! The commands that use a model, through the real binary, on a tiny model.
 
+mod adapters;
 mod chat;
 mod cuda;
 mod embed;
 mod escapes;
+mod images;
 mod inputs;
 mod manuals;
 mod memory;
@@ -35,10 +37,14 @@ struct Outcome {
 
 impl Folder {
     fn new() -> Self {
+        Self::of(&["models/llama3/folder", "ascii"])
+    }
+
+    /// With the files of these folders of fixtures.
+    fn of(parts: &[&str]) -> Self {
         let folder = Self(TempDir::new().unwrap());
-        for part in ["models/llama3/folder", "ascii"] {
-            let part = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures").join(part);
-            for file in fs::read_dir(part).unwrap().map(Result::unwrap) {
+        for part in parts {
+            for file in fs::read_dir(fixture(part)).unwrap().map(Result::unwrap) {
                 folder.write(file.file_name().to_str().unwrap(), fs::read(file.path()).unwrap());
             }
         }
@@ -83,6 +89,10 @@ impl Folder {
         }
         !missing
     }
+}
+
+fn fixture(name: &str) -> std::path::PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures").join(name)
 }
 
 fn finish(command: &mut Command, input: &[u8]) -> Outcome {

@@ -93,6 +93,27 @@ fn a_tag_picks_a_gguf_model_with_all_its_shards() {
 }
 
 #[test]
+fn a_projector_comes_with_a_gguf_model_and_goes_with_the_last() {
+    let user = User::new(&[
+        "m-Q4_K_M.gguf",
+        "m-Q8_0.gguf",
+        "mmproj-BF16.gguf",
+        "mmproj-F16.gguf",
+        "mmproj-F32.gguf",
+    ]);
+    let model = user.pull("org/model --no-mmproj");
+    let projectors =
+        || ["BF16", "F16", "F32"].map(|kind| model.with_file_name(format!("mmproj-{kind}.gguf")).exists());
+    assert_eq!(projectors(), [false; 3]);
+    user.pull("org/model:Q8_0");
+    for tag in ["Q8_0", "Q4_K_M"] {
+        assert_eq!(projectors(), [false, true, false]);
+        assert!(user.sconce(&format!("rm org/model:{tag}")).status().unwrap().success());
+    }
+    assert_eq!(projectors(), [false; 3]);
+}
+
+#[test]
 fn a_repository_that_cannot_run_downloads_nothing() {
     let cases: [(&[&str], &str, &str); 7] = [
         (&["adapter_config.json", "adapter_model.safetensors"], "org/model", "holds an adapter"),

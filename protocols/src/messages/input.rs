@@ -5,10 +5,11 @@ use sconce::Chat;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::Served;
 use crate::constraints::Format;
 use crate::error::{ApiError, Result};
 use crate::fields::{Fields, Object};
-use crate::parts::{Part, function_call, text_part, tool_notice};
+use crate::parts::{Part, function_call, image_part, text_part, tool_notice};
 
 /// Claude Code starts its system prompt with this line. Its checksum changes with every request, which would leave no
 /// prefix to reuse, and it means nothing to a model.
@@ -59,10 +60,10 @@ pub struct Conversation {
     pub reasoning_budget: Option<usize>,
 }
 
-pub fn read(fields: &mut Fields) -> Result<Conversation> {
+pub fn read(served: &Served, fields: &mut Fields) -> Result<Conversation> {
     let given: MessagesFields = fields.take()?;
     let mut messages = vec![];
-    let mut system = Part::new("system", &given.system).text_parts(&["text"])?;
+    let mut system = Part::new("system", &given.system).parts(&["text"])?;
     drop_billing_line(&mut system);
     if !system.is_empty() {
         messages.push(json!({ "role": "system", "content": system }));
@@ -93,7 +94,7 @@ pub fn read(fields: &mut Fields) -> Result<Conversation> {
     fields.names.add("messages", "messages");
     fields.names.add("reasoning_effort", "output_config.effort");
     Ok(Conversation {
-        chat: Chat::from_json(&chat)?,
+        chat: served.read_chat(&chat)?,
         format: given.output_config.format,
         reasoning_budget: given.thinking.and_then(|thinking| thinking.budget_tokens),
     })
@@ -124,11 +125,19 @@ fn tools(list: &Part, fields: &mut Fields) -> Result<Vec<Value>> {
     Ok(tools)
 }
 
-/// A block that may stand wherever text may, as text. `None` for any other.
-fn as_text(block: &Part) -> Result<Option<Value>> {
+/// A block that may stand wherever text may, as a part of a message. `None` for any other.
+fn as_part(block: &Part) -> Result<Option<Value>> {
     let notice = |name: Part, is_available| Ok(Some(tool_notice(&name.read::<String>()?, is_available)));
     match block.kind() {
         Some("text") => Ok(Some(text_part(&block.at("text").read::<String>()?))),
+        Some("image") => {
+            let source = block.at("source");
+            match source.kind() {
+                Some("base64") => Ok(Some(image_part(source.at("data").read()?))),
+                Some("url") => Ok(Some(image_part(source.at("url").read()?))),
+                _ => Err(source.unsupported_kind("Send the image as `base64`")),
+            }
+        }
         Some("tool_reference") => notice(block.at("tool_name"), true),
         Some("tool_addition") => notice(block.at("tool").at("name"), true),
         Some("tool_removal") => notice(block.at("tool").at("name"), false),
@@ -140,7 +149,7 @@ fn tool_result(content: &Part) -> Result<Vec<Value>> {
     if let Value::String(text) = content.value {
         return Ok(vec![text_part(text)]);
     }
-    let part = |block: &Part| as_text(block)?.ok_or_else(|| block.unsupported_kind("Send text only"));
+    let part = |block: &Part| as_part(block)?.ok_or_else(|| block.unsupported_kind("Send `text` or `image`"));
     content.items()?.iter().map(part).collect()
 }
 
@@ -167,13 +176,13 @@ fn add_message(message: &Part, messages: &mut Vec<Value>, fields: &mut Fields) -
         messages.push(json!({ "role": role, "content": content.read::<String>()? }));
         return Ok(());
     }
-    let mut texts = vec![];
+    let mut parts = vec![];
     let mut calls = vec![];
     let mut reasoning = vec![];
     let before = messages.len();
     for block in content.items()? {
-        if let Some(text) = as_text(&block)? {
-            texts.push(text);
+        if let Some(part) = as_part(&block)? {
+            parts.push(part);
             continue;
         }
         let string = |name| block.at(name).read::<String>();
@@ -195,16 +204,15 @@ fn add_message(message: &Part, messages: &mut Vec<Value>, fields: &mut Fields) -
                 );
             }
             _ => {
-                let remedy =
-                    "Send `text`, a user's `tool_result`, or an assistant's `thinking` and `tool_use`";
+                let remedy = "Send `text`, `image`, a user's `tool_result`, or an assistant's `thinking` and `tool_use`";
                 return Err(block.unsupported_kind(remedy));
             }
         }
     }
-    if !texts.is_empty() || messages.len() == before {
+    if !parts.is_empty() || messages.len() == before {
         let reasoning = Some(reasoning.join("\n")).filter(|reasoning| !reasoning.is_empty());
         messages.push(
-            json!({ "role": role, "content": texts, "reasoning_content": reasoning, "tool_calls": calls }),
+            json!({ "role": role, "content": parts, "reasoning_content": reasoning, "tool_calls": calls }),
         );
     }
     Ok(())

@@ -21,20 +21,22 @@ const REFUSALS: &[Refusal] = &[
     ("n", &["1"], "Send one request for each reply"),
 ];
 
-fn read(fields: &mut Fields) -> Result<Conversation> {
+fn read(served: &Served, fields: &mut Fields) -> Result<Conversation> {
     fields.names.add("prompt", "messages");
     fields.refuse(REFUSALS)?;
     // Prefixes are cached without being marked.
     fields.accept(&["cache_control"]);
-    input::read(fields)
+    input::read(served, fields)
 }
 
 pub fn count_tokens(served: &Served, fields: &mut Fields) -> Result<Plan> {
-    Ok(Plan::Answer(json!({ "input_tokens": settings::count_tokens(served, read(fields)?.chat)? }).into()))
+    Ok(Plan::Answer(
+        json!({ "input_tokens": settings::count_tokens(served, read(served, fields)?.chat)? }).into(),
+    ))
 }
 
 pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
-    let Conversation { chat, format, reasoning_budget } = read(fields)?;
+    let Conversation { chat, format, reasoning_budget } = read(served, fields)?;
     let mut request = settings::chat_request(served, chat)?;
     request.reasoning_budget = request.reasoning_budget.or(reasoning_budget);
     if let Some(format) = format {

@@ -3,7 +3,7 @@
 mod output;
 
 use schemars::JsonSchema;
-use sconce::{Chat, EncodeOptions, Message, Purpose, Request};
+use sconce::{Chat, EncodeOptions, Image, Message, Purpose, Request};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -14,10 +14,8 @@ use crate::fields::{Fields, Object, Refusal, count_within};
 use crate::logprobs::Logprobs;
 use crate::{Plan, Served, infill, settings};
 
-const REFUSALS: &[Refusal] = &[
-    ("images", &["[]"], "Send text only"),
-    ("template", &[r#""""#], "Write the whole prompt and set `raw`, or give the model a Jinja template"),
-];
+const REFUSALS: &[Refusal] =
+    &[("template", &[r#""""#], "Write the whole prompt and set `raw`, or give the model a Jinja template")];
 
 /// The options that have the same name in llama-server. The others set up an engine, which is the server's to do.
 const OPTIONS: &[&str] = &[
@@ -54,6 +52,8 @@ pub struct OllamaGenerate {
     system: String,
     /// Continues the prompt without the chat template.
     raw: bool,
+    /// Each is a file in Base64.
+    images: Vec<String>,
     /// That of the reply before.
     context: Vec<u32>,
 }
@@ -78,6 +78,7 @@ pub struct OllamaSettings {
 
 pub fn chat(served: &Served, fields: &mut Fields) -> Result<Plan> {
     fields.refuse(REFUSALS)?;
+    fields.refuse(&[("images", &["[]"], "Put them in a message")])?;
     fields.names.add("prompt", "messages");
     let OllamaChat { mut messages, tools } = fields.take()?;
     let given: OllamaSettings = fields.take()?;
@@ -90,23 +91,30 @@ pub fn chat(served: &Served, fields: &mut Fields) -> Result<Plan> {
         // Its clients leave out an empty one.
         message.entry("content").or_insert_with(|| "".into());
     }
-    let chat = Chat::from_json(&json!({ "messages": messages, "tools": tools }))?;
+    let chat = served.read_chat(&json!({ "messages": messages, "tools": tools }))?;
     let request = settings::chat_request(served, given.with_thinking(chat)?)?;
     given.plan(served, fields, request, Shape::Chat)
 }
 
 pub fn generate(served: &Served, fields: &mut Fields) -> Result<Plan> {
     fields.refuse(REFUSALS)?;
-    let OllamaGenerate { prompt, suffix, system, raw, context } = fields.take()?;
+    let OllamaGenerate { prompt, suffix, system, raw, images, context } = fields.take()?;
     let given: OllamaSettings = fields.take()?;
-    if prompt.is_empty() && suffix.is_empty() {
+    if prompt.is_empty() && suffix.is_empty() && images.is_empty() {
         return Ok(Plan::Load(Output::loaded(served, Shape::Generate { context: None })));
     }
     served.model.ensure_serves(Purpose::Generation)?;
+    let has_images = !images.is_empty();
+    if has_images && (raw || !suffix.is_empty() || !context.is_empty()) {
+        return Err(ApiError::invalid(
+            "images",
+            "they do not go with `raw`, `suffix` or `context`. Use /api/chat",
+        ));
+    }
     let tokenizer = served.model.tokenizer()?;
     let mut request = if !suffix.is_empty() {
         Request::new(infill::between(served, prompt, suffix)?)
-    } else if raw || !served.model.has_chat_template() && system.is_empty() {
+    } else if raw || !served.model.has_chat_template() && system.is_empty() && !has_images {
         if !system.is_empty() {
             return Err(ApiError::invalid(
                 "system",
@@ -118,7 +126,14 @@ pub fn generate(served: &Served, fields: &mut Fields) -> Result<Plan> {
         Request::new(tokenizer.encode(&prompt, &options)?)
     } else {
         let system = Some(system).filter(|system| !system.is_empty()).map(Message::system);
-        let chat = Chat::new(system.into_iter().chain([Message::user(prompt)]).collect());
+        let mut question = Message::user(prompt);
+        for (index, image) in images.iter().enumerate() {
+            let image = Image::from_base64(image);
+            question
+                .images
+                .push(image.map_err(|cause| ApiError::invalid(format!("images[{index}]"), cause))?);
+        }
+        let chat = Chat::new(system.into_iter().chain([question]).collect());
         settings::chat_request(served, given.with_thinking(chat)?)?
     };
     if !context.is_empty() {
@@ -127,7 +142,8 @@ pub fn generate(served: &Served, fields: &mut Fields) -> Result<Plan> {
         let is_twice = request.prompt.starts_with(&start) && context.starts_with(&start);
         request.prompt.splice(..if is_twice { start.len() } else { 0 }, context);
     }
-    let context = (!raw).then(|| request.prompt.clone());
+    // Token ids cannot stand for an image.
+    let context = (!raw && !has_images).then(|| request.prompt.clone());
     given.plan(served, fields, request, Shape::Generate { context })
 }
 

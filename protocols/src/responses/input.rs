@@ -6,11 +6,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::tools::{Tools, custom_arguments, flat_name};
+use crate::Served;
 use crate::error::{ApiError, Result};
 use crate::fields::{Fields, Object};
 use crate::parts::{Part, function_call};
 
-const TEXT: &[&str] = &["input_text", "output_text", "text"];
+const CONTENT: &[&str] = &["input_text", "input_image", "output_text", "text"];
 
 #[derive(Deserialize, JsonSchema)]
 pub struct ResponseInput {
@@ -41,7 +42,7 @@ struct Reasoning {
 }
 
 impl ResponseInput {
-    pub fn read(&self, fields: &mut Fields) -> Result<(Chat, Tools)> {
+    pub fn read(&self, served: &Served, fields: &mut Fields) -> Result<(Chat, Tools)> {
         let mut tools = Tools::default();
         tools.add_all(&Part::new("tools", &self.tools), None, fields)?;
         let mut messages =
@@ -80,7 +81,7 @@ impl ResponseInput {
         }
         fields.names.add("messages", "input");
         fields.names.add("reasoning_effort", "reasoning.effort");
-        let chat = Chat::from_json(&json!({
+        let chat = served.read_chat(&json!({
             "messages": messages,
             "tools": std::mem::take(&mut tools.functions),
             "tool_choice": choice,
@@ -106,7 +107,7 @@ fn add_item(item: &Part, messages: &mut Vec<Value>) -> Result<()> {
     match item.kind() {
         None | Some("message") => {
             let role = string("role")?;
-            let content = item.at("content").text_parts(TEXT)?;
+            let content = item.at("content").parts(CONTENT)?;
             if role == "assistant" {
                 assistant(messages, &["content", "tool_calls"])["content"] = content.into();
             } else {
@@ -114,9 +115,9 @@ fn add_item(item: &Part, messages: &mut Vec<Value>) -> Result<()> {
             }
         }
         Some("reasoning") => {
-            let mut parts = item.at("content").text_parts(&["reasoning_text"])?;
+            let mut parts = item.at("content").parts(&["reasoning_text"])?;
             if parts.is_empty() {
-                parts = item.at("summary").text_parts(&["summary_text"])?;
+                parts = item.at("summary").parts(&["summary_text"])?;
             }
             let texts: Vec<_> = parts.iter().filter_map(|part| part["text"].as_str()).collect();
             assistant(messages, &["reasoning_content", "content", "tool_calls"])["reasoning_content"] =
@@ -135,7 +136,7 @@ fn add_item(item: &Part, messages: &mut Vec<Value>) -> Result<()> {
             }
         }
         Some("function_call_output" | "custom_tool_call_output") => {
-            let result = item.at("output").text_parts(TEXT)?;
+            let result = item.at("output").parts(CONTENT)?;
             messages.push(json!({ "role": "tool", "tool_call_id": string("call_id")?, "content": result }));
         }
         Some(_) => {

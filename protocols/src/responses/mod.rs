@@ -47,7 +47,7 @@ pub struct ResponseOptions {
 
 pub fn count_tokens(served: &Served, fields: &mut Fields) -> Result<Plan> {
     fields.refuse(REFUSALS)?;
-    let (chat, _) = fields.take::<ResponseInput>()?.read(fields)?;
+    let (chat, _) = fields.take::<ResponseInput>()?.read(served, fields)?;
     let tokens = settings::count_tokens(served, chat)?;
     Ok(Plan::Answer(json!({ "object": "response.input_tokens", "input_tokens": tokens }).into()))
 }
@@ -57,7 +57,7 @@ pub fn plan(served: &Served, fields: &mut Fields) -> Result<Plan> {
     fields.names.add("prompt", "input");
     let input: ResponseInput = fields.take()?;
     let ResponseOptions { text, include: included, top_logprobs, metadata } = fields.take()?;
-    let (chat, tools) = input.read(fields)?;
+    let (chat, tools) = input.read(served, fields)?;
     let mut request = settings::chat_request(served, chat)?;
     if let Some(format) = Part::new("text", &text).at("format").read::<Option<Format>>()? {
         format.bind("text.format", fields, &mut request)?;

@@ -23,7 +23,8 @@ fn the_openapi_document_lists_exactly_the_routes() {
     let paths = document["paths"].as_object().unwrap();
     // That one never ends, and has a test of its own.
     assert!(paths.contains_key("/models/sse"));
-    assert_eq!(paths.len(), routes().len() + 1);
+    assert!(paths["/lora-adapters"].as_object().unwrap().keys().eq(["get", "post"]));
+    assert_eq!(paths.len(), routes().len() + 2);
     for (method, path) in routes() {
         assert!(paths[path].as_object().unwrap().keys().eq([&method.to_lowercase()]), "{path}");
         let path = path.replace("{model}", "owner/name");

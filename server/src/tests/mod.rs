@@ -1,10 +1,12 @@
 //! The server on a loopback port, with a tiny model. `tests/clients` checks it against the official clients.
 
 mod access;
+mod adapters;
 mod agents;
 mod chat;
 mod client;
 mod fitting;
+mod images;
 mod lifecycle;
 mod models;
 mod ollama;
@@ -39,6 +41,10 @@ const UNLIMITED: usize = usize::MAX;
 
 static MODEL: LazyLock<Model> =
     LazyLock::new(|| Model::from_files(tiny::files(), &ModelOptions::default()).unwrap());
+
+fn fixture(name: &str) -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures").join(name)
+}
 
 #[derive(Clone)]
 pub struct Gates {
@@ -107,7 +113,11 @@ impl Served {
     }
 
     fn with(change: impl FnOnce(&mut ServerOptions)) -> Self {
-        let served = Self::unloaded(change);
+        Self::on(&MODEL, change)
+    }
+
+    fn on(model: &Model, change: impl FnOnce(&mut ServerOptions)) -> Self {
+        let served = Self::unloaded_on(model, change);
         served.loads.allow(UNLIMITED);
         served.runtime.block_on(served.server.loaded()).unwrap();
         served

@@ -88,5 +88,5 @@ fn a_model_is_shown_with_its_capabilities_and_errors_are_plain_texts() {
 
     let answer = served.post("/api/generate", &json!({ "prompt": "Hi", "images": ["AA=="] }));
     let error: Value = serde_json::from_str(&answer.body).unwrap();
-    assert!(answer.status == 400 && error["error"].as_str().unwrap().contains("`images`"), "{error}");
+    assert!(answer.status == 400 && error["error"].as_str().unwrap().contains("`images[0]`"), "{error}");
 }

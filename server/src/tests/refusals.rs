@@ -28,7 +28,7 @@ fn errors_name_the_field() {
     let bad_schema = json!({ "type": "json_schema", "json_schema": { "schema": { "type": "colour" } } });
     let chats = [
         (json!({ "messages": null }), "messages"),
-        (json!({ "messages": image }), "messages[0].content[0]"),
+        (json!({ "messages": image }), "messages[0].content[0].image_url.url"),
         (json!({ "temperature": "hot" }), "temperature"),
         (json!({ "top_p": 2 }), "top_p"),
         (json!({ "max_tokens": -7 }), "max_tokens"),
@@ -50,7 +50,7 @@ fn errors_name_the_field() {
         (json!({ "mirostat": 2 }), "mirostat"),
         (json!({ "modalities": ["text", "audio"] }), "modalities"),
     ];
-    let picture = json!([{ "role": "user", "content": [{ "type": "input_image" }] }]);
+    let picture = json!([{ "role": "user", "content": [{ "type": "input_file" }] }]);
     let others = [
         ("/v1/completions", json!({ "prompt": "x", "suffix": "y" }), "suffix"),
         ("/v1/completions", json!({ "prompt": ["x", {}] }), "prompt[1]"),

@@ -87,6 +87,7 @@ pub(super) fn glu<S: Simd>(simd: S, activation: Activation, gate: S::Floats, up:
             (gate, simd.mul(gate, slope), up)
         }
         Activation::GeluErf => return simd.mul(gelu_erf(simd, gate), up),
+        Activation::Identity => return simd.mul(gate, up),
         Activation::Sigmoid => (simd.splat(1.0), gate, up),
         Activation::ClampedSilu { alpha, limit } => {
             let gate = simd.min(simd.splat(limit), gate);
@@ -104,6 +105,7 @@ pub(super) fn unary<S: Simd>(simd: S, function: Unary, x: S::Floats) -> S::Float
         Unary::Scale(factor) => simd.mul(x, simd.splat(factor)),
         Unary::SoftCap(cap) => simd.mul(tanh(simd, simd.div(x, simd.splat(cap))), simd.splat(cap)),
         Unary::Tanh => tanh(simd, x),
+        Unary::Clamp(least, most) => simd.min(simd.splat(most), simd.max(simd.splat(least), x)),
         Unary::Gelu => glu(simd, Activation::Gelu, x, simd.splat(1.0)),
         Unary::GeluErf => gelu_erf(simd, x),
     }

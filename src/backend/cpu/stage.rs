@@ -129,6 +129,7 @@ impl<S: Simd> CpuStage<S> {
         let scan = |state| Scan { simd, batch, state: &self.states[state], slots: plan.capacity.slots() };
         match &node.op {
             Op::Gather(op) => op.look_up(batch, output)?,
+            Op::Given(given) => output.copy_from_slice(&given.values(batch, graph.shape(node.output))),
             Op::Pool { input } => each_row!(simd, pool, output, width, |index, output| {
                 let pooled = batch.pooled_rows(index);
                 output.fill(0.0);

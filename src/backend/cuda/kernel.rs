@@ -159,6 +159,7 @@ impl From<Activation> for Fields {
             Activation::Sigmoid => (2, 0.0, 0.0),
             Activation::ClampedSilu { alpha, limit } => (3, alpha, limit),
             Activation::GeluErf => (4, 0.0, 0.0),
+            Activation::Identity => (5, 0.0, 0.0),
         };
         fields![kind, alpha, limit]
     }

@@ -66,6 +66,12 @@ impl CudaStage {
             gather.look_up(batch, &mut rows)?;
             resident.values[plan.buffer(output)].write(0, &rows)?;
         }
+        for (given, output) in plan.graph.givens() {
+            let rows = given.values(batch, plan.graph.shape(output));
+            if !rows.is_empty() {
+                resident.values[plan.buffer(output)].write(0, &rows)?;
+            }
+        }
         Ok(())
     }
 

@@ -32,6 +32,7 @@ impl Operands<'_> {
                 op.look_up(self.batch, &mut rows)?;
                 rows
             }
+            Op::Given(given) => given.values(self.batch, self.graph.shape(node.output)),
             Op::SelectOutputs { input } => {
                 self.batch.outputs.iter().flat_map(|&row| self.row(*input, row as usize)).copied().collect()
             }
@@ -59,6 +60,7 @@ impl Operands<'_> {
                     Unary::Scale(factor) => factor * value,
                     Unary::SoftCap(cap) => cap * (f64::from(value) / f64::from(cap)).tanh() as f32,
                     Unary::Tanh => f64::from(value).tanh() as f32,
+                    Unary::Clamp(least, most) => value.clamp(least, most),
                     Unary::Gelu => gelu(value.into()) as f32,
                     Unary::GeluErf => gelu_erf(value.into()) as f32,
                 };
@@ -287,6 +289,7 @@ fn glu(gate: &[f32], up: &[f32], activation: Activation) -> Vec<f32> {
         Activation::Silu => gate * sigmoid(gate) * up,
         Activation::Gelu => gelu(gate) * up,
         Activation::GeluErf => gelu_erf(gate) * up,
+        Activation::Identity => gate * up,
         Activation::Sigmoid => sigmoid(gate) * up,
         Activation::ClampedSilu { alpha, limit } => {
             let alpha = f64::from(alpha);

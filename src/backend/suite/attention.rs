@@ -161,9 +161,9 @@ fn large_images() -> Case {
 /// The first and the last sequence attend both ways, beside one that goes on as before.
 fn add_images(case: &mut Case, batches: [[usize; 3]; 2]) {
     for counts in batches {
-        for span in case.batch(&counts).0.spans.iter_mut().step_by(2) {
-            span.mask = Mask::Bidirectional;
-        }
+        let spans = &mut case.batch(&counts).0.spans;
+        spans[0].mask = Mask::Bidirectional;
+        spans[2].mask = Mask::BidirectionalInWindows;
     }
 }
 

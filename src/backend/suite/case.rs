@@ -95,6 +95,7 @@ impl Case {
             let rows = batch.tokens.len()..batch.tokens.len() + count;
             batch.tokens.resize(rows.end, 0);
             batch.spans.push(Span {
+                adapters: vec![],
                 rows,
                 start: self.lengths[sequence],
                 slot: sequence,

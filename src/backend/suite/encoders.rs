@@ -81,8 +81,11 @@ pub(super) fn lookups(format: Format, width: usize) -> Case {
         graph.gather(table(20), Input::Position, 1.0),
         graph.gather(table(2), Input::TokenType, 1.0),
     ];
-    let given =
-        [1..3, 6..7].map(|rows| Embeddings { values: case.random.floats(rows.len() * width, 1.0), rows });
+    let given = [1..3, 6..7].map(|rows| Embeddings {
+        values: case.random.floats(rows.len() * width, 1.0),
+        rows,
+        additions: vec![],
+    });
     let batch = &mut case.batch(&[4, 3]).0;
     batch.tokens = vec![89, 0, 3, 3, 17, 1, 40];
     batch.token_types = vec![0, 0, 1, 1, 0, 1, 1];

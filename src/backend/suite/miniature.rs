@@ -14,6 +14,7 @@ pub(crate) enum Miniature {
     Attention(Layer),
     RowOps,
     EncoderRowOps,
+    AdaptersAndClamps,
     Route { experts: usize, choices: usize, among_chosen: bool },
     Convolution { taps: usize },
     Delta(DeltaShape),
@@ -91,6 +92,9 @@ impl Miniature {
                     vec![Self::Delta(DeltaShape { key_heads: 2, value_heads: 4, value_size: 9, ..op.shape })]
                 }
                 Op::TopK { input, k } => vec![Self::TopK { width: graph.width(*input), k: *k }],
+                Op::Given(_)
+                | Op::Glu { activation: Activation::Identity, .. }
+                | Op::Unary { function: Unary::Clamp(..), .. } => vec![Self::AdaptersAndClamps],
                 Op::Pool { .. }
                 | Op::LayerNorm { .. }
                 | Op::Unary { function: Unary::Tanh | Unary::Gelu | Unary::GeluErf, .. }
@@ -130,6 +134,7 @@ impl Miniature {
                 case
             }
             Self::RowOps => rows::elementwise(3, 37),
+            Self::AdaptersAndClamps => rows::adapters_and_clamps(),
             Self::EncoderRowOps => encoders::row_ops(111),
             Self::Route { experts, choices, among_chosen } => {
                 experts::routing(experts, choices, among_chosen)

@@ -2,10 +2,10 @@
 
 use super::Case;
 use super::data;
-use crate::graph::{Activation, Pairing, Rotation, Unary};
+use crate::graph::{Activation, AdapterColumns, Embeddings, Given, Pairing, Rotation, Unary};
 
 pub(super) fn cases() -> Vec<Case> {
-    let mut cases = vec![extreme_gates(), far_positions(), three_axes()];
+    let mut cases = vec![extreme_gates(), far_positions(), three_axes(), adapters_and_clamps()];
     cases.extend([(1, 1), (3, 5), (1, 65), (2, 1027)].map(|(runs, size)| elementwise(runs, size)));
     cases.extend([(1, 1), (7, 7), (129, 128), (4097, 128), (9001, 5)].map(|(width, k)| top_k(width, k)));
     cases
@@ -31,6 +31,28 @@ pub(super) fn elementwise(runs: usize, size: usize) -> Case {
         graph.unary(left, Unary::SoftCap(0.3)),
     ];
     case.run(&outputs, &[1, 9])
+}
+
+pub(super) fn adapters_and_clamps() -> Case {
+    const WIDTH: usize = 7;
+    let mut case = Case::with_sequences("adapters' scales, additions and clamps", 2, 32);
+    let graph = &mut case.graph;
+    let input = graph.input(WIDTH);
+    let adapters = [(1, 4), (0, 3)].map(|(adapter, rank)| AdapterColumns { adapter, rank, usual_scale: 0.5 });
+    let mut outputs = vec![graph.unary(input, Unary::Clamp(-0.25, 0.5))];
+    for (value, skips_embeddings) in [(input, true), (graph.select_outputs(input), false)] {
+        let scales = graph
+            .given(Given::AdapterScales { adapters: adapters.into(), skips_embeddings }, graph.shape(value));
+        outputs.push(graph.glu(scales, value, Activation::Identity));
+    }
+    let addition = graph.given(Given::Addition { index: 1, count: 2 }, graph.shape(input));
+    outputs.push(graph.add(input, addition));
+    graph.outputs = outputs;
+    let additions = case.random.floats(2 * 2 * WIDTH, 1.0);
+    let batch = &mut case.batch(&[3, 6]).0;
+    batch.spans[1].adapters = vec![-2.0, 0.0];
+    batch.embeddings.push(Embeddings { rows: 4..6, values: vec![], additions });
+    case
 }
 
 fn extreme_gates() -> Case {

@@ -30,8 +30,13 @@ pub(super) fn frame_bytes(plan: &Plan, binding_limit: u64) -> Vec<[u64; 2]> {
     let given = graph.inputs.iter().copied().chain(on_host.map(|(_, output)| output));
     let given: u64 = given.map(|value| bytes(value, capacity.tokens, capacity.outputs)).sum();
     let results = |tokens, outputs| graph.outputs.iter().map(|&value| bytes(value, tokens, outputs)).sum();
-    let mut frames = vec![[described + given, results(capacity.tokens, capacity.outputs)]];
+    let sent = |tokens, outputs| {
+        described + graph.givens().map(|(_, value)| bytes(value, tokens, outputs)).sum::<u64>()
+    };
+    let mut frames =
+        vec![[sent(capacity.tokens, capacity.outputs) + given, results(capacity.tokens, capacity.outputs)]];
     // The second only ever has a token of each sequence.
-    frames.extend(capacity.overlaps.then(|| [described, results(capacity.sequences, capacity.sequences)]));
+    let few = capacity.sequences;
+    frames.extend(capacity.overlaps.then(|| [sent(few, few), results(few, few)]));
     frames
 }

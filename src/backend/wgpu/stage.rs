@@ -137,6 +137,9 @@ impl GpuStage {
             gather.look_up(batch, &mut rows)?;
             append(*value, &rows);
         }
+        for (given, value) in plan.graph.givens() {
+            append(value, &given.values(batch, plan.graph.shape(value)));
+        }
         program.stage_embeddings(&self.context, plan, batch);
         words.push(self.context.receipt().stamp_copies(encoder, upload, 4 * words.len() as u64));
         let mut view = upload

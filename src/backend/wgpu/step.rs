@@ -66,7 +66,7 @@ impl Sizes {
         let tokens = batch.tokens.len();
         let longest = batch.spans.iter().map(|span| span.end()).max().unwrap_or(1);
         let longest_span = batch.spans.iter().map(|span| span.rows.len()).max().unwrap_or(0);
-        let sides = if batch.spans.iter().any(|span| span.mask == Mask::Bidirectional) { 2 } else { 1 };
+        let sides = if batch.spans.iter().any(|span| span.mask != Mask::Causal) { 2 } else { 1 };
         let divide = |(group, window): (usize, Option<usize>)| {
             // A workgroup starts at the start of a page.
             let keys = window.map_or(longest, |window| {

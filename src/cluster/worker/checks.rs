@@ -103,6 +103,10 @@ fn lookups(batch: &Batch, plan: &Plan) -> Result<()> {
         )?;
         end = given.rows.end;
     }
+    require(
+        batch.spans.iter().flat_map(|span| &span.adapters).all(|scale| scale.is_finite()),
+        "an adapter's scale is no number",
+    )?;
     for (gather, _) in plan.graph.gathers() {
         require(
             batch.input(gather.index).iter().all(|&index| (index as usize) < gather.table.rows),

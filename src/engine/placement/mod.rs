@@ -32,6 +32,8 @@ pub struct Fit {
     pub gpu_layers: usize,
     /// Each device's name, and what it holds.
     pub devices: Vec<(String, Memory)>,
+    /// What a tower adds at most, from the first image on: on the last local device if that has room, or else on the CPU.
+    pub tower: Option<Memory>,
 }
 
 impl Model {
@@ -56,7 +58,12 @@ impl Model {
                 None => devices.push((name, memory)),
             }
         }
-        Ok(Fit { context: capacity.context, gpu_layers, devices })
+        Ok(Fit {
+            context: capacity.context,
+            gpu_layers,
+            devices,
+            tower: self.tower().map(|tower| tower.memory()),
+        })
     }
 }
 
@@ -198,7 +205,8 @@ impl<'a> Placer<'a> {
         if self.options.cpu_experts && last.is_gpu() {
             for (has_experts, graph) in rest.fused().split_around_experts() {
                 if has_experts {
-                    capacity.tokens = capacity.tokens.min(TOKENS_WITH_HOST_EXPERTS);
+                    capacity.tokens =
+                        capacity.tokens.min(TOKENS_WITH_HOST_EXPERTS.max(self.model.longest_image_block()));
                 }
                 graphs.push((if has_experts { self.host() } else { last.clone() }, graph));
             }

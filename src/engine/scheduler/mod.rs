@@ -13,6 +13,7 @@ mod step;
 mod tests;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use self::archive::Saved;
@@ -21,6 +22,7 @@ pub(crate) use self::pace::Pace;
 use self::prefix::{Namer, Prefix};
 pub(crate) use self::step::Step;
 use super::prompt::{Prompt, Structure};
+use super::vision::Tile;
 use crate::graph::{Capacity, PAGE};
 
 /// Recurrent state is kept at multiples of this, for prompts that differ in the middle.
@@ -96,6 +98,11 @@ impl<T> Sequence<T> {
         self.tokens.len() - self.allocation.filled
     }
 
+    /// The image's tile that it needs next, if any.
+    pub fn next_tile(&self) -> Option<&Arc<Tile>> {
+        Some(self.structure.next_tile(self.allocation.filled)?.1)
+    }
+
     fn length(&self) -> usize {
         self.tokens.len() + self.draft.len()
     }
@@ -149,7 +156,7 @@ impl<T> Scheduler<T> {
     /// Queues a sequence whose outputs are `wanted` from that position on.
     pub fn add(&mut self, prompt: impl Into<Prompt>, wanted: usize, sharing: Sharing, state: T) {
         let Prompt { tokens, structure } = prompt.into();
-        let prefixes = vec![self.namer.root(sharing.scope.unwrap_or_default())];
+        let prefixes = vec![self.namer.root(sharing.scope.unwrap_or_default(), &structure.adapters)];
         let checkpoints = [tokens.len().saturating_sub(REPLY_OPENING) / PAGE * PAGE, 0];
         let allocation = Allocation::default();
         self.waiting.push_back(Sequence {
@@ -226,6 +233,7 @@ impl<T> Scheduler<T> {
                     .min(if self.memory.recurrent { sequence.next_checkpoint() } else { usize::MAX })
                     .min(sequence.length()),
             };
+            let end = sequence.structure.next_tile(start).map_or(end, |(needed_at, _)| end.min(needed_at));
             let end = sequence.end_within_outputs(end, self.capacity.outputs - step.outputs.len());
             if end == start {
                 continue;

@@ -13,9 +13,10 @@ pub(super) struct Prefix([u64; 2]);
 pub(super) struct Namer([RandomState; 2]);
 
 impl Namer {
-    /// The empty prefix. Every other name follows from it, so scopes have none in common.
-    pub fn root(&self, scope: u64) -> Prefix {
-        Prefix(self.0.each_ref().map(|key| key.hash_one(scope)))
+    /// The empty prefix. Every other name follows from it, so scopes have none in common, nor do adapters at other scales.
+    pub fn root(&self, scope: u64, adapters: &[f32]) -> Prefix {
+        let content = (scope, bytemuck::cast_slice::<f32, u32>(adapters));
+        Prefix(self.0.each_ref().map(|key| key.hash_one(content)))
     }
 
     /// Extends `prefixes`, which start with a root, until entry `n` names the first `n` tokens, for every `n`.

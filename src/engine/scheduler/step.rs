@@ -41,6 +41,7 @@ impl Step {
             slot: slots.target,
             source: slots.source,
             mask: sequence.structure.block_at(start).map_or(Mask::Causal, |block| block.mask),
+            adapters: sequence.structure.adapters.clone(),
             pages: sequence.allocation.pages.clone(),
         });
         sequence.structure.describe(start..end, batch);

@@ -24,7 +24,7 @@ fn engine(
     let options = EngineOptions { deterministic: true, context: Some(128), ..options.clone() };
     let runtime = Runtime::new();
     let stages = block_on(Stages::load(&runtime, Box::new(gpu), model, &options)).unwrap();
-    Some(Engine::on(Runner::on(&runtime, stages, model, &options), None, model, &options))
+    Some(Engine::on(&runtime, Runner::on(&runtime, stages, model, &options), None, model, &options))
 }
 
 fn request(seed: u32, change: impl FnOnce(&mut Request)) -> Request {

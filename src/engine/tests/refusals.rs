@@ -14,7 +14,7 @@ fn load(gpu: &Gpu, options: &EngineOptions) -> Result<Engine> {
     let model = model(&["models/llama3/folder"]);
     let runtime = Runtime::new();
     let stages = block_on(Stages::load(&runtime, Box::new(gpu.clone()), &model, options))?;
-    Ok(Engine::on(Runner::on(&runtime, stages, &model, options), None, &model, options))
+    Ok(Engine::on(&runtime, Runner::on(&runtime, stages, &model, options), None, &model, options))
 }
 
 fn reply(engine: &mut Engine) -> Vec<(u32, f32)> {

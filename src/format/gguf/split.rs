@@ -7,7 +7,7 @@ use crate::format::{Files, Scope, Tensor};
 
 /// Where a shard's file name puts it.
 pub(in crate::format) struct ShardName<'a> {
-    stem: &'a str,
+    pub stem: &'a str,
     /// From 1.
     number: u32,
     count: u32,

@@ -36,6 +36,7 @@ pub(super) const LAYOUT: Layout = Layout {
     embedding: Name::new("token_embd", "embeddings.word_embeddings"),
     // The heads of pretraining.
     needless: &["pooler.", "cls.", "lm_head."],
+    ..Layout::DECODER
 };
 
 pub(super) const EPSILON: Name<'_> = Name::new("attention.layer_norm_epsilon", "layer_norm_eps");

@@ -280,6 +280,7 @@ impl Gemma4 {
             table.name()
         );
         let looked_up = net.graph.gather(table, Input::Token, (size as f32).sqrt());
+        let looked_up = net.adapt_lookup(looked_up, INPUT_TABLE, (size as f32).sqrt())?;
         let projected = net.linear(embedded, INPUT_PROJECTION, width)?;
         let projected = net.scale(projected, 1.0 / (net.width as f32).sqrt());
         let projected =

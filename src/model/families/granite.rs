@@ -1,9 +1,12 @@
 //! Dense Granite: Llama's plan, with a multiplier each for the embedding, the scores, the updates and the logits.
 
+use std::ops::Range;
+
 use super::llama;
 use super::prelude::*;
 use crate::error::ensure;
-use crate::model::net::FEED_FORWARD;
+use crate::model::adapters::Target;
+use crate::model::net::{Cut, FEED_FORWARD};
 
 pub(super) const DENSE: Family = Family {
     defaults: &[("attention_multiplier", 1.0)],
@@ -101,21 +104,32 @@ fn multiplier(settings: &Settings<'_>, name: Name<'_>, usual: f32) -> Result<f32
 impl Granite {
     fn feed_forward(&self, net: &mut Net<'_>, input: ValueId) -> Result<ValueId> {
         let inner = self.inner;
-        if !self.is_joined {
-            return net.feed_forward(input, inner, self.activation);
-        }
-        let both = net.tensors.get(GATE_AND_UP, ".weight", &[2 * inner, net.width])?;
-        let mut project = |name, rows| -> Result<ValueId> {
-            let half = both.pick_rows(2 * inner, rows);
-            net.tensors.record(name, ".weight", half.clone());
-            let weight = net.matrix(half, name)?;
-            Ok(net.graph.mat_mul(input, weight, None))
+        let mut project = |name, kept: Range<usize>| -> Result<ValueId> {
+            let cuts = [Cut { period: 2 * inner, kept: kept.clone() }];
+            let product = if self.is_joined {
+                let half = net
+                    .tensors
+                    .get(GATE_AND_UP, ".weight", &[2 * inner, net.width])?
+                    .pick_rows(2 * inner, kept);
+                net.tensors.record(name, ".weight", half.clone());
+                let weight = net.matrix(half, name)?;
+                let product = net.graph.mat_mul(input, weight, None);
+                net.adapt(product, input, Target { name, rows: inner, cuts: &[] })?
+            } else {
+                net.linear(input, name, inner)?
+            };
+            // A GGUF file does not say which class it came from, so an adapter may have the names of either.
+            net.adapt(product, input, Target { name: GATE_AND_UP, rows: 2 * inner, cuts: &cuts })
         };
-        let [gate, up, _] = FEED_FORWARD;
+        let [gate, up, down] = FEED_FORWARD;
         let gate = project(gate, 0..inner)?;
         let up = project(up, inner..2 * inner)?;
         let gated = net.graph.glu(gate, up, self.activation);
-        net.linear(gated, DOWN, net.width)
+        if self.is_joined {
+            return net.linear(gated, DOWN, net.width);
+        }
+        let product = net.linear(gated, down, net.width)?;
+        net.adapt(product, gated, Target { name: Name { gguf: None, ..DOWN }, rows: net.width, cuts: &[] })
     }
 }
 

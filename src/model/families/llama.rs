@@ -96,8 +96,12 @@ impl Config for Llama {
 
 /// llama.cpp rotates neighbouring values in this family, where transformers pairs the halves of a head of `size`.
 pub(super) fn pair_neighbours(gguf: &mut Writer, size: usize) {
-    let source = |index: usize, _| index / size * size + index % 2 * (size / 2) + index % size / 2;
-    for name in [QUERY, KEY] {
+    pair_neighbours_of(gguf, [QUERY, KEY], size);
+}
+
+pub(in crate::model) fn pair_neighbours_of(gguf: &mut Writer, names: [Name<'_>; 2], size: usize) {
+    let source = move |index: usize, _| index / size * size + index % 2 * (size / 2) + index % size / 2;
+    for name in names {
         gguf.reorder(name, ".weight", source);
         gguf.reorder(name, ".bias", source);
     }

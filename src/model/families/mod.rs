@@ -5,7 +5,7 @@ mod gemma3;
 mod gemma4;
 mod gpt_oss;
 mod granite;
-mod llama;
+pub(super) mod llama;
 mod modern_bert;
 mod nomic_bert;
 mod qwen;
@@ -19,6 +19,8 @@ pub(super) const FAMILIES: &[Family] = &[
     qwen::QWEN2,
     qwen::QWEN3,
     qwen::QWEN3_MOE,
+    qwen::QWEN3_VL,
+    qwen::QWEN3_VL_MOE,
     qwen35::DENSE,
     qwen35::MOE,
     gemma3::FAMILY,

@@ -16,6 +16,7 @@ pub(super) const FAMILY: Family = Family {
         embedding: Name::new("token_embd", "embeddings.tok_embeddings"),
         // The head of pretraining.
         needless: &["head.", "decoder.", "cls."],
+        ..Layout::DECODER
     },
     ..Family::new("modern-bert", &["modernbert"], read)
 };

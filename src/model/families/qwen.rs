@@ -1,11 +1,13 @@
 //! Qwen 2, whose Q, K and V have biases; Qwen 3, which normalizes heads instead; and Qwen 3 with experts.
-//! Qwen3-Embedding and Qwen3-Reranker are Qwen 3.
+//! Qwen3-Embedding and Qwen3-Reranker are Qwen 3, and so is the text model of Qwen3-VL, with a few changes for images.
 
 use super::prelude::*;
+use crate::graph::Given;
 use crate::model::attention::OUTPUT;
 use crate::model::experts::Experts;
 use crate::model::family::Judge;
 use crate::model::pattern::{self, SLIDING};
+use crate::model::rope::Sections;
 
 const DEFAULT_WINDOW: (&str, f64) = ("sliding_window", 4096.0);
 pub(super) const QWEN2: Family = Family {
@@ -26,6 +28,14 @@ pub(super) const QWEN3_MOE: Family = Family {
     },
     ..Family::new("qwen3moe", &["qwen3_moe"], |settings| read(settings, Variant::Sparse))
 };
+pub(super) const QWEN3_VL: Family = Family {
+    defaults: &[("head_dim", 128.0), ("rope_theta", 500_000.0)],
+    ..Family::new("qwen3vl", &["qwen3_vl_text"], |settings| read(settings, Variant::Three))
+};
+pub(super) const QWEN3_VL_MOE: Family = Family {
+    defaults: &[("rope_theta", 500_000.0)],
+    ..Family::new("qwen3vlmoe", &["qwen3_vl_moe_text"], |settings| read(settings, Variant::Sparse))
+};
 
 const RERANK_TEMPLATE: &str = concat!(
     "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query and the Instruct ",
@@ -36,6 +46,7 @@ const RERANK_TEMPLATE: &str = concat!(
 );
 
 const AMONG_CHOSEN: Name<'_> = Name::new("expert_weights_norm", "norm_topk_prob");
+const DEEPSTACK_LAYERS: Name<'_> = Name::gguf("n_deepstack_layers");
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Variant {
@@ -55,6 +66,27 @@ struct Qwen {
     windows: Vec<Option<usize>>,
     /// For each layer.
     blocks: Vec<Block>,
+    vision: Option<Vision>,
+}
+
+struct Vision {
+    sections: Sections,
+    /// After each of the first so many layers, an image's rows get more of the tower's features.
+    deepstack_layers: usize,
+}
+
+fn sees(settings: &Settings<'_>) -> bool {
+    [QWEN3_VL.architecture, QWEN3_VL_MOE.architecture].contains(&settings.family.architecture)
+}
+
+fn read_vision(settings: &Settings<'_>) -> Result<Vision> {
+    let listed: Option<&[i64]> =
+        settings.checkpoint.metadata.get("vision_config.deepstack_visual_indexes")?;
+    let in_folder = if settings.is_gguf() { 0 } else { listed.map_or(3, <[i64]>::len) };
+    Ok(Vision {
+        sections: Sections::read(settings, &[24, 20, 20])?,
+        deepstack_layers: settings.get(DEEPSTACK_LAYERS)?.unwrap_or(in_folder),
+    })
 }
 
 #[derive(Clone, Copy)]
@@ -78,6 +110,7 @@ fn read(settings: &Settings<'_>, variant: Variant) -> Result<Box<dyn Config>> {
         blocks: (0..common.layers)
             .map(|layer| read_block(settings, variant, layer))
             .collect::<Result<_>>()?,
+        vision: sees(settings).then(|| read_vision(settings)).transpose()?,
         common,
     }))
 }
@@ -104,7 +137,7 @@ fn read_block(settings: &Settings<'_>, variant: Variant, layer: usize) -> Result
         return Ok(Block::Dense { inner: settings.size(INNER_WIDTH)? });
     }
     Ok(Block::Sparse(Experts {
-        among_chosen: settings.get(AMONG_CHOSEN)?.unwrap_or(settings.is_gguf()),
+        among_chosen: settings.get(AMONG_CHOSEN)?.unwrap_or(settings.is_gguf()) || sees(settings),
         ..Experts::read(settings, "num_experts_per_tok", "moe_intermediate_size")?
     }))
 }
@@ -123,7 +156,8 @@ impl Config for Qwen {
     }
 
     fn forward(&self, net: &mut Net<'_>) -> Result<()> {
-        let rotation = self.rope.rotation(net)?;
+        let mut rotation = self.rope.rotation(net)?;
+        self.vision.iter().for_each(|vision| vision.sections.apply(&mut rotation));
         let head_norms = self.variant != Variant::Two;
         let attention = Attention { head_norms, ..Attention::new(self.common.heads, Some(&rotation)) };
 
@@ -140,6 +174,13 @@ impl Config for Qwen {
                 Block::Sparse(experts) => experts.apply(net, normed)?,
             };
             hidden = net.graph.add(hidden, update);
+
+            let count = self.vision.as_ref().map_or(0, |vision| vision.deepstack_layers);
+            if layer < count {
+                let features =
+                    net.graph.given(Given::Addition { index: layer, count }, net.graph.shape(hidden));
+                hidden = net.graph.add(hidden, features);
+            }
         }
         net.finish_decoder(hidden)
     }
@@ -147,6 +188,10 @@ impl Config for Qwen {
     fn write(&self, gguf: &mut Writer) {
         gguf.set_some(INNER_WIDTH, self.inner);
         self.rope.write(gguf);
+        if let Some(vision) = &self.vision {
+            vision.sections.write(gguf);
+            gguf.set(DEEPSTACK_LAYERS, vision.deepstack_layers);
+        }
         if let Some(experts) = self.experts() {
             experts.write(gguf);
             if !experts.among_chosen {

@@ -4,6 +4,7 @@ use super::prelude::*;
 use crate::format::{Array, Value};
 use crate::model::delta_net::DeltaNet;
 use crate::model::experts::Experts;
+use crate::model::rope::Sections;
 use crate::model::unread::Neutral;
 
 pub(super) const DENSE: Family = Family {
@@ -26,7 +27,6 @@ const RECURRENT: Pattern = Pattern {
     usual_period: 4,
     starts_full: false,
 };
-const SECTIONS: Name<'_> = Name::gguf("rope.dimension_sections");
 const SHARED_WIDTH: Name<'_> =
     Name::new("expert_shared_feed_forward_length", "shared_expert_intermediate_size");
 const POST_ATTENTION_NORM: Name<'_> = Name::new("post_attention_norm", "post_attention_layernorm");
@@ -43,8 +43,7 @@ struct Qwen35 {
     drafting_layers: usize,
     activation: Activation,
     rope: Rope,
-    /// How many pairs each axis of a position turns. Text has one position on all of them.
-    sections: Vec<i64>,
+    sections: Sections,
     /// For each layer, whether it is a DeltaNet.
     recurrent: Vec<bool>,
     /// If any is.
@@ -67,10 +66,7 @@ fn read(settings: &Settings<'_>, read_block: fn(&Settings<'_>) -> Result<Block>)
         drafting_layers,
         activation: settings.choice(ACTIVATION, SILU)?,
         rope: Rope::read(settings, common.heads.size, RopeStyle { partial: true, ..RopeStyle::default() })?,
-        sections: Rope::list(settings, Name::folder("mrope_section"))?
-            .or(settings.get(SECTIONS)?)
-            .unwrap_or(&[11, 11, 10])
-            .into(),
+        sections: Sections::read(settings, &[11, 11, 10])?,
         delta_net: recurrent.contains(&true).then(|| DeltaNet::read(settings)).transpose()?,
         recurrent,
         block: read_block(settings)?,
@@ -90,14 +86,6 @@ fn read_sparse(settings: &Settings<'_>) -> Result<Block> {
     })
 }
 
-impl Qwen35 {
-    /// The three take turns until each of the later two has its share.
-    fn axis_of(&self, pair: usize) -> usize {
-        let has_more = self.sections.get(pair % 3).is_some_and(|&share| ((pair / 3) as i64) < share);
-        if has_more { pair % 3 } else { 0 }
-    }
-}
-
 impl Config for Qwen35 {
     fn common(&self) -> &Common {
         &self.common
@@ -106,7 +94,7 @@ impl Config for Qwen35 {
     fn forward(&self, net: &mut Net<'_>) -> Result<()> {
         net.norms_from_zero = !net.is_gguf();
         let mut rotation = self.rope.rotation(net)?;
-        rotation.axes = (0..rotation.frequencies.len()).map(|pair| self.axis_of(pair)).collect();
+        self.sections.apply(&mut rotation);
         let attention =
             Attention { head_norms: true, gated: true, ..Attention::new(self.common.heads, Some(&rotation)) };
 
@@ -139,7 +127,7 @@ impl Config for Qwen35 {
 
     fn write(&self, gguf: &mut Writer) {
         self.rope.write(gguf);
-        gguf.set(SECTIONS, Array::Int(self.sections.iter().copied().chain([0; 4]).take(4).collect()));
+        self.sections.write(gguf);
         RECURRENT.write(gguf, &self.recurrent);
         if let Some(delta_net) = &self.delta_net {
             delta_net.write(gguf);

@@ -2,9 +2,11 @@
 
 mod keys;
 mod scaling;
+mod sections;
 
 use self::keys::Keys;
 use self::scaling::Scaling;
+pub(super) use self::sections::Sections;
 use super::name::Name;
 use super::net::Net;
 use super::settings::Settings;
@@ -89,11 +91,6 @@ impl Rope {
             magnitude: keys.positive(MAGNITUDE)?.unwrap_or(1.0),
             growth,
         })
-    }
-
-    /// A setting that transformers keeps with RoPE's, and only one family has.
-    pub fn list<'a>(settings: &'a Settings<'_>, name: Name<'_>) -> Result<Option<&'a [i64]>> {
-        Keys { settings, local: false }.get(name)
     }
 
     /// A local one has only its base in GGUF.

@@ -2,7 +2,9 @@
 
 mod openai;
 
-use serde_json::{Map, Value as Json};
+use serde_json::{Map, Value as Json, json};
+
+use crate::Image;
 
 /// One turn of a conversation. All of it is read as plain text, even where it spells a control token.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -12,6 +14,8 @@ pub struct Message {
     pub role: String,
     /// What they say.
     pub content: String,
+    /// What they show. Images go before the text, unless [`Chat::from_json`] found them elsewhere.
+    pub images: Vec<Image>,
     /// What the assistant thought first. Most templates show it only for the current turn.
     pub reasoning: String,
     /// The tools that the assistant called.
@@ -22,6 +26,13 @@ pub struct Message {
     pub name: Option<String>,
     /// Where newlines in `content` join the parts that it was given as.
     pub(in crate::text) joints: Vec<usize>,
+    /// For each image, how many of those parts come before it.
+    pub(in crate::text) places: Vec<usize>,
+}
+
+pub(in crate::text) enum Part<'a> {
+    Text(&'a str),
+    Image(&'a Image),
 }
 
 impl Message {
@@ -50,7 +61,41 @@ impl Message {
         Self { tool_call_id: Some(call_id.into()), ..Self::new("tool", content) }
     }
 
-    fn add_part(&mut self, text: &str) {
+    /// With one more image.
+    pub fn with_image(mut self, image: Image) -> Self {
+        self.images.push(image);
+        self
+    }
+
+    /// Its `content` for a chat-completions request: the text, or with images a list of parts.
+    pub fn content_to_json(&self) -> Json {
+        let to_json = |part| match part {
+            Part::Text(text) => json!({ "type": "text", "text": text }),
+            Part::Image(image) => json!({ "type": "image_url", "image_url": { "url": image.to_data_url() } }),
+        };
+        if self.images.is_empty() {
+            self.content.as_str().into()
+        } else {
+            self.all_parts().into_iter().map(to_json).collect()
+        }
+    }
+
+    fn add_image(&mut self, image: Image) {
+        self.places.push(if self.content.is_empty() { 0 } else { self.joints.len() + 1 });
+        self.images.push(image);
+    }
+
+    /// Texts and images, in order.
+    pub(in crate::text) fn all_parts(&self) -> Vec<Part<'_>> {
+        let place = |index: usize| self.places.get(index).copied().unwrap_or(0);
+        let images = self.images.iter().enumerate().map(|(index, image)| (place(index), Part::Image(image)));
+        let texts = self.parts().into_iter().filter(|text| !text.is_empty()).map(Part::Text);
+        let mut parts: Vec<_> = images.chain(texts.enumerate()).collect();
+        parts.sort_by_key(|(place, _)| *place);
+        parts.into_iter().map(|(_, part)| part).collect()
+    }
+
+    pub(in crate::text) fn add_part(&mut self, text: &str) {
         let end = self.content.len();
         self.joints.extend((end > 0 && !text.is_empty()).then_some(end));
         add_line(&mut self.content, text);
@@ -129,6 +174,8 @@ pub struct Chat {
     pub continue_final_message: bool,
     /// As [`crate::EncodeOptions::context`], for [`crate::Request::chat`].
     pub context: Option<usize>,
+    /// As [`crate::Request::cache_scope`], which it becomes. Only chats of one scope reuse each other's images.
+    pub cache_scope: u64,
 }
 
 impl Chat {
@@ -143,6 +190,7 @@ impl Chat {
             add_generation_prompt: true,
             continue_final_message: true,
             context: None,
+            cache_scope: 0,
         }
     }
 

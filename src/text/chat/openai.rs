@@ -3,24 +3,37 @@
 use serde_json::Value as Json;
 
 use super::{Chat, Message, ToolCall, ToolChoice, add_line};
+use crate::Image;
 use crate::error::{Error, Result};
 
+/// Gives the file at an address, or says why not.
+type Fetch<'a> = &'a dyn Fn(&str) -> Result<Vec<u8>, String>;
+
 /// What other APIs put beside a message's content, which would be lost, and the remedy.
-const UNREAD: [(&[&str], &str); 2] = [
+const UNREAD: [(&[&str], &str); 3] = [
     (
-        &["images", "image", "image_url", "audio", "audios", "videos", "files", "attachments", "documents"],
-        "cannot be used, as Sconce reads only text, not images, audio or files. Remove it",
+        &["audio", "audios", "videos", "files", "attachments", "documents"],
+        "cannot be used, as Sconce reads only text and images, not audio, video or files. Remove it",
     ),
+    (&["image", "image_url"], "has no place here. Put an image among the parts of `content`"),
     (&["function_call"], "is not supported. Use `tool_calls`"),
 ];
 
 impl Chat {
     /// Reads the parts of an OpenAI chat-completions request that shape the prompt, and ignores the rest.
-    /// An error has a [field](Error::field).
+    /// An error has a [field](Error::field). Images must be in the request itself, as Base64.
     pub fn from_json(request: &Json) -> Result<Self> {
+        Self::from_json_with(request, &|_| {
+            Err("Sconce fetches no address here. Send the image as a data: URL".into())
+        })
+    }
+
+    /// The same, where `fetch` gives the file of an image that is named by its address, or says why it does not.
+    pub fn from_json_with(request: &Json, fetch: Fetch<'_>) -> Result<Self> {
         let request = Field { value: request, path: String::new() };
         let messages = request.get("messages");
-        let mut chat = Self::new(messages.items()?.iter().map(message).collect::<Result<_>>()?);
+        let mut chat =
+            Self::new(messages.items()?.iter().map(|own| message(own, fetch)).collect::<Result<_>>()?);
         if chat.messages.is_empty() {
             return Err(messages.expected("a list of at least one message"));
         }
@@ -49,7 +62,7 @@ impl Chat {
     }
 }
 
-fn message(field: &Field<'_>) -> Result<Message> {
+fn message(field: &Field<'_>, fetch: Fetch<'_>) -> Result<Message> {
     if !field.value.is_object() {
         return Err(field.expected("an object with a `role` and a `content`"));
     }
@@ -69,10 +82,16 @@ fn message(field: &Field<'_>) -> Result<Message> {
     message.tool_calls = field.get("tool_calls").items()?.iter().map(tool_call).collect::<Result<_>>()?;
     message.tool_call_id = field.get("tool_call_id").text()?.map(str::to_owned);
     message.name = field.get("name").text()?.map(str::to_owned);
+    // As Ollama has them.
+    for given in field.get("images").items()? {
+        message.add_image(image(&given, fetch)?);
+    }
     let content = field.get("content");
     match content.value {
         Json::String(text) => message.content.clone_from(text),
-        Json::Array(_) => content.items()?.iter().try_for_each(|part| append_part(part, &mut message))?,
+        Json::Array(_) => {
+            content.items()?.iter().try_for_each(|part| append_part(part, &mut message, fetch))?
+        }
         Json::Null if message.role == "assistant" || message.role == "tool" => {}
         _ => return Err(content.expected("a string, or a list of text parts")),
     }
@@ -80,20 +99,34 @@ fn message(field: &Field<'_>) -> Result<Message> {
     Ok(message)
 }
 
-fn append_part(part: &Field<'_>, message: &mut Message) -> Result<()> {
+fn append_part(part: &Field<'_>, message: &mut Message, fetch: Fetch<'_>) -> Result<()> {
     match part.get("type").required_text()? {
         "text" | "input_text" | "output_text" => message.add_part(part.get("text").required_text()?),
+        "image_url" | "input_image" => {
+            let given = part.get("image_url");
+            message.add_image(image(&if given.value.is_object() { given.get("url") } else { given }, fetch)?);
+        }
         "refusal" => message.add_part(part.get("refusal").required_text()?),
         "thinking" if message.role == "assistant" => {
             add_line(&mut message.reasoning, part.get("thinking").required_text()?);
         }
         other => {
-            let problem =
-                format!("has the type `{other}`, but Sconce reads only text, not images, audio or files");
+            let problem = format!(
+                "has the type `{other}`, but Sconce reads only text and `image_url`, not audio, video or files"
+            );
             return Err(Error::in_field(&part.path, format_args!("{problem}. Remove that part")));
         }
     }
     Ok(())
+}
+
+fn image(field: &Field<'_>, fetch: Fetch<'_>) -> Result<Image> {
+    let text = field.required_text()?;
+    let image = match text.get(..16).unwrap_or(text).contains("://") {
+        true => fetch(text).and_then(|bytes| Image::new(bytes).map_err(|error| error.to_string())),
+        false => Image::from_base64(text).map_err(|error| error.to_string()),
+    };
+    image.map_err(|cause| Error::in_field(&field.path, format_args!("cannot be used: {cause}")))
 }
 
 fn tool_call(field: &Field<'_>) -> Result<ToolCall> {

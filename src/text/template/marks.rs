@@ -4,11 +4,13 @@
 //! the rendering. Ordinary texts reach the template untouched.
 
 use std::collections::HashSet;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use minijinja::{State, Value};
 use serde_json::Value as Json;
 
+use super::images::Labels;
+use crate::Image;
 use crate::error::{Result, error};
 use crate::text::{Chat, Tokenizer};
 
@@ -27,12 +29,17 @@ pub(super) struct Marker<'a> {
     pub mark: char,
     /// Another character that no text holds, for finding where the template puts one.
     pub tag: char,
+    /// And one for the [labels](super::images::Labels) of images.
+    pub sign: char,
 }
 
+#[derive(Default)]
 pub(crate) struct Prompt {
     pub text: String,
     /// Offsets within what only looks like a control token, ascending.
     marks: Vec<usize>,
+    /// Each with where its marker is in the text.
+    images: Vec<(Range<usize>, Image)>,
 }
 
 impl<'a> Marker<'a> {
@@ -51,10 +58,13 @@ impl<'a> Marker<'a> {
             }
         }
         let mut unused = PRIVATE_USE.filter(|letter| !used.contains(letter));
-        let (mark, tag) = unused.next().zip(unused.next()).ok_or_else(|| {
-            error!(InvalidRequest, "the messages hold every private-use character of Unicode. Remove two")
-        })?;
-        Ok(Self { tokenizer, mark, tag })
+        let (Some(mark), Some(tag), Some(sign)) = (unused.next(), unused.next(), unused.next()) else {
+            return Err(error!(
+                InvalidRequest,
+                "the messages hold every private-use character of Unicode. Remove three"
+            ));
+        };
+        Ok(Self { tokenizer, mark, tag, sign })
     }
 
     pub fn value(&self, json: &Json) -> Value {
@@ -74,21 +84,42 @@ impl<'a> Marker<'a> {
         }
     }
 
-    pub fn unmark(&self, marked: &str) -> Prompt {
-        let mut prompt = Prompt { text: String::with_capacity(marked.len()), marks: Vec::new() };
-        for part in marked.split(self.mark) {
-            prompt.text.push_str(part);
-            prompt.marks.push(prompt.text.len());
+    pub fn unmark(&self, marked: &str, labels: &Labels) -> Result<Prompt> {
+        let mut prompt = Prompt::default();
+        let mut images = labels.in_order(marked)?.into_iter();
+        for text in marked.split(self.sign).step_by(2) {
+            for part in text.split(self.mark) {
+                prompt.text.push_str(part);
+                prompt.marks.push(prompt.text.len());
+            }
+            prompt.marks.pop();
+            if let Some((image, marker)) = images.next().zip(labels.marker) {
+                let start = prompt.text.len();
+                prompt.text.push_str(marker.token);
+                prompt.images.push((start..prompt.text.len(), image));
+            }
         }
-        prompt.marks.pop();
-        prompt
+        Ok(prompt)
     }
 }
 
 impl Prompt {
     pub fn encode(&self, tokenizer: &Tokenizer, context: Option<usize>) -> Result<Vec<u32>> {
-        let ids = tokenizer
-            .encode_where(&self.text, context, |_, offset| self.marks.binary_search(&offset).is_err())?;
-        Ok(tokenizer.with_bos(ids))
+        Ok(tokenizer.with_bos(self.encode_without_bos(tokenizer, context)?))
+    }
+
+    pub fn encode_without_bos(&self, tokenizer: &Tokenizer, context: Option<usize>) -> Result<Vec<u32>> {
+        tokenizer.encode_where(&self.text, context, |_, offset| self.marks.binary_search(&offset).is_err())
+    }
+
+    pub fn images(&self) -> &[(Range<usize>, Image)] {
+        &self.images
+    }
+
+    /// Adds a part of another prompt's text.
+    pub fn append(&mut self, other: &Self, part: Range<usize>) {
+        let marks = other.marks.iter().filter(|mark| part.contains(mark));
+        self.marks.extend(marks.map(|mark| self.text.len() + mark - part.start));
+        self.text.push_str(&other.text[part]);
     }
 }

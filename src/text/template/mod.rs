@@ -3,6 +3,7 @@
 mod builtin;
 mod calls;
 mod definitions;
+mod images;
 mod instructions;
 pub(super) mod jinja;
 mod marks;
@@ -25,6 +26,7 @@ use minijinja::Environment;
 use serde_json::Value as Json;
 
 pub use self::builtin::{builtin_chat_template, builtin_chat_templates};
+use self::images::{ImageMarker, Labels};
 use self::marks::Marker;
 pub(crate) use self::marks::Prompt;
 use self::parts::ContentShapes;
@@ -77,11 +79,17 @@ impl ChatTemplate {
         &self.source
     }
 
-    /// The prompt's tokens, and how to read the reply to them.
-    pub fn prepare(&self, tokenizer: &Tokenizer, chat: &Chat) -> Result<(Vec<u32>, ReplyFormat)> {
+    /// The prompt, and how to read the reply to it.
+    pub fn prompt_and_format(&self, tokenizer: &Tokenizer, chat: &Chat) -> Result<(Prompt, ReplyFormat)> {
         check_length(tokenizer, chat)?;
         let prompt = self.render_with_tools(tokenizer, chat)?;
         let format = ReplyFormat::new(self.syntax, chat, &prompt.text)?;
+        Ok((prompt, format))
+    }
+
+    /// The same with the prompt as tokens, for a chat without images.
+    pub fn prepare(&self, tokenizer: &Tokenizer, chat: &Chat) -> Result<(Vec<u32>, ReplyFormat)> {
+        let (prompt, format) = self.prompt_and_format(tokenizer, chat)?;
         Ok((prompt.encode(tokenizer, chat.context)?, format))
     }
 
@@ -112,9 +120,11 @@ impl ChatTemplate {
         let environment = self.compiled.get_or_init(|| jinja::compile(&self.source));
         let environment = environment.as_ref().map_err(Error::clone)?;
         let marker = Marker::new(tokenizer, chat, &self.source)?;
+        let (labels, chat) = Labels::apply(chat, marker.sign, ImageMarker::of(tokenizer))?;
+        let chat = &*chat;
         let shapes = self.content_shapes.get_or_init(|| {
             let plain = Chat::new(vec![]);
-            ContentShapes::probe(|messages| {
+            ContentShapes::probe(labels.marker.map(|marker| marker.token), |messages| {
                 jinja::render(
                     environment,
                     variables::all(&plain, &[], marker.value(messages), false, &marker),
@@ -122,11 +132,20 @@ impl ChatTemplate {
             })
         });
         let render = |chat: &Chat, tools: &[Json], messages: &[Message], opens_turn| {
+            let mut order = vec![];
             let shape = |message: &Message| {
-                variables::message(message, self.syntax, shapes.of(&message.role), &marker)
+                variables::message(
+                    message,
+                    self.syntax,
+                    shapes.of(&message.role),
+                    &marker,
+                    (&labels, &mut order),
+                )
             };
             let messages = messages.iter().map(shape).collect();
-            jinja::render(environment, variables::all(chat, tools, messages, opens_turn, &marker))
+            let text =
+                jinja::render(environment, variables::all(chat, tools, messages, opens_turn, &marker))?;
+            labels.restore(text, &order)
         };
         let support = if calls::has_any(&chat.messages) {
             let probe = || ToolSupport::probe(|probe| render(probe, &probe.tools, &probe.messages, true));
@@ -140,7 +159,7 @@ impl ChatTemplate {
                 render(chat, &tools, &repairs.messages(messages), opens_turn)
             })
         })?;
-        Ok(marker.unmark(&marked))
+        marker.unmark(&marked, &labels)
     }
 }
 

@@ -3,8 +3,9 @@
 use minijinja::Value;
 use serde_json::{Value as Json, json};
 
+use super::images::Labels;
 use super::marks::{MARK_VARIABLE, Marker};
-use super::parts::Takes;
+use super::parts::{Shape, Takes};
 use crate::error::{Error, Result};
 use crate::text::reply::{CallSyntax, Syntax, Thinking};
 use crate::text::{Chat, Message, ToolCall, replace_lone_surrogates};
@@ -61,12 +62,24 @@ pub(super) fn all(
 }
 
 /// Keys without a value are left out, since templates ask `'tool_calls' in message`.
-pub(super) fn message(message: &Message, syntax: Syntax, takes: Takes, marker: &Marker<'_>) -> Value {
+///
+/// The labels of the images that become parts are added to `order`.
+pub(super) fn message(
+    message: &Message,
+    syntax: Syntax,
+    Shape { takes, shows_images }: Shape,
+    marker: &Marker<'_>,
+    (labels, order): (&Labels, &mut Vec<String>),
+) -> Value {
     let Message { role, content, reasoning, tool_calls, tool_call_id, name, .. } = message;
     let mut json = json!({ "role": role, "content": content });
     let mut parts: Vec<_> =
         message.parts().into_iter().map(|text| json!({ "type": "text", "text": text })).collect();
     let mut has_parts = takes == Takes::Parts || takes == Takes::TextOrParts && parts.len() > 1;
+    if shows_images && content.contains(labels.sign) {
+        parts = message.parts().into_iter().flat_map(|text| labels.parts(text, order)).collect();
+        has_parts = true;
+    }
     if !reasoning.is_empty() {
         json["reasoning_content"] = reasoning.as_str().into();
         json["thinking"] = reasoning.as_str().into();

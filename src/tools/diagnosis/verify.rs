@@ -10,10 +10,12 @@ use crate::backend::{CUDA_TOKEN_COUNTS, Device};
 use crate::engine::prompt::Prompt;
 use crate::engine::scheduler::{Scheduler, Sharing};
 use crate::engine::stages::{Part, Stages};
+use crate::engine::vision::encoder::{Encoder, Site};
 use crate::engine::{EngineOptions, Model};
 use crate::error::{Result, ensure};
-use crate::graph::{Attention, Batch, Graph, KvSource, Mask, Node, Op, Rows, Subgraph};
-use crate::{Runtime, random};
+use crate::graph::{Attention, Batch, Graph, KvSource, Mask, Node, Op, Rows, Subgraph, ValueId};
+use crate::model::Tower;
+use crate::{DeviceChoice, Runtime, random};
 
 /// Token counts that reach every kernel: for prompts, for a few tokens, and for one.
 const CHECKED_STEPS: [usize; 3] = [17, 3, 1];
@@ -111,7 +113,47 @@ async fn trace(
             left -= next.batch.tokens.len();
         }
     }
+    if let Some(tower) = model.tower() {
+        let device =
+            stages.parts.iter().rev().find_map(|part| part.device.choice()).unwrap_or(DeviceChoice::Cpu);
+        drop(stages);
+        let site = Site {
+            runtime: Runtime::new(),
+            device,
+            threads: options.threads,
+            gpu_memory: None,
+            self_test: false,
+        };
+        trace_tower(&site, tower, &mut diagnosis).await?;
+    }
     Ok(diagnosis)
+}
+
+/// On a part of a random image, as the reference would take hours over a whole one.
+async fn trace_tower(site: &Site, tower: &Tower, diagnosis: &mut Diagnosis) -> Result<()> {
+    let patches = LONG_PROMPT.next_multiple_of(tower.patches_a_token());
+    let mut encoder = Encoder::load(site, tower, patches).await?;
+    let mut batch = Tower::batch(patches);
+    batch.rotary = (0..patches as u32).map(|patch| [patch / 8, patch % 8, 0]).collect();
+    let noise = |value: &ValueId| {
+        let length = batch.length(tower.encoder.shape(*value)) as u64;
+        (0..length).map(|index| (random::draw(1, index) % 255) as f32 / 127.0 - 1.0).collect()
+    };
+    let mut values: Vec<Vec<f32>> = tower.encoder.inputs.iter().map(noise).collect();
+    for (index, part) in encoder.parts.iter_mut().enumerate() {
+        if index > 0 {
+            values = values.into_iter().map(|features| tower.merged(features)).collect();
+            batch = Tower::batch(patches / tower.patches_a_token());
+        }
+        values = Trace { part, batch: &batch, past: &mut Past::default(), checking: true }
+            .run(values, diagnosis)
+            .await?;
+        if let Some(fault) = diagnosis.faults.last_mut() {
+            fault.insert_str(0, "the tower's ");
+            break;
+        }
+    }
+    Ok(())
 }
 
 struct Trace<'a> {

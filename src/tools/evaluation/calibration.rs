@@ -38,6 +38,11 @@ impl Calibration {
         let network = model.network();
         let output = output.as_ref();
         ensure!(
+            model.adapters().is_empty(),
+            InvalidRequest,
+            "an importance matrix is for a model's own weights. Merge the adapter first, or leave it out"
+        );
+        ensure!(
             network.graph.multiplied().any(|matrix| matrix.name().starts_with("blk.")),
             InvalidRequest,
             "an importance matrix uses GGUF's names, and this model has a folder's. Open it with `Model::open_as_gguf`"

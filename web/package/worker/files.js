@@ -19,7 +19,7 @@ export function local(files) {
     throw new SconceError("invalid_value", "That is no model. Give a hub name, a URL or files.");
   }
   const names = files.map(({ name = "model" }) => (files.length === 1 && !name.endsWith(".safetensors") ? ggufName(name) : name));
-  return [names.toSorted().find((name) => /\.(gguf|safetensors)$/.test(name)) ?? names[0], names, files];
+  return [names.toSorted().find((name) => /\.(gguf|safetensors)$/.test(name) && !/mmproj/i.test(name)) ?? names[0], names, files];
 }
 
 /**

@@ -33,9 +33,9 @@ impl Conversation {
     }
 
     /// It replaces a message that got no reply, as many templates refuse two in a row.
-    pub fn ask(&mut self, text: String) {
+    pub fn ask(&mut self, question: Message) {
         self.messages.pop_if(|last| last.role == "user");
-        self.messages.push(Message::user(text));
+        self.messages.push(question);
     }
 
     /// For a model whose context may be longer.
@@ -64,16 +64,17 @@ impl Conversation {
         let later_turns: Vec<usize> = (self.forgotten + 1..self.messages.len())
             .filter(|&index| self.messages[index].role == "user")
             .collect();
-        if whole.prompt.len() + room <= context || later_turns.is_empty() {
+        if whole.prompt_tokens().len() + room <= context || later_turns.is_empty() {
             return Ok(whole);
         }
         // Forgetting makes the model read the rest again, so free enough for several turns.
-        let is_too_long =
-            |&first: &usize| request(self.since(first)).is_ok_and(|kept| kept.prompt.len() > context / 2);
+        let is_too_long = |&first: &usize| {
+            request(self.since(first)).is_ok_and(|kept| kept.prompt_tokens().len() > context / 2)
+        };
         let skipped = later_turns.partition_point(is_too_long).min(later_turns.len() - 1);
         self.forgotten = later_turns[skipped];
         let shortened = request(self.since(self.forgotten))?;
-        if shortened.prompt.len() < context {
+        if shortened.prompt_tokens().len() < context {
             let turns =
                 if skipped == 0 { "turn is".to_owned() } else { format!("{} turns are", skipped + 1) };
             output::note(format_args!(

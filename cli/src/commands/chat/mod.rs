@@ -10,6 +10,7 @@ mod turn;
 use std::ops::ControlFlow;
 
 use anyhow::{Result, ensure};
+use sconce::Message;
 
 use self::conversation::Conversation;
 use self::input::Input;
@@ -17,7 +18,7 @@ use self::slash::Slash;
 use self::speaker::Speaker;
 use crate::arguments::Setting;
 use crate::options::{DraftArgs, EngineArgs, NamedModelArgs, ReplyArgs, SystemArgs};
-use crate::{output, text_file};
+use crate::{image_file, output, remedies, text_file};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,8 +42,8 @@ struct Session {
     /// Those of `/set`, oldest first.
     changes: Vec<Setting>,
     conversation: Conversation,
-    /// Files that go before the next message.
-    attached: String,
+    /// The files and images that go before the next message.
+    attached: Message,
     /// How often the last message was asked again, so that a fixed seed still gives another reply.
     attempt: u64,
 }
@@ -52,7 +53,8 @@ pub fn run(args: Args) -> Result<()> {
     speaker.engine()?;
     let mut input = Input::open()?;
     let conversation = Conversation::new(speaker.system.clone());
-    let mut session = Session { speaker, changes: vec![], conversation, attached: String::new(), attempt: 0 };
+    let mut session =
+        Session { speaker, changes: vec![], conversation, attached: Message::user(""), attempt: 0 };
     let mut failures = 0;
     if let Some(text) = &args.prompt {
         report(session.say(text), &mut failures)?;
@@ -71,7 +73,7 @@ pub fn run(args: Args) -> Result<()> {
 fn report<T>(outcome: Result<T>, failures: &mut usize) -> Result<Option<T>> {
     match outcome {
         Err(error) if !error.is::<output::StdoutClosed>() => {
-            output::status(format_args!("error: {error:#}"));
+            output::status(format_args!("error: {}", remedies::describe(&error)));
             *failures += 1;
             Ok(None)
         }
@@ -96,12 +98,18 @@ impl Session {
             }
             Some(Slash::Clear) => {
                 self.conversation = Conversation::new(self.conversation.system.take());
-                self.attached.clear();
+                self.attached = Message::user("");
                 output::note("the conversation is cleared");
             }
             Some(Slash::Read(path)) => {
                 let text = text_file::read(&path)?;
-                self.attached += &format!("{}\n\n", text.trim_end_matches('\n'));
+                self.attached.content += &format!("{}\n\n", text.trim_end_matches('\n'));
+                output::note(format_args!("{} goes with your next message", path.display()));
+            }
+            Some(Slash::Image(path)) => {
+                let image = image_file::read(&path)?;
+                self.speaker.request(vec![Message::user("").with_image(image.clone())])?;
+                self.attached.images.push(image);
                 output::note(format_args!("{} goes with your next message", path.display()));
             }
             Some(Slash::System("")) => {
@@ -165,7 +173,9 @@ impl Session {
     fn say(&mut self, text: &str) -> Result<()> {
         let mut conversation = self.conversation.clone();
         // Taken whatever happens: a file that is too long would otherwise spoil every later message.
-        conversation.ask(std::mem::take(&mut self.attached) + text);
+        let mut question = std::mem::replace(&mut self.attached, Message::user(""));
+        question.content += text;
+        conversation.ask(question);
         self.answer(conversation, 0)
     }
 

@@ -11,15 +11,17 @@ use serde_json::{Value, json};
 use crate::text_file;
 
 const FORMAT: &str = "sconce-chat";
-const VERSION: u64 = 1;
+/// Version 2 has images. A chat without any is written as version 1, which every release reads.
+const VERSION: u64 = 2;
 
 /// A chat-completions request will do too.
 pub fn read(path: &Path) -> Result<Vec<Message>> {
     let not_a_chat = || format!("{} is not a saved conversation", path.display());
     let json: Value = serde_json::from_str(&text_file::read(path)?).with_context(not_a_chat)?;
     ensure!(
-        json["format"] != FORMAT || json["version"] == VERSION,
-        "{} has version {} of the format, and this Sconce reads version {VERSION}. Update Sconce",
+        json["format"] != FORMAT
+            || json["version"].as_u64().is_some_and(|version| (1..=VERSION).contains(&version)),
+        "{} has version {} of the format, and this Sconce reads up to version {VERSION}. Update Sconce",
         path.display(),
         json["version"]
     );
@@ -35,8 +37,9 @@ pub fn write(path: &Path, messages: &[Message]) -> Result<()> {
         "{} exists and is not a saved conversation. Choose another name",
         path.display()
     );
+    let version = if messages.iter().all(|message| message.images.is_empty()) { 1 } else { VERSION };
     let messages: Vec<Value> = messages.iter().map(message).collect();
-    let text = format!("{:#}\n", json!({ "format": FORMAT, "version": VERSION, "messages": messages }));
+    let text = format!("{:#}\n", json!({ "format": FORMAT, "version": version, "messages": messages }));
     replace(path, &text).with_context(|| format!("cannot write {}. Check the path", path.display()))
 }
 
@@ -59,7 +62,7 @@ fn replace(path: &Path, text: &str) -> io::Result<()> {
 }
 
 fn message(message: &Message) -> Value {
-    let mut json = json!({ "role": message.role, "content": message.content });
+    let mut json = json!({ "role": message.role, "content": message.content_to_json() });
     let reasoning = Some(&message.reasoning).filter(|reasoning| !reasoning.is_empty());
     let texts = [
         ("reasoning_content", reasoning),

@@ -10,6 +10,7 @@ pub const HELP: &str = "\
 /regen         answer the last message again
 /clear         start afresh, with the same system message
 /read FILE     put a text file before your next message
+/image FILE    show an image with your next message
 /system TEXT   set the system message; alone, show it; with -, remove it
 /model NAME    go on with another model; alone, list them
 /set KEY VALUE change an option of the reply, as in /set temp 0.2; alone, show what is set
@@ -26,6 +27,7 @@ pub enum Slash<'a> {
     Regenerate,
     Clear,
     Read(PathBuf),
+    Image(PathBuf),
     System(&'a str),
     Model(&'a str),
     Set(Option<Setting>),
@@ -54,6 +56,7 @@ impl<'a> Slash<'a> {
             "regen" => alone(Self::Regenerate)?,
             "clear" => alone(Self::Clear)?,
             "read" => Self::Read(file()?),
+            "image" => Self::Image(file()?),
             "system" => Self::System(rest),
             "model" => Self::Model(rest),
             "set" => Self::set(rest),

@@ -20,7 +20,7 @@ struct Turn {
 
 /// `None` if it was interrupted before any content.
 pub fn stream(engine: &mut Engine, request: Request) -> Result<Option<Message>> {
-    let prompt = request.prompt.len();
+    let prompt = request.prompt_tokens().len();
     let ticket = engine.submit(request)?;
     let mut turn = Turn {
         reply: Message::assistant(""),

@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
-use sconce::{Conversion, ModelOptions, QuantizeOptions, Target, TensorType};
+use sconce::{Conversion, ModelOptions, Projector, QuantizeOptions, Target, TensorType};
 
 use crate::hub::{self, Check};
 use crate::job::Job;
+use crate::options::AdapterArgs;
 use crate::{WrongCall, output};
 
 #[derive(clap::Args)]
@@ -69,6 +70,11 @@ pub struct Args {
     /// Convert a folder with settings that Sconce does not apply, and leave them out
     #[arg(long)]
     ignore_unknown_settings: bool,
+    #[command(flatten)]
+    adapters: AdapterArgs,
+    /// Do not write a folder's tower for images, which otherwise becomes mmproj-OUT
+    #[arg(long)]
+    no_mmproj: bool,
     /// Print the summary as JSON
     #[arg(long)]
     json: bool,
@@ -133,6 +139,8 @@ impl Args {
         options.keep_split = self.keep_split;
         options.pre_tokenizer.clone_from(&self.pre_tokenizer);
         options.ignore_unknown_settings = self.ignore_unknown_settings;
+        options.adapters = self.adapters.list()?;
+        options.projector = !self.no_mmproj;
         Ok(options)
     }
 }
@@ -146,6 +154,7 @@ pub fn run(mut args: Args, verbose: bool) -> Result<()> {
     let mut opening = ModelOptions::default();
     opening.pre_tokenizer.clone_from(&options.pre_tokenizer);
     opening.ignore_unknown_settings = options.ignore_unknown_settings;
+    opening.projector = Projector::None;
     let input = hub::resolve_checked(&args.input, Check { options: &opening, needs_tokenizer: false })?;
     let job = Job::start()?;
     let started = Instant::now();

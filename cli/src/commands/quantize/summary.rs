@@ -86,6 +86,9 @@ impl Summary<'_> {
             bits_a_weight(&after),
             DecimalBytes(bytes(&before))
         ));
+        if let Some((file, size)) = self.conversion.projector(self.output) {
+            lines.push(format!("its tower for images is {}, of {}", file.display(), DecimalBytes(size)));
+        }
         lines.push(format!("{:<15} {:>10} {:>6}  types", "tensors", "size", "bits"));
         for group in GROUPS.iter().map(|(group, _)| *group).chain(["other"]) {
             let own: Vec<_> = after.iter().copied().filter(|tensor| group_of(tensor) == group).collect();
@@ -103,6 +106,7 @@ impl Summary<'_> {
             self.conversion.files(self.output).iter().map(|file| file.display().to_string()).collect();
         json!({
             "files": files,
+            "projector": self.conversion.projector(self.output).map(|(file, _)| file.display().to_string()),
             "bytes": self.conversion.bytes(),
             "bits_per_weight": bits_a_weight(&self.sides()[1]),
             "seconds": self.elapsed.map(|elapsed| elapsed.as_secs_f64()),

@@ -33,7 +33,7 @@ impl LocalModels {
         let named = self.named.as_ref().filter(|(named, _)| named.listing.name == entry.listing.name);
         let settings = named.map_or_else(|| entry.settings(), |(_, settings)| Ok(settings.clone()))?;
         let args: Args = arguments::reparse(&settings, &[])?;
-        let model = Model::open(&entry.path, &args.model.merged().options()?)?;
+        let model = crate::options::open_at(&entry.path, args.model.merged().options()?)?;
         args.served.apply(&model, options)?;
         Ok(model)
     }

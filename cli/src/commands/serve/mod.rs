@@ -1,6 +1,7 @@
 //! `sconce serve`
 
 mod catalog;
+mod media;
 mod model;
 mod signals;
 
@@ -14,12 +15,13 @@ use sconce_server::{Catalog, Server, ServerOptions};
 use tokio::net::TcpListener;
 
 use self::catalog::LocalModels;
+use self::media::MediaArgs;
 use self::model::ServedArgs;
 pub use self::model::check_model_settings;
 use crate::library::{Entry, Source};
 use crate::logging::LogArgs;
 use crate::options::{KeyArgs, ModelArgs, NamedModelArgs, byte_count};
-use crate::{arguments, model_word};
+use crate::{WrongCall, arguments, model_word};
 
 #[derive(clap::Args)]
 #[command(mut_arg("model", |model| model.help(
@@ -69,6 +71,8 @@ struct AccessArgs {
     /// Let clients download models through /api/pull [default: only on loopback]
     #[arg(long)]
     allow_pull: bool,
+    #[command(flatten)]
+    media: MediaArgs,
     /// Serve no chat page
     #[arg(long)]
     no_webui: bool,
@@ -76,7 +80,7 @@ struct AccessArgs {
     #[arg(long)]
     no_slots: bool,
     /// The largest request body, in MiB
-    #[arg(long, value_name = "MIB", default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..=2048))]
+    #[arg(long, value_name = "MIB", default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..=2048))]
     max_body: u16,
     /// Requests that may wait for the running ones
     #[arg(long, value_name = "N", default_value_t = 256)]
@@ -154,6 +158,10 @@ impl Args {
     }
 
     fn all_models(&self, named: &ModelArgs, is_private: bool) -> Result<Server> {
+        if named.opening.has_companions() {
+            let remedy = "--lora and --mmproj suit one model. Use them with -m alone, or in the config file";
+            return Err(WrongCall(remedy).into());
+        }
         let mut options = ServerOptions::default();
         self.apply(&mut options, self.access.keys.read()?, is_private);
         let mut catalog = LocalModels { library: named.library.open()?, named: None };
@@ -195,6 +203,7 @@ impl Args {
         options.max_memory = self.max_memory;
         options.max_models = if self.models_max == 0 { usize::MAX } else { self.models_max };
         options.allow_pull = access.allow_pull || is_private;
+        access.media.apply(options);
         options.page_out_when_idle = true;
         options.verbose = tracing::enabled!(tracing::Level::INFO);
         options.page = !access.no_webui;

@@ -51,7 +51,7 @@ impl<'a> Launches<'a> {
         let row_op = |entry, fields| each_value(entry, [rows, width], fields);
         let operand = |value| fields![self.value(value, 0), self.graph.width(value)];
         match *op {
-            Op::Gather(_) => vec![],
+            Op::Gather(_) | Op::Given(_) => vec![],
             Op::SelectOutputs { input } => {
                 row_op("copy", fields![operand(input), 0, self.table(self.layout.outputs)])
             }
@@ -64,6 +64,9 @@ impl<'a> Launches<'a> {
                 row_op("soft_cap", fields![operand(input), cap])
             }
             Op::Unary { input, function: Unary::Tanh } => row_op("soft_cap", fields![operand(input), 1.0]),
+            Op::Unary { input, function: Unary::Clamp(least, most) } => {
+                row_op("clamp_values", fields![operand(input), least, most])
+            }
             Op::Unary { input, function: Unary::Gelu } => {
                 row_op("activate", fields![operand(input), Activation::Gelu])
             }

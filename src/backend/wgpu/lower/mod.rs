@@ -171,6 +171,8 @@ pub(super) async fn lower(context: &Context, tuning: Tuning, plan: &Plan) -> Res
         let output = node.output;
         match &node.op {
             Op::Gather(op) => lowering.gather(op, output).await?,
+            // It is uploaded with the batch.
+            Op::Given(_) => {}
             Op::Pool { input } => lowering.pool(*input, output),
             Op::SelectOutputs { input } => lowering.copy(*input, 0, output),
             Op::MatMul(product) => lowering.mat_mul(product, output).await?,
@@ -268,6 +270,7 @@ fn with_activation(call: Call, activation: Option<Activation>) -> Call {
         Some(Activation::Sigmoid) => (3, 0.0, 0.0),
         Some(Activation::ClampedSilu { alpha, limit }) => (4, alpha, limit),
         Some(Activation::GeluErf) => (5, 0.0, 0.0),
+        Some(Activation::Identity) => (6, 0.0, 0.0),
     };
     call.constant("ACTIVATION", code).float("alpha", alpha).float("limit", limit)
 }

@@ -74,11 +74,15 @@ impl Lowering<'_> {
     pub(super) fn unary(&mut self, input: ValueId, function: Unary, output: ValueId) {
         let factor = match function {
             Unary::Scale(factor) | Unary::SoftCap(factor) => factor,
-            Unary::Tanh | Unary::Gelu | Unary::GeluErf => 1.0,
+            Unary::Tanh | Unary::Gelu | Unary::GeluErf | Unary::Clamp(..) => 1.0,
         };
+        let (least, most) = if let Unary::Clamp(least, most) = function { (least, most) } else { (0.0, 0.0) };
         let call = with_activation(self.call("unary"), function.activation())
             .flag("SOFT_CAP", matches!(function, Unary::SoftCap(_) | Unary::Tanh))
+            .flag("CLAMP", matches!(function, Unary::Clamp(..)))
             .float("factor", factor)
+            .float("least", least)
+            .float("most", most)
             .reads("input", self.buffer(input));
         self.push_by_element(call, output);
     }

@@ -1,4 +1,5 @@
-//! The real binary on a real model, against transformers. `tests/oracle/smollm2_fixture.py` makes the answers.
+//! The real binary on released models, against transformers. `smollm2_fixture.py` and `vision_answers.py` in
+//! `tests/oracle` make the answers.
 
 #[path = "../../tests/common/skip.rs"]
 mod skip;
@@ -10,6 +11,7 @@ use serde::Deserialize;
 use skip::{NO_ADAPTER, skip};
 
 const MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+const SEEING_MODEL: &str = "HuggingFaceTB/SmolVLM-256M-Instruct";
 const TOLERANCE: f32 = 0.05;
 
 #[derive(Deserialize)]
@@ -22,8 +24,21 @@ struct Answers {
 struct Expected {
     prompt: Vec<u32>,
     tokens: Vec<u32>,
-    text: String,
+    text: Option<String>,
     logprobs: Vec<Vec<(u32, f32)>>,
+}
+
+#[derive(Deserialize)]
+struct Pictures {
+    cases: Vec<Picture>,
+}
+
+#[derive(Deserialize)]
+struct Picture {
+    messages: serde_json::Value,
+    image_tokens: Option<usize>,
+    #[serde(flatten)]
+    answer: Expected,
 }
 
 #[derive(Deserialize)]
@@ -59,18 +74,46 @@ fn agrees_with_transformers(device: &str) {
     }
     let Answers { question, chat } =
         serde_json::from_str(include_str!("../../tests/fixtures/models/smollm2.json")).unwrap();
+    check(&[&question, "-m", MODEL], device, &chat);
+}
+
+/// The first `count` pictures from the folder, and the first from GGUF.
+fn sees_as_transformers_does(device: &str, count: usize) {
+    static DOWNLOAD: LazyLock<Result<Vec<u8>, String>> = LazyLock::new(|| sconce(&["pull", SEEING_MODEL]));
+    if let Err(cause) = &*DOWNLOAD {
+        return skip(&format!("{SEEING_MODEL} could not be downloaded: {cause}"));
+    }
+    let scratch = tempfile::tempdir().unwrap();
+    let gguf = scratch.path().join("model.gguf").to_string_lossy().into_owned();
+    sconce(&["quantize", SEEING_MODEL, &gguf, "BF16"]).unwrap();
+    let Pictures { cases } =
+        serde_json::from_str(include_str!("../../tests/fixtures/models/smolvlm.json")).unwrap();
+    for (index, model) in (0..count).map(|index| (index, SEEING_MODEL)).chain([(0, &*gguf)]) {
+        let Picture { messages, image_tokens, answer } = &cases[index];
+        let [name, question] =
+            ["0/name", "1/text"].map(|it| messages.pointer(&format!("/0/content/{it}")).unwrap());
+        let image =
+            format!("{}/../tests/fixtures/images/{}", env!("CARGO_MANIFEST_DIR"), name.as_str().unwrap());
+        let limit = image_tokens.map(|tokens| format!("--image-max-tokens={tokens}"));
+        let mut call = vec![question.as_str().unwrap(), "-m", model, "--image", &image, "--ignore-eos"];
+        call.extend(limit.as_deref());
+        check(&call, device, answer);
+    }
+}
+
+fn check(call: &[&str], device: &str, chat: &Expected) {
     // More than expected, so that near-equal tokens may swap places at the end of the list.
     let [length, ranked] = [chat.tokens.len(), 2 * chat.logprobs[0].len()].map(|count| count.to_string());
     let choices = ["--device", device, "--temp", "0", "-n", &length, "--logprobs", &ranked];
-    let printed: Printed = match sconce(&[&["run", &question, "-m", MODEL, "--json"], &choices[..]].concat())
-    {
+    let printed: Printed = match sconce(&[&["run", "--json"], call, &choices].concat()) {
         Err(message) if device == "gpu" && message.contains(NO_ADAPTER) => return skip(NO_ADAPTER),
         result => serde_json::from_slice(&result.unwrap()).unwrap(),
     };
 
     assert_eq!(printed.prompt_tokens, chat.prompt);
     assert_eq!(printed.tokens, chat.tokens);
-    assert_eq!((printed.text, &*printed.finish_reason), (chat.text, "length"));
+    assert_eq!(printed.finish_reason, "length");
+    assert!(chat.text.as_ref().is_none_or(|text| *text == printed.text), "{}", printed.text);
     assert_eq!(printed.logprobs.len(), chat.logprobs.len());
     for (position, (expected, actual)) in chat.logprobs.iter().zip(&printed.logprobs).enumerate() {
         for &(token, logprob) in expected {
@@ -91,4 +134,14 @@ fn smollm2_on_the_cpu() {
 #[test]
 fn smollm2_on_the_gpu() {
     agrees_with_transformers("gpu");
+}
+
+#[test]
+fn smolvlm_on_the_cpu() {
+    sees_as_transformers_does("cpu", 2);
+}
+
+#[test]
+fn smolvlm_on_the_gpu() {
+    sees_as_transformers_does("gpu", 0);
 }
