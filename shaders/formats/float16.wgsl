@@ -1,5 +1,5 @@
-fn unpack_float16(at: u32) -> array<vec4f, 2> {
-    let words = weights[at];
+fn unpack_float16(section: Section, index: u32) -> array<vec4f, 2> {
+    let words = weights[section.quads_start + index];
     let first = vec4f(unpack2x16float(words.x), unpack2x16float(words.y));
     return array(first, vec4f(unpack2x16float(words.z), unpack2x16float(words.w)));
 }

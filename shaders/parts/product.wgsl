@@ -19,14 +19,20 @@ struct Parameters {
     expert_rows: u32,
     epsilon: f32,
     bias_start: u32,
+    scales_start: u32,
     repeat: u32,
 }
 
 @group(0) @binding(0) var<uniform> p: Parameters;
 @group(0) @binding({{ slot.output }}) var<storage, read_write> output: array<f32>;
-{% if NORM or BIAS %}
-// The norm's weight, then the bias.
+{% if NORM or BIAS or SCALED %}
+// The norm's weight, the bias, then the scales: one for each row, or for each of an expert's matrices.
 @group(0) @binding({{ slot.vectors }}) var<storage, read> vectors: array<vec4f>;
+
+// An entry, and if it is a gate's, that of its up.
+fn pair_at(at: u32) -> vec2f {
+    return vec2f(vectors[at / 4u][at % 4u], vectors[at / 4u][(at % 4u) | 1u]);
+}
 {% endif %}
 {% if RESIDUAL %}
 @group(0) @binding({{ slot.residual }}) var<storage, read> residual: array<f32>;
@@ -109,9 +115,11 @@ fn store_result(tile: Tile, slot: u32, own_row: u32, sums: vec2f) {
         return;
     }
     var results = sums;
+    {% if SCALED %}
+    results *= pair_at(p.scales_start + (tile.section.first_row + row){{ " / p.expert_rows * ROWS_A_RESULT" if EXPERTS else "" }});
+    {% endif %}
     {% if BIAS %}
-    let at = p.bias_start + tile.section.first_row + row;
-    results += vec2f(vectors[at / 4u][at % 4u], vectors[at / 4u][(at % 4u) | 1u]);
+    results += pair_at(p.bias_start + tile.section.first_row + row);
     {% endif %}
     var result = {{ "glu(results.x, results.y)" if GATED else "glu(results.x, 1.0)" if ACTIVATION else "results.x" }};
     let index = token_in(tile, slot) * stride_of(p.width) + column / ROWS_A_RESULT;

@@ -132,6 +132,19 @@ fn five_bits(bytes: vec4u, fifth: u32) -> array<vec4u, 2> {
     return join(nibbles(bytes), array(spread_bits(fifth, 4u), spread_bits(fifth >> 16u, 4u)));
 }
 
+// Twice the values of eight E2M1 floats as signed bytes: those of the low nibbles, then those of the high ones.
+// Twice a magnitude is 0, 1, 2, 3, 4, 6, 8 or 12, which fits a nibble, so all eight are worked out at once.
+fn doubled_e2m1(codes: u32) -> vec2u {
+    let plain = codes & 0x77777777u;
+    let large = codes & (((codes >> 2u) & 0x11111111u) * 3u);
+    let magnitudes = plain + large + (large & (large << 1u));
+    // Minus zero counts as positive, or it would borrow from its neighbour.
+    let signs = ((codes & (plain + 0x77777777u)) >> 3u) & 0x11111111u;
+    let upper = (signs << 4u) - signs;
+    let lower = (magnitudes - signs) ^ upper;
+    return (vec2u(lower, lower >> 4u) & vec2u(0x0f0f0f0fu)) | (vec2u(upper << 4u, upper) & vec2u(0xf0f0f0f0u));
+}
+
 // Applies the 6-bit scales and minimums that open a Q4_K or Q5_K block.
 fn with_k_scales(block: Block, group: u32, quants: array<vec4u, 2>) -> Group {
     let head = quad_of(block, 0u);

@@ -35,13 +35,27 @@ fn groups_a_row() -> u32 {
     return (p.columns + 31u) / 32u;
 }
 
+// Four E4M3 floats, over 256: moved down a bit, each is the top of an f16.
+fn shrunk_e4m3(bytes: u32) -> vec4f {
+    let tops = vec2u(bytes << 8u, bytes);
+    let pairs = (tops & vec2u(0x80008000u)) | ((tops >> vec2u(1u)) & vec2u(0x3f803f80u));
+    return vec4f(unpack2x16float(pairs.x), unpack2x16float(pairs.y)).xzyw;
+}
+
+// Bytes `8 * index` to `8 * index + 7` of a section as E4M3 floats, times `scale`.
+fn eight_e4m3(section: Section, index: u32, scale: f32) -> array<vec4f, 2> {
+    let quad = weights[section.quads_start + index / 2u];
+    let words = select(quad.xy, quad.zw, index % 2u == 1u);
+    return array(shrunk_e4m3(words.x) * (256.0 * scale), shrunk_e4m3(words.y) * (256.0 * scale));
+}
+
 {% for format in formats %}
 {% include "formats/" ~ format.name ~ ".wgsl" %}
 
 {% if format.dense %}
 // Weights `8 * index` to `8 * index + 7` of a row.
 fn eight_{{ format.name }}(section: Section, row: u32, index: u32) -> array<vec4f, 2> {
-    return unpack_{{ format.name }}(section.quads_start + (4u * row * groups_a_row() + index) * {{ format.quads // 4 }}u);
+    return unpack_{{ format.name }}(section, 4u * row * groups_a_row() + index);
 }
 {% else %}
 // `within` is the group's number in its block. Where a loop keeps that the same, much of unpacking leaves the loop.

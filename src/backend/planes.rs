@@ -22,7 +22,7 @@ pub(super) struct BlockLayout {
 
 impl BlockLayout {
     pub fn of(format: Format) -> Self {
-        if format.is_dense() {
+        if !format.has_blocks() {
             let bytes = format.row_bytes(GROUP);
             return Self { values: GROUP, bytes, quads: 0..bytes };
         }

@@ -93,7 +93,7 @@ fn groups(items: &[Item]) -> Vec<Vec<usize>> {
 
 /// The format that it has, and the smaller ones that fit it.
 fn candidates(item: &Item) -> impl Iterator<Item = Format> {
-    let own = item.tensor.format;
+    let own = item.tensor.format.in_gguf();
     let columns = item.tensor.columns();
     let is_smaller = move |format: &Format| {
         format.fitting(columns) == *format

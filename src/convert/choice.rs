@@ -81,7 +81,7 @@ pub(super) fn items(tensors: &[Tensor], traits: Traits) -> Vec<Item> {
             site.role = Role::Exact;
         }
         let is_open = site.role != Role::Exact;
-        let wanted = tensor.format;
+        let wanted = tensor.format.in_gguf();
         Item {
             tensor: tensor.clone(),
             kind: kind.into(),

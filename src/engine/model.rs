@@ -19,7 +19,7 @@ use crate::text::{ChatTemplate, Tokenizer, declared_end_tokens, suppressed_token
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct ModelOptions {
-    /// Quantizes an F32, F16 or BF16 model as an engine loads it.
+    /// Quantizes an F32, F16, BF16 or FP8 model as an engine loads it.
     pub quantization: Option<Quantization>,
     /// Replaces the pre-tokenizer that a GGUF file names.
     pub pre_tokenizer: Option<String>,

@@ -39,6 +39,16 @@ impl Tensor {
         Self { name: name.into(), format: Format::F32, shape: vec![count, columns], storage, offset: 0 }
     }
 
+    /// Itself if each of its values is stored alone, and otherwise in F32.
+    pub(super) fn without_blocks(&self) -> Self {
+        if !self.format.has_blocks() {
+            return self.clone();
+        }
+        let source = self.clone();
+        Self::computed(&self.name, [self.rows(), self.columns()], move |rows| source.values(rows))
+            .reshaped(&*self.shape)
+    }
+
     /// Of a tensor that is stored or computed, and no other view.
     pub fn reshaped(&self, shape: impl Into<Vec<usize>>) -> Self {
         Self { shape: shape.into(), ..self.clone() }

@@ -10,7 +10,8 @@ use super::companions::ADAPTER_CONFIG as ADAPTER;
 use super::gguf::{self, ShardName};
 use super::microscaled::{self, Bytes};
 use super::{
-    Checkpoint, Dialect, Files, Metadata, Scope, Storage, Tensor, config, impostor, modules, safetensors,
+    Checkpoint, Dialect, Files, Metadata, Scope, Storage, Tensor, config, fp8, impostor, modules,
+    quantization, safetensors,
 };
 use crate::error::{Error, Result, ensure, error};
 
@@ -59,13 +60,14 @@ pub(super) fn open(files: &dyn Files, scope: Scope) -> Result<Checkpoint> {
             "{}: the model is incomplete: {CONFIG} is missing. Download it into this folder",
             files.label()
         );
-        refuse_quantized(&metadata).map_err(about_folder)?;
+        let fp8_settings = quantization::fp8_settings(&metadata).map_err(about_folder)?;
         let mut bytes = vec![];
         tensors = if has(WEIGHTS) {
             read_weights(files, WEIGHTS, &mut bytes)?
         } else {
             read_shards(files, &mut bytes)?
         };
+        tensors = fp8::join(tensors, fp8_settings.as_ref()).map_err(about_folder)?;
         tensors.extend(microscaled::join(bytes).map_err(about_folder)?);
         tensors.append(&mut module_tensors);
     }
@@ -144,26 +146,6 @@ fn read_metadata(files: &dyn Files) -> Result<Metadata> {
     config::flatten(&read_json(files, CONFIG)?, "", &mut metadata);
     config::flatten(&read_json(files, "generation_config.json")?, "generation_config.", &mut metadata);
     Ok(metadata)
-}
-
-fn refuse_quantized(metadata: &Metadata) -> Result<()> {
-    let has = |start: &str| metadata.under(start).next().is_some();
-    let method = match metadata.get("quantization_config.quant_method")? {
-        Some("mxfp4") => return Ok(()),
-        Some("gptq") => "GPTQ",
-        Some("awq") => "AWQ",
-        Some("fp8") => "FP8",
-        Some(other) => other,
-        None if has("quantization_config.load_in_") => "bitsandbytes",
-        None if has("quantization.bits") => "MLX",
-        None if has("quantization_config.") => "an unnamed method",
-        None => return Ok(()),
-    };
-    Err(error!(
-        Unsupported,
-        "the weights are quantized with {method}, which Sconce does not read. \
-         Use the model's unquantized or GGUF release"
-    ))
 }
 
 fn read_weights(files: &dyn Files, name: &str, bytes: &mut Vec<Bytes>) -> Result<Vec<Tensor>> {

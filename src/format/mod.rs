@@ -8,6 +8,7 @@ mod disk;
 mod extent;
 mod files;
 mod folder;
+mod fp8;
 mod gguf;
 mod holes;
 #[cfg(not(target_family = "wasm"))]
@@ -18,6 +19,7 @@ mod microscaled;
 mod modules;
 #[cfg(not(target_family = "wasm"))]
 mod open_file;
+mod quantization;
 mod rearranged;
 mod safetensors;
 mod source;

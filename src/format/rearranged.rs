@@ -19,9 +19,11 @@ impl Tensor {
         RowOrder(self.clone(), order).into_tensor(&self.name, self.format, self.shape.clone())
     }
 
-    /// Column `n` is the column `order[n]` of this one, which is dense.
+    /// Column `n` is the column `order[n]` of this one.
     pub fn with_columns_in(&self, order: Vec<usize>) -> Self {
-        ColumnOrder(self.clone(), order).into_tensor(&self.name, self.format, self.shape.clone())
+        let source = self.without_blocks();
+        let format = source.format;
+        ColumnOrder(source, order).into_tensor(&self.name, format, self.shape.clone())
     }
 
     /// In F32, with `change` applied to each value.

@@ -119,10 +119,11 @@ fn format_of(tensor: &str, dtype: Dtype) -> Result<Format> {
         Dtype::F32 => Ok(Format::F32),
         Dtype::F16 => Ok(Format::F16),
         Dtype::BF16 => Ok(Format::BF16),
+        Dtype::F8_E4M3 => Ok(Format::F8_E4M3),
         other => Err(error!(
             Unsupported,
-            "tensor `{tensor}` has type {other:?}, and Sconce reads F32, F16, BF16 and MXFP4 from safetensors. \
-             Use the model's unquantized or GGUF release"
+            "tensor `{tensor}` has type {other:?}, and Sconce reads F32, F16, BF16, F8_E4M3 and MXFP4 from \
+             safetensors. Use the model's unquantized or GGUF release"
         )),
     }
 }

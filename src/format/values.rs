@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::Tensor;
-use crate::error::{Result, ensure};
-use crate::quant::{Format, Plain};
+use crate::error::{Error, Result, ensure, error};
+use crate::quant::{F8_NAN, Format, Plain};
 use crate::simd::MAX_LANES;
 
 impl Tensor {
@@ -46,17 +46,28 @@ impl Tensor {
         Ok(())
     }
 
+    /// Refuses NaN among `stored`, some of its rows, in the format whose NaN would not reach a kernel's result.
+    pub fn ensure_numbers(&self, stored: &[u8]) -> Result<()> {
+        let has_nan = || stored.iter().fold(0, |largest, code| largest.max(code & 0x7f)) == F8_NAN;
+        if self.format == Format::F8_E4M3 && has_nan() { Err(self.damaged()) } else { Ok(()) }
+    }
+
+    fn damaged(&self) -> Error {
+        error!(
+            InvalidModel,
+            "tensor {} holds NaN or infinite weights, so the model is damaged. Download or convert it again",
+            self.name
+        )
+    }
+
     /// Encoding would turn NaN into ordinary numbers, and large numbers into infinity.
     fn ensure_fit(&self, values: &[f32], format: Format) -> Result<()> {
         // As integers, magnitudes keep their order, and NaN is above infinity.
         let largest = values.iter().fold(0, |largest: i32, value| largest.max(value.abs().to_bits() as i32));
         let largest = f32::from_bits(largest as u32);
-        ensure!(
-            largest.is_finite(),
-            InvalidModel,
-            "tensor {} holds NaN or infinite weights, so the model is damaged. Download or convert it again",
-            self.name
-        );
+        if !largest.is_finite() {
+            return Err(self.damaged());
+        }
         ensure!(
             largest <= format.largest_weight(),
             InvalidModel,

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Storage, Tensor};
+use super::{Storage, Tensor, fp8};
 use crate::Result;
 use crate::quant::Format;
 
@@ -54,13 +54,15 @@ impl Tensor {
         Picked { source: self.clone(), period, run }.into_tensor(&self.name, self.format, shape)
     }
 
-    /// Each matrix of a dense tensor of three dimensions, which is no view, transposed.
+    /// Each matrix of a dense tensor of three dimensions, transposed. Unless it has blocks, it is no view.
     pub fn transposed(&self) -> Self {
-        Transposed(self.clone()).into_tensor(
-            &self.name,
-            self.format,
-            vec![self.shape[0], self.shape[2], self.shape[1]],
-        )
+        let shape = vec![self.shape[0], self.shape[2], self.shape[1]];
+        if self.format == Format::F8_SCALED && self.shape[1].is_multiple_of(self.format.block_values()) {
+            return fp8::Transposed(self.clone()).into_tensor(&self.name, self.format, shape);
+        }
+        let source = self.without_blocks();
+        let format = source.format;
+        Transposed(source).into_tensor(&self.name, format, shape)
     }
 
     /// Matrices of one shape and format, each after the other.
@@ -97,7 +99,7 @@ impl Rows for Picked {
 }
 
 /// `rows`, cut where one matrix of `height` rows ends: each matrix's index, and its own rows.
-fn by_matrix(rows: Range<usize>, height: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+pub(super) fn by_matrix(rows: Range<usize>, height: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
     (rows.start / height..rows.end.div_ceil(height)).map(move |index| {
         let within = |row: usize| row.saturating_sub(index * height).min(height);
         (index, within(rows.start)..within(rows.end))

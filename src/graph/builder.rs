@@ -48,7 +48,8 @@ impl Graph {
         self.push_gather(Gather { table, index, scale, takes_embeddings: false })
     }
 
-    fn push_gather(&mut self, gather: Gather) -> ValueId {
+    fn push_gather(&mut self, mut gather: Gather) -> ValueId {
+        gather.scale *= gather.table.scale_of(0);
         let width = gather.table.columns;
         self.push(Op::Gather(gather), Rows::Tokens, width)
     }

@@ -24,6 +24,8 @@ pub(crate) struct Matrix {
     pub columns: usize,
     /// Whether it is one of an adapter's two factors.
     pub is_adapter: bool,
+    /// Factors that its rows, as they are read, still lack: one for all, or one for each expert.
+    pub scales: Option<Vector>,
 }
 
 impl Matrix {
@@ -34,6 +36,7 @@ impl Matrix {
             format,
             tensor: Arc::new(tensor),
             is_adapter: false,
+            scales: None,
         }
     }
 
@@ -47,6 +50,12 @@ impl Matrix {
 
     pub fn tensor(&self) -> &Tensor {
         &self.tensor
+    }
+
+    /// See [`Self::scales`].
+    #[inline]
+    pub fn scale_of(&self, row: usize) -> f32 {
+        self.scales.as_ref().map_or(1.0, |scales| scales[row / self.rows.div_ceil(scales.len())])
     }
 
     pub fn row_bytes(&self) -> usize {
@@ -64,7 +73,8 @@ impl Matrix {
 
     pub fn read(&self, rows: Range<usize>) -> Result<Cow<'_, [u8]>> {
         if self.tensor.format == self.format {
-            return self.tensor.read_rows(rows);
+            let stored = self.tensor.read_rows(rows)?;
+            return self.tensor.ensure_numbers(&stored).map(|()| stored);
         }
         let mut converted = vec![0; rows.len() * self.row_bytes()];
         let stored = self.tensor.read_rows(rows)?;

@@ -21,6 +21,7 @@ mod outputs;
 mod pattern;
 mod retrieval;
 mod rope;
+mod scales;
 mod sentence_transformers;
 mod settings;
 mod task;

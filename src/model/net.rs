@@ -204,7 +204,7 @@ impl<'a> Net<'a> {
     }
 
     /// `tensor`, which plays the part of `name`, in the format that it will run in.
-    pub fn matrix(&self, tensor: Tensor, name: Name<'_>) -> Result<Matrix> {
+    pub fn matrix(&mut self, tensor: Tensor, name: Name<'_>) -> Result<Matrix> {
         // A folder may hold experts in MXFP4 beside other weights that can still be quantized.
         ensure!(
             self.quantization.is_none() || tensor.format.is_dense() || !self.is_gguf(),
@@ -219,6 +219,8 @@ impl<'a> Net<'a> {
         let quantization = self.quantization.filter(|_| tensor.format.is_dense());
         let format =
             quantization.map_or(tensor.format, |mix| mix.wanted(site, self.traits, columns).fitting(columns));
-        Ok(Matrix::new(tensor, format))
+        let mut matrix = Matrix::new(tensor, format);
+        matrix.scales = self.tensors.scales_of(matrix.name())?;
+        Ok(matrix)
     }
 }

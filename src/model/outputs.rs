@@ -43,6 +43,7 @@ impl Net<'_> {
             // Unused, but llama.cpp loads some families only with it.
             self.tensors.enter_head();
             self.tensors.find(HEAD, ".weight");
+            self.tensors.find(HEAD, ".scale");
         }
         let normed = self.norm_with(hidden, weight);
         let task = self.task;

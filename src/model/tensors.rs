@@ -1,8 +1,9 @@
 //! A checkpoint's tensors under either dialect's names. Each is checked as it is used, and none may be left over.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::name::Name;
+use super::scales;
 use crate::error::{Result, ensure, error};
 use crate::format::{Checkpoint, Dialect, Tensor};
 use crate::graph::{Matrix, Vector};
@@ -58,13 +59,15 @@ pub(crate) struct Usage {
 }
 
 pub(super) struct Tensors<'a> {
-    checkpoint: &'a Checkpoint,
+    pub checkpoint: &'a Checkpoint,
     pub layout: &'static Layout,
     root: &'static str,
     /// Before the names that are asked for.
     prefix: String,
     layer: Option<usize>,
     pub used: HashMap<&'a str, Usage>,
+    /// Those of them that [`Self::scales_of`] has given.
+    pub matrix_scales: HashSet<&'a str>,
     /// What a GGUF file of the model would hold, before its config changes it.
     pub named: Named,
 }
@@ -86,6 +89,7 @@ impl<'a> Tensors<'a> {
             prefix: root.into(),
             layer: None,
             used: HashMap::new(),
+            matrix_scales: HashSet::new(),
             named: Named::new(),
         }
     }
@@ -227,6 +231,7 @@ impl<'a> Tensors<'a> {
             let within = name.strip_prefix(self.root).unwrap_or(name);
             // Old checkpoints store the rotary frequencies, which follow from the settings.
             name.ends_with("rotary_emb.inv_freq")
+                || self.is_gguf() && scales::is_for_rounding(name)
                 || self.layout.needless.iter().any(|start| within.starts_with(start))
         };
         let is_tower = |name: &str| {

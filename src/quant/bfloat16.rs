@@ -27,7 +27,7 @@ impl Block for Layout {
 
 impl Dense for Layout {
     #[inline(always)]
-    fn load<S: Simd>(tile: Tile<'_, S>) -> S::Floats {
-        bytemuck::cast(tile.simd.shift_left(tile.short(0), 16))
+    fn load<S: Simd>(tile: Tile<'_, S>, column: usize) -> S::Floats {
+        bytemuck::cast(tile.simd.shift_left(tile.short(2 * column), 16))
     }
 }

@@ -32,9 +32,11 @@ pub(crate) trait Block: 'static {
     }
 }
 
-/// A format of plain floating-point numbers: a block is one value.
+/// A format of floating-point numbers, which kernels multiply as such. A block is one value, or a multiple of
+/// [`GROUP`] with their scale.
 pub(crate) trait Dense: Block {
-    fn load<S: Simd>(tile: Tile<'_, S>) -> S::Floats;
+    /// A column of `tile`, which is one block or several of one value.
+    fn load<S: Simd>(tile: Tile<'_, S>, column: usize) -> S::Floats;
 }
 
 /// A format of small integers and their scales.

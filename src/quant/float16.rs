@@ -43,7 +43,7 @@ impl Block for Layout {
 
 impl Dense for Layout {
     #[inline(always)]
-    fn load<S: Simd>(tile: Tile<'_, S>) -> S::Floats {
-        tile.half(0)
+    fn load<S: Simd>(tile: Tile<'_, S>, column: usize) -> S::Floats {
+        tile.half(2 * column)
     }
 }

@@ -19,7 +19,7 @@ impl Block for Layout {
 
 impl Dense for Layout {
     #[inline(always)]
-    fn load<S: Simd>(tile: Tile<'_, S>) -> S::Floats {
-        bytemuck::cast(tile.word(0))
+    fn load<S: Simd>(tile: Tile<'_, S>, column: usize) -> S::Floats {
+        bytemuck::cast(tile.word(4 * column))
     }
 }

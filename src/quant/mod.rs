@@ -4,6 +4,8 @@ mod bfloat16;
 mod block;
 mod codebook;
 mod encode;
+mod f8_e4m3;
+mod f8_scaled;
 mod float16;
 mod float32;
 mod iq1_m;
@@ -17,6 +19,9 @@ mod iq4_nl;
 mod iq4_xs;
 mod mix;
 mod mxfp4;
+mod nvfp4;
+mod q1_0;
+mod q2_0;
 mod q2_k;
 mod q3_k;
 mod q4_0;
@@ -29,11 +34,14 @@ mod q6_k;
 mod q8_0;
 #[cfg(test)]
 mod tests;
+mod tq1_0;
+mod tq2_0;
 
 use std::ops::Range;
 
 pub(crate) use block::{Block, Dense, GROUP, Quantized, Tile};
 pub(crate) use encode::{Encoder, Plain};
+pub(crate) use f8_e4m3::NAN as F8_NAN;
 pub use mix::Quantization;
 pub(crate) use mix::{Role, Site, Traits};
 
@@ -49,6 +57,7 @@ pub(crate) trait Visitor {
 struct Spec {
     name: &'static str,
     gguf_type: u32,
+    is_dense: bool,
     values: usize,
     bytes: usize,
     short_field: Range<usize>,
@@ -62,7 +71,7 @@ struct Spec {
 
 macro_rules! formats {
     ($($kind:ident $name:ident in $module:ident = $gguf_type:literal,)+) => {
-        /// How a tensor's values are stored. The names are ggml's.
+        /// How a tensor's values are stored. The names are ggml's, but for F8_SCALED.
         #[allow(non_camel_case_types, clippy::upper_case_acronyms)]
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
         pub(crate) enum Format {
@@ -82,6 +91,7 @@ macro_rules! formats {
         const SPECS: &[Spec] = &[$(Spec {
             name: stringify!($name),
             gguf_type: $gguf_type,
+            is_dense: matches!(stringify!($kind).as_bytes(), b"dense"),
             values: $module::Layout::VALUES,
             bytes: $module::Layout::BYTES,
             short_field: $module::Layout::SHORT_FIELD,
@@ -119,6 +129,14 @@ formats! {
     quantized IQ2_S in iq2_s = 22,
     quantized IQ1_S in iq1_s = 19,
     quantized IQ1_M in iq1_m = 29,
+    quantized NVFP4 in nvfp4 = 40,
+    quantized Q2_0 in q2_0 = 42,
+    quantized Q1_0 in q1_0 = 41,
+    quantized TQ2_0 in tq2_0 = 35,
+    quantized TQ1_0 in tq1_0 = 34,
+    dense F8_E4M3 in f8_e4m3 = 43,
+    // Only a cluster's workers see its number.
+    dense F8_SCALED in f8_scaled = 1043,
 }
 
 impl Format {
@@ -131,11 +149,21 @@ impl Format {
         Self::ALL.iter().copied().filter(|format| format.encoder().is_some())
     }
 
+    /// Those that a GGUF file may hold.
+    pub fn of_gguf() -> impl Iterator<Item = Self> {
+        Self::ALL.iter().copied().filter(|format| format.in_gguf() == *format)
+    }
+
+    /// Itself, or what takes its place in a GGUF file.
+    pub fn in_gguf(self) -> Self {
+        if self == Self::F8_SCALED { Self::BF16 } else { self }
+    }
+
+    #[cfg(feature = "cluster")]
     pub fn from_gguf_type(id: u32) -> Option<Self> {
         Self::ALL.iter().copied().find(|format| format.spec().gguf_type == id)
     }
 
-    #[cfg(not(target_family = "wasm"))]
     pub fn gguf_type(self) -> u32 {
         self.spec().gguf_type
     }
@@ -152,8 +180,14 @@ impl Format {
         self.spec().bytes
     }
 
+    /// See [`Dense`].
     pub fn is_dense(self) -> bool {
-        self.block_values() == 1
+        self.spec().is_dense
+    }
+
+    /// Whether values are stored together, so that a row can be cut only between blocks.
+    pub fn has_blocks(self) -> bool {
+        self.block_values() > 1
     }
 
     pub fn row_bytes(self, columns: usize) -> usize {

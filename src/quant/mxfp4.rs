@@ -7,7 +7,7 @@ use super::encode::{self, Encode, Encoder, Lanes, Packed, Source};
 use crate::simd::Simd;
 
 /// Twice each E2M1 value, which makes them integers.
-const DOUBLED: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
+pub(super) const DOUBLED: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
 
 /// `2^(exponent - 128)`: half the block's scale.
 fn half_scale(exponent: u8) -> f32 {

@@ -46,7 +46,7 @@ fn llama_cpp_errors() -> BTreeMap<String, [Option<f64>; 2]> {
 
 #[test]
 fn decoding_equals_the_gguf_packages_bit_for_bit() {
-    for &format in Format::ALL {
+    for format in Format::of_gguf() {
         let name = format.name();
         let actual = decode(format, &read(&format!("{name}.bin")));
         let expected = read_floats(&format!("{name}.f32"));
@@ -82,9 +82,8 @@ fn every_codebook_entry_equals_the_gguf_packages() {
 #[test]
 fn type_numbers_are_the_gguf_packages() {
     let numbers: BTreeMap<String, u32> = read_json("type_numbers.json");
-    for &format in Format::ALL {
-        assert_eq!(Format::from_gguf_type(numbers[format.name()]), Some(format));
-    }
+    let own = Format::of_gguf().map(|format| (format.name().to_owned(), format.gguf_type()));
+    assert_eq!(own.collect::<BTreeMap<_, _>>(), numbers);
 }
 
 #[test]

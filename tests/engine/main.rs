@@ -13,6 +13,7 @@ mod long_run;
 mod outputs;
 mod reuse;
 mod runtime;
+mod scaled;
 mod seeds;
 mod segments;
 mod sharing;

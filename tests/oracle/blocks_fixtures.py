@@ -3,6 +3,7 @@ Also writes the tables in src/quant/codebook, from the gguf package.
 
 Usage: python tests/oracle/blocks_fixtures.py LLAMA_CPP_BIN
 Needs what to_gguf.py needs, and libggml-base in LLAMA_CPP_BIN or in ../lib from there.
+The gguf package must know Q2_0 and F8_E4M3: put a recent llama.cpp's gguf-py in PYTHONPATH.
 """
 
 import ctypes
@@ -62,6 +63,12 @@ FORMATS = WRITABLE | {
     "IQ2_XS": ("f16", [0]),
     "IQ1_S": ("f16", [0]),
     "IQ1_M": ("f16", [48]),
+    "NVFP4": ("e4m3", []),
+    "Q2_0": ("f16", [0]),
+    "Q1_0": ("f16", [0]),
+    "TQ2_0": ("f16", [64]),
+    "TQ1_0": ("f16", [52]),
+    "F8_E4M3": ("e4m3", []),
 }
 # The formats that have a codebook of their own, and the name of its table.
 CODEBOOKS = {
@@ -74,11 +81,21 @@ CODEBOOKS = {
 }
 
 
+def with_every_code(blocks: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """As F8_E4M3's values, but for NaN, or as NVFP4's four scales."""
+    codes = np.arange(256, dtype=np.uint8)
+    if blocks.shape[1] == 1:
+        return codes[codes & 0x7F != 0x7F, None]
+    return np.hstack([codes.reshape(-1, 4), np.resize(blocks[:, 4:], (64, 32))])
+
+
 def random_blocks(name: str) -> NDArray[np.uint8]:
     random = np.random.default_rng(Format[name].value)
     values, size = gguf.GGML_QUANT_SIZES[Format[name]]
     blocks = random.integers(0, 256, (VALUES // values, size), np.uint8)
     kind, offsets = FORMATS[name]
+    if kind == "e4m3":
+        return with_every_code(blocks)
     bits, finite, edges = SCALES[kind]
     for field, offset in enumerate(offsets):
         scales = (random.integers(0, 1 << 32, len(blocks)) & finite).astype(bits)

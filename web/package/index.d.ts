@@ -21,7 +21,7 @@ export interface LoadOptions extends Abortable {
   parallel?: number;
   /** Lets the GPU start on the next token early, which changes no reply. On by default. */
   overlap?: boolean;
-  /** Quantizes an F32, F16 or BF16 model as it loads, such as to `Q8_0`. */
+  /** Quantizes an F32, F16, BF16 or FP8 model as it loads, such as to `Q8_0`. */
   quantization?: string;
   /** Jinja source that replaces the model's chat template. */
   chatTemplate?: string;

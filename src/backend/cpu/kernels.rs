@@ -12,6 +12,13 @@ use crate::simd::Simd;
 /// Columns of a dense tile that are in registers at once.
 pub(super) const DENSE_STEP: usize = 8;
 
+/// The steps of a dense tile that are read from one [`Tile`], and its bytes.
+#[inline(always)]
+pub(super) const fn dense_run<S: Simd, B: Dense>() -> (usize, usize) {
+    let steps = B::VALUES.div_ceil(DENSE_STEP);
+    (steps, steps * DENSE_STEP / B::VALUES * B::BYTES * S::LANES)
+}
+
 /// Adds to `sums` the products of a tile with the tokens from the given one on, a vector each.
 pub(super) type Kernel<S> = fn(S, &[u8], &Inputs, usize, &mut [<S as Simd>::Floats]);
 
@@ -54,19 +61,22 @@ impl<S: Simd> Visitor for Select<S> {
 
 #[inline(always)]
 fn dense<S: Simd, B: Dense>(simd: S, tile: &[u8], inputs: &Inputs, first: usize, sums: &mut [S::Floats]) {
-    for (step, bytes) in tile.chunks_exact(DENSE_STEP * B::BYTES * S::LANES).enumerate() {
-        simd.prefetch_after(bytes);
-        let mut weights = [simd.splat(0.0); DENSE_STEP];
-        for (column, weight) in weights.iter_mut().enumerate() {
-            *weight = B::load(Tile { simd, bytes: &bytes[column * B::BYTES * S::LANES..] });
-        }
-        let inputs = &inputs.floats[step * inputs.tokens + first..][..sums.len()];
-        for (sum, input) in sums.iter_mut().zip(inputs) {
-            let mut part = simd.mul(weights[0], simd.splat(input[0]));
-            for column in 1..DENSE_STEP {
-                part = simd.mul_add(weights[column], simd.splat(input[column]), part);
+    let (steps, run_bytes) = const { dense_run::<S, B>() };
+    for (run, bytes) in tile.chunks_exact(run_bytes).enumerate() {
+        for step in 0..steps {
+            simd.prefetch_after(&bytes[step * (run_bytes / steps)..][..run_bytes / steps]);
+            let mut weights = [simd.splat(0.0); DENSE_STEP];
+            for (column, weight) in weights.iter_mut().enumerate() {
+                *weight = B::load(Tile { simd, bytes }, step * DENSE_STEP + column);
             }
-            *sum = simd.add(*sum, part);
+            let inputs = &inputs.floats[(run * steps + step) * inputs.tokens + first..][..sums.len()];
+            for (sum, input) in sums.iter_mut().zip(inputs) {
+                let mut part = simd.mul(weights[0], simd.splat(input[0]));
+                for column in 1..DENSE_STEP {
+                    part = simd.mul_add(weights[column], simd.splat(input[column]), part);
+                }
+                *sum = simd.add(*sum, part);
+            }
         }
     }
 }

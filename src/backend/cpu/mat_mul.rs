@@ -29,7 +29,21 @@ pub(super) struct Product<'a, S> {
 pub(super) struct Weights<'a, S: Simd> {
     pub format: Format,
     pub bytes: &'a [u8],
-    pub bias: S::Floats,
+    bias: S::Floats,
+    scale: f32,
+}
+
+impl<S: Simd> Weights<'_, S> {
+    /// What their sums start from: the bias, unless the scale must come first.
+    #[inline(always)]
+    pub fn start(&self, simd: S) -> S::Floats {
+        if self.scale == 1.0 { self.bias } else { simd.splat(0.0) }
+    }
+
+    #[inline(always)]
+    pub fn finish(&self, simd: S, sum: S::Floats) -> S::Floats {
+        if self.scale == 1.0 { sum } else { simd.mul_add(sum, simd.splat(self.scale), self.bias) }
+    }
 }
 
 impl<S: Simd> Product<'_, S> {
@@ -127,8 +141,11 @@ impl<S: Simd> Product<'_, S> {
     #[inline(always)]
     fn tile(&self, inputs: &Inputs, row: usize, first_token: usize, sums: &mut [S::Floats]) {
         let weights = self.weights_at(row, self.experts.get(first_token).copied().unwrap_or(0));
-        sums.fill(weights.bias);
+        sums.fill(weights.start(self.simd));
         kernel(weights.format)(self.simd, weights.bytes, inputs, first_token, sums);
+        for sum in sums {
+            *sum = weights.finish(self.simd, *sum);
+        }
     }
 
     /// The tile that starts at one of an expert's stacked rows.
@@ -141,6 +158,7 @@ impl<S: Simd> Product<'_, S> {
             before += self.op.weights[matrix].rows;
             matrix += 1;
         }
+        let scale = self.op.weights[matrix].scale_of(expert * self.weights[matrix].rows);
         let matrix = &self.weights[matrix];
         let bias = match &self.op.bias {
             Some(bias) => {
@@ -150,7 +168,7 @@ impl<S: Simd> Product<'_, S> {
             None => self.simd.splat(0.0),
         };
         let bytes = matrix.tile(self.arena, expert * matrix.rows.div_ceil(S::LANES) + row / S::LANES);
-        Weights { format: matrix.format, bytes, bias }
+        Weights { format: matrix.format, bytes, bias, scale }
     }
 
     /// Applies the last fused steps to up to a vector of results, which lie `at` that place in the output.

@@ -128,8 +128,10 @@ fn interleave<S: Simd>(format: Format, row: &[u8], lane: usize, tile: &mut [u8])
     if short.is_empty() {
         return spread::<S, 4>(row, lane, tile);
     }
-    if format.is_dense() {
-        return spread::<S, 2>(row, lane, tile);
+    match block_bytes {
+        1 => return spread::<S, 1>(row, lane, tile),
+        2 => return spread::<S, 2>(row, lane, tile),
+        _ => {}
     }
     for (block, target) in row.chunks_exact(block_bytes).zip(tile.chunks_exact_mut(block_bytes * S::LANES)) {
         spread::<S, 4>(&block[..short.start], lane, target);

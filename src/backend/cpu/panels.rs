@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::inputs::{Inputs, Source};
-use super::kernels::DENSE_STEP;
+use super::kernels::{DENSE_STEP, dense_run};
 use super::mat_mul::{CACHED_INPUTS, Product};
 use super::pool::{Block, Pool};
 use super::rows;
@@ -77,7 +77,11 @@ impl<S: Simd> Product<'_, S> {
                     );
                 }
                 let inputs = &inputs.floats[top * steps..][..S::PANEL_TOKENS * steps];
-                kernel(simd, [first.bytes, second.bytes], inputs, [first.bias, second.bias], &mut sums);
+                let starts = [first.start(simd), second.start(simd)];
+                kernel(simd, [first.bytes, second.bytes], inputs, starts, &mut sums);
+                for pair in &mut sums[..S::PANEL_TOKENS] {
+                    *pair = [first.finish(simd, pair[0]), second.finish(simd, pair[1])];
+                }
                 for (token, &[first, second]) in (top..tokens.end).zip(&sums[..S::PANEL_TOKENS]) {
                     let at = token * width + column;
                     let results = &mut block.row(token)[column - columns.start..][..own.len()];
@@ -135,19 +139,19 @@ fn multiply<S: Simd, B: Dense>(
     biases: [S::Floats; 2],
     results: &mut Sums<S>,
 ) {
-    let column_bytes = B::BYTES * S::LANES;
-    let steps = tiles[0]
-        .chunks_exact(DENSE_STEP * column_bytes)
-        .zip(tiles[1].chunks_exact(DENSE_STEP * column_bytes));
+    let (steps, run_bytes) = const { dense_run::<S, B>() };
+    let runs = tiles[0].chunks_exact(run_bytes).zip(tiles[1].chunks_exact(run_bytes));
     let mut sums = [biases; LARGEST_PANEL];
-    for ((first, second), inputs) in steps.zip(panel.chunks_exact(S::PANEL_TOKENS)) {
-        for column in 0..DENSE_STEP {
-            let first = B::load(Tile { simd, bytes: &first[column * column_bytes..] });
-            let second = B::load(Tile { simd, bytes: &second[column * column_bytes..] });
-            for token in 0..S::PANEL_TOKENS {
-                let input = simd.splat(inputs[token][column]);
-                sums[token][0] = simd.mul_add(first, input, sums[token][0]);
-                sums[token][1] = simd.mul_add(second, input, sums[token][1]);
+    for ((first, second), inputs) in runs.zip(panel.chunks_exact(steps * S::PANEL_TOKENS)) {
+        for step in 0..steps {
+            for column in 0..DENSE_STEP {
+                let first = B::load(Tile { simd, bytes: first }, step * DENSE_STEP + column);
+                let second = B::load(Tile { simd, bytes: second }, step * DENSE_STEP + column);
+                for token in 0..S::PANEL_TOKENS {
+                    let input = simd.splat(inputs[step * S::PANEL_TOKENS + token][column]);
+                    sums[token][0] = simd.mul_add(first, input, sums[token][0]);
+                    sums[token][1] = simd.mul_add(second, input, sums[token][1]);
+                }
             }
         }
     }

@@ -91,6 +91,9 @@ impl Device for Cuda {
 
     fn lacks(&self, graph: &Graph) -> Option<String> {
         graph.nodes.iter().find_map(|node| match &node.op {
+            Op::MatMul(product) if product.weights.iter().any(|weight| weight.scales.is_some()) => {
+                Some("weights with a scale beside them".into())
+            }
             Op::MatMul(product) => {
                 let other = product.weights.iter().find(|weight| !FORMATS.contains(&weight.format));
                 other.map(|weight| format!("{} weights", weight.format.name()))

@@ -137,7 +137,8 @@ impl Operands<'_> {
                     matrix.format.decode(stored, &mut weights);
                     self.rounding.weights(&mut weights, matrix.format);
                     let bias = product.bias.as_ref().map_or(0.0, |bias| bias[bias_start + index]);
-                    inputs.iter().map(|input| dot(input, &weights) as f32 + bias).collect::<Vec<_>>()
+                    let scale = matrix.scale_of(index);
+                    inputs.iter().map(|input| dot(input, &weights) as f32 * scale + bias).collect::<Vec<_>>()
                 };
                 let own = matrix.rows / product.expert_count();
                 let read = |run: &[usize]| {

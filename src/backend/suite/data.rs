@@ -45,12 +45,21 @@ impl Random {
     /// Its product with inputs of about 1 is about 1.
     pub fn matrix(&mut self, format: Format, rows: usize, columns: usize) -> Matrix {
         let bound = (3.0 / columns as f32).sqrt();
-        if format.is_dense() {
+        if format.is_dense() && format.encoder().is_some() {
             return matrix(format, columns, &self.floats(rows * columns, bound));
         }
-        let blocks: Vec<_> = (0..37).map(|_| self.block(format, bound)).collect();
+        // Files fill the range of these two, and keep a scale beside them.
+        let range = match format {
+            Format::NVFP4 => Some(1500.0),
+            Format::F8_E4M3 => Some(230.0),
+            _ => None,
+        };
+        let blocks: Vec<_> = (0..37).map(|_| self.block(format, range.unwrap_or(bound))).collect();
         let count = rows * columns / format.block_values();
-        stored_matrix(format, columns, (0..count).flat_map(|_| &blocks[self.below(37)]).copied().collect())
+        let bytes = (0..count).flat_map(|_| &blocks[self.below(37)]).copied().collect();
+        let mut matrix = stored_matrix(format, columns, bytes);
+        matrix.scales = range.map(|range| [self.norm(1).weight[0] * bound / range].into());
+        matrix
     }
 
     /// Random bytes, which reach bit patterns that no encoder writes, with values up to about `bound`.

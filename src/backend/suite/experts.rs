@@ -1,7 +1,7 @@
 //! Cases for routing and the products of experts.
 
 use super::Case;
-use crate::graph::{Activation, Route};
+use crate::graph::{Activation, Route, Vector};
 use crate::quant::Format;
 
 pub(super) fn cases() -> Vec<Case> {
@@ -14,6 +14,7 @@ pub(super) fn cases() -> Vec<Case> {
         block([Format::F32, Format::F32], 37, 211, Activation::Gelu),
         block([Format::MXFP4, Format::MXFP4], 64, 32, clamped),
         block([Format::F16, Format::BF16], 1, 3, Activation::Silu),
+        block([Format::F8_E4M3, Format::F8_E4M3], 33, 19, Activation::Silu),
         uneven_groups(),
     ]
 }
@@ -37,7 +38,10 @@ fn block([gate, up]: [Format; 2], width: usize, inner: usize, activation: Activa
     let route = graph.route(Route { logits, choices: 3, among_chosen: true, scales: [1.0; EXPERTS].into() });
     let normed = graph.rms_norm(input, random.norm(width));
     let mut product = |graph: &mut crate::graph::Graph, input, format, rows| {
-        let weight = random.matrix(format, EXPERTS * rows, graph.width(input));
+        let mut weight = random.matrix(format, EXPERTS * rows, graph.width(input));
+        let for_each_expert =
+            |scale: Vector| random.norm(EXPERTS).weight.iter().map(|own| own * scale[0]).collect();
+        weight.scales = weight.scales.take().map(for_each_expert);
         graph.expert_mat_mul(input, route, EXPERTS, weight, Some(random.floats(EXPERTS * rows, 1.0).into()))
     };
     let [gates, ups] = [gate, up].map(|format| product(graph, normed, format, inner));

@@ -3,7 +3,7 @@
 use super::Case;
 use super::data;
 use crate::graph::{Activation, Matrix};
-use crate::quant::Format;
+use crate::quant::{F8_NAN, Format};
 
 /// One for each kernel.
 const TOKEN_COUNTS: [usize; 4] = [1, 5, 9, 65];
@@ -14,7 +14,7 @@ pub(super) fn formats() -> Vec<Case> {
 
 pub(super) fn in_format(format: Format) -> Case {
     let mut case = Case::new(format!("product in {}", format.name()));
-    let columns = if format.is_dense() { 515 } else { 256 + format.block_values() };
+    let columns = if format.has_blocks() { 256 + format.block_values() } else { 515 };
     // Over 160 KiB, and a row over a tile.
     let rows = ((170 << 10) / format.row_bytes(columns)).next_multiple_of(64).min(577) + 1;
     let input = case.graph.input(columns);
@@ -26,7 +26,9 @@ pub(super) fn in_format(format: Format) -> Case {
 /// Kernels must decode to the very values that `Format::decode` gives.
 fn lookup(format: Format) -> Case {
     let mut case = Case::new(format!("lookup in {}", format.name()));
-    let table = case.random.matrix(format, 9, if format.is_dense() { 2051 } else { 2304 });
+    let mut table = case.random.matrix(format, 9, if format.has_blocks() { 2304 } else { 2051 });
+    // A compiler may multiply by it in another order.
+    table.scales = None;
     case.graph.outputs = vec![case.graph.embed(table, 1.0)];
     case.tolerance = 0.0;
     case.batch(&[4]).0.tokens = vec![8, 0, 3, 3];
@@ -45,6 +47,7 @@ pub(super) fn fused() -> Vec<Case> {
         several_chunks(),
         stacked(&[(Format::Q8_0, 17, true), (Format::Q8_0, 1, false), (Format::BF16, 35, true)]),
         stacked(&[(Format::Q4_K, 65, false), (Format::IQ4_NL, 3, false), (Format::Q6_K, 130, false)]),
+        stacked(&[(Format::F8_SCALED, 19, true), (Format::F8_E4M3, 5, true), (Format::NVFP4, 33, false)]),
         tied(),
         large_table(),
         sums_past_f16(),
@@ -54,6 +57,7 @@ pub(super) fn fused() -> Vec<Case> {
         weights_beyond_f16(1e-9),
         smallest_scales(),
         smallest_normal_scales(),
+        every_e4m3(),
     ]
 }
 
@@ -183,6 +187,23 @@ fn smallest_scales() -> Case {
     let weight = microscaled(&mut case, &rows);
     let output = case.graph.mat_mul(input, weight, None);
     case.run(&[output], &[1, 9])
+}
+
+/// As weights, and as NVFP4's scales. Inputs of 127 are exact in 8 bits, and so are the sums.
+fn every_e4m3() -> Case {
+    let mut case = Case::new("every E4M3 code");
+    let codes = (0..=255).map(|code: u8| if code & 0x7f == F8_NAN { 0 } else { code });
+    let floats = data::stored_matrix(Format::F8_E4M3, 1, codes.collect());
+    // Ones, under each scale in each of a block's four places.
+    let blocks = (0..=255).flat_map(|scale: u8| [scale; 4].into_iter().chain([0x22; 32]));
+    let scaled = data::stored_matrix(Format::NVFP4, 64, blocks.collect());
+    let inputs = [1, 64].map(|width| case.graph.input(width));
+    let outputs = [case.graph.mat_mul(inputs[0], floats, None), case.graph.mat_mul(inputs[1], scaled, None)];
+    case = case.run(&outputs, &[1]);
+    case.batches.iter_mut().flat_map(|(_, inputs)| inputs).for_each(|input| input.fill(127.0));
+    // Far below a code's step. A GPU's division need not be exact.
+    case.tolerance = 1e-6;
+    case
 }
 
 fn smallest_normal_scales() -> Case {

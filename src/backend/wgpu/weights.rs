@@ -178,6 +178,11 @@ fn largest_exponent(format: Format, quads: &[u8], narrow: &[u8]) -> Option<i32> 
         }
         // The largest code is 6.
         Format::MXFP4 => Some(i32::from(narrow.iter().copied().fold(0, u8::max)) - 127 + 2),
+        // The largest code is 448.
+        Format::F8_SCALED => {
+            let scales = narrow.as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes) & 0x7fff_ffff);
+            Some((scales.fold(0, u32::max) >> 23) as i32 - 127 + 9)
+        }
         _ => None,
     }
 }

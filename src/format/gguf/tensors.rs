@@ -41,7 +41,9 @@ pub(super) fn locate(header: &Header) -> Result<Vec<Tensor>> {
 
 fn locate_one(header: &Header, entry: &TensorEntry, alignment: u64) -> Result<Tensor> {
     let TensorEntry { name, dimensions, type_id, offset } = entry;
-    let format = Format::from_gguf_type(*type_id).ok_or_else(|| unsupported_type(name, *type_id))?;
+    let format = Format::of_gguf()
+        .find(|format| format.gguf_type() == *type_id)
+        .ok_or_else(|| unsupported_type(name, *type_id))?;
     ensure!(
         offset.is_multiple_of(alignment),
         InvalidModel,
@@ -63,7 +65,7 @@ fn unsupported_type(tensor: &str, id: u32) -> Error {
              model again with Ollama, or use a GGUF file made for llama.cpp"
         );
     }
-    let supported = Format::ALL.iter().map(|format| format.name()).collect::<Vec<_>>().join(", ");
+    let supported = Format::of_gguf().map(Format::name).collect::<Vec<_>>().join(", ");
     match GGML_TYPES.iter().find(|(known, _)| *known == id) {
         Some((_, name)) => error!(
             Unsupported,
@@ -82,5 +84,5 @@ fn unsupported_type(tensor: &str, id: u32) -> Error {
 #[rustfmt::skip]
 const GGML_TYPES: &[(u32, &str)] = &[
     (9, "Q8_1"), (15, "Q8_K"), (24, "I8"), (25, "I16"), (26, "I32"), (27, "I64"), (28, "F64"), (31, "Q4_0_4_4"),
-    (32, "Q4_0_4_8"), (33, "Q4_0_8_8"), (34, "TQ1_0"), (35, "TQ2_0"), (40, "NVFP4"), (41, "Q1_0"),
+    (32, "Q4_0_4_8"), (33, "Q4_0_8_8"),
 ];

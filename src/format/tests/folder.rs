@@ -61,7 +61,8 @@ fn a_vocabulary_needs_no_usable_weights() {
         (Model::folder("sharded").without(INDEX), INDEX),
         (quantized(r#"{"quant_method":"gptq"}"#), "GPTQ"),
         (quantized(r#"{"quant_method":"awq"}"#), "AWQ"),
-        (quantized(r#"{"quant_method":"fp8"}"#), "FP8"),
+        (quantized(r#"{"quant_method":"modelopt","quant_algo":"NVFP4"}"#), "ModelOpt's NVFP4"),
+        (quantized(r#"{"quant_method":"compressed-tensors","format":"pack-quantized"}"#), "pack-quantized"),
         (quantized(r#"{"load_in_4bit":true}"#), "bitsandbytes"),
     ];
     for (model, fault) in models {
@@ -107,7 +108,7 @@ fn wrong_safetensors_headers_are_refused() {
     assert_eq!(open(one_tensor("F32", "[2]", "[0,8]")).unwrap().tensors[0].shape, [2]);
     let files = [
         (one_tensor("U8", "[8]", "[0,8]"), "type U8"),
-        (one_tensor("F8_E4M3", "[8]", "[0,8]"), "type F8_E4M3"),
+        (one_tensor("F8_E5M2", "[8]", "[0,8]"), "type F8_E5M2"),
         (one_tensor("F7", "[8]", "[0,8]"), "F7"),
         (one_tensor("F32", "[3]", "[0,8]"), "corrupt"),
         (one_tensor("F32", "[2]", "[8,0]"), "corrupt"),

@@ -119,7 +119,7 @@ fn wrong_numbers_in_the_header_are_named() {
     let tokens = after(&good, "tokenizer.ggml.tokens");
     let alignment = after(&good, "general.alignment") + 4;
     let huge = &(1u64 << 40).to_le_bytes();
-    let patches: [(usize, &[u8], &[&str]); 20] = [
+    let patches: [(usize, &[u8], &[&str]); 21] = [
         (8, huge, &["tensors, too many"]),
         (16, huge, &["metadata keys, too many"]),
         (24, huge, &["bytes of text, too many"]),
@@ -134,6 +134,7 @@ fn wrong_numbers_in_the_header_are_named() {
         (dimensions, &[*huge, *huge].concat(), &[MATRIX, "too large"]),
         (entry(&good, "blk.0.attn_q.weight").0, &[31], &["attn_q", "31 wide"]),
         (type_id, &[200], &[MATRIX, "type 200"]),
+        (type_id, &1043u16.to_le_bytes(), &[MATRIX, "type 1043"]),
         (type_id, &[32], &[MATRIX, "type Q4_0_4_8"]),
         (offset, huge, &[MATRIX, "past the end"]),
         (offset, &(u64::MAX - 63).to_le_bytes(), &[MATRIX, "too large"]),

@@ -1,6 +1,7 @@
 //! The fixtures come from tests/oracle/format_fixtures.py.
 
 mod folder;
+mod fp8;
 mod gguf;
 mod holes;
 mod mutation;

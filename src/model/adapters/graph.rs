@@ -20,7 +20,7 @@ pub(in crate::model) struct Target<'a> {
 
 /// What one adapter adds to some rows of a stored tensor: `scale * b * a`.
 pub(super) struct Delta {
-    pub tensor: String,
+    pub matrix: Matrix,
     pub cuts: Vec<Cut>,
     pub factors: Factors,
 }
@@ -171,15 +171,19 @@ impl<'a> Net<'a> {
     }
 
     fn list_deltas(&mut self, value: ValueId, found: Found) -> ValueId {
-        let tensor = match self.graph.nodes.iter().rfind(|node| node.output == value).map(|node| &node.op) {
-            Some(Op::MatMul(MatMul { weights, .. })) => weights[0].name(),
-            Some(Op::Gather(lookup)) => lookup.table.name(),
+        let matrix = match self.graph.nodes.iter().rfind(|node| node.output == value).map(|node| &node.op) {
+            Some(Op::MatMul(MatMul { weights, .. })) => &weights[0],
+            Some(Op::Gather(lookup)) => &lookup.table,
             _ => unreachable!("only products and lookups are adapted"),
         };
         for (index, mut factors) in found {
             factors.scale *= self.adapters.list[index].usual_scale;
             let cuts = self.cuts.get(&value).cloned().unwrap_or_default();
-            self.adapters.deltas.get_or_insert_default().push(Delta { tensor: tensor.into(), cuts, factors });
+            self.adapters.deltas.get_or_insert_default().push(Delta {
+                matrix: matrix.clone(),
+                cuts,
+                factors,
+            });
         }
         value
     }

@@ -15,7 +15,7 @@ pub(crate) fn merge_adapters(mut checkpoint: Checkpoint, may_requantize: bool) -
     // An adapter changes the embedding and the head each by itself.
     if let Some(embedding) = checkpoint.tensor(EMBEDDING)
         && checkpoint.tensor(HEAD).is_none()
-        && deltas.iter().any(|delta| delta.tensor == EMBEDDING)
+        && deltas.iter().any(|delta| delta.matrix.name() == EMBEDDING)
     {
         let head = Tensor { name: HEAD.into(), ..embedding.clone() };
         let tensors = checkpoint.tensors.iter().cloned().chain([head]).collect();
@@ -30,7 +30,7 @@ pub(crate) fn merge_adapters(mut checkpoint: Checkpoint, may_requantize: bool) -
     checkpoint.metadata.0.retain(|key, _| is_own(key));
     checkpoint.tensors.retain(|tensor| is_own(&tensor.name));
     for tensor in &mut checkpoint.tensors {
-        let own: Vec<_> = deltas.extract_if(.., |delta| delta.tensor == tensor.name).collect();
+        let own: Vec<_> = deltas.extract_if(.., |delta| delta.matrix.name() == tensor.name).collect();
         ensure!(
             own.is_empty() || tensor.format.is_dense() || may_requantize,
             InvalidRequest[Requantize],
@@ -55,7 +55,7 @@ fn deltas_of(checkpoint: &Checkpoint) -> Result<(Vec<Delta>, Vec<String>)> {
     Ok((adapters.deltas.take().unwrap_or_default(), adapters.prefixes().map(String::from).collect()))
 }
 
-fn changed(base: Tensor, Delta { cuts, factors, .. }: Delta) -> Tensor {
+fn changed(base: Tensor, Delta { matrix, cuts, factors }: Delta) -> Tensor {
     let keep = |rows: Vec<usize>, cut: &Cut| {
         rows.chunks(cut.period).flat_map(|run| &run[cut.kept.clone()]).copied().collect()
     };
@@ -63,25 +63,25 @@ fn changed(base: Tensor, Delta { cuts, factors, .. }: Delta) -> Tensor {
     let (rank, columns) = (factors.rank(), base.columns());
     let expert_rows = factors.b.rows() / (factors.a.rows() / rank);
     let stored = base.clone();
-    let matrix = Tensor::computed(&base.name, [base.rows(), columns], move |rows| {
+    let merged = Tensor::computed(&base.name, [base.rows(), columns], move |rows| {
         let mut values = stored.values(rows.clone())?;
         let own = Vec::from_iter(
             kept.partition_point(|&row| row < rows.start)..kept.partition_point(|&row| row < rows.end),
         );
         for run in own.chunk_by(|a, b| a / expert_rows == b / expert_rows) {
             let expert = run[0] / expert_rows;
+            // The file keeps its own scale, which will multiply the change too.
+            let scale = factors.scale / matrix.scale_of(run[0]);
             let a = factors.a.values(expert * rank..(expert + 1) * rank)?;
             let b = factors.b.values(run[0]..run[0] + run.len())?;
             for (&index, weights) in run.iter().zip(b.chunks(rank)) {
                 let row = &mut values[(kept[index] - rows.start) * columns..][..columns];
                 for (weight, direction) in weights.iter().zip(a.chunks(columns)) {
-                    row.iter_mut()
-                        .zip(direction)
-                        .for_each(|(value, own)| *value += factors.scale * weight * own);
+                    row.iter_mut().zip(direction).for_each(|(value, own)| *value += scale * weight * own);
                 }
             }
         }
         Ok(values)
     });
-    matrix.reshaped(base.shape)
+    merged.reshaped(base.shape)
 }

@@ -237,6 +237,7 @@ impl Gemma4 {
         } else {
             // Some checkpoints keep these, unused.
             [KEY, KEY_NORM, VALUE].into_iter().for_each(|name| _ = net.tensors.find(name, ".weight"));
+            [KEY, VALUE].into_iter().for_each(|name| _ = net.tensors.find(name, ".scale"));
         }
         let fits = |shared: &Shared| {
             shared.heads.size == heads.size && heads.queries.is_multiple_of(shared.heads.keys)

@@ -74,7 +74,7 @@ impl Lowering<'_> {
                 Stack { matrices: &op.weights, alternating: op.glu.is_some() }.upload(self.context).await?
             }
         };
-        let vectors = self.vectors(&norm_and_bias(op));
+        let vectors = self.vectors(&vectors(op));
         for bucket in self.buckets(op, self.graph.shape(output).rows) {
             let mut prepared = None;
             for shard in &shards {
@@ -92,7 +92,7 @@ impl Lowering<'_> {
                     Some(_) => call.reads("prepared", &self.prepared),
                     None => self.with_input(call, op),
                 };
-                if op.bias.is_some() || op.norm.is_some() && form.is_none() {
+                if op.bias.is_some() || is_scaled(op) || op.norm.is_some() && form.is_none() {
                     call = call.reads("vectors", vectors.clone());
                 }
                 if let Some(experts) = op.experts {
@@ -202,6 +202,7 @@ impl Lowering<'_> {
         let call = with_activation(call.weights(shard), op.glu.or(op.activation))
             .flag("GATED", op.glu.is_some())
             .flag("BIAS", op.bias.is_some())
+            .flag("SCALED", is_scaled(op))
             .flag("RESIDUAL", op.residual.is_some())
             .flag("EXPERTS", op.experts.is_some())
             .count("columns", op.weights[0].columns)
@@ -212,6 +213,7 @@ impl Lowering<'_> {
             .count("expert_rows", op.stacked_rows())
             .float("epsilon", op.norm.as_ref().map_or(0.0, |norm| norm.epsilon))
             .count("bias_start", bias_start(op))
+            .count("scales_start", scales_start(op))
             .writes("output", self.buffer(output));
         op.residual.into_iter().fold(call, |call, residual| call.reads("residual", self.buffer(residual)))
     }
@@ -232,16 +234,30 @@ fn bias_start(op: &MatMul) -> usize {
     op.norm.as_ref().map_or(0, |norm| norm.weight.len().next_multiple_of(GROUP))
 }
 
-fn norm_and_bias(op: &MatMul) -> Vec<f32> {
+fn scales_start(op: &MatMul) -> usize {
+    bias_start(op) + op.bias.as_ref().map_or(0, |bias| bias.len())
+}
+
+fn is_scaled(op: &MatMul) -> bool {
+    op.weights.iter().any(|matrix| matrix.scales.is_some())
+}
+
+/// See shaders/parts/product.wgsl.
+fn vectors(op: &MatMul) -> Vec<f32> {
     let mut vectors = op.norm.as_ref().map_or(vec![], |norm| norm.weight.to_vec());
     vectors.resize(bias_start(op), 0.0);
-    match (&op.bias, op.glu) {
-        (Some(bias), Some(_)) => {
-            let (gates, ups) = bias.split_at(bias.len() / 2);
+    let mut scales = vec![];
+    for matrix in op.weights.iter().filter(|_| is_scaled(op)) {
+        let step = op.experts.map_or(1, |experts| matrix.rows / experts.count);
+        scales.extend((0..matrix.rows).step_by(step).map(|row| matrix.scale_of(row)));
+    }
+    for stacked in [op.bias.as_deref().unwrap_or_default(), &scales] {
+        if op.glu.is_some() {
+            let (gates, ups) = stacked.split_at(stacked.len() / 2);
             vectors.extend(gates.iter().zip(ups).flat_map(<[_; 2]>::from));
+        } else {
+            vectors.extend(stacked);
         }
-        (Some(bias), None) => vectors.extend(bias.iter()),
-        (None, _) => {}
     }
     vectors
 }
