@@ -144,6 +144,7 @@ fn multiply<S: Simd, B: Dense>(
     let mut sums = [biases; LARGEST_PANEL];
     for ((first, second), inputs) in runs.zip(panel.chunks_exact(steps * S::PANEL_TOKENS)) {
         for step in 0..steps {
+            #[expect(clippy::needless_range_loop, reason = "it is the inner index, of each token's inputs")]
             for column in 0..DENSE_STEP {
                 let first = B::load(Tile { simd, bytes: first }, step * DENSE_STEP + column);
                 let second = B::load(Tile { simd, bytes: second }, step * DENSE_STEP + column);
