@@ -18,7 +18,7 @@ MODELS = {
     "MXFP4": "gpt-oss-20b:MXFP4",
 }
 DENSE = MODELS["Q4_K"]
-LISTED = f"{DECODE_PRODUCT}|{PROMPT_PRODUCT}|{ATTENTION}|prepare|quantize"
+LISTED = f"{DECODE_PRODUCT}|{PROMPT_PRODUCT}|{ATTENTION}|prepare|quantize|causal_conv|state_space|route_sigmoid"
 PHASES = ["decode", "prompt"]
 
 # By target and model, then in the order of SIDES.

@@ -21,12 +21,20 @@ LAYERS = 2
 TIMED_LAYERS = 16
 ALL_LAYERS = 32
 MODELS = list(dict.fromkeys(tables.MODELS.values()))
-# Gemma adds heads of 256, and Qwen the recurrent kernels.
+# Whose own kernels have tables, for Sconce alone: latent attention, a convolution, and Mamba-2.
+FURTHER_MODELS = [
+    "glm-4.7-flash:Q4_K_M:2",
+    "lfm2-1.2b:Q4_K_M:3",
+    "granite-4.0-h-tiny:Q4_K_M:6",
+]
+# Gemma adds heads of 256, and Qwen the delta rule.
 CHECKED_MODELS = [
     *(f"{model}:{LAYERS}" for model in MODELS),
     "gemma-3-12b:Q4_0:1",
     "qwen-3.5-9b:Q4_K_M:4",
+    *FURTHER_MODELS,
 ]
+TABULATED = [*MODELS, *FURTHER_MODELS, *blank_weights.TOWERS]
 # The tiny ones add clamping, positions in two dimensions, and DeepStack.
 CHECKED_TOWERS = [*blank_weights.TOWERS, "gemma4", "qwen3_vl"]
 # Tokens a step, two counts for each run. Together they reach every size of tile.
@@ -76,7 +84,11 @@ def host_rows(runs: NullRuns) -> Iterator[tables.Row]:
 def compare(runs: NullRuns, arguments: argparse.Namespace) -> None:
     recorded: tables.Recorded = {}
     for target in arguments.targets:
-        for model in arguments.models or [*MODELS, *blank_weights.TOWERS]:
+        for model in arguments.models or TABULATED:
+            if model in FURTHER_MODELS:
+                step = runs.verified(target, model, *CHECKED_STEPS[0])
+                tables.print_kernels(target, model, [step])
+                continue
             if model in blank_weights.TOWERS:
                 tables.print_kernels(target, model, [runs.tower(target, model)])
                 continue
@@ -97,7 +109,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--check", action="store_true", help="only look for spills, and fail on any")
     cards = ", ".join(f"{name} is {target.card}" for name, target in TARGETS.items())
     add("--targets", nargs="+", choices=TARGETS, default=list(TARGETS), help=cards)
-    known = [*MODELS, *blank_weights.TOWERS]
+    known = TABULATED
     advice = f"of {', '.join(known)}; with --check, any NAME:QUANT:LAYERS"
     add("--models", nargs="+", metavar="MODEL", help=advice)
     add("--no-timing", action="store_true", help="leave out the host's time")

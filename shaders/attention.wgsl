@@ -6,6 +6,7 @@
 // 3. a slice of four columns, a quad and a team, which has some of the keys, for the sum of values.
 // The loads for the first and the last are issued together. The teams' sums meet at the end.
 {% include "parts/queries.wgsl" %}
+{% include "parts/scalars.wgsl" %}
 {% set PARTS = WORKGROUP // (32 * QUADS) %}
 {% set OWN_CHUNKS = rounds(rounds(HEAD_SIZE, 8), PARTS) %}
 {% set OWN_SCORES = rounds(4, PARTS) %}
@@ -16,6 +17,10 @@
 
 @group(0) @binding({{ slot.keys }}) var<storage, read> keys: array<vec4u>;
 @group(0) @binding({{ slot.values }}) var<storage, read> values: array<vec2u>;
+{% if SPARSE %}
+// For each row, the blocks that it attends to, in order.
+@group(0) @binding({{ slot.chosen }}) var<storage, read> chosen: array<f32>;
+{% endif %}
 
 const WORKGROUP = {{ WORKGROUP }}u;
 const QUADS = {{ QUADS }}u;
@@ -57,11 +62,17 @@ fn unpack_key(stored: StoredKey, chunk: u32) -> array<vec4f, 2> {
     {% endif %}
 }
 
-// Four halves, or four bytes and their scale.
-fn load_value(slot: u32, slice: u32) -> vec2u {
+// Four halves, or four bytes and their scale. With `VALUES_IN_KEYS`, both bindings are of the keys.
+fn load_value(slot: u32, own_slice: u32) -> vec2u {
+    {% if VALUES_IN_KEYS %}
+    let slice = min(own_slice + (HEAD_SIZE - VALUE_SIZE) / 4u, 2u * CHUNKS - 1u);
+    let unit = key_unit(slot, slice / 2u);
+    {% else %}
+    let slice = own_slice;
     let unit = value_unit(slot, slice / 2u);
+    {% endif %}
     {% if VALUE_BYTES %}
-    let at = scale_word(slot, slice / 2u, VALUE_GROUPS);
+    let at = scale_word(slot, slice / 2u, {{ "GROUPS" if VALUES_IN_KEYS else "VALUE_GROUPS" }});
     return vec2u(values[2u * unit + slice / 2u % 2u][slice % 2u], values[at / 2u][at % 2u]);
     {% else %}
     return values[2u * unit + slice % 2u];
@@ -125,8 +136,39 @@ fn score_part(slot: u32, own: u32) {
     {% endfilter %}
 }
 
+// A bit for each position of the page from `block` on, set unless sparse attention leaves it out.
+fn kept_bits(query: Query, block: u32) -> u32 {
+    {% if SPARSE %}
+    const SIZE = {{ BLOCK_SIZE }}u;
+    const COUNT = {{ CHOSEN_BLOCKS }}u;
+    let start = query.row * stride_of(COUNT);
+    var ends = vec2u(0u, COUNT);
+    while ends.x < ends.y {
+        let middle = (ends.x + ends.y) / 2u;
+        ends = select(vec2u(ends.x, middle), vec2u(middle + 1u, ends.y), u32(chosen[start + middle]) < block / SIZE);
+    }
+    var bits = bits_from((row_word(query.row, 1u) + 1u) / SIZE * SIZE, block);
+    for (var rank = ends.x; rank < COUNT && u32(chosen[start + rank]) <= (block + PAGE - 1u) / SIZE; rank++) {
+        let first = u32(chosen[start + rank]) * SIZE;
+        bits |= bits_from(first, block) & ~bits_from(first + SIZE, block);
+    }
+    return bits;
+    {% else %}
+    return 0xffffffffu;
+    {% endif %}
+}
+
+fn bits_from(position: u32, block: u32) -> u32 {
+    return select(0u, 0xffffffffu << (max(position, block) - block), position < block + PAGE);
+}
+
+fn attends(query: Query, block: u32, key: u32, kept: u32) -> bool {
+    return sees(query, block + key){{ " && ((kept >> key) & 1u) != 0u" if SPARSE else "" }};
+}
+
 // Turns the parts of the scores into shares, and gives the new largest score and sum of this invocation's weights.
 fn update_softmax(query: Query, block: u32, factor: f32, softmax: vec2f, own: u32) -> vec2f {
+    let kept = kept_bits(query, block);
     workgroupBarrier();
     if own < SCORES {
         {% filter unroll("round", OWN_SCORES) %}
@@ -135,7 +177,11 @@ fn update_softmax(query: Query, block: u32, factor: f32, softmax: vec2f, own: u3
             {% filter unroll("part", PARTS) %}
                 score += scores[part * SCORES + index];
             {% endfilter %}
-            scores[index] = select(LOWEST, score * factor, sees(query, block + index / QUERIES));
+            score *= factor;
+            {% if CAPPED %}
+            score = p.soft_cap * precise_tanh(score / p.soft_cap);
+            {% endif %}
+            scores[index] = select(LOWEST, score, attends(query, block, index / QUERIES, kept));
         {% endfilter %}
     }
     workgroupBarrier();
@@ -148,7 +194,7 @@ fn update_softmax(query: Query, block: u32, factor: f32, softmax: vec2f, own: u3
         updated.y *= fading;
         {% filter unroll("round", OWN_SCORES) %}
             let index = round * WORKGROUP + own;
-            let weight = select(0.0, exp(scores[index] - updated.x), sees(query, block + index / QUERIES));
+            let weight = select(0.0, exp(scores[index] - updated.x), attends(query, block, index / QUERIES, kept));
             shares[index] = weight;
             updated.y += weight;
         {% endfilter %}

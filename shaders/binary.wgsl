@@ -22,7 +22,7 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     }
     let index = id.y * stride_of(p.width) + id.x;
     if ACTIVATION != 0u {
-        output[index] = glu(left[id.y * stride_of(p.left_width) + min(id.x, p.left_width - 1u)], right[index]);
+        output[index] = glu(left[id.y * stride_of(p.left_width) + id.x / (p.width / p.left_width)], right[index]);
     } else {
         output[index] = left[index] + right[index];
     }

@@ -8,6 +8,7 @@ struct Parameters {
 
 @group(0) @binding(0) var<uniform> p: Parameters;
 @group(0) @binding({{ slot.input }}) var<storage, read> input: array<f32>;
+// The weights, then the bias.
 @group(0) @binding({{ slot.vectors }}) var<storage, read> vectors: array<f32>;
 @group(0) @binding({{ slot.state }}) var<storage, read_write> state: array<f32>;
 @group(0) @binding({{ slot.output }}) var<storage, read_write> output: array<f32>;
@@ -30,14 +31,15 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
             window[tap] = state[before + tap * p.width];
         }
     {% endfilter %}
+    let bias = vectors[p.width * TAPS + id.x];
     for (var row = span.first_row; row < span.first_row + span.rows; row++) {
         window[TAPS - 1u] = input[row * stride_of(p.width) + id.x];
-        var sum = 0.0;
+        var sum = bias;
         {% filter unroll("tap", TAPS) %}
             sum += factors[tap] * window[tap];
             window[tap] = window[min(tap + 1u, TAPS - 1u)];
         {% endfilter %}
-        output[row * stride_of(p.width) + id.x] = sum * sigmoid(sum);
+        output[row * stride_of(p.width) + id.x] = sum{{ " * sigmoid(sum)" if ACTIVATED else "" }};
     }
     {% filter unroll("tap", TAPS) %}
         if tap + 1u < TAPS {

@@ -3,6 +3,8 @@
 
 struct Parameters {
     size: u32,
+    // How many runs share the weight between them.
+    runs: u32,
     epsilon: f32,
     width: u32,
 }
@@ -33,7 +35,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
     }
     let factor = inverseSqrt(sum / f32(p.size) + p.epsilon);
     for (var column = own; column < p.size; column += WORKGROUP) {
-        var result = input[start + column] * factor * vectors[column];
+        var result = input[start + column] * factor * vectors[workgroup.x % p.runs * p.size + column];
         if RESIDUAL {
             result += residual[start + column];
         }

@@ -1,5 +1,5 @@
-// Multiplies by `p.factor`, or with `SOFT_CAP` limits smoothly to it, or with `CLAMP` sharply to a range, or applies an
-// activation.
+// Multiplies by `p.factor`, or with `SOFT_CAP` limits smoothly to it, or with `CLAMP` sharply to a range, or takes a
+// `SIGNED_ROOT`, or applies an activation.
 {% include "parts/step.wgsl" %}
 {% include "parts/scalars.wgsl" %}
 {% include "parts/activation.wgsl" %}
@@ -19,17 +19,7 @@ struct Parameters {
 
 const SOFT_CAP = {{ SOFT_CAP | lower }};
 const CLAMP = {{ CLAMP | lower }};
-
-// A Padé form for y / 8, doubled three times. Drivers' `tanh` loses precision near 0, or gives NaN far from it.
-fn precise_tanh(y: f32) -> f32 {
-    let eighth = within(y, 10.0) / 8.0;
-    let square = eighth * eighth;
-    var result = eighth * ((square + 105.0) * square + 945.0) / ((15.0 * square + 420.0) * square + 945.0);
-    for (var doubling = 0u; doubling < 3u; doubling++) {
-        result = 2.0 * result / (1.0 + result * result);
-    }
-    return result;
-}
+const SIGNED_ROOT = {{ SIGNED_ROOT | lower }};
 
 @compute @workgroup_size(64)
 fn main(@builtin(global_invocation_id) id: vec3u) {
@@ -43,6 +33,9 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     }
     if CLAMP {
         value = -at_most(-at_most(value, p.most), -p.least);
+    }
+    if SIGNED_ROOT {
+        value = sign(value) * sqrt(-at_most(-abs(value), -1e-6));
     }
     if ACTIVATION != 0u {
         value = glu(value, 1.0);

@@ -47,7 +47,20 @@ fn gguf(bytes: &[u8]) -> Result<()> {
 }
 
 fn gguf_seeds() -> Vec<Vec<u8>> {
-    let models = ["yarn", "ministral3", "qwen3_5_moe", "gemma3", "gemma4_shared", "gemma4_moe", "gpt_oss"];
+    let models = [
+        "yarn",
+        "ministral3",
+        "qwen3_5_moe",
+        "gemma3",
+        "gemma4_shared",
+        "gemma4_moe",
+        "gpt_oss",
+        "phi4",
+        "deepseek_v3",
+        "lfm3",
+        "nemotron_h_moe",
+        "qwen4_exp",
+    ];
     let names = models.map(|name| format!("models/{name}/model.gguf"));
     let names = names.iter().map(String::as_str).chain(["text/llama2.gguf", "text/qwen2.gguf"]);
     names.map(|name| fs::read(fixture(name)).expect("a fixture")).collect()

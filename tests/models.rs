@@ -5,7 +5,7 @@ mod common;
 use std::fs;
 
 use common::{Fixture, check_cases, engine, on_every_device};
-use sconce::{DeviceChoice, Model, ModelOptions};
+use sconce::{DeviceChoice, EngineOptions, Model, ModelOptions};
 use serde_json::{Value, json};
 
 fn agrees_with_transformers(name: &str, device: DeviceChoice) {
@@ -47,6 +47,25 @@ fixtures!(
     gpt_oss_mxfp4,
     granite,
     granite4,
+    granite4_hybrid,
+    gemma2,
+    gemma4_unified,
+    phi3,
+    phi4,
+    smollm3,
+    olmo3,
+    mixtral,
+    qwen3_next,
+    glm4_moe,
+    glm4_moe_lite,
+    deepseek_v3,
+    lfm2,
+    lfm2_moe,
+    lfm3,
+    nemotron_h,
+    nemotron_h_moe,
+    qwen4,
+    qwen4_exp,
     k_and_iq
 );
 
@@ -68,15 +87,19 @@ fn no_fixture_is_left_out() {
 }
 
 #[test]
-fn granite_with_mamba_layers_or_experts_is_refused_by_name() {
-    let folder = Fixture::named("granite4").path.join("folder");
-    let read = |name: &str| fs::read(folder.join(name)).unwrap();
-    for (key, value, mention) in [
-        ("layer_types", json!(["mamba", "attention"]), "Mamba layers"),
-        ("layer_types", json!(null), "Mamba layers"),
-        ("num_local_experts", json!(4), "with experts"),
-        ("logits_scaling", json!(0), "`logits_scaling` is 0"),
+fn settings_that_a_hybrid_cannot_have_are_refused_by_name() {
+    for (name, key, value, mention) in [
+        ("granite4", "logits_scaling", json!(0), "`logits_scaling` is 0"),
+        ("granite4_hybrid", "time_step_limit", json!([0.0, 0.5]), "`time_step_limit`"),
+        ("granite4_hybrid", "mamba_n_groups", json!(3), "3 groups"),
+        ("nemotron_h", "hybrid_override_pattern", json!("M?-"), "`hybrid_override_pattern` is `?`"),
+        ("lfm2", "is_causal", json!(false), "`is_causal`"),
+        ("deepseek_v3", "n_group", json!(2), "1 of 2 groups"),
+        ("qwen4", "indexer_budget", json!(13), "13 positions in blocks of 4"),
+        ("qwen4_exp", "ngram_size", json!(2), "n-grams"),
+        ("qwen4_exp", "ple_layer_ids", json!([0]), "`ple_layer_ids` has 0"),
     ] {
+        let read = |file: &str| fs::read(Fixture::named(name).path.join("folder").join(file)).unwrap();
         let mut config: Value = serde_json::from_slice(&read("config.json")).unwrap();
         config[key] = value;
         let files = [
@@ -86,4 +109,13 @@ fn granite_with_mamba_layers_or_experts_is_refused_by_name() {
         let error = Model::from_files(files, &ModelOptions::default()).unwrap_err();
         assert!(error.to_string().contains(mention), "{error}");
     }
+}
+
+#[test]
+fn the_cache_of_latent_attention_holds_only_the_latent() {
+    let model = Model::synthetic(&"glm-4.7-flash:Q4_0".parse().unwrap()).unwrap();
+    let mut options = EngineOptions::default();
+    options.context = Some(1024);
+    options.sequences = 1;
+    assert_eq!(model.memory(&options).unwrap().cache, 47 * 1024 * (512 + 64) * 2);
 }

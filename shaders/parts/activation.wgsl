@@ -6,10 +6,14 @@ const SIGMOID = 3u;
 const CLAMPED_SILU = 4u;
 const GELU_ERF = 5u;
 const IDENTITY = 6u;
+const RELU_SQUARED = 7u;
 
 fn glu(gate: f32, up: f32) -> f32 {
     if ACTIVATION == IDENTITY {
         return gate * up;
+    }
+    if ACTIVATION == RELU_SQUARED {
+        return at_most(-gate, 0.0) * at_most(-gate, 0.0) * up;
     }
     if ACTIVATION == GELU_ERF {
         // Abramowitz and Stegun's formula 26.2.17 gives the normal distribution's tail to within 1e-7.

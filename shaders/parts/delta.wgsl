@@ -49,12 +49,6 @@ fn has_entry(entry: u32, own: u32) -> bool {
     return (entry + 1u) * PARTS <= KEY_SIZE || entry_index(entry, own) < KEY_SIZE;
 }
 
-// `log(1 + small)` alone would round a small result to nothing, which a long context adds up.
-fn softplus(x: f32) -> f32 {
-    let small = exp(-abs(x));
-    return select(0.0, x, x > 0.0) + select(log(1.0 + small), small * (1.0 - small * (0.5 - small / 3.0)), small < 0.02);
-}
-
 fn log_fading(row: u32, head: u32) -> f32 {
     return vectors[head] * softplus(decay[row * stride_of(p.value_heads) + head] + vectors[p.value_heads + head]);
 }

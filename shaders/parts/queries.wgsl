@@ -14,6 +14,7 @@ struct Parameters {
     cache_heads: u32,
     window: u32,
     scale: f32,
+    soft_cap: f32,
     repeat: u32,
 }
 

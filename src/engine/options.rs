@@ -164,7 +164,7 @@ impl EngineOptions {
     /// The model's graph, with the caches that these options ask for.
     pub(crate) fn graph(&self, model: &Model) -> Graph {
         let mut graph = model.network().graph.clone();
-        graph.caches.iter_mut().for_each(|cache| cache.types = [self.key_type, self.value_type]);
+        graph.store_caches_as([self.key_type, self.value_type]);
         graph
     }
 
@@ -194,6 +194,8 @@ impl EngineOptions {
             pool_pages,
             windows: graph.windows.clone(),
             recurrent: !graph.states.is_empty(),
+            look_back: graph.look_back(),
+            short_length: graph.short_length(),
             step_tokens: self.batch_tokens,
             archive_bytes: self.cache_bytes,
             invariant: self.deterministic,

@@ -112,7 +112,7 @@ impl Structure {
         }
     }
 
-    fn rotary(&self, position: usize) -> [u32; 3] {
+    pub fn rotary(&self, position: usize) -> [u32; 3] {
         let mut saved = 0;
         for (own, segment) in self.segments.iter().take_while(|(own, _)| own.start <= position) {
             if position >= own.end {

@@ -68,6 +68,7 @@ pub(super) fn open(files: &dyn Files, scope: Scope) -> Result<Checkpoint> {
             read_shards(files, &mut bytes)?
         };
         tensors = fp8::join(tensors, fp8_settings.as_ref()).map_err(about_folder)?;
+        safetensors::take_hash_constants(&mut bytes, &mut metadata)?;
         tensors.extend(microscaled::join(bytes).map_err(about_folder)?);
         tensors.append(&mut module_tensors);
     }

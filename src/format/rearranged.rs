@@ -32,7 +32,6 @@ impl Tensor {
     }
 
     /// In another dense format.
-    #[cfg(not(target_family = "wasm"))]
     pub fn in_format(&self, format: Format) -> Self {
         struct Converted(Tensor, Format);
 

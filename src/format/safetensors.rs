@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use super::extent::Extent;
 use super::microscaled::{self, Bytes};
-use super::{Storage, Tensor, holes, impostor, zero_tail};
+use super::{Array, Metadata, Storage, Tensor, holes, impostor, zero_tail};
 use crate::error::{Result, ensure, error, human_bytes};
 use crate::quant::Format;
 
@@ -64,6 +64,8 @@ pub(super) fn read(file: &Arc<dyn Storage>, bytes: &mut Vec<Bytes>) -> Result<Ve
             let half = Bytes { name, shape, storage, offset };
             extents.push(Extent { name: half.name.clone(), bytes: offset..end, row_bytes: half.row_bytes() });
             halves.push(half);
+        } else if dtype == Dtype::I64 && is_hash_constant(&name) {
+            halves.push(Bytes { name, shape, storage, offset });
         } else if !is_counter(&name) {
             let tensor =
                 Tensor { format: format_of(&name, dtype)?, name, shape, storage, offset }.checked()?;
@@ -89,6 +91,23 @@ pub(super) fn read(file: &Arc<dyn Storage>, bytes: &mut Vec<Bytes>) -> Result<Ve
     let watched = holes::watch(file.clone(), extents);
     bytes.extend(halves.into_iter().map(|half| Bytes { storage: watched.clone(), ..half }));
     Ok(tensors.into_iter().map(|tensor| Tensor { storage: watched.clone(), ..tensor }).collect())
+}
+
+/// Qwen3.8-Flash-Next stores the settings of its hashes as short lists of integers.
+fn is_hash_constant(name: &str) -> bool {
+    ["layer_multipliers", "ngram_heads_offsets", "ngram_heads_vocab_sizes"]
+        .iter()
+        .any(|end| name.ends_with(end))
+}
+
+/// Moves those lists from what [`read`] left in `bytes` to the metadata, under their names.
+pub(super) fn take_hash_constants(bytes: &mut Vec<Bytes>, metadata: &mut Metadata) -> Result<()> {
+    for Bytes { name, shape, storage, offset } in bytes.extract_if(.., |own| is_hash_constant(&own.name)) {
+        let stored = storage.read(offset..offset + 8 * shape.iter().product::<usize>() as u64)?;
+        metadata
+            .set(name, Array::Int(stored.as_chunks().0.iter().map(|&own| i64::from_le_bytes(own)).collect()));
+    }
+    Ok(())
 }
 
 /// Older checkpoints store the list 0, 1, 2 and so on, as integers.

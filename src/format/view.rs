@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Storage, Tensor, fp8};
-use crate::Result;
+use crate::error::{Result, ensure};
 use crate::quant::Format;
 
 pub(super) trait Rows: Send + Sync + 'static {
@@ -71,6 +71,23 @@ impl Tensor {
         let shape = vec![parts.len(), first.rows(), first.columns()];
         Stacked(parts).into_tensor(&first.name, first.format, shape)
     }
+
+    /// One matrix of the rows of all `parts`, which are equally wide.
+    pub fn concatenated(parts: Vec<Self>) -> Result<Self> {
+        let first = parts[0].clone();
+        ensure!(
+            parts.iter().all(|part| part.format == first.format),
+            Unsupported,
+            "{} differs in type from the other parts of its tensor. Save the model again in one type",
+            first.name
+        );
+        let shape = vec![parts.iter().map(Self::rows).sum(), first.columns()];
+        Ok(if parts.len() == 1 {
+            first
+        } else {
+            Stacked(parts).into_tensor(&first.name, first.format, shape)
+        })
+    }
 }
 
 struct Picked {
@@ -134,8 +151,13 @@ struct Stacked(Vec<Tensor>);
 
 impl Rows for Stacked {
     fn append(&self, rows: Range<usize>, bytes: &mut Vec<u8>) -> Result<()> {
-        for (index, rows) in by_matrix(rows, self.0[0].rows()) {
-            bytes.extend_from_slice(&self.0[index].read_rows(rows)?);
+        let mut first = 0;
+        for part in &self.0 {
+            let own = rows.start.saturating_sub(first)..rows.end.saturating_sub(first).min(part.rows());
+            if !own.is_empty() {
+                bytes.extend_from_slice(&part.read_rows(own)?);
+            }
+            first += part.rows();
         }
         Ok(())
     }

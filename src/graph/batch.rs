@@ -86,8 +86,20 @@ pub(crate) struct Span {
     pub mask: Mask,
     /// The scale of each of the model's adapters. Empty for the usual ones.
     pub adapters: Vec<f32>,
+    /// Whether its sequence takes the [long](Rotation::long) frequencies.
+    pub is_long: bool,
+    /// The tokens just before it, oldest first, as many as [`super::Graph::look_back`] asks for.
+    pub before: Vec<Earlier>,
     /// For each cache group, the page of every [`PAGE`] positions. Entries behind a window are stale.
     pub pages: Vec<Vec<u32>>,
+}
+
+/// A token of an earlier batch.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
+pub(crate) struct Earlier {
+    pub token: u32,
+    pub rotary: [u32; 3],
 }
 
 impl Batch {
@@ -114,6 +126,9 @@ impl Batch {
             (!kept.is_empty()).then(|| Span {
                 start: span.position(kept.start),
                 source: span.source.filter(|_| kept.start == span.rows.start),
+                before: (span.before.iter().copied())
+                    .chain((span.rows.start..kept.start).map(|row| self.as_earlier(span, row)))
+                    .collect(),
                 rows: kept.start - rows.start..kept.end - rows.start,
                 ..span.clone()
             })
@@ -156,7 +171,23 @@ impl Batch {
 
     /// The cosines and sines of every row, end to end.
     pub fn angles(&self, rotation: &Rotation) -> impl Iterator<Item = [f32; 2]> {
-        self.rotary_positions().flat_map(|position| rotation.angles(position))
+        self.positions().enumerate().flat_map(|(row, (span, _))| {
+            let axes = self.earlier(span, row, rotation.lag).map_or([0; 3], |earlier| earlier.rotary);
+            rotation.angles(axes.map(|axis| axis as usize), span.is_long)
+        })
+    }
+
+    /// The token so many before a row of `span`, unless its sequence starts later.
+    pub fn earlier(&self, span: &Span, row: usize, distance: usize) -> Option<Earlier> {
+        match distance.checked_sub(row + 1 - span.rows.start) {
+            Some(further) => span.before.iter().rev().nth(further).copied(),
+            None => Some(self.as_earlier(span, row - distance)),
+        }
+    }
+
+    fn as_earlier(&self, span: &Span, row: usize) -> Earlier {
+        let rotary = self.rotary.get(row).copied().unwrap_or([span.position(row) as u32; 3]);
+        Earlier { token: self.tokens[row], rotary }
     }
 
     pub fn rotary_positions(&self) -> impl Iterator<Item = [usize; 3]> {

@@ -1,9 +1,9 @@
 //! Adding ops to a graph. Shapes were checked against the files, so a mismatch here is a bug.
 
 use super::{
-    Activation, Attention, Cache, CacheId, CausalConv, DeltaShape, Experts, GatedDelta, Gather, Given, Graph,
-    Heads, Input, KvSource, MatMul, Matrix, Node, Norm, Op, Rotation, RotationId, Route, Rows, Shape,
-    StateId, Unary, ValueId, Vector,
+    Activation, Attention, Cache, CacheId, CausalConv, ChooseKeys, DeltaShape, Experts, GatedDelta, Gather,
+    Given, Graph, Heads, Input, Join, KvSource, MatMul, Matrix, Ngrams, Node, Norm, Op, Part, Rotation,
+    RotationId, Route, Rows, ScanShape, Scores, Shape, Sparse, StateId, StateSpace, Unary, ValueId, Vector,
 };
 
 impl Graph {
@@ -40,17 +40,28 @@ impl Graph {
     /// The lookup of token ids whose rows a batch's embeddings replace. Those are not scaled.
     pub fn embed(&mut self, table: Matrix, scale: f32) -> ValueId {
         assert!(self.gathers().all(|(gather, _)| !gather.takes_embeddings));
-        self.push_gather(Gather { table, index: Input::Token, scale, takes_embeddings: true })
+        self.push_gather(Gather { table, index: Input::Token, scale, takes_embeddings: true, ngrams: None })
     }
 
     /// Any other lookup.
     pub fn gather(&mut self, table: Matrix, index: Input, scale: f32) -> ValueId {
-        self.push_gather(Gather { table, index, scale, takes_embeddings: false })
+        self.push_gather(Gather { table, index, scale, takes_embeddings: false, ngrams: None })
+    }
+
+    pub fn gather_ngrams(&mut self, table: Matrix, ngrams: Ngrams, scale: f32) -> ValueId {
+        assert!(ngrams.heads.iter().all(|head| !head.is_empty() && head.end <= table.rows));
+        self.push_gather(Gather {
+            table,
+            index: Input::Token,
+            scale,
+            takes_embeddings: false,
+            ngrams: Some(ngrams),
+        })
     }
 
     fn push_gather(&mut self, mut gather: Gather) -> ValueId {
         gather.scale *= gather.table.scale_of(0);
-        let width = gather.table.columns;
+        let width = gather.width();
         self.push(Op::Gather(gather), Rows::Tokens, width)
     }
 
@@ -92,6 +103,14 @@ impl Graph {
         )
     }
 
+    /// The product of each of `heads` runs of a part with its own rows of `weight`. The result has a row for each.
+    pub fn head_mat_mul(&mut self, part: Part, heads: usize, weight: Matrix) -> ValueId {
+        assert!(weight.rows.is_multiple_of(heads));
+        let route = self.given(Given::EveryExpert, Shape { rows: Rows::Tokens, width: 2 * heads });
+        let input = self.push_join(Join { parts: vec![part], rounds: heads }, Rows::Heads(heads));
+        self.product(input, weight, None, Some(Experts { route, count: heads }), Rows::Heads(heads))
+    }
+
     fn product(
         &mut self,
         input: ValueId,
@@ -127,10 +146,37 @@ impl Graph {
         self.push(Op::ExpertCombine { input, route }, Rows::Tokens, self.width(input))
     }
 
-    pub fn causal_conv(&mut self, input: ValueId, weights: Vector) -> ValueId {
-        assert!(weights.len().is_multiple_of(self.width(input)));
-        let state = self.new_state(weights.len() - self.width(input));
-        self.push_same_shape(Op::CausalConv(CausalConv { input, weights, state }))
+    pub fn causal_conv(
+        &mut self,
+        input: ValueId,
+        weights: Vector,
+        bias: Option<Vector>,
+        is_activated: bool,
+    ) -> ValueId {
+        let width = self.width(input);
+        assert!(weights.len().is_multiple_of(width) && bias.as_ref().is_none_or(|bias| bias.len() == width));
+        let state = self.new_state(weights.len() - width);
+        self.push_same_shape(Op::CausalConv(CausalConv { input, weights, bias, is_activated, state }))
+    }
+
+    /// `constants` are the rates, the time's bias and the skips. See [`StateSpace`].
+    pub fn state_space(
+        &mut self,
+        input: ValueId,
+        time: ValueId,
+        constants: [Vector; 3],
+        shape: ScanShape,
+    ) -> ValueId {
+        assert!(shape.heads.is_multiple_of(shape.groups) && self.width(input) == shape.input_width());
+        assert!(self.width(time) == shape.heads && constants.iter().all(|own| own.len() == shape.heads));
+        let [rates, time_bias, skips] = constants;
+        let width = shape.heads * shape.head_size;
+        let state = self.new_state(width * shape.state_size);
+        self.push(
+            Op::StateSpace(StateSpace { input, time, rates, time_bias, skips, shape, state }),
+            Rows::Tokens,
+            width,
+        )
     }
 
     /// `gates` is the decay and the strength; `constants` the rates and the decay's bias. See [`GatedDelta`].
@@ -172,9 +218,42 @@ impl Graph {
         self.push(Op::Slice { input, start }, self.shape(input).rows, width)
     }
 
+    /// Each of a value's rows in turn.
+    pub fn whole_rows(&self, input: ValueId) -> Part {
+        Part { input, start: 0, length: self.width(input), step: self.width(input) }
+    }
+
+    /// The result has a row for each token.
+    pub fn join(&mut self, parts: &[Part], rounds: usize) -> ValueId {
+        self.push_join(Join { parts: parts.into(), rounds }, Rows::Tokens)
+    }
+
+    fn push_join(&mut self, join: Join, rows: Rows) -> ValueId {
+        for part in &join.parts {
+            let Shape { rows, width } = self.shape(part.input);
+            let end = part.start + (join.rounds - 1) * part.step + part.length;
+            assert!(rows != Rows::Outputs && end <= rows.per_token() * width);
+        }
+        let length = join.rounds * join.parts.iter().map(|part| part.length).sum::<usize>();
+        self.push(Op::Join(join), rows, length / rows.per_token())
+    }
+
+    /// See [`Op::Sum`].
+    pub fn sum(&mut self, input: ValueId, width: usize, of_runs: bool, factor: f32) -> ValueId {
+        assert!(self.width(input).is_multiple_of(width));
+        self.push(Op::Sum { input, of_runs, factor }, self.shape(input).rows, width)
+    }
+
     pub fn rms_norm(&mut self, input: ValueId, norm: Norm) -> ValueId {
-        assert!(self.width(input).is_multiple_of(norm.weight.len()));
-        self.push_same_shape(Op::RmsNorm { input, norm, residual: None })
+        let run = norm.weight.len();
+        self.grouped_rms_norm(input, norm, run)
+    }
+
+    /// Normalizes each `run` by itself, though the weight covers several.
+    pub fn grouped_rms_norm(&mut self, input: ValueId, norm: Norm, run: usize) -> ValueId {
+        assert!(self.width(input).is_multiple_of(norm.weight.len()) && norm.weight.len().is_multiple_of(run));
+        let run = (run < norm.weight.len()).then_some(run);
+        self.push_same_shape(Op::RmsNorm { input, norm, run, residual: None })
     }
 
     pub fn layer_norm(&mut self, input: ValueId, norm: Norm, bias: Option<Vector>) -> ValueId {
@@ -189,7 +268,7 @@ impl Graph {
 
     pub fn glu(&mut self, gate: ValueId, up: ValueId, activation: Activation) -> ValueId {
         let shape = self.shape(up);
-        assert!([shape, Shape { width: 1, ..shape }].contains(&self.shape(gate)));
+        assert!(self.shape(gate).rows == shape.rows && shape.width.is_multiple_of(self.width(gate)));
         self.push(Op::Glu { gate, up, activation }, shape.rows, shape.width)
     }
 
@@ -216,26 +295,48 @@ impl Graph {
         window: Option<usize>,
     ) -> CacheId {
         let (key, value) = self.key_and_value(key, value, head_size);
+        let sizes = [key.size, value.size];
+        self.push_kv_write([key, value], sizes, false, window)
+    }
+
+    /// The same for one head, whose value is the last `value_size` columns of its key.
+    pub fn key_write(&mut self, key: ValueId, value_size: usize) -> CacheId {
+        let size = self.width(key);
+        if value_size > 0 && !(size - value_size).is_multiple_of(4) {
+            let value = self.slice(key, size - value_size, value_size);
+            return self.kv_write(key, value, size, None);
+        }
+        let key = self.heads(key, size);
+        self.push_kv_write([key.clone(), key], [size, value_size], true, None)
+    }
+
+    fn push_kv_write(
+        &mut self,
+        [key, value]: [Heads; 2],
+        sizes: [usize; 2],
+        values_in_keys: bool,
+        window: Option<usize>,
+    ) -> CacheId {
         let cache = CacheId(self.caches.len());
-        self.caches.push(Cache {
-            heads: key.count,
-            sizes: [key.size, value.size],
-            group: intern(&mut self.windows, &window),
-            types: Default::default(),
-        });
+        let group = intern(&mut self.windows, &window);
+        self.caches.push(Cache { heads: key.count, sizes, group, types: Default::default(), values_in_keys });
         self.push(Op::KvWrite { key, value, cache }, Rows::Tokens, 0);
         cache
     }
 
-    pub fn attention(
-        &mut self,
-        query: ValueId,
-        cache: CacheId,
-        scale: f32,
-        sinks: Option<Vector>,
-    ) -> ValueId {
+    /// Chooses `count` blocks. See [`ChooseKeys`].
+    pub fn choose_keys(&mut self, query: ValueId, key: ValueId, block: usize, count: usize) -> Sparse {
+        let cache = self.key_write(key, 0);
+        let query = self.heads(query, self.width(key));
+        Sparse {
+            chosen: self.push(Op::ChooseKeys(ChooseKeys { query, cache, block }), Rows::Tokens, count),
+            block,
+        }
+    }
+
+    pub fn attention(&mut self, query: ValueId, cache: CacheId, scores: Scores) -> ValueId {
         let query = self.heads(query, self.cache(cache).sizes[0]);
-        self.push_attention(Attention { query, source: KvSource::Cache(cache), scale, sinks })
+        self.push_attention(Attention { query, source: KvSource::Cache(cache), scores })
     }
 
     /// Attention among the rows of each span, which keeps nothing for later batches.
@@ -244,13 +345,13 @@ impl Graph {
         [query, key, value]: [ValueId; 3],
         head_size: usize,
         window: Option<usize>,
-        scale: f32,
-        sinks: Option<Vector>,
+        scores: Scores,
     ) -> ValueId {
+        assert!(scores.sparse.is_none());
         intern(&mut self.cacheless_windows, &window);
         let (key, value) = self.key_and_value(key, value, head_size);
         let source = KvSource::Batch { key, value, window };
-        self.push_attention(Attention { query: self.heads(query, head_size), source, scale, sinks })
+        self.push_attention(Attention { query: self.heads(query, head_size), source, scores })
     }
 
     fn push_attention(&mut self, op: Attention) -> ValueId {

@@ -48,12 +48,15 @@ pub(crate) struct Cache {
     pub group: usize,
     /// Of the keys and of the values.
     pub types: [CacheType; 2],
+    /// Whether a head's value is the last columns of its key, and so takes no memory. Those before are a multiple of 4.
+    pub values_in_keys: bool,
 }
 
 impl Cache {
     /// For one position of one head, of the keys and of the values.
     pub fn head_bytes(&self) -> [usize; 2] {
-        [0, 1].map(|side| self.types[side].head_bytes(self.sizes[side]))
+        let [key, value] = [0, 1].map(|side| self.types[side].head_bytes(self.sizes[side]));
+        [key, if self.values_in_keys { 0 } else { value }]
     }
 
     pub fn position_bytes(&self) -> u64 {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Attention, Graph, Heads, KvSource, MatMul, Node, Op, ValueId, Vector};
+use super::{Attention, ChooseKeys, Graph, Heads, KvSource, MatMul, Node, Op, ValueId, Vector};
 
 impl Graph {
     pub fn fused(mut self) -> Self {
@@ -128,7 +128,9 @@ fn activation_into_product(producers: &Producers<'_>, op: &Op) -> Option<Op> {
 
 fn norm_into_product(producers: &Producers<'_>, op: &Op) -> Option<Op> {
     let Op::MatMul(product) = op else { return None };
-    let Op::RmsNorm { input, norm, residual: None } = producers.of(product.input)? else { return None };
+    let Op::RmsNorm { input, norm, run: None, residual: None } = producers.of(product.input)? else {
+        return None;
+    };
     (norm.weight.len() == product.weights[0].columns)
         .then(|| Op::MatMul(MatMul { input: *input, norm: Some(norm.clone()), ..product.clone() }))
 }
@@ -138,8 +140,8 @@ fn residual_into_producer(producers: &Producers<'_>, op: &Op) -> Option<Op> {
     [(right, left), (left, right)].into_iter().find_map(|(result, residual)| {
         let residual = Some(residual);
         match producers.of_read_once(result)? {
-            Op::RmsNorm { input, norm, .. } => {
-                Some(Op::RmsNorm { input: *input, norm: norm.clone(), residual })
+            Op::RmsNorm { input, norm, run, .. } => {
+                Some(Op::RmsNorm { input: *input, norm: norm.clone(), run: *run, residual })
             }
             op => Some(Op::MatMul(MatMul { residual, ..stackable(op)?.clone() })),
         }
@@ -156,7 +158,7 @@ fn steps_into_heads(producers: &Producers<'_>, op: &Op) -> Option<Op> {
         {
             heads = rotated.clone();
         }
-        if let Some(Op::RmsNorm { input, norm, residual: None }) = producers.of(heads.input)
+        if let Some(Op::RmsNorm { input, norm, run: None, residual: None }) = producers.of(heads.input)
             && norm.weight.len() == heads.size
         {
             heads = Heads { input: *input, norm: Some(norm.clone()), ..heads };
@@ -168,6 +170,7 @@ fn steps_into_heads(producers: &Producers<'_>, op: &Op) -> Option<Op> {
     };
     match op {
         Op::Rope(heads) => Some(Op::Rope(fold(heads))),
+        Op::ChooseKeys(op) => Some(Op::ChooseKeys(ChooseKeys { query: fold(&op.query), ..*op })),
         Op::KvWrite { key, value, cache } => {
             Some(Op::KvWrite { key: fold(key), value: fold(value), cache: *cache })
         }

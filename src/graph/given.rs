@@ -12,6 +12,8 @@ pub(crate) enum Given {
     },
     /// That one of [`Embeddings::additions`](super::Embeddings::additions), and 0 in every other row.
     Addition { index: usize, count: usize },
+    /// A [`Route`](super::Route) that chooses every expert, in order.
+    EveryExpert,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -42,6 +44,10 @@ impl Given {
                 for given in batch.embeddings.iter().filter(|_| *skips_embeddings) {
                     values[given.rows.start * width..given.rows.end * width].fill(0.0);
                 }
+            }
+            Self::EveryExpert => {
+                let row = (0..width).map(|column| if column < width / 2 { column as f32 } else { 1.0 });
+                values.extend(row.cycle().take(batch.length(shape)));
             }
             Self::Addition { index, count } => {
                 values.resize(batch.length(shape), 0.0);

@@ -12,6 +12,9 @@ mod given;
 mod op;
 mod pick;
 mod plan;
+mod recurrent;
+mod rotation;
+mod sparse;
 mod split;
 mod subgraph;
 #[cfg(test)]
@@ -19,18 +22,21 @@ mod tests;
 mod traffic;
 mod weights;
 
-pub(crate) use batch::{Batch, Embeddings, Mask, PAGE, Place, Span, Store};
+pub(crate) use batch::{Batch, Earlier, Embeddings, Mask, PAGE, Place, Span, Store};
 pub(crate) use cache::Cache;
 pub use cache::CacheType;
-pub(crate) use gather::{Gather, Input};
+pub(crate) use gather::{Gather, Input, Ngrams};
 pub(crate) use given::{AdapterColumns, Given};
 pub(crate) use op::{
-    Activation, Attention, CausalConv, DeltaShape, Experts, GatedDelta, Heads, KvSource, MatMul, Norm, Op,
-    Pairing, Rotation, Route, Unary,
+    Activation, Attention, Experts, Heads, Join, KvSource, MatMul, Norm, Op, Part, Route, Scores,
+    SigmoidRouting, Unary,
 };
 pub(crate) use pick::{Penalty, Pick};
 pub use plan::Memory;
 pub(crate) use plan::{Capacity, Plan};
+pub(crate) use recurrent::{CausalConv, DeltaShape, GatedDelta, ScanShape, StateSpace};
+pub(crate) use rotation::{Pairing, Rotation};
+pub(crate) use sparse::{ChooseKeys, Sparse};
 pub(crate) use subgraph::Subgraph;
 pub(crate) use weights::{Matrix, Vector};
 
@@ -53,19 +59,21 @@ pub(crate) enum Rows {
     Tokens,
     /// So many for each token: one for each expert that it chose.
     Choices(usize),
+    /// So many for each token: one for each head, which has a matrix of its own.
+    Heads(usize),
     Outputs,
 }
 
 impl Rows {
     pub fn count(self, tokens: usize, outputs: usize) -> usize {
         match self {
-            Self::Tokens | Self::Choices(_) => tokens * self.per_token(),
+            Self::Tokens | Self::Choices(_) | Self::Heads(_) => tokens * self.per_token(),
             Self::Outputs => outputs,
         }
     }
 
     pub fn per_token(self) -> usize {
-        if let Self::Choices(count) = self { count } else { 1 }
+        if let Self::Choices(count) | Self::Heads(count) = self { count } else { 1 }
     }
 }
 
@@ -162,6 +170,7 @@ impl Graph {
                     sizes: [key.size, value.size],
                     group: self.windows.len() + own.expect("listed when the op was added"),
                     types: [CacheType::F16; 2],
+                    values_in_keys: false,
                 }
             }
         }
@@ -178,6 +187,26 @@ impl Graph {
     pub fn most_tokens(&self) -> usize {
         let rows_a_token = self.shapes.iter().map(|shape| shape.rows.per_token()).max().unwrap_or(1);
         Capacity::MOST_TOKENS.min(usize::from(u16::MAX) / rows_a_token).max(1)
+    }
+
+    /// Sets how the keys and the values of every cache are stored.
+    pub fn store_caches_as(&mut self, [keys, values]: [CacheType; 2]) {
+        // Keys without values only choose others, and are few.
+        for cache in self.caches.iter_mut().filter(|cache| cache.sizes[1] > 0) {
+            cache.types = [keys, if cache.values_in_keys { keys } else { values }];
+        }
+    }
+
+    /// How many tokens [`Span::before`] must have.
+    pub fn look_back(&self) -> usize {
+        let ngrams = self.gathers().filter_map(|(gather, _)| gather.ngrams.as_ref());
+        let lags = self.rotations.iter().map(|rotation| rotation.lag);
+        ngrams.map(|ngrams| ngrams.multipliers.len() - 1).chain(lags).max().unwrap_or(0)
+    }
+
+    /// The length beyond which a sequence [is long](Span::is_long).
+    pub fn short_length(&self) -> Option<usize> {
+        self.rotations.iter().find_map(|rotation| Some(rotation.long.as_ref()?.0))
     }
 
     /// The caches that these nodes write. A part of a graph lists the other parts' caches too.

@@ -1,6 +1,9 @@
 //! The ops. Fields marked "fused" are filled only by the fusion pass.
 
-use super::{CacheId, Gather, Given, Matrix, RotationId, StateId, ValueId, Vector};
+use super::{
+    CacheId, CausalConv, ChooseKeys, GatedDelta, Gather, Given, Matrix, RotationId, Sparse, StateId,
+    StateSpace, ValueId, Vector,
+};
 
 #[derive(Clone)]
 pub(crate) enum Op {
@@ -20,9 +23,18 @@ pub(crate) enum Op {
         input: ValueId,
         start: usize,
     },
+    Join(Join),
+    /// `factor` times sums of a row's values: of each of its equal runs, or else of its equal parts, column by column.
+    Sum {
+        input: ValueId,
+        of_runs: bool,
+        factor: f32,
+    },
     RmsNorm {
         input: ValueId,
         norm: Norm,
+        /// The length of the runs, where several share the norm's weight between them.
+        run: Option<usize>,
         /// Fused: added last.
         residual: Option<ValueId>,
     },
@@ -40,7 +52,7 @@ pub(crate) enum Op {
         left: ValueId,
         right: ValueId,
     },
-    /// `activation(gate) * up`. A gate of width 1 serves its whole row.
+    /// `activation(gate) * up`. Each value of a narrower gate serves an equal run of its row.
     Glu {
         gate: ValueId,
         up: ValueId,
@@ -53,6 +65,7 @@ pub(crate) enum Op {
         value: Heads,
         cache: CacheId,
     },
+    ChooseKeys(ChooseKeys),
     Attention(Attention),
     Route(Route),
     /// For each token, the sum of its choices' rows, each times its weight in `route`.
@@ -62,12 +75,30 @@ pub(crate) enum Op {
     },
     CausalConv(CausalConv),
     GatedDelta(GatedDelta),
+    StateSpace(StateSpace),
     /// For each row: the log of the sum of its exponentials, its `k` largest values from the largest down,
     /// then their indices. The lower index wins a tie. The first is NaN if any value is not finite.
     TopK {
         input: ValueId,
         k: usize,
     },
+}
+
+/// For each token, so many rounds of a run from each part. All of a token's rows count as one, in the parts and in the
+/// result.
+#[derive(Clone)]
+pub(crate) struct Join {
+    pub parts: Vec<Part>,
+    pub rounds: usize,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Part {
+    pub input: ValueId,
+    pub start: usize,
+    pub length: usize,
+    /// How much later its run starts in each round.
+    pub step: usize,
 }
 
 /// `input × weightsᵀ + bias`.
@@ -116,61 +147,26 @@ pub(crate) struct Experts {
 pub(crate) struct Route {
     pub logits: ValueId,
     pub choices: usize,
-    /// Whether the weights are a softmax over the chosen experts, or over all.
+    /// Whether the chosen experts' weights add up to 1. They are a softmax over all otherwise.
     pub among_chosen: bool,
     /// For each expert, a factor for its weight.
     pub scales: Vector,
+    pub sigmoid: Option<SigmoidRouting>,
 }
 
-/// SiLU of a convolution of each column over the latest tokens. Its state is their inputs.
-#[derive(Clone)]
-pub(crate) struct CausalConv {
-    pub input: ValueId,
-    /// For each column, a weight for each token, oldest first.
-    pub weights: Vector,
-    pub state: StateId,
-}
-
-/// The gated delta rule. Each value head keeps a `key_size × value_size` matrix `S`, and for each token,
-/// with `q` and `k` scaled to length 1:
-///
-/// `S *= exp(rate * softplus(decay + decay_bias))`, then `S += k ⊗ (v - kᵀS) * sigmoid(strength)`, and the
-/// result is `qᵀS / sqrt(key_size)`.
-#[derive(Clone)]
-pub(crate) struct GatedDelta {
-    /// All queries, then all keys, then all values.
-    pub input: ValueId,
-    /// These two have a column for each value head, and the next two an entry.
-    pub decay: ValueId,
-    pub strength: ValueId,
-    /// Negative.
-    pub rates: Vector,
-    pub decay_bias: Vector,
-    pub shape: DeltaShape,
-    pub state: StateId,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct DeltaShape {
-    pub key_heads: usize,
-    pub value_heads: usize,
-    pub key_size: usize,
-    pub value_size: usize,
-    /// Whether value heads take key heads in turn, as in GGUF, or in runs, as in transformers.
-    pub in_turn: bool,
-}
-
-impl DeltaShape {
-    /// Added to a squared length before its root is taken.
-    pub const EPSILON: f32 = 1e-6;
-
-    /// The columns where a value head's query, key and value start.
-    pub fn starts(&self, head: usize) -> [usize; 3] {
-        let key_head =
-            if self.in_turn { head % self.key_heads } else { head / (self.value_heads / self.key_heads) };
-        let keys = self.key_heads * self.key_size;
-        [key_head * self.key_size, keys + key_head * self.key_size, 2 * keys + head * self.value_size]
+impl Route {
+    /// By a softmax over the chosen.
+    pub fn new(logits: ValueId, choices: usize, scales: Vector) -> Self {
+        Self { logits, choices, among_chosen: true, scales, sigmoid: None }
     }
+}
+
+/// An expert's weight is the sigmoid of its logit, and it ranks by that plus its bias.
+#[derive(Clone, PartialEq)]
+pub(crate) struct SigmoidRouting {
+    pub bias: Vector,
+    /// `[all, chosen]`: experts form equal runs, and only those of the runs with the best two experts compete.
+    pub groups: [usize; 2],
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -185,6 +181,10 @@ pub(crate) enum Unary {
     Gelu,
     /// See [`Activation::GeluErf`].
     GeluErf,
+    /// See [`Activation::ReluSquared`].
+    ReluSquared,
+    /// The root of its size, which counts as at least 1e-6, with its sign.
+    SignedRoot,
 }
 
 impl Unary {
@@ -193,7 +193,8 @@ impl Unary {
         match self {
             Self::Gelu => Some(Activation::Gelu),
             Self::GeluErf => Some(Activation::GeluErf),
-            Self::Scale(_) | Self::SoftCap(_) | Self::Tanh | Self::Clamp(..) => None,
+            Self::ReluSquared => Some(Activation::ReluSquared),
+            Self::Scale(_) | Self::SoftCap(_) | Self::Tanh | Self::Clamp(..) | Self::SignedRoot => None,
         }
     }
 }
@@ -213,6 +214,8 @@ pub(crate) enum Activation {
     /// In its exact form: `g * (1 + erf(g / sqrt(2))) / 2`.
     GeluErf,
     Sigmoid,
+    /// `max(g, 0)²`.
+    ReluSquared,
     /// The gate as it is, which makes a plain product.
     Identity,
     /// gpt-oss's: `g * sigmoid(alpha * g) * (u + 1)`, with `g` at most `limit` and `u` within it.
@@ -242,9 +245,25 @@ pub(crate) struct Attention {
     /// Each head of the keys serves an equal run of these.
     pub query: Heads,
     pub source: KvSource,
+    pub scores: Scores,
+}
+
+/// What attention makes of the products of queries and keys.
+#[derive(Clone)]
+pub(crate) struct Scores {
     pub scale: f32,
+    /// See [`Unary::SoftCap`]. It applies after the scale.
+    pub soft_cap: Option<f32>,
     /// For each query head, the score of one more key, whose value is zero.
     pub sinks: Option<Vector>,
+    /// Only with a cache.
+    pub sparse: Option<Sparse>,
+}
+
+impl Scores {
+    pub fn scaled(scale: f32) -> Self {
+        Self { scale, soft_cap: None, sinks: None, sparse: None }
+    }
 }
 
 /// Where attention finds its keys and values.
@@ -256,48 +275,6 @@ pub(crate) enum KvSource {
     Batch { key: Heads, value: Heads, window: Option<usize> },
 }
 
-/// A rotary position embedding, over the first `2 * frequencies.len()` values of each head.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Rotation {
-    /// Radians a position, for each pair.
-    pub frequencies: Vec<f64>,
-    pub magnitude: f64,
-    /// `(beta, length)`: a further factor of `1 + beta * ln(1 + floor(position / length))`.
-    pub growth: Option<(f64, usize)>,
-    pub pairing: Pairing,
-    /// For each pair, which axis of a position turns it. Empty if the first turns all.
-    pub axes: Vec<usize>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Pairing {
-    /// Values `2i` and `2i + 1`, as GGUF files of the Llama family have them.
-    Adjacent,
-    /// Values `i` and `i + pairs`, as in transformers.
-    Halves,
-}
-
-impl Rotation {
-    /// Each pair's cosine and sine. Angles are f64 on the host, as f32 loses them deep in a context.
-    pub fn angles(&self, position: [usize; 3]) -> impl Iterator<Item = [f32; 2]> {
-        let growth = self.growth.map_or(0.0, |(beta, length)| beta * ((position[0] / length) as f64).ln_1p());
-        let magnitude = self.magnitude * (1.0 + growth);
-        self.frequencies.iter().enumerate().map(move |(pair, frequency)| {
-            let axis = self.axes.get(pair).copied().unwrap_or(0);
-            let (sin, cos) = (frequency * position[axis] as f64).sin_cos();
-            [(cos * magnitude) as f32, (sin * magnitude) as f32]
-        })
-    }
-
-    /// Where in a head the two values of `pair` are.
-    pub fn members(&self, pair: usize) -> (usize, usize) {
-        match self.pairing {
-            Pairing::Adjacent => (2 * pair, 2 * pair + 1),
-            Pairing::Halves => (pair, pair + self.frequencies.len()),
-        }
-    }
-}
-
 impl Op {
     pub fn inputs(&self) -> Vec<ValueId> {
         match self {
@@ -306,6 +283,7 @@ impl Op {
             | Self::Pool { input }
             | Self::LayerNorm { input, .. }
             | Self::Slice { input, .. }
+            | Self::Sum { input, .. }
             | Self::Unary { input, .. }
             | Self::Route(Route { logits: input, .. })
             | Self::CausalConv(CausalConv { input, .. })
@@ -317,10 +295,14 @@ impl Op {
             }
             Self::ExpertCombine { input, route } => vec![*input, *route],
             Self::GatedDelta(delta) => vec![delta.input, delta.decay, delta.strength],
+            Self::StateSpace(scan) => vec![scan.input, scan.time],
+            Self::Join(join) => join.parts.iter().map(|part| part.input).collect(),
             Self::Add { left, right } | Self::Glu { gate: left, up: right, .. } => vec![*left, *right],
-            Self::Rope(heads) => vec![heads.input],
-            Self::Attention(Attention { query, source, .. }) => match source {
-                KvSource::Cache(_) => vec![query.input],
+            Self::Rope(heads) | Self::ChooseKeys(ChooseKeys { query: heads, .. }) => vec![heads.input],
+            Self::Attention(Attention { query, source, scores }) => match source {
+                KvSource::Cache(_) => {
+                    [query.input].into_iter().chain(scores.sparse.map(|it| it.chosen)).collect()
+                }
                 KvSource::Batch { key, value, .. } => vec![query.input, key.input, value.input],
             },
             Self::KvWrite { key, value, .. } => vec![key.input, value.input],
@@ -338,15 +320,18 @@ impl Op {
     fn remembered(&self) -> Option<Remembered> {
         match *self {
             Self::KvWrite { cache, .. } => Some(Remembered::Cache(cache)),
-            Self::CausalConv(CausalConv { state, .. }) | Self::GatedDelta(GatedDelta { state, .. }) => {
-                Some(Remembered::State(state))
-            }
+            Self::CausalConv(CausalConv { state, .. })
+            | Self::GatedDelta(GatedDelta { state, .. })
+            | Self::StateSpace(StateSpace { state, .. }) => Some(Remembered::State(state)),
             Self::Gather(_)
             | Self::Given(_)
             | Self::SelectOutputs { .. }
             | Self::Pool { .. }
             | Self::MatMul(_)
             | Self::Slice { .. }
+            | Self::Join(_)
+            | Self::Sum { .. }
+            | Self::ChooseKeys(_)
             | Self::RmsNorm { .. }
             | Self::LayerNorm { .. }
             | Self::Unary { .. }

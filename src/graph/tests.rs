@@ -26,7 +26,7 @@ fn decoder(layers: usize) -> Graph {
         let [query, key] =
             [query, key].map(|heads| graph.rope(heads, 8, &data::rotation(4, Pairing::Halves)));
         let cache = graph.kv_write(key, value, 8, None);
-        let attended = graph.attention(query, cache, 1.0, None);
+        let attended = graph.attention(query, cache, Scores::scaled(1.0));
         let update = linear(&mut graph, attended);
         hidden = graph.add(hidden, update);
         let normed = graph.rms_norm(hidden, norm);
@@ -54,7 +54,7 @@ fn encoder(layers: usize) -> Graph {
         |graph: &mut Graph, input| graph.mat_mul(input, random.matrix(Format::F16, 32, 32), None);
     for _ in 0..layers {
         let projections = [(); 3].map(|()| linear(&mut graph, hidden));
-        let attended = graph.cacheless_attention(projections, 8, None, 1.0, None);
+        let attended = graph.cacheless_attention(projections, 8, None, Scores::scaled(1.0));
         let update = linear(&mut graph, attended);
         hidden = graph.add(hidden, update);
         hidden = graph.layer_norm(hidden, norm.clone(), None);
@@ -123,7 +123,7 @@ fn only_the_residual_crosses_between_stages() {
 #[test]
 fn angles_hold_deep_in_a_context() {
     // cos and sin of 170,000 radians, from Python's math module.
-    let [cos, sin] = data::rotation(1, Pairing::Halves).angles([170_000; 3]).next().unwrap();
+    let [cos, sin] = data::rotation(1, Pairing::Halves).angles([170_000; 3], false).next().unwrap();
     let magnitude = data::rotation(1, Pairing::Halves).magnitude as f32;
     assert!(
         (cos / magnitude + 0.537553).abs() < 1e-6 && (sin / magnitude - 0.843230).abs() < 1e-6,

@@ -14,7 +14,7 @@ impl Graph {
             values.into_iter().map(|value| 4 * rows(value) * self.width(value) as u64).sum();
         let positions = |cache, count: usize| count as u64 * self.cache(cache).position_bytes();
         let lasting = match &node.op {
-            Op::Gather(op) => rows(node.output) * op.table.row_bytes() as u64,
+            Op::Gather(op) => rows(node.output) * op.table.format.row_bytes(op.width()) as u64,
             Op::MatMul(_) => self.weights_read(node, rows(node.output)),
             Op::KvWrite { cache, .. } => positions(*cache, batch.tokens.len()),
             Op::Attention(op @ Attention { source: KvSource::Cache(cache), .. }) => {

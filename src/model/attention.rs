@@ -5,7 +5,7 @@ use super::common::HeadSizes;
 use super::name::Name;
 use super::net::{Cut, Net};
 use crate::Result;
-use crate::graph::{Activation, CacheId, Mask, Rotation, ValueId, Vector};
+use crate::graph::{Activation, CacheId, Mask, Rotation, Scores, Sparse, ValueId};
 
 pub(super) const QUERY: Name<'_> = Name::new("attn_q", "self_attn.q_proj");
 pub(super) const KEY: Name<'_> = Name::new("attn_k", "self_attn.k_proj");
@@ -13,6 +13,9 @@ pub(super) const VALUE: Name<'_> = Name::new("attn_v", "self_attn.v_proj");
 pub(super) const OUTPUT: Name<'_> = Name::new("attn_output", "self_attn.o_proj");
 pub(super) const QUERY_NORM: Name<'_> = Name::new("attn_q_norm", "self_attn.q_norm");
 pub(super) const KEY_NORM: Name<'_> = Name::new("attn_k_norm", "self_attn.k_norm");
+const HEAD_GATE: Name<'_> = Name::new("attn_gate", "self_attn.gate_proj");
+/// transformers renames it so as it loads, and can save either.
+const RENAMED_GATE: Name<'_> = Name::new("attn_gate", "self_attn.g_proj");
 const SINKS: Name<'_> = Name::new("attn_sinks.weight", "self_attn.sinks");
 
 /// What a family calls the block's matrices.
@@ -103,11 +106,11 @@ impl Memory {
         }
     }
 
-    pub fn attend(self, net: &mut Net<'_>, query: ValueId, scale: f32, sinks: Option<Vector>) -> ValueId {
+    pub fn attend(self, net: &mut Net<'_>, query: ValueId, scores: Scores) -> ValueId {
         match self {
-            Self::Cached(cache) => net.graph.attention(query, cache, scale, sinks),
+            Self::Cached(cache) => net.graph.attention(query, cache, scores),
             Self::InBatch { key, value, head_size, window } => {
-                net.graph.cacheless_attention([query, key, value], head_size, window, scale, sinks)
+                net.graph.cacheless_attention([query, key, value], head_size, window, scores)
             }
         }
     }
@@ -122,11 +125,33 @@ pub(super) struct Attention<'a> {
     /// See [`Memory::new`].
     pub window: Option<usize>,
     pub scale: f32,
-    /// Whether each head of Q and K is normalized.
-    pub head_norms: bool,
+    /// See [`Scores`].
+    pub soft_cap: Option<f32>,
     pub sinks: bool,
-    /// Whether each query head is followed by as many values that gate its result.
-    pub gated: bool,
+    pub sparse: Option<Sparse>,
+    pub norms: Option<Norms>,
+    pub gate: Option<Gate>,
+}
+
+/// Of Q and K.
+#[derive(Clone, Copy)]
+pub(super) struct Norms {
+    pub names: [Name<'static>; 2],
+    /// Whether each head is normalized by itself, or all together.
+    pub by_head: bool,
+}
+
+impl Norms {
+    pub const BY_HEAD: Self = Self { names: [QUERY_NORM, KEY_NORM], by_head: true };
+}
+
+/// What gates the result, by its sigmoid.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Gate {
+    /// Each query head is followed by a gate for each of its values.
+    InQuery,
+    /// A projection gives one for each head.
+    ByHead,
 }
 
 impl<'a> Attention<'a> {
@@ -137,22 +162,26 @@ impl<'a> Attention<'a> {
             rotation,
             window: None,
             scale: 1.0 / (heads.size as f32).sqrt(),
-            head_norms: false,
+            soft_cap: None,
             sinks: false,
-            gated: false,
+            sparse: None,
+            norms: None,
+            gate: None,
         }
     }
 
     pub fn apply(self, net: &mut Net<'_>, input: ValueId) -> Result<ValueId> {
         let HeadSizes { queries, size, .. } = self.heads;
-        let period = if self.gated { 2 * size } else { size };
+        let period = if self.gate == Some(Gate::InQuery) { 2 * size } else { size };
         let projections = Projections::new(self.names, self.heads, period);
         let mut query = projections.query(net, input, Some(Cut { period, kept: 0..size }))?;
         let mut key = projections.key(net, input)?;
         let value = projections.value(net, input)?;
-        if self.head_norms {
-            query = net.norm_by_runs(query, QUERY_NORM, size)?;
-            key = net.norm_by_runs(key, KEY_NORM, size)?;
+        if let Some(Norms { names, by_head }) = self.norms {
+            for (heads, name) in [&mut query, &mut key].into_iter().zip(names) {
+                *heads =
+                    net.norm_by_runs(*heads, name, if by_head { size } else { net.graph.width(*heads) })?;
+            }
         }
         if let Some(rotation) = self.rotation {
             query = net.graph.rope(query, size, rotation);
@@ -160,9 +189,16 @@ impl<'a> Attention<'a> {
         }
         let memory = Memory::new(net, key, value, size, self.window);
         let sinks = self.sinks.then(|| net.tensors.vector(SINKS, "", &[queries])).transpose()?;
-        let mut attended = memory.attend(net, query, self.scale, sinks);
-        if self.gated {
-            let gate = projections.query(net, input, Some(Cut { period, kept: size..period }))?;
+        let scores = Scores { scale: self.scale, soft_cap: self.soft_cap, sinks, sparse: self.sparse };
+        let mut attended = memory.attend(net, query, scores);
+        if let Some(gate) = self.gate {
+            let gate = match gate {
+                Gate::InQuery => projections.query(net, input, Some(Cut { period, kept: size..period }))?,
+                Gate::ByHead if net.tensors.peek(RENAMED_GATE, ".weight").is_some() => {
+                    net.linear(input, RENAMED_GATE, queries)?
+                }
+                Gate::ByHead => net.linear(input, HEAD_GATE, queries)?,
+            };
             attended = net.graph.glu(gate, attended, Activation::Sigmoid);
         }
         net.linear(attended, self.names.output, net.width)

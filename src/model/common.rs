@@ -15,13 +15,14 @@ const LAYERS: Name<'_> = Name::new("block_count", "num_hidden_layers");
 const WIDTH: Name<'_> = Name::new("embedding_length", "hidden_size");
 pub(super) const CONTEXT: Name<'_> = Name::new("context_length", "max_position_embeddings");
 const VOCABULARY: Name<'_> = Name::same("vocab_size");
-const RMS_EPSILON: Name<'_> = Name::new("attention.layer_norm_rms_epsilon", "rms_norm_eps");
+const DRAFTING_LAYERS: Name<'_> = Name::new("nextn_predict_layers", "num_nextn_predict_layers");
+pub(super) const RMS_EPSILON: Name<'_> = Name::new("attention.layer_norm_rms_epsilon", "rms_norm_eps");
 const CAUSAL: Name<'_> = Name::new("attention.causal", "is_causal");
 const SOFT_CAP: Name<'_> = Name::same("final_logit_softcapping");
 pub(super) const QUERY_HEADS: Name<'_> = Name::new("attention.head_count", "num_attention_heads");
 pub(super) const KEY_HEADS: Name<'_> = Name::new("attention.head_count_kv", "num_key_value_heads");
-const KEY_SIZE: Name<'_> = Name::new("attention.key_length", "head_dim");
-const VALUE_SIZE: Name<'_> = Name::gguf("attention.value_length");
+pub(super) const KEY_SIZE: Name<'_> = Name::new("attention.key_length", "head_dim");
+pub(super) const VALUE_SIZE: Name<'_> = Name::gguf("attention.value_length");
 pub(super) const INNER_WIDTH: Name<'_> = Name::new("feed_forward_length", "intermediate_size");
 pub(super) const WINDOW: Name<'_> = Name::new("attention.sliding_window", "sliding_window");
 
@@ -32,6 +33,8 @@ pub(super) struct Common {
     /// GGUF's `general.architecture`.
     pub architecture: &'static str,
     pub layers: usize,
+    /// After the others, it has so many layers that only draft tokens, and are skipped.
+    pub drafting_layers: usize,
     pub width: usize,
     /// The length that it was trained for.
     pub context: usize,
@@ -54,7 +57,27 @@ pub(super) struct Common {
 impl Common {
     /// Of a model with RMS norms and an output head.
     pub fn decoder(settings: &Settings<'_>) -> Result<Self> {
-        let mut common = Self::read(settings, RMS_EPSILON, 1e-6)?;
+        Self::decoder_with(settings, RMS_EPSILON)
+    }
+
+    /// The same for a family that only looks back. Other settings of the mask are refused.
+    pub fn causal(settings: &Settings<'_>, epsilon_key: Name<'static>) -> Result<Self> {
+        settings.expect(CAUSAL, true)?;
+        Ok(Self { mask: Mask::Causal, ..Self::decoder_with(settings, epsilon_key)? })
+    }
+
+    /// GGUF counts such layers among the others, and a folder does not.
+    pub fn with_drafting_layers(mut self, settings: &Settings<'_>) -> Result<Self> {
+        self.drafting_layers = settings.get::<usize>(DRAFTING_LAYERS)?.unwrap_or(0).min(self.layers);
+        if settings.is_gguf() {
+            self.drafting_layers = self.drafting_layers.min(self.layers - 1);
+            self.layers -= self.drafting_layers;
+        }
+        Ok(self)
+    }
+
+    fn decoder_with(settings: &Settings<'_>, epsilon_key: Name<'static>) -> Result<Self> {
+        let mut common = Self::read(settings, epsilon_key, 1e-6)?;
         if settings.get(CAUSAL)? == Some(false) || says_bidirectional(settings) {
             common.mask = Mask::Bidirectional;
         }
@@ -87,6 +110,7 @@ impl Common {
         Self {
             architecture,
             layers,
+            drafting_layers: 0,
             width,
             context: 0,
             vocabulary: None,
@@ -121,6 +145,7 @@ impl Common {
         Ok(Self {
             architecture: settings.family.architecture,
             layers,
+            drafting_layers: 0,
             width,
             context: settings.size(CONTEXT)?,
             vocabulary: settings.optional_size(VOCABULARY)?,
@@ -181,8 +206,7 @@ impl HeadSizes {
 
     fn read(settings: &Settings<'_>, width: usize) -> Result<Self> {
         let queries = settings.layer_size(QUERY_HEADS, 0)?;
-        let keys =
-            if settings.value(KEY_HEADS).is_some() { settings.layer_size(KEY_HEADS, 0)? } else { queries };
+        let keys = settings.first_size(KEY_HEADS)?.unwrap_or(queries);
         let size = settings.size_or(KEY_SIZE, width / queries)?;
         settings.confirm(VALUE_SIZE, size);
         Self::new(queries, keys, size)

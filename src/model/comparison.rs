@@ -15,9 +15,12 @@ pub(super) fn difference(a: &Graph, b: &Graph) -> Option<String> {
     a.nodes.iter().zip(&b.nodes).find_map(|(node, other)| {
         let what = match (&node.op, &other.op) {
             (Op::Attention(x), Op::Attention(y)) if a.window(x) != b.window(y) => "sliding window",
-            (Op::Attention(x), Op::Attention(y)) if !is_near(x.scale.into(), y.scale.into()) => {
+            (Op::Attention(x), Op::Attention(y))
+                if !is_near(x.scores.scale.into(), y.scores.scale.into()) =>
+            {
                 "attention scale"
             }
+            (Op::Attention(x), Op::Attention(y)) if x.scores.soft_cap != y.scores.soft_cap => "soft cap",
             (Op::Rope(x), Op::Rope(y))
                 if !x
                     .rotation
@@ -27,7 +30,12 @@ pub(super) fn difference(a: &Graph, b: &Graph) -> Option<String> {
                 "RoPE settings"
             }
             (Op::Glu { activation: x, .. }, Op::Glu { activation: y, .. }) if x != y => "activation",
-            (Op::Route(x), Op::Route(y)) if x.among_chosen != y.among_chosen => "routing",
+            (Op::Route(x), Op::Route(y))
+                if (x.among_chosen, &x.scales, &x.sigmoid) != (y.among_chosen, &y.scales, &y.sigmoid) =>
+            {
+                "routing"
+            }
+            (Op::Gather(x), Op::Gather(y)) if x.ngrams != y.ngrams => "n-grams",
             (Op::RmsNorm { norm: x, .. }, Op::RmsNorm { norm: y, .. })
             | (Op::LayerNorm { norm: x, .. }, Op::LayerNorm { norm: y, .. })
                 if (x.epsilon, &x.weight) != (y.epsilon, &y.weight) =>
@@ -47,8 +55,11 @@ pub(super) fn difference(a: &Graph, b: &Graph) -> Option<String> {
 fn turn_alike(a: &Rotation, b: &Rotation) -> bool {
     let (beta, length) = a.growth.unwrap_or_default();
     let (other_beta, other_length) = b.growth.unwrap_or_default();
-    a.frequencies.len() == b.frequencies.len()
-        && a.frequencies.iter().zip(&b.frequencies).all(|(&a, &b)| is_near(a, b))
+    let are_near = |a: &[f64], b: &[f64]| a.len() == b.len() && a.iter().zip(b).all(|(&a, &b)| is_near(a, b));
+    let [long, other_long] = [a, b].map(|rotation| rotation.long.clone().unwrap_or_default());
+    are_near(&a.frequencies, &b.frequencies)
+        && long.0 == other_long.0
+        && are_near(&long.1, &other_long.1)
         && is_near(a.magnitude, b.magnitude)
         && is_near(beta, other_beta)
         && length == other_length

@@ -22,6 +22,8 @@ pub(super) const FEED_FORWARD: [Name<'_>; 3] = [
     Name::new("ffn_up", "mlp.up_proj"),
     Name::new("ffn_down", "mlp.down_proj"),
 ];
+/// GGUF's names of the same for an expert that every token has.
+pub(super) const SHARED_EXPERT: [&str; 3] = ["ffn_gate_shexp", "ffn_up_shexp", "ffn_down_shexp"];
 
 /// Out of every `period` rows, those to keep.
 #[derive(Clone)]
@@ -108,6 +110,12 @@ impl<'a> Net<'a> {
         Ok(self.norm_with(input, weight))
     }
 
+    /// The same with a weight for every value of the row.
+    pub fn grouped_norm(&mut self, input: ValueId, name: Name<'_>, size: usize) -> Result<ValueId> {
+        let weight = self.norm_weight(name, self.graph.width(input))?;
+        Ok(self.graph.grouped_rms_norm(input, Norm { weight, epsilon: self.common.epsilon }, size))
+    }
+
     pub fn norm_weight(&mut self, name: Name<'_>, size: usize) -> Result<Vector> {
         let stored = self.tensors.vector(name, ".weight", &[size])?;
         if !self.norms_from_zero {
@@ -160,16 +168,49 @@ impl<'a> Net<'a> {
         self.adapt(product, input, Target { name, rows: width, cuts })
     }
 
-    /// Two projections to `widths` values, which are stored as one matrix.
-    pub fn linear_pair(
+    /// Projections to `widths` values, which are stored as one matrix.
+    pub fn linear_split<const N: usize>(
         &mut self,
         input: ValueId,
         name: Name<'_>,
+        widths: [usize; N],
+    ) -> Result<[ValueId; N]> {
+        let period = widths.iter().sum();
+        let mut products = [input; N];
+        let mut start = 0;
+        for (product, width) in products.iter_mut().zip(widths) {
+            *product =
+                self.linear_part(input, name, period, &[Cut { period, kept: start..start + width }])?;
+            start += width;
+        }
+        Ok(products)
+    }
+
+    /// Two projections that newer GGUF files keep as one matrix, called `joined`.
+    pub fn linear_pair(
+        &mut self,
+        input: ValueId,
+        joined: &str,
+        names: [Name<'_>; 2],
         widths: [usize; 2],
     ) -> Result<[ValueId; 2]> {
-        let period = widths[0] + widths[1];
-        let mut part = |kept| self.linear_part(input, name, period, &[Cut { period, kept }]);
-        Ok([part(0..widths[0])?, part(widths[0]..period)?])
+        if self.tensors.peek(Name::gguf(joined), ".weight").is_none() {
+            return Ok([self.linear(input, names[0], widths[0])?, self.linear(input, names[1], widths[1])?]);
+        }
+        let products = self.linear_split(input, Name::gguf(joined), widths)?;
+        let mut adapted = |index: usize| {
+            self.adapt(products[index], input, Target { name: names[index], rows: widths[index], cuts: &[] })
+        };
+        Ok([adapted(0)?, adapted(1)?])
+    }
+
+    /// A projection by a view of what is stored, which GGUF holds under `name`.
+    pub fn linear_view(&mut self, input: ValueId, name: Name<'_>, view: Tensor) -> Result<ValueId> {
+        self.tensors.record(name, ".weight", view.clone());
+        let rows = view.rows();
+        let weight = self.matrix(view, name)?;
+        let product = self.graph.mat_mul(input, weight, None);
+        self.adapt(product, input, Target { name, rows, cuts: &[] })
     }
 
     fn bias(&mut self, name: Name<'_>, width: usize) -> Result<Option<Vector>> {

@@ -12,7 +12,6 @@ use crate::graph::{Matrix, Output, Unary, ValueId};
 /// The most tokens that the device ranks for the sampler.
 const CANDIDATES: usize = 128;
 
-const FINAL_NORM: Name<'_> = Name::new("output_norm", "norm");
 const HEAD: Name<'_> = Name::new("output", "lm_head");
 /// The last layer of a classifier. A folder's name is that in a decoder.
 pub(super) const CLASSIFIER: Name<'_> = Name::new("cls.output", "score");
@@ -31,13 +30,17 @@ impl Net<'_> {
 
     /// The final norm, and the outputs that the model is for.
     pub fn finish_decoder(&mut self, hidden: ValueId) -> Result<()> {
+        (0..self.common.drafting_layers)
+            .for_each(|extra| self.tensors.skip_layer(self.common.layers + extra));
         self.leave_layers();
-        let weight = self.norm_weight(FINAL_NORM, self.width)?;
+        let final_norm = self.tensors.layout.final_norm;
+        let weight = final_norm.map(|name| self.norm_weight(name, self.width)).transpose()?;
         if self.task.kind == Kind::Generate {
             let wanted = self.graph.select_outputs(hidden);
             // Dividing the norm's weight divides the logits, at no cost.
-            let divided = weight.iter().map(|weight| weight / self.logit_divisor).collect();
-            let normed = self.norm_with(wanted, divided);
+            let divided =
+                weight.as_ref().map(|all| all.iter().map(|weight| weight / self.logit_divisor).collect());
+            let normed = divided.map_or(wanted, |divided| self.norm_with(wanted, divided));
             self.expose_logits(normed)?;
         } else {
             // Unused, but llama.cpp loads some families only with it.
@@ -45,7 +48,7 @@ impl Net<'_> {
             self.tensors.find(HEAD, ".weight");
             self.tensors.find(HEAD, ".scale");
         }
-        let normed = self.norm_with(hidden, weight);
+        let normed = weight.map_or(hidden, |weight| self.norm_with(hidden, weight));
         let task = self.task;
         self.finish_pooled(normed, |net, pooled| match &task.kind {
             Kind::Judge(answers) => net.judge(pooled, answers),

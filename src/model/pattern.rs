@@ -1,12 +1,13 @@
 //! Which layers have full attention, and which a family's local kind: a window, or a recurrence.
 
+use super::common::KEY_HEADS;
 use super::name::Name;
 use super::settings::Settings;
 use super::writer::Writer;
-use crate::error::{Result, ensure};
+use crate::Result;
 use crate::format::{Array, Value};
 
-const KINDS: Name<'_> = Name::folder("layer_types");
+pub(super) const KINDS: Name<'_> = Name::folder("layer_types");
 /// The kind of a layer that has the window.
 pub(super) const SLIDING: &str = "sliding_attention";
 
@@ -64,15 +65,37 @@ impl Pattern {
 
 /// If transformers' list is there: for each layer, whether it is of the `local` kind.
 pub(super) fn listed(settings: &Settings<'_>, layers: usize, local: &str) -> Result<Option<Vec<bool>>> {
-    let Some(kinds) = settings.get::<&[String]>(KINDS)? else { return Ok(None) };
-    let is_local = |layer| {
-        let kind = settings.entry(kinds, KINDS, layer)?;
-        ensure!(
-            kind == local || kind == "full_attention",
-            Unsupported,
-            "the model's `layer_types` has `{kind}`, which is not supported in this family. Use a standard model of it"
-        );
-        Ok(kind == local)
+    kinds(settings, KINDS, layers, &[("full_attention", false), (local, true)])
+}
+
+/// If the list is there: for each layer, what its kind stands for among `choices`.
+pub(super) fn kinds<T: Copy>(
+    settings: &Settings<'_>,
+    name: Name<'_>,
+    layers: usize,
+    choices: &[(&str, T)],
+) -> Result<Option<Vec<T>>> {
+    let Some(kinds) = settings.get::<&[String]>(name)? else { return Ok(None) };
+    let meaning = |layer| settings.meaning(name, settings.entry(kinds, name, layer)?, choices);
+    (0..layers).map(meaning).collect::<Result<_>>().map(Some)
+}
+
+/// For each layer, its entry in a list of GGUF, in which one number stands for all.
+pub(super) fn sizes(settings: &Settings<'_>, name: Name<'_>, layers: usize) -> Result<Vec<usize>> {
+    let sizes: &[i64] = settings.require(name)?;
+    let size = |layer| match settings.entry(sizes, name, if sizes.len() == 1 { 0 } else { layer })? {
+        0 => Ok(0),
+        _ => settings.layer_size(name, layer),
     };
-    (0..layers).map(is_local).collect::<Result<_>>().map(Some)
+    (0..layers).map(size).collect()
+}
+
+/// For each layer, whether it attends. GGUF gives the others no KV heads.
+pub(super) fn attending(settings: &Settings<'_>, layers: usize) -> Result<Vec<bool>> {
+    Ok(sizes(settings, KEY_HEADS, layers)?.into_iter().map(|heads| heads > 0).collect())
+}
+
+/// The inverse of [`attending`].
+pub(super) fn write_attending(gguf: &mut Writer, heads: usize, attends: impl Iterator<Item = bool>) {
+    gguf.set_by_layer(KEY_HEADS, attends.map(|attends| if attends { heads } else { 0 }));
 }

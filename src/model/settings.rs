@@ -150,13 +150,35 @@ impl<'a> Settings<'a> {
         self.sensible(name, usize::try_from(*size).unwrap_or(0))
     }
 
+    /// The first of the sizes that GGUF may list for each layer, where 0 is for a layer without such a thing.
+    pub fn first_size(&self, name: Name<'_>) -> Result<Option<usize>> {
+        let first = self
+            .get::<&[i64]>(name)?
+            .and_then(|sizes| sizes.iter().find(|&&size| size != 0 || !self.is_gguf()));
+        first.map(|&size| self.sensible(name, usize::try_from(size).unwrap_or(0))).transpose()
+    }
+
+    /// A number above 0. GGUF uses 0 for "not set".
+    pub fn factor_or(&self, name: Name<'_>, usual: f32) -> Result<f32> {
+        match self.non_null::<f64>(name)?.map(|stated| stated as f32) {
+            None => Ok(usual),
+            Some(0.0) if self.is_gguf() => Ok(usual),
+            Some(stated) if stated > 0.0 && stated.is_normal() => Ok(stated),
+            Some(stated) => Err(self.corrupt(name, format_args!("is {stated}"))),
+        }
+    }
+
     pub fn entry<'b, T>(&self, list: &'b [T], name: Name<'_>, layer: usize) -> Result<&'b T> {
         list.get(layer).ok_or_else(|| self.corrupt(name, format_args!("lacks layer {layer}")))
     }
 
     /// What the text of a setting stands for, among `choices`. The first is the default.
     pub fn choice<T: Copy>(&self, name: Name<'_>, choices: &[(&str, T)]) -> Result<T> {
-        let stated = self.get(name)?.unwrap_or(choices[0].0);
+        self.meaning(name, self.get(name)?.unwrap_or(choices[0].0), choices)
+    }
+
+    /// The same for a text that the setting has `stated`.
+    pub fn meaning<T: Copy>(&self, name: Name<'_>, stated: &str, choices: &[(&str, T)]) -> Result<T> {
         let chosen = choices.iter().find(|(text, _)| *text == stated).ok_or_else(|| {
             error!(
                 Unsupported,

@@ -17,6 +17,8 @@ pub(super) struct Layout {
     /// And of GGUF's.
     pub gguf_layers: &'static str,
     pub embedding: Name<'static>,
+    /// Of a decoder that has one.
+    pub final_norm: Option<Name<'static>>,
     /// The starts of names, in the root or beside it, of tensors that no answer depends on unless they are asked for.
     pub needless: &'static [&'static str],
     /// The starts of names, with or without `model.`, of what is for images and sound.
@@ -30,6 +32,7 @@ impl Layout {
         layers: "layers",
         gguf_layers: "blk",
         embedding: Name::new("token_embd", "embed_tokens"),
+        final_norm: Some(Name::new("output_norm", "norm")),
         // It only drafts tokens.
         needless: &["mtp."],
         towers: &[

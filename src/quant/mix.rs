@@ -115,6 +115,7 @@ impl Site {
             "attn_output" => Role::AttentionOutput,
             "ffn_gate_inp" | "ffn_gate_inp_shexp" | "ssm_conv1d" | "per_layer_model_proj" => Role::Exact,
             "position_embd" | "token_types" | "cls.output" => Role::Exact,
+            "shortconv.conv" | "ple_conv1d" | "ssm_norm" | "indexer.q_proj" | "indexer.k_proj" => Role::Exact,
             _ if name.starts_with("ffn_gate") || name.starts_with("ffn_up") => Role::GateOrUp,
             _ if name.starts_with("ffn_down") => Role::Down,
             _ => Role::Other,

@@ -1,5 +1,6 @@
 //! Models with the shapes of published ones and seeded random weights, which are made as they are read.
 
+mod keys;
 mod layout;
 mod noise;
 mod shapes;
@@ -61,10 +62,10 @@ impl FromStr for Synthetic {
             let names: Vec<_> = SHAPES.iter().map(|shape| shape.name).collect();
             error!(InvalidRequest, "there is no synthetic model `{name}`. Choose one of {}", names.join(", "))
         })?;
-        let has_experts = shape.family == Family::GptOss;
+        let has_experts = shape.family.experts()[0] > 0;
         let quantization: Quantization = quantization
             .ok_or_else(|| {
-                let usual = if has_experts { "MXFP4" } else { "Q4_K_M" };
+                let usual = if shape.family == Family::GptOss { "MXFP4" } else { "Q4_K_M" };
                 error!(InvalidRequest, "`{text}` names no quantization. Write it as {}:{usual}", shape.name)
             })?
             .parse()?;

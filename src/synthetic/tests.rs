@@ -16,6 +16,9 @@ fn each_model_opens_with_its_published_count_of_parameters() {
         ("GPT OSS 20b:MXFP4", 20_914_757_184),
         ("gemma3-12b:Q8_0", 11_766_034_176),
         ("Qwen3.5-9B:F16", 8_953_803_264),
+        ("GLM-4.7-Flash:Q4_K_M", 29_943_393_920),
+        ("LFM2-1.2B:Q4_0", 1_170_340_608),
+        ("granite-4.0-h-tiny:Q8_0", 6_939_037_248),
     ] {
         let tensors = checkpoint(name).tensors;
         let count: u64 = tensors.iter().map(|tensor| tensor.rows() as u64 * tensor.columns() as u64).sum();

@@ -94,3 +94,9 @@ impl Case {
 pub fn kinds_of_memory() -> [Fixture; 5] {
     ["llama3", "mistral", "gpt_oss", "qwen3_5", "gemma4_shared"].map(Fixture::named)
 }
+
+/// Those that build on them: keys that turn by other angles in a long sequence, a latent, Mamba's state, and chosen
+/// blocks with n-grams.
+pub fn further_kinds_of_memory() -> [Fixture; 4] {
+    ["phi4", "deepseek_v3", "granite4_hybrid", "qwen4_exp"].map(Fixture::named)
+}

@@ -6,7 +6,7 @@ mod skip;
 
 use std::collections::HashMap;
 
-pub use fixture::{Case, Fixture, fixture_path, kinds_of_memory};
+pub use fixture::{Case, Fixture, fixture_path, further_kinds_of_memory, kinds_of_memory};
 use pollster::block_on;
 use sconce::{DeviceChoice, Engine, EngineOptions, Event, FinishReason, Logprob, Model, Request, RequestId};
 

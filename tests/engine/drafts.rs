@@ -20,7 +20,7 @@ fn requests() -> [Request; 3] {
     requests
 }
 
-fn check(fixture: &Fixture, device: DeviceChoice, draft: impl Fn(&mut EngineOptions)) {
+pub fn check(fixture: &Fixture, device: DeviceChoice, draft: impl Fn(&mut EngineOptions)) {
     let expected = run_all(&mut exact(fixture, device, |_| {}), requests());
     // Alone; then together, in a pool so small that they pause each other.
     for (sequences, batch_tokens) in [(1, 512), (3, 9)] {

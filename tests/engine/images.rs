@@ -99,7 +99,7 @@ fn so_do_our_projector_files_and_llama_cpps() {
     let scratch = tempfile::tempdir().unwrap();
     let file = scratch.path().join("model.gguf");
     for name in TOWERS {
-        let tower = Tower::named(name);
+        let mut tower = Tower::named(name);
         let go_on = |_, _| ControlFlow::Continue(());
         let target = QuantizeOptions::new(Target::Mix("F16".parse().unwrap()));
         Conversion::plan(tower.path.join("folder"), &target, &go_on).unwrap().write(&file, &go_on).unwrap();
@@ -113,8 +113,12 @@ fn so_do_our_projector_files_and_llama_cpps() {
         let mut options = ModelOptions::default();
         options.projector = Projector::File(tower.path.join("mmproj.gguf"));
         // Their files leave out how large a processor makes an image.
-        options.image_tokens = (name == "gemma4").then_some(70);
+        options.image_tokens = (name == "gemma4").then_some(70).or(name.starts_with("qwen").then_some(40));
         let theirs = Model::open(&file, &options).unwrap();
+        if name.starts_with("qwen") {
+            // Nor do they say how small, so only the large picture comes out as from the folder.
+            tower.cases = vec![tower.cases.swap_remove(1)];
+        }
         tower.check(&theirs, &mut engine(&theirs, DeviceChoice::Cpu, |_| {}), "theirs");
     }
 }

@@ -7,6 +7,7 @@ mod common;
 mod conversion;
 mod drafts;
 mod fitting;
+mod further_memory;
 mod growth;
 mod images;
 mod long_run;

@@ -151,6 +151,10 @@ def write_adapters(name: str, llama_cpp: str) -> None:
     base = Path(tempfile.mkdtemp())
     settings = json.loads((folder / "config.json").read_text())
     settings["architectures"] = [type(oracle.load(folder)).__name__]
+    if name == "granite4":
+        # transformers would rename its `layer_types`, which the converter then takes for Mamba's.
+        settings = oracle.load(folder).config.to_dict() | settings
+        del settings["model_type"]
     write_json(base / "config.json", settings)
     converter = Path(llama_cpp, "convert_lora_to_gguf.py")
     options = [f"--base={base}", "--outtype=f16", f"--outfile={out}/plain.gguf"]

@@ -18,7 +18,9 @@ Tensors = Iterator[tuple[str, Floats]]
 
 # What the four bits of an MXFP4 weight stand for.
 FP4 = np.outer([1, -1], [0, 0.5, 1, 1.5, 2, 3, 4, 6]).ravel()
-NOT_TEXT = re.compile(r"(model\.)?(vision_tower|visual|multi_modal_projector|mtp)\.")
+NOT_TEXT = re.compile(
+    r"(model\.)?(vision_tower|vision_embedder|visual|multi_modal_projector|mtp)\."
+)
 
 
 def read_config(folder: Path) -> Config:

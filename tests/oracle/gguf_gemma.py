@@ -49,7 +49,9 @@ def gemma4_settings(config: Config) -> Config:
         "attention.head_count_kv": [
             config["num_key_value_heads"] if slides else heads for slides in local
         ],
-        "embedding_length_per_layer_input": config["hidden_size_per_layer_input"],
+        "embedding_length_per_layer_input": config.get(
+            "hidden_size_per_layer_input", 0
+        ),
     }
     for key in [
         "attention.key_length",
@@ -67,5 +69,6 @@ def gemma4_settings(config: Config) -> Config:
 
 FAMILIES = {
     "gemma3_text": Family(MODEL_ARCH.GEMMA3, rearrange_gemma3),
+    "gemma4_unified_text": Family(MODEL_ARCH.GEMMA4, rearrange_gemma4, gemma4_settings),
     "gemma4_text": Family(MODEL_ARCH.GEMMA4, rearrange_gemma4, gemma4_settings),
 }

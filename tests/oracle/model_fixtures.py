@@ -1,13 +1,14 @@
 """Writes the tiny models of tests/fixtures/models, and what transformers makes of them.
 
-Usage: python tests/oracle/model_fixtures.py [NAME ...]
-Needs torch, transformers, llama-cpp-python and what to_gguf.py needs.
+Usage: python tests/oracle/model_fixtures.py LLAMA_CPP_SOURCE [NAME ...]
+Needs torch, transformers, llama-cpp-python, `sconce` on the path, and what to_gguf.py needs.
 """
 
 import copy
 import json
 import logging
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -56,7 +57,8 @@ def random_weights(tiny: TinyModel, random: np.random.Generator) -> Weights:
     weights = {
         name: random_weight(random, name, tuple(values.shape))
         for name, values in build(tiny.config).state_dict().items()
-        if name != "lm_head.weight" or not tiny.config["tie_word_embeddings"]
+        if values.is_floating_point()
+        and (name != "lm_head.weight" or not tiny.config["tie_word_embeddings"])
     }
     for change in tiny.tuning:
         weights |= change(weights)
@@ -130,7 +132,7 @@ def check_with_llama_cpp(path: Path, cases: list[Case]) -> None:
     assert error < SENSITIVITY, "llama.cpp reads the file differently"
 
 
-def write_files(tiny: TinyModel, weights: Weights, blocks: Blocks, out: Path) -> None:
+def write_folder(tiny: TinyModel, weights: Weights, out: Path) -> None:
     shutil.rmtree(out, ignore_errors=True)
     folder = out / "folder"
     config = tiny.config
@@ -149,14 +151,35 @@ def write_files(tiny: TinyModel, weights: Weights, blocks: Blocks, out: Path) ->
         model = build(config, weights).to(dtype)
         model.save_pretrained(folder, max_shard_size="60KB" if tiny.sharded else "1GB")
         (folder / "generation_config.json").unlink()
+        if tiny.converter == "theirs":
+            config = {"architectures": [type(model).__name__]} | config
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
+
+
+def write_gguf(tiny: TinyModel, blocks: Blocks, out: Path, source: str) -> None:
+    folder = out / "folder"
+    if tiny.converter != "ours":
+        script = Path(__file__).with_name("llama_converter.py")
+        command: list[str | Path] = [
+            sys.executable,
+            script,
+            source,
+            "none",
+            folder,
+            out / "model.gguf",
+        ]
+        if tiny.converter == "sconce":
+            command = ["sconce", "quantize", folder, out / "model.gguf", "F16"]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+        return
     shards = 12 if tiny.sharded else 0
     to_gguf.convert(folder, out / "model.gguf", tiny.format, shards, blocks=blocks)
     if tiny.joined:
         to_gguf.convert(folder, out / "qkv.gguf", tiny.format, joined=True)
 
 
-def write_model(name: str, tiny: TinyModel) -> None:
+def write_model(name: str, tiny: TinyModel, source: str) -> None:
     print(name)
     random = np.random.default_rng(list(name.encode()))
     out = MODELS / name
@@ -164,7 +187,7 @@ def write_model(name: str, tiny: TinyModel) -> None:
     blocks = quantize(tiny, weights)
     for tensor, (kind, encoded) in blocks.items():
         weights[tensor] = gguf.dequantize(encoded, kind)
-    write_files(tiny, weights, blocks, out)
+    write_folder(tiny, weights, out)
 
     # transformers loads the other layouts only with a whole vision tower, or a GPU.
     model = build(tiny.config, weights) if tiny.layout else oracle.load(out / "folder")
@@ -173,7 +196,10 @@ def write_model(name: str, tiny: TinyModel) -> None:
     if tiny.not_in_llama_cpp:
         switch = tiny.features[tiny.not_in_llama_cpp]
         peer_cases = decisive_cases(switched_off(tiny, weights, switch), random)
-    check_with_llama_cpp(min(out.glob("*.gguf")), peer_cases)
+    peer_cases = [c for c in peer_cases if len(c.prompt) >= tiny.shortest_in_llama_cpp]
+    write_gguf(tiny, blocks, out, source)
+    if tiny.converter != "sconce":
+        check_with_llama_cpp(min(out.glob("*.gguf")), peer_cases)
     if tiny.joined:
         check_with_llama_cpp(out / "qkv.gguf", peer_cases)
 
@@ -187,8 +213,10 @@ def write_model(name: str, tiny: TinyModel) -> None:
 
 
 if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
     torch.set_num_threads(1)
     transformers.logging.disable_progress_bar()
     logging.getLogger("llama-cpp-python").setLevel(logging.CRITICAL)
-    for chosen in sys.argv[1:] or TINY_MODELS:
-        write_model(chosen, TINY_MODELS[chosen])
+    for chosen in sys.argv[2:] or TINY_MODELS:
+        write_model(chosen, TINY_MODELS[chosen], sys.argv[1])

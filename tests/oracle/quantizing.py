@@ -33,9 +33,11 @@ from smollm2 import HUB_NAME
 from widened import widen
 
 WORST_ERROR_RATIO = 1.02
-# llama.cpp lacks Mistral's window and rounds gpt-oss's YaRN ramp. For these, the right answer is
-# what it makes of the file that the gguf package wrote.
-UNLIKE_TRANSFORMERS = ["mistral", "gpt_oss"]
+# llama.cpp lacks two windows, rounds gpt-oss's YaRN ramp, and picks LongRoPE's factors by its context. For these, the
+# right answer is what it makes of the file that the gguf package wrote.
+UNLIKE_TRANSFORMERS = ["mistral", "phi3", "gpt_oss", "phi4"]
+# The packaged llama.cpp is older than these families.
+NEWER_THAN_LLAMA_CPP = ["lfm3", "qwen4", "qwen4_exp"]
 
 # Each check gives what it compared, and whether that was right.
 Findings = Iterator[tuple[str, bool]]
@@ -66,6 +68,9 @@ def near(what: str, found: float, expected: float, share: float) -> tuple[str, b
 def families(desk: Desk) -> Findings:
     """llama.cpp gives transformers' answers from every folder that Sconce converts."""
     for model in sorted(path.parent for path in MODELS.glob("*/folder")):
+        if model.name in NEWER_THAN_LLAMA_CPP:
+            print(f"skipped: {model.name}, which this llama.cpp lacks")
+            continue
         case = Case.from_json(
             json.loads((model / "answers.json").read_bytes())["cases"][1]
         )

@@ -73,6 +73,41 @@ GEMMA4: Config = (
 GEMMA4_TUNING = (AGAINST_ECHOES, scaling("q_norm.weight", 0.25))
 
 MODELS = {
+    "gemma2": TinyModel(
+        GEMMA
+        | {
+            "model_type": "gemma2",
+            "rope_theta": 10_000.0,
+            "query_pre_attn_scalar": GEMMA["head_dim"],
+            "attn_logit_softcapping": 1.5,
+            "final_logit_softcapping": 6.0,
+        },
+        window_edges(GEMMA["sliding_window"])
+        | {
+            "global layer": {"layer_types": [LOCAL] * 2},
+            "capped scores": {"attn_logit_softcapping": None},
+            "capped logits": {"final_logit_softcapping": None},
+            "query scale": {"query_pre_attn_scalar": 256},
+            "norm after attention": skipping("post_attention_layernorm"),
+            "norm after feed-forward": skipping("post_feedforward_layernorm"),
+        },
+        tuning=(AGAINST_ECHOES, changing("norm.weight", lambda values: values - 1)),
+        converter="theirs",
+    ),
+    "gemma4_unified": TinyModel(
+        {key: value for key, value in GEMMA4.items() if "per_layer" not in key}
+        | {
+            "model_type": "gemma4_unified_text",
+            "global_head_dim": 32,
+            "num_global_key_value_heads": 1,
+            "attention_k_eq_v": True,
+        },
+        SHARED_FEATURES | {"V norm": skipping("v_norm")},
+        tuning=GEMMA4_TUNING,
+        layout=beside_a_tower(
+            "gemma4_unified", "model.language_model.", "model.vision_embedder"
+        ),
+    ),
     "gemma3": TinyModel(
         GEMMA
         | {

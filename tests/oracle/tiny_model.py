@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -44,6 +44,10 @@ class TinyModel:
     sharded: bool = False
     # A feature that llama.cpp leaves out for this architecture.
     not_in_llama_cpp: str | None = None
+    # Who writes the GGUF file: to_gguf.py, llama.cpp's own converter, or Sconce, where that lacks the family.
+    converter: Literal["ours", "theirs", "sconce"] = "ours"
+    # llama.cpp answers as transformers does only after prompts of this length.
+    shortest_in_llama_cpp: int = 0
     # Applied in turn to the random weights.
     tuning: tuple[Change, ...] = ()
     # Without one, transformers saves the model.
@@ -107,7 +111,7 @@ def beside_a_tower(model_type: str, root: str, tower: str) -> Layout:
 
 # A tied head would otherwise favour the last token, whose embedding the residual holds.
 AGAINST_ECHOES = changing(
-    "model.norm.weight",
+    ("model.norm.weight", "model.embedding_norm.weight"),
     lambda values: values * np.resize(np.array([1, -1], np.float32), len(values)),
 )
 SMALL: Config = {
@@ -132,3 +136,7 @@ def window_edges(window: int) -> dict[str, Switch]:
         "window no shorter": {"sliding_window": window - 1},
         "window no longer": {"sliding_window": window + 1},
     }
+
+
+def without_oldest_tap(ending: str) -> Change:
+    return changing(ending, lambda taps: taps * (np.arange(taps.shape[-1]) > 0))

@@ -1,4 +1,4 @@
-"""Tiny models of Qwen 2, 3 and 3.5."""
+"""Tiny models of Qwen 2, 3 and 3.5, Qwen3-Next, and Mixtral, which routes as they do."""
 
 import numpy as np
 from checkpoint import Config
@@ -141,5 +141,42 @@ MODELS = {
         tuning=QWEN35_TUNING,
         layout=beside_a_tower("qwen3_5_moe", "model.language_model.", "model.visual"),
         joined=True,
+    ),
+    "qwen3_next": TinyModel(
+        QWEN35
+        | EXPERTS
+        | {
+            "model_type": "qwen3_next",
+            "layer_types": ["linear_attention", "full_attention"],
+            "shared_expert_intermediate_size": 28,
+            "rope_parameters": {
+                key: value for key, value in ROPE.items() if "mrope" not in key
+            },
+        },
+        ROUTING
+        | {
+            "decay rates": DELTA_NET["decay rates"],
+            "order of strengths and decays": changing(
+                "in_proj_ba.weight", lambda rows: np.roll(rows, 3, 0)
+            ),
+            "order of key heads": changing(
+                "in_proj_qkvz.weight", lambda rows: np.roll(rows, len(rows) // 2, 0)
+            ),
+            "weights that sum to 1": {"norm_topk_prob": False},
+        },
+        tuning=QWEN35_TUNING,
+        converter="theirs",
+    ),
+    "mixtral": TinyModel(
+        SMALL
+        | {
+            "model_type": "mixtral",
+            "num_local_experts": 5,
+            "num_experts_per_tok": 2,
+            "intermediate_size": 20,
+            "rope_theta": 1000.0,
+        },
+        ROUTING,
+        converter="theirs",
     ),
 }

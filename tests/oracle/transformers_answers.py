@@ -2,7 +2,6 @@
 
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 from answers import Case, Ranking, best
@@ -33,17 +32,36 @@ def rank(model: Model, tokens: list[int], positions: int, count: int) -> list[Ra
     return [dict(zip(*row, strict=True)) for row in rows]
 
 
+# Type checking runs without torch.
+class Choices(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Records the scores and the count of each `topk`."""
+
+    def __init__(self) -> None:
+        self.made: list[tuple[torch.Tensor, int]] = []
+
+    def __torch_function__(
+        self, function: Any, types: Any, given: Any = (), named: Any = None
+    ) -> Any:
+        if function in (torch.topk, torch.Tensor.topk):
+            self.made.append((given[0], given[1] if given[1:] else named["k"]))
+        return function(*given, **(named or {}))
+
+
 def routing_leads(model: Model, tokens: list[int]) -> list[float]:
-    """At each token, the least that a chosen expert's logit is ahead of one left out."""
-    with mock.patch("torch.topk", wraps=torch.topk) as choose:
-        rank(model, tokens, 1, 1)
+    """At each token, the least that a chosen expert, group or block is ahead of one left out."""
+    choices = Choices()
+    with torch.no_grad(), choices:
+        model(torch.tensor([tokens]), use_cache=False, logits_to_keep=1)
     leads = torch.full([len(tokens)], torch.inf)
-    for (scores, *rest), named in choose.call_args_list:
-        count = rest[0] if rest else named["k"]
+    for scores, count in choices.made:
+        # Which two experts are a group's best changes nothing at once.
+        if scores.numel() > len(tokens) * scores.shape[-1] or count >= scores.shape[-1]:
+            continue
         # Some routers choose among probabilities.
         logits = scores.log() if scores.min() >= 0 else scores
         ranked = logits.reshape(len(tokens), -1).sort(descending=True).values
-        leads = leads.minimum(ranked[:, count - 1] - ranked[:, count])
+        lead = ranked[:, count - 1] - ranked[:, count]
+        leads = leads.minimum(lead.nan_to_num(torch.inf))
     return list(leads.tolist())
 
 

@@ -6,7 +6,8 @@ use sconce::Synthetic;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model")]
 pub struct SyntheticArgs {
-    /// Random weights in the shapes of llama-3.2-1b, llama-3-8b, gpt-oss-20b, gemma-3-12b or qwen-3.5-9b
+    /// Random weights in the shapes of llama-3.2-1b, llama-3-8b, gpt-oss-20b, gemma-3-12b, qwen-3.5-9b, glm-4.7-flash,
+    /// lfm2-1.2b or granite-4.0-h-tiny
     #[arg(long, value_name = "NAME:QUANT", conflicts_with_all = ["model", "quant"])]
     synthetic: Option<Synthetic>,
     /// Cut the synthetic model to so many layers

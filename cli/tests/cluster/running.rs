@@ -45,6 +45,10 @@ fn every_family_gives_transformers_tokens_on_one_two_and_four_workers() {
         "gemma4_moe/model.gguf",
         "gemma4_shared/folder",
         "gpt_oss_mxfp4/folder",
+        "phi4/model.gguf",
+        "deepseek_v3/folder",
+        "granite4_hybrid/folder",
+        "qwen4_exp/folder",
     ];
     for model in models {
         for (count, shares) in [(1, "1"), (2, "1,1"), (4, "1,1,1,1")] {

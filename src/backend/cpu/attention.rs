@@ -8,8 +8,8 @@ use std::ops::Range;
 use super::cache::Pages;
 use super::pool::Pool;
 use super::rows::{self, HeadReader};
-use super::scores::{QUERIES, score, tile_width, weigh};
-use crate::graph::{Attention, Batch, PAGE, Span};
+use super::scores::{QUERIES, score, tile_width, weigh, weigh_keys};
+use crate::graph::{Attention, Batch, PAGE, Span, Unary};
 use crate::simd::Simd;
 
 const STRETCH: usize = 8 * PAGE;
@@ -22,6 +22,33 @@ pub(super) struct Attend<'a, S> {
     pub queries: HeadReader<'a>,
     pub pages: &'a Pages,
     pub window: Option<usize>,
+    /// The value of [`Sparse::chosen`](crate::graph::Sparse::chosen), if there is one.
+    pub chosen: &'a [f32],
+}
+
+/// What a quad of queries sees of a stretch.
+struct Seen {
+    ranges: [Range<usize>; QUERIES],
+    /// Where attention is sparse: for each query and page, a bit for each position.
+    bits: Option<[[u32; STRETCH / PAGE]; QUERIES]>,
+}
+
+impl Seen {
+    /// From the first position that any sees to the last.
+    #[inline(always)]
+    fn any(&self) -> Range<usize> {
+        self.ranges[0].start..self.ranges[QUERIES - 1].end
+    }
+
+    #[inline(always)]
+    fn has_page(&self, page: usize) -> bool {
+        self.bits.as_ref().is_none_or(|bits| bits.iter().any(|own| own[page] != 0))
+    }
+
+    #[inline(always)]
+    fn pages(&self) -> impl Iterator<Item = usize> {
+        (self.any().start / PAGE..self.any().end.div_ceil(PAGE)).filter(|&page| self.has_page(page))
+    }
 }
 
 impl<S: Simd> Attend<'_, S> {
@@ -105,7 +132,7 @@ impl<S: Simd> Attend<'_, S> {
     fn conclude(&self, first_head: usize, partials: &[f32], output: &mut [f32]) {
         let pairs = partials.chunks(self.partial_size()).zip(output.chunks_mut(self.pages.shape.sizes[1]));
         for (head, (partial, output)) in (first_head..).zip(pairs) {
-            let sink = self.op.sinks.as_ref().map_or(0.0, |sinks| (sinks[head] - partial[0]).exp());
+            let sink = self.op.scores.sinks.as_ref().map_or(0.0, |sinks| (sinks[head] - partial[0]).exp());
             let inverse = 1.0 / (partial[1] + sink);
             output.iter_mut().zip(&partial[2..]).for_each(|(output, sum)| *output = sum * inverse);
         }
@@ -137,22 +164,20 @@ impl<S: Simd> Attend<'_, S> {
                         head * group + index % group,
                         query,
                     );
-                    query.iter_mut().for_each(|value| *value *= self.op.scale);
+                    query.iter_mut().for_each(|value| *value *= self.op.scores.scale);
                 }
                 for stretch in stretches {
                     let quads =
                         queries.chunks(QUERIES * size).zip(partials.chunks_mut(QUERIES * partial_size));
                     for (quad, (queries, partials)) in quads.enumerate() {
-                        let seen: [_; QUERIES] = std::array::from_fn(|query| {
-                            let token = tokens.start + (quad * QUERIES + query).min(count - 1) / group;
-                            within(self.visible(span, token), stretch * STRETCH, STRETCH)
-                        });
+                        let token =
+                            |query: usize| tokens.start + (quad * QUERIES + query).min(count - 1) / group;
+                        let seen = self.seen(span, std::array::from_fn(token), stretch * STRETCH);
                         let pages = &span.pages[self.pages.shape.group][stretch * STRETCH / PAGE..];
                         if quad == 0 {
-                            self.prefetch(
-                                &pages[seen[0].start / PAGE..seen[QUERIES - 1].end.div_ceil(PAGE)],
-                                head,
-                            );
+                            for page in seen.pages() {
+                                self.prefetch(pages[page] as usize, head);
+                            }
                         }
                         self.attend_stretch(queries, &seen, pages, head, &mut weights, &mut fresh);
                         for (partial, fresh) in
@@ -166,13 +191,32 @@ impl<S: Simd> Attend<'_, S> {
         );
     }
 
+    /// Of the stretch from `start`, by a token for each query.
+    #[inline(always)]
+    fn seen(&self, span: &Span, tokens: [usize; QUERIES], start: usize) -> Seen {
+        let bits = self.op.scores.sparse.map(|sparse| {
+            let count = self.chosen.len() / self.batch.tokens.len();
+            tokens.map(|token| {
+                let mut bits = [0u32; STRETCH / PAGE];
+                let runs = sparse.attended(
+                    &self.chosen[token * count..][..count],
+                    span.position(token),
+                    start..self.visible(span, token).end,
+                );
+                for run in runs.take_while(|run| run.start < start + STRETCH) {
+                    within(run, start, STRETCH).for_each(|at| bits[at / PAGE] |= 1 << (at % PAGE));
+                }
+                bits
+            })
+        });
+        Seen { ranges: tokens.map(|token| within(self.visible(span, token), start, STRETCH)), bits }
+    }
+
     /// Pages lie anywhere, so the processor cannot foresee them, and would wait for each in turn.
     #[inline(always)]
-    fn prefetch(&self, pages: &[u32], head: usize) {
-        for &page in pages {
-            self.pages.keys(page as usize, head).prefetch(self.simd);
-            self.pages.values(page as usize, head).prefetch(self.simd);
-        }
+    fn prefetch(&self, page: usize, head: usize) {
+        self.pages.keys(page, head).prefetch(self.simd);
+        self.pages.values(page, head).prefetch(self.simd);
     }
 
     /// The partial softmax of each query over the positions of one stretch that it has `seen`.
@@ -180,7 +224,7 @@ impl<S: Simd> Attend<'_, S> {
     fn attend_stretch(
         &self,
         queries: &[f32],
-        seen: &[Range<usize>; QUERIES],
+        seen: &Seen,
         pages: &[u32],
         head: usize,
         weights: &mut [[f32; STRETCH]; QUERIES],
@@ -189,18 +233,28 @@ impl<S: Simd> Attend<'_, S> {
         let simd = self.simd;
         let size = self.op.query.size;
         let tile = tile_width::<S>();
-        let any = seen[0].start..seen[QUERIES - 1].end;
+        let any = seen.any();
         let scored = any.start / tile * tile..any.end.next_multiple_of(tile);
         let query_rows = std::array::from_fn(|query| &queries[query * size..][..size]);
-        for start in scored.clone().step_by(tile) {
+        for start in scored.clone().step_by(tile).filter(|start| seen.has_page(start / PAGE)) {
             let keys = self.pages.keys(pages[start / PAGE] as usize, head);
-            let scores = score(simd, query_rows, keys, start % PAGE);
+            let mut scores = score(simd, query_rows, keys, start % PAGE);
+            if let Some(cap) = self.op.scores.soft_cap {
+                for score in scores.as_flattened_mut() {
+                    *score = rows::unary(simd, Unary::SoftCap(cap), *score);
+                }
+            }
             for (scores, weights) in scores.into_iter().zip(&mut *weights) {
                 store_tile(simd, scores, &mut weights[start..]);
             }
         }
+        for (weights, bits) in weights.iter_mut().zip(seen.bits.iter().flatten()) {
+            for at in scored.clone().filter(|at| bits[at / PAGE] >> (at % PAGE) & 1 == 0) {
+                weights[at] = f32::NEG_INFINITY;
+            }
+        }
         for ((weights, seen), partial) in
-            weights.iter_mut().zip(seen).zip(partials.chunks_mut(self.partial_size()))
+            weights.iter_mut().zip(&seen.ranges).zip(partials.chunks_mut(self.partial_size()))
         {
             // This also hides whatever a page holds beyond its last written position.
             weights[scored.start..seen.start].fill(f32::NEG_INFINITY);
@@ -214,9 +268,12 @@ impl<S: Simd> Attend<'_, S> {
             }
             partial[1] = S::lanes(&sums).iter().sum();
         }
+        if self.pages.shape.values_in_keys {
+            return self.sum_keys(seen, pages, head, weights, partials);
+        }
         for column in (0..self.pages.padded_size).step_by(tile) {
             let mut sums = [[simd.splat(0.0); 2]; QUERIES];
-            for page in any.start / PAGE..any.end.div_ceil(PAGE) {
+            for page in seen.pages() {
                 let filled = within(any.clone(), page * PAGE, PAGE);
                 let values = self.pages.values(pages[page] as usize, head);
                 let weights = std::array::from_fn(|query| &weights[query][page * PAGE..][filled.clone()]);
@@ -224,6 +281,37 @@ impl<S: Simd> Attend<'_, S> {
             }
             for (sums, partial) in sums.into_iter().zip(partials.chunks_mut(self.partial_size())) {
                 store_tile(simd, sums, &mut partial[2 + column..]);
+            }
+        }
+    }
+
+    /// The weighted sums of values that are the keys' last columns.
+    #[inline(always)]
+    fn sum_keys(
+        &self,
+        seen: &Seen,
+        pages: &[u32],
+        head: usize,
+        weights: &[[f32; STRETCH]; QUERIES],
+        partials: &mut [f32],
+    ) {
+        let [key_size, size] = self.pages.shape.sizes;
+        let mut kept = [0; STRETCH];
+        kept[seen.any()].fill(u32::MAX);
+        let operands = |page: usize| {
+            let weights = weights.each_ref().map(|own| &own.as_chunks::<PAGE>().0[page]);
+            (weights, self.pages.keys(pages[page] as usize, head), &kept.as_chunks::<PAGE>().0[page])
+        };
+        let operands: Vec<_> = seen.pages().map(operands).collect();
+        for column in (0..size).step_by(2) {
+            let columns = [column, (column + 1).min(size - 1)].map(|own| key_size - size + own);
+            let mut sums = [[self.simd.splat(0.0); 2]; QUERIES];
+            for &(weights, keys, kept) in &operands {
+                weigh_keys(self.simd, weights, keys, kept, columns, &mut sums);
+            }
+            for (sums, partial) in sums.into_iter().zip(partials.chunks_mut(self.partial_size())) {
+                partial[2 + column] = rows::total::<S>(sums[0]);
+                partial[3 + column] = rows::total::<S>(sums[1]);
             }
         }
     }

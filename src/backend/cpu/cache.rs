@@ -31,6 +31,7 @@ struct Plane {
 }
 
 /// One head's part of a page.
+#[derive(Clone, Copy)]
 pub(super) enum Sheet<'a> {
     Halves(&'a [f16]),
     Bytes { quants: &'a [i8], scales: &'a [[f32; PAGE]] },
@@ -138,7 +139,8 @@ impl Pages {
         let padded_size = shape.sizes[1].next_multiple_of(tile_width);
         let rows = slots.saturating_mul(shape.heads);
         let keys = Plane::new(shape.types[0], rows, shape.sizes[0])?;
-        Ok(Self { shape, padded_size, keys, values: Plane::new(shape.types[1], rows, padded_size)? })
+        let values = Plane::new(shape.types[1], rows, if shape.values_in_keys { 0 } else { padded_size })?;
+        Ok(Self { shape, padded_size, keys, values })
     }
 
     pub fn resize(&mut self, slots: usize) -> Result<()> {
@@ -171,8 +173,10 @@ impl Pages {
                 let sheet = slot / PAGE * self.shape.heads + head;
                 keys.read(simd, token, head, &mut key);
                 self.keys.write(sheet, slot % PAGE, [1, PAGE], &key);
-                values.read(simd, token, head, &mut value);
-                self.values.write(sheet, slot % PAGE, [self.padded_size, 1], &value);
+                if !self.shape.values_in_keys {
+                    values.read(simd, token, head, &mut value);
+                    self.values.write(sheet, slot % PAGE, [self.padded_size, 1], &value);
+                }
             }
         }
     }

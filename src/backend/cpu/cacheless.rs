@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::pool::{Block, Pool};
 use super::rows::HeadReader;
-use crate::graph::{Attention, Batch, Span};
+use crate::graph::{Attention, Batch, Span, Unary};
 use crate::simd::{MAX_LANES, Simd};
 
 /// The queries that share one copy of a stretch.
@@ -130,13 +130,13 @@ impl<S: Simd> Cacheless<'_, S> {
             self.queries.read(simd, row, head, query);
             for (column, value) in tile.queries.iter_mut().zip(&*query) {
                 bytemuck::cast_slice_mut::<_, f32>(std::slice::from_mut(column))[lane] =
-                    value * self.op.scale;
+                    value * self.op.scores.scale;
             }
         }
         tile.sums.fill([simd.splat(0.0); RUN]);
         // A sink is a first key, with weight but no value.
-        tile.largest = simd.splat(self.op.sinks.as_ref().map_or(f32::MIN, |sinks| sinks[head]));
-        tile.total = simd.splat(if self.op.sinks.is_some() { 1.0 } else { 0.0 });
+        tile.largest = simd.splat(self.op.scores.sinks.as_ref().map_or(f32::MIN, |sinks| sinks[head]));
+        tile.total = simd.splat(if self.op.scores.sinks.is_some() { 1.0 } else { 0.0 });
     }
 
     #[inline(always)]
@@ -184,6 +184,11 @@ impl<S: Simd> Cacheless<'_, S> {
         for run in any.start / RUN..any.end.div_ceil(RUN) {
             let keys = &stretch.keys[run * tile.queries.len()..];
             weights.as_chunks_mut().0[run] = accumulate(simd, keys, &tile.queries, [simd.splat(0.0); RUN]);
+        }
+        if let Some(cap) = self.op.scores.soft_cap {
+            for score in &mut weights[any.clone()] {
+                *score = super::rows::unary(simd, Unary::SoftCap(cap), *score);
+            }
         }
         if first != last {
             let starts = simd.load(&from_fn::<_, MAX_LANES, _>(|lane| seen(lane).start as f32));

@@ -6,7 +6,7 @@
 use std::array::from_fn;
 
 use super::pool::Block;
-use super::rows::{load_some, store_some};
+use super::rows::{load_some, store_some, total};
 use crate::graph::{DeltaShape, GatedDelta};
 use crate::simd::Simd;
 
@@ -45,7 +45,7 @@ impl<S: Simd> Delta<'_, S> {
         let strengths: [_; N] = from_fn(|token| 1.0 / (1.0 + (-self.strength[gate(token)]).exp()));
         let fadings: [_; N] = from_fn(|token| {
             let time = self.decay[gate(token)] + self.op.decay_bias[head];
-            (self.op.rates[head] * (time.max(0.0) + (-time.abs()).exp().ln_1p())).exp()
+            (self.op.rates[head] * softplus(time)).exp()
         });
         // What is left, after the token before `end`, of something written before token `start`.
         let left = |start: usize, end: usize| fadings[start..end].iter().product::<f32>();
@@ -114,10 +114,15 @@ impl<S: Simd> Delta<'_, S> {
 }
 
 #[inline(always)]
-fn dot<S: Simd>(simd: S, left: &[f32], right: &[f32]) -> f32 {
+pub(super) fn softplus(x: f32) -> f32 {
+    x.max(0.0) + (-x.abs()).exp().ln_1p()
+}
+
+#[inline(always)]
+pub(super) fn dot<S: Simd>(simd: S, left: &[f32], right: &[f32]) -> f32 {
     let mut sums = simd.splat(0.0);
     for (left, right) in left.chunks(S::LANES).zip(right.chunks(S::LANES)) {
         sums = simd.mul_add(load_some(simd, left), load_some(simd, right), sums);
     }
-    S::lanes(&sums).iter().sum()
+    total::<S>(sums)
 }

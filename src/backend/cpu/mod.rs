@@ -12,9 +12,12 @@ mod packing;
 mod panels;
 mod pool;
 mod recurrent;
+mod route;
 mod rows;
 mod scores;
+mod sparse;
 mod stage;
+mod state_space;
 
 use std::hint::black_box;
 use std::rc::Rc;

@@ -6,7 +6,8 @@ use std::sync::Mutex;
 use super::delta::{CHUNK, Delta};
 use super::pool::{Block, Pool};
 use super::rows::{glu, load_some, store_some};
-use crate::graph::{Activation, Batch, CausalConv, GatedDelta, Op};
+use super::state_space::Scanner;
+use crate::graph::{Activation, Batch, CausalConv, GatedDelta, Op, StateSpace};
 use crate::simd::Simd;
 
 const COLUMNS_A_TASK: usize = 256;
@@ -18,6 +19,7 @@ impl State {
     pub fn new(op: &Op, width: usize, floats: usize, slots: usize) -> crate::Result<Self> {
         let (tasks, floats_a_task) = match op {
             Op::GatedDelta(delta) => (delta.shape.value_heads, floats / delta.shape.value_heads),
+            Op::StateSpace(scan) => (scan.shape.heads, floats / scan.shape.heads),
             _ => (width.div_ceil(COLUMNS_A_TASK), floats / width * COLUMNS_A_TASK),
         };
         let part = |_| crate::backend::host::zeros(slots * floats_a_task).map(Mutex::new);
@@ -99,7 +101,10 @@ impl<S: Simd> Scan<'_, S> {
                     let first = task * COLUMNS_A_TASK;
                     let output = block.row(row);
                     let latest = &input[row * width + first..][..output.len()];
-                    output.fill(0.0);
+                    match &op.bias {
+                        Some(bias) => output.copy_from_slice(&bias[first..][..latest.len()]),
+                        None => output.fill(0.0),
+                    }
                     for (tap, values) in window.chunks(COLUMNS_A_TASK).chain([latest]).enumerate() {
                         for (sum, (value, weight)) in
                             output.iter_mut().zip(values.iter().zip(&by_tap[tap * width + first..]))
@@ -107,7 +112,7 @@ impl<S: Simd> Scan<'_, S> {
                             *sum += value * weight;
                         }
                     }
-                    for sums in output.chunks_mut(S::LANES) {
+                    for sums in output.chunks_mut(S::LANES).filter(|_| op.is_activated) {
                         store_some(
                             simd,
                             glu(simd, Activation::Silu, load_some(simd, sums), simd.splat(1.0)),
@@ -118,6 +123,26 @@ impl<S: Simd> Scan<'_, S> {
                         window.copy_within(COLUMNS_A_TASK.., 0);
                         window[last..][..latest.len()].copy_from_slice(latest);
                     }
+                }
+            },
+        );
+    }
+
+    /// `operands` holds the input and the time.
+    pub fn state_space(&self, pool: &Pool, op: &StateSpace, operands: [&[f32]; 2], output: &mut [f32]) {
+        let [input, time] = operands;
+        let scanner = Scanner { simd: self.simd, op, input, time };
+        self.run(
+            pool,
+            output,
+            op.shape.head_size,
+            #[inline(always)]
+            |head, rows, state, block| {
+                if rows.len() == CHUNK && !self.batch.invariant {
+                    return scanner.advance::<CHUNK>(head, rows.start, state, block);
+                }
+                for row in rows {
+                    scanner.advance::<1>(head, row, state, block);
                 }
             },
         );

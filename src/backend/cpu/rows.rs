@@ -1,6 +1,6 @@
 //! The small ops, on one row or one vector at a time.
 
-use crate::graph::{Activation, Graph, Heads, Norm, Pairing, Route, Unary, ValueId};
+use crate::graph::{Activation, Graph, Heads, Norm, Pairing, Unary, ValueId};
 use crate::simd::{MAX_LANES, Simd};
 
 /// Loads up to a vector of values; the other lanes are zero.
@@ -25,14 +25,20 @@ pub(super) fn store_some<S: Simd>(simd: S, vector: S::Floats, values: &mut [f32]
 
 #[inline(always)]
 pub(super) fn normalize<S: Simd>(simd: S, values: &mut [f32], norm: &Norm) {
-    for run in values.chunks_exact_mut(norm.weight.len()) {
+    normalize_runs(simd, values, norm, norm.weight.len());
+}
+
+/// `size` divides the weight's length.
+#[inline(always)]
+pub(super) fn normalize_runs<S: Simd>(simd: S, values: &mut [f32], norm: &Norm, size: usize) {
+    for (run, weights) in values.chunks_exact_mut(size).zip(norm.weight.chunks_exact(size).cycle()) {
         let mut squares = simd.splat(0.0);
         for part in run.chunks(S::LANES) {
             let part = load_some(simd, part);
             squares = simd.mul_add(part, part, squares);
         }
         let factor = 1.0 / (S::lanes(&squares).iter().sum::<f32>() / run.len() as f32 + norm.epsilon).sqrt();
-        for (value, weight) in run.iter_mut().zip(&*norm.weight) {
+        for (value, weight) in run.iter_mut().zip(weights) {
             *value = *value * factor * weight;
         }
     }
@@ -87,6 +93,10 @@ pub(super) fn glu<S: Simd>(simd: S, activation: Activation, gate: S::Floats, up:
             (gate, simd.mul(gate, slope), up)
         }
         Activation::GeluErf => return simd.mul(gelu_erf(simd, gate), up),
+        Activation::ReluSquared => {
+            let positive = simd.max(simd.splat(0.0), gate);
+            return simd.mul(simd.mul(positive, positive), up);
+        }
         Activation::Identity => return simd.mul(gate, up),
         Activation::Sigmoid => (simd.splat(1.0), gate, up),
         Activation::ClampedSilu { alpha, limit } => {
@@ -108,7 +118,62 @@ pub(super) fn unary<S: Simd>(simd: S, function: Unary, x: S::Floats) -> S::Float
         Unary::Clamp(least, most) => simd.min(simd.splat(most), simd.max(simd.splat(least), x)),
         Unary::Gelu => glu(simd, Activation::Gelu, x, simd.splat(1.0)),
         Unary::GeluErf => gelu_erf(simd, x),
+        Unary::ReluSquared => glu(simd, Activation::ReluSquared, x, simd.splat(1.0)),
+        Unary::SignedRoot => {
+            let mut roots = [0.0; MAX_LANES];
+            for (root, &x) in roots.iter_mut().zip(S::lanes(&x)).filter(|(_, x)| **x != 0.0) {
+                *root = x.abs().max(1e-6).sqrt() * x.signum();
+            }
+            simd.load(&roots)
+        }
     }
+}
+
+/// See [`crate::graph::Op::Glu`].
+#[inline(always)]
+pub(super) fn gate<S: Simd>(simd: S, activation: Activation, gates: &[f32], ups: &[f32], output: &mut [f32]) {
+    if gates.len() == ups.len() {
+        for ((output, gate), up) in
+            output.chunks_mut(S::LANES).zip(gates.chunks(S::LANES)).zip(ups.chunks(S::LANES))
+        {
+            store_some(simd, glu(simd, activation, load_some(simd, gate), load_some(simd, up)), output);
+        }
+        return;
+    }
+    let run = ups.len() / gates.len();
+    for ((output, ups), &gate) in output.chunks_mut(run).zip(ups.chunks(run)).zip(gates) {
+        for (output, up) in output.chunks_mut(S::LANES).zip(ups.chunks(S::LANES)) {
+            store_some(simd, glu(simd, activation, simd.splat(gate), load_some(simd, up)), output);
+        }
+    }
+}
+
+/// See [`crate::graph::Op::Sum`].
+#[inline(always)]
+pub(super) fn sum(input: &[f32], of_runs: bool, factor: f32, output: &mut [f32]) {
+    if of_runs {
+        let runs = input.chunks(input.len() / output.len());
+        return output.iter_mut().zip(runs).for_each(|(sum, run)| *sum = factor * run.iter().sum::<f32>());
+    }
+    output.fill(0.0);
+    for part in input.chunks(output.len()) {
+        output.iter_mut().zip(part).for_each(|(sum, value)| *sum += factor * value);
+    }
+}
+
+/// The sum of a vector's lanes, by halves.
+#[inline(always)]
+pub(super) fn total<S: Simd>(vector: S::Floats) -> f32 {
+    let mut lanes = [0.0; MAX_LANES];
+    lanes[..S::LANES].copy_from_slice(S::lanes(&vector));
+    let mut half = S::LANES / 2;
+    while half > 0 {
+        for lane in 0..half {
+            lanes[lane] += lanes[lane + half];
+        }
+        half /= 2;
+    }
+    lanes[0]
 }
 
 /// A Padé form of tanh(y / 8), doubled three times. One by `exp` would lose precision near 0.
@@ -125,24 +190,6 @@ fn tanh<S: Simd>(simd: S, y: S::Floats) -> S::Floats {
         tanh = simd.div(simd.add(tanh, tanh), simd.mul_add(tanh, tanh, simd.splat(1.0)));
     }
     tanh
-}
-
-/// See [`Route`].
-pub(super) fn route(op: &Route, logits: &[f32], result: &mut [f32]) {
-    let order = |a: &usize, b: &usize| logits[*b].total_cmp(&logits[*a]).then(a.cmp(b));
-    let mut experts: Vec<usize> = (0..logits.len()).collect();
-    experts.select_nth_unstable_by(op.choices - 1, order);
-    experts[..op.choices].sort_unstable_by(order);
-    let odds = |&expert: &usize| (logits[expert] - logits[experts[0]]).exp();
-    let mut total: f32 =
-        experts[..if op.among_chosen { op.choices } else { logits.len() }].iter().map(odds).sum();
-    if logits.iter().any(|logit| !logit.is_finite()) {
-        total = f32::NAN;
-    }
-    for (choice, expert) in experts[..op.choices].iter().enumerate() {
-        result[choice] = *expert as f32;
-        result[op.choices + choice] = odds(expert) / total * op.scales[*expert];
-    }
 }
 
 /// The largest value, ignoring NaN.

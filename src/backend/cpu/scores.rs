@@ -81,6 +81,37 @@ pub(super) fn weigh<S: Simd>(
     }
 }
 
+/// Adds two columns of a page of keys, each position times its weight. A lane of `sums` has some of the positions.
+/// Where `kept` is 0, the page may hold anything.
+#[inline(always)]
+pub(super) fn weigh_keys<S: Simd>(
+    simd: S,
+    weights: [&[f32; PAGE]; QUERIES],
+    keys: Sheet<'_>,
+    kept: &[u32; PAGE],
+    columns: [usize; 2],
+    sums: &mut Sums<S>,
+) {
+    for start in (0..PAGE).step_by(S::LANES) {
+        let kept = simd.load_words(bytemuck::cast_slice(&kept[start..]));
+        for (side, column) in columns.into_iter().enumerate() {
+            let values = match keys {
+                Sheet::Halves(keys) => {
+                    f16::load(simd, bytemuck::cast_slice(&keys.as_chunks::<PAGE>().0[column][start..]))
+                }
+                Sheet::Bytes { quants, scales } => simd.mul(
+                    i8::load(simd, bytemuck::cast_slice(&quants.as_chunks::<PAGE>().0[column][start..])),
+                    simd.load(&scales[column / GROUP][start..]),
+                ),
+            };
+            let values = bytemuck::cast(simd.and(bytemuck::cast(values), kept));
+            for (sums, weights) in sums.iter_mut().zip(weights) {
+                sums[side] = simd.mul_add(simd.load(&weights[start..]), values, sums[side]);
+            }
+        }
+    }
+}
+
 trait Stored: bytemuck::Pod {
     fn load<S: Simd>(simd: S, bytes: &[u8]) -> S::Floats;
 }

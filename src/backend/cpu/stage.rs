@@ -15,8 +15,10 @@ use super::packing::{Packed, pack_all};
 use super::panels;
 use super::pool::Pool;
 use super::recurrent::{Scan, State};
+use super::route::route;
 use super::rows::{self, HeadReader};
 use super::scores::tile_width;
+use super::sparse::Choose;
 use crate::Result;
 use crate::backend::{Counters, Pending, Stage, Ticket, Timing, host};
 use crate::graph::{Batch, CacheId, KvSource, Node, Op, Place, Plan, StateId, Store, Subgraph, ValueId};
@@ -170,16 +172,35 @@ impl<S: Simd> CpuStage<S> {
             Op::Slice { input, start } => each_row!(simd, pool, output, width, |token, output| {
                 output.copy_from_slice(&row(*input, token)[*start..][..width]);
             }),
-            Op::RmsNorm { input, norm, residual } => each_row!(simd, pool, output, width, |token, output| {
-                output.copy_from_slice(row(*input, token));
-                rows::normalize(simd, output, norm);
-                if let Some(residual) = residual {
-                    output
-                        .iter_mut()
-                        .zip(row(*residual, token))
-                        .for_each(|(output, residual)| *output += residual);
-                }
+            Op::Join(join) => {
+                let tokens = batch.tokens.len();
+                let length = output.len() / tokens;
+                each_row!(simd, pool, output, length, |token, output| {
+                    for (round, mut output) in output.chunks_mut(length / join.rounds).enumerate() {
+                        for part in &join.parts {
+                            let all = value(part.input);
+                            let start = token * (all.len() / tokens) + part.start + round * part.step;
+                            let run = output.split_off_mut(..part.length).expect("a round holds its parts");
+                            run.copy_from_slice(&all[start..][..part.length]);
+                        }
+                    }
+                });
+            }
+            Op::Sum { input, of_runs, factor } => each_row!(simd, pool, output, width, |token, output| {
+                rows::sum(row(*input, token), *of_runs, *factor, output);
             }),
+            Op::RmsNorm { input, norm, run, residual } => {
+                each_row!(simd, pool, output, width, |token, output| {
+                    output.copy_from_slice(row(*input, token));
+                    rows::normalize_runs(simd, output, norm, run.unwrap_or(norm.weight.len()));
+                    if let Some(residual) = residual {
+                        output
+                            .iter_mut()
+                            .zip(row(*residual, token))
+                            .for_each(|(output, residual)| *output += residual);
+                    }
+                })
+            }
             Op::LayerNorm { input, norm, bias } => each_row!(simd, pool, output, width, |token, output| {
                 rows::layer_norm(simd, row(*input, token), norm, bias.as_deref(), output);
             }),
@@ -200,16 +221,7 @@ impl<S: Simd> CpuStage<S> {
                 }
             }),
             Op::Glu { gate, up, activation } => each_row!(simd, pool, output, width, |token, output| {
-                let gates = row(*gate, token);
-                let ups = row(*up, token).chunks(S::LANES);
-                for (index, (output, up)) in output.chunks_mut(S::LANES).zip(ups).enumerate() {
-                    let gate = match gates {
-                        [only] => simd.splat(*only),
-                        _ => rows::load_some(simd, &gates[index * S::LANES..][..up.len()]),
-                    };
-                    let result = rows::glu(simd, *activation, gate, rows::load_some(simd, up));
-                    rows::store_some(simd, result, output);
-                }
+                rows::gate(simd, *activation, row(*gate, token), row(*up, token), output);
             }),
             Op::Rope(heads) => {
                 let reader = reader(heads);
@@ -226,12 +238,17 @@ impl<S: Simd> CpuStage<S> {
                     || pages.write(simd, batch, &reader(key), &reader(value)),
                 );
             }
+            Op::ChooseKeys(op) => {
+                Choose { simd, op, batch, queries: reader(&op.query), pages: &self.caches[&op.cache] }
+                    .run(pool, output);
+            }
             Op::Attention(op) => {
                 let queries = reader(&op.query);
                 let window = graph.window(op);
                 match &op.source {
                     KvSource::Cache(cache) => {
-                        Attend { simd, op, batch, queries, pages: &self.caches[cache], window }
+                        let chosen = op.scores.sparse.map_or(&[][..], |sparse| value(sparse.chosen));
+                        Attend { simd, op, batch, queries, pages: &self.caches[cache], window, chosen }
                             .run(pool, output);
                     }
                     KvSource::Batch { key, value, .. } => {
@@ -242,7 +259,7 @@ impl<S: Simd> CpuStage<S> {
                 }
             }
             Op::Route(op) => each_row!(simd, pool, output, width, |token, output| {
-                rows::route(op, row(op.logits, token), output);
+                route(op, row(op.logits, token), output);
             }),
             Op::ExpertCombine { input, route } => each_row!(simd, pool, output, width, |token, output| {
                 let choices = graph.width(*route) / 2;
@@ -256,6 +273,9 @@ impl<S: Simd> CpuStage<S> {
             Op::CausalConv(op) => scan(&op.state).causal_conv(pool, op, value(op.input), output),
             Op::GatedDelta(op) => {
                 scan(&op.state).gated_delta(pool, op, [op.input, op.decay, op.strength].map(value), output)
+            }
+            Op::StateSpace(op) => {
+                scan(&op.state).state_space(pool, op, [op.input, op.time].map(value), output)
             }
             Op::TopK { input, .. } => each_row!(simd, pool, output, width, |token, output| {
                 rows::top_k(simd, row(*input, token), output);

@@ -160,6 +160,7 @@ impl From<Activation> for Fields {
             Activation::ClampedSilu { alpha, limit } => (3, alpha, limit),
             Activation::GeluErf => (4, 0.0, 0.0),
             Activation::Identity => (5, 0.0, 0.0),
+            Activation::ReluSquared => unreachable!("a graph with it does not load"),
         };
         fields![kind, alpha, limit]
     }

@@ -19,7 +19,7 @@ use self::context::Context;
 use self::kernel::{FORMATS, Source, fields};
 use super::{Device, DeviceChoice, Pending, Stage, host, wgpu};
 use crate::error::{ErrorKind, Result, error, human_bytes};
-use crate::graph::{Graph, Memory, Op, Plan};
+use crate::graph::{Activation, Graph, MatMul, Memory, Op, Plan, Unary};
 
 /// Left free for kernels, graphs and the driver's rounding.
 const RESERVED_BYTES: u64 = 256 << 20;
@@ -94,6 +94,9 @@ impl Device for Cuda {
             Op::MatMul(product) if product.weights.iter().any(|weight| weight.scales.is_some()) => {
                 Some("weights with a scale beside them".into())
             }
+            Op::MatMul(MatMul { activation: Some(Activation::ReluSquared), .. }) => {
+                Some("squared ReLU".into())
+            }
             Op::MatMul(product) => {
                 let other = product.weights.iter().find(|weight| !FORMATS.contains(&weight.format));
                 other.map(|weight| format!("{} weights", weight.format.name()))
@@ -104,6 +107,24 @@ impl Device for Cuda {
             }
             Op::GatedDelta(op) if op.shape.key_size > 256 => {
                 Some(format!("recurrent keys of {}", op.shape.key_size))
+            }
+            Op::Attention(op) if op.scores.soft_cap.is_some() => Some("capped scores".into()),
+            Op::KvWrite { cache, .. } if graph.cache(*cache).values_in_keys => {
+                Some("latent or sparse attention".into())
+            }
+            Op::Gather(op) if op.ngrams.is_some() => Some("hashed n-grams".into()),
+            Op::Route(op) if op.sigmoid.is_some() => Some("routing by sigmoids".into()),
+            Op::CausalConv(op) if op.bias.is_some() || !op.is_activated => Some("this convolution".into()),
+            Op::Glu { gate, up, .. } if ![1, graph.width(*up)].contains(&graph.width(*gate)) => {
+                Some("a gate for each head".into())
+            }
+            Op::RmsNorm { run: Some(_), .. } => Some("grouped norms".into()),
+            Op::Join(_)
+            | Op::Sum { .. }
+            | Op::ChooseKeys(_)
+            | Op::StateSpace(_)
+            | Op::Unary { function: Unary::ReluSquared | Unary::SignedRoot, .. } => {
+                Some(format!("the op `{}`", node.op))
             }
             Op::TopK { k, .. } if *k > launches::RANKED_A_PART / 2 => Some(format!("the top {k} tokens")),
             _ => None,

@@ -74,7 +74,7 @@ fn vectors_of(op: &Op) -> Vec<&Vector> {
             if let KvSource::Batch { key, value, .. } = &op.source {
                 norms.extend([key.norm.as_ref(), value.norm.as_ref()]);
             }
-            (norms, vec![op.sinks.as_ref()])
+            (norms, vec![op.scores.sinks.as_ref()])
         }
         Op::Route(op) => (vec![], vec![Some(&op.scales)]),
         Op::CausalConv(op) => (vec![], vec![Some(&op.weights)]),

@@ -9,8 +9,8 @@ use rayon::prelude::*;
 use super::{Past, Rounding};
 use crate::Result;
 use crate::graph::{
-    Activation, Attention, Batch, Cache, CacheType, Graph, Heads, KvSource, MatMul, Node, Norm, Op, Route,
-    Rows, Unary, ValueId,
+    Activation, Attention, Batch, Cache, CacheType, ChooseKeys, Graph, Heads, Join, KvSource, MatMul, Node,
+    Norm, Op, Route, Rows, SigmoidRouting, Unary, ValueId,
 };
 use crate::quant::GROUP;
 
@@ -48,8 +48,17 @@ impl Operands<'_> {
             Op::Slice { input, start } => {
                 self.rows(*input).flat_map(|row| &row[*start..][..width]).copied().collect()
             }
-            Op::RmsNorm { input, norm, residual } => {
-                let normed = rms_norm(&self.values[input.0], norm);
+            Op::Join(join) => self.join(join),
+            Op::Sum { input, of_runs, factor } => {
+                let terms = self.graph.width(*input) / width;
+                let sum = |row: &[f32], column: usize| {
+                    let at = |term| if *of_runs { column * terms + term } else { term * width + column };
+                    factor * (0..terms).map(|term| f64::from(row[at(term)])).sum::<f64>() as f32
+                };
+                self.rows(*input).flat_map(|row| (0..width).map(|column| sum(row, column))).collect()
+            }
+            Op::RmsNorm { input, norm, run, residual } => {
+                let normed = grouped_rms_norm(&self.values[input.0], norm, run.unwrap_or(norm.weight.len()));
                 residual.map_or(normed.clone(), |residual| add(&normed, &self.values[residual.0]))
             }
             Op::LayerNorm { input, norm, bias } => {
@@ -63,6 +72,9 @@ impl Operands<'_> {
                     Unary::Clamp(least, most) => value.clamp(least, most),
                     Unary::Gelu => gelu(value.into()) as f32,
                     Unary::GeluErf => gelu_erf(value.into()) as f32,
+                    Unary::ReluSquared => value.clamp(0.0, f32::INFINITY).powi(2),
+                    Unary::SignedRoot if value == 0.0 => 0.0,
+                    Unary::SignedRoot => value.abs().max(1e-6).sqrt() * value.signum(),
                 };
                 self.values[input.0].iter().map(apply).collect()
             }
@@ -76,15 +88,20 @@ impl Operands<'_> {
             Op::KvWrite { key, value, cache } => {
                 let rows = self.heads(key).into_iter().zip(self.heads(value));
                 for ((span, position), (key, value)) in self.batch.positions().zip(rows) {
-                    let Cache { sizes, types, .. } = self.graph.cache(*cache);
-                    let stored = [(key, 0), (value, 1)].map(|(row, side)| {
+                    let Cache { sizes, types, values_in_keys, .. } = self.graph.cache(*cache);
+                    let store = |row: Vec<f32>, side: usize| -> Vec<f32> {
                         row.chunks(sizes[side]).flat_map(|head| rounded(head, types[side])).collect()
-                    });
+                    };
+                    let key = store(key, 0);
+                    let value =
+                        if values_in_keys { key[sizes[0] - sizes[1]..].into() } else { store(value, 1) };
+                    let stored = [key, value];
                     past.caches
                         .insert((*cache, span.cache_slot(self.graph.cache(*cache).group, position)), stored);
                 }
                 vec![]
             }
+            Op::ChooseKeys(op) => self.choose_keys(op, width, past),
             Op::Attention(attention) => self.attention(attention, past),
             Op::Route(op) => self.rows(op.logits).flat_map(|logits| route(logits, op)).collect(),
             Op::ExpertCombine { input, route } => {
@@ -101,6 +118,7 @@ impl Operands<'_> {
             }
             Op::CausalConv(op) => self.causal_conv(op, past),
             Op::GatedDelta(op) => self.gated_delta(op, past),
+            Op::StateSpace(op) => self.state_space(op, past),
             Op::TopK { input, k } => self.rows(*input).flat_map(|row| top_k(row, *k)).collect(),
         })
     }
@@ -112,6 +130,22 @@ impl Operands<'_> {
     pub(super) fn row(&self, value: ValueId, row: usize) -> &[f32] {
         let width = self.graph.width(value);
         &self.values[value.0][row * width..][..width]
+    }
+
+    fn join(&self, join: &Join) -> Vec<f32> {
+        let tokens = self.batch.tokens.len();
+        let mut result = vec![];
+        for (token, round) in
+            (0..tokens * join.rounds).map(|index| (index / join.rounds, index % join.rounds))
+        {
+            for part in &join.parts {
+                let all = &self.values[part.input.0];
+                result.extend(
+                    &all[token * (all.len() / tokens) + part.start + round * part.step..][..part.length],
+                );
+            }
+        }
+        result
     }
 
     fn mat_mul(&self, product: &MatMul, rows: Rows) -> Result<Vec<f32>> {
@@ -171,14 +205,17 @@ impl Operands<'_> {
 
     /// Each token's heads, end to end.
     fn heads(&self, heads: &Heads) -> Vec<Vec<f32>> {
-        let read = |(row, position): (&[f32], _)| {
+        let rotation = heads.rotation.map(|id| &self.graph.rotations[id.0]);
+        let angles: Vec<_> = rotation.into_iter().flat_map(|rotation| self.batch.angles(rotation)).collect();
+        let read = |(token, row): (usize, &[f32])| {
             let mut row = row[heads.start..][..heads.count * heads.size].to_vec();
             if let Some(norm) = &heads.norm {
                 row = rms_norm(&row, norm);
             }
-            if let Some(rotation) = heads.rotation.map(|id| &self.graph.rotations[id.0]) {
+            if let Some(rotation) = rotation {
+                let pairs = rotation.frequencies.len();
                 for head in row.chunks_mut(heads.size) {
-                    for (pair, [cos, sin]) in rotation.angles(position).enumerate() {
+                    for (pair, [cos, sin]) in angles[token * pairs..][..pairs].iter().enumerate() {
                         let (a, b) = rotation.members(pair);
                         (head[a], head[b]) = (head[a] * cos - head[b] * sin, head[a] * sin + head[b] * cos);
                     }
@@ -186,7 +223,25 @@ impl Operands<'_> {
             }
             row
         };
-        self.rows(heads.input).zip(self.batch.rotary_positions()).map(read).collect()
+        self.rows(heads.input).enumerate().map(read).collect()
+    }
+
+    fn choose_keys(&self, op: &ChooseKeys, count: usize, past: &Past) -> Vec<f32> {
+        let group = self.graph.cache(op.cache).group;
+        let mut result = vec![];
+        for (queries, (span, position)) in self.heads(&op.query).iter().zip(self.batch.positions()) {
+            let score = |block: usize| {
+                let [key, _] = &past.caches[&(op.cache, span.cache_slot(group, (block + 1) * op.block - 1))];
+                queries.chunks(key.len()).map(|query| dot(query, key).max(0.0)).sum::<f64>() as f32
+            };
+            let mut best = ranking(&(0..(position + 1) / op.block).map(score).collect::<Vec<_>>());
+            best.truncate(count);
+            best.sort_unstable();
+            result.extend(
+                (0..count).map(|rank| best.get(rank).map_or(ChooseKeys::NONE, |&block| block as f32)),
+            );
+        }
+        result
     }
 
     fn attention(&self, attention: &Attention, past: &Past) -> Vec<f32> {
@@ -199,19 +254,28 @@ impl Operands<'_> {
             }
         };
         let mut result = vec![];
-        for (queries, (span, position)) in self.heads(&attention.query).iter().zip(self.batch.positions()) {
+        let queries = self.heads(&attention.query);
+        for (row, (queries, (span, position))) in queries.iter().zip(self.batch.positions()).enumerate() {
             let key_and_value = |other: usize| match attention.source {
                 KvSource::Cache(cache) => &past.caches[&(cache, span.cache_slot(group, other))],
                 KvSource::Batch { .. } => &own[span.rows.start + other],
             };
-            let seen: Vec<_> =
-                span.attended(position, self.graph.window(attention)).map(key_and_value).collect();
+            let seen: Vec<_> = match attention.scores.sparse {
+                Some(sparse) => sparse
+                    .attended(self.row(sparse.chosen, row), position, span.attended(position, None))
+                    .flatten()
+                    .map(key_and_value)
+                    .collect(),
+                None => span.attended(position, self.graph.window(attention)).map(key_and_value).collect(),
+            };
             for (head, query) in queries.chunks(key_size).enumerate() {
                 let shared = head / (attention.query.count / heads);
                 let score = |[key, _]: &&[Vec<f32>; 2]| {
-                    dot(query, &key[shared * key_size..][..key_size]) * f64::from(attention.scale)
+                    let score =
+                        dot(query, &key[shared * key_size..][..key_size]) * f64::from(attention.scores.scale);
+                    attention.scores.soft_cap.map(f64::from).map_or(score, |cap| cap * (score / cap).tanh())
                 };
-                let sink = attention.sinks.as_ref().map(|sinks| f64::from(sinks[head]));
+                let sink = attention.scores.sinks.as_ref().map(|sinks| f64::from(sinks[head]));
                 let scores: Vec<f64> = seen.iter().map(score).chain(sink).collect();
                 let normalizer = log_sum_exp(&scores);
                 let weights: Vec<f64> = scores.iter().map(|score| (score - normalizer).exp()).collect();
@@ -249,11 +313,15 @@ fn add(left: &[f32], right: &[f32]) -> Vec<f32> {
 }
 
 fn rms_norm(values: &[f32], norm: &Norm) -> Vec<f32> {
+    grouped_rms_norm(values, norm, norm.weight.len())
+}
+
+fn grouped_rms_norm(values: &[f32], norm: &Norm, size: usize) -> Vec<f32> {
     let mut result = vec![];
-    for run in values.chunks(norm.weight.len()) {
+    for (run, weights) in values.chunks(size).zip(norm.weight.chunks(size).cycle()) {
         let root = (dot(run, run) / run.len() as f64 + f64::from(norm.epsilon)).sqrt();
         result.extend(
-            run.iter().zip(&*norm.weight).map(|(&value, weight)| (f64::from(value) / root) as f32 * weight),
+            run.iter().zip(weights).map(|(&value, weight)| (f64::from(value) / root) as f32 * weight),
         );
     }
     result
@@ -290,6 +358,7 @@ fn glu(gate: &[f32], up: &[f32], activation: Activation) -> Vec<f32> {
         Activation::Silu => gate * sigmoid(gate) * up,
         Activation::Gelu => gelu(gate) * up,
         Activation::GeluErf => gelu_erf(gate) * up,
+        Activation::ReluSquared => gate.clamp(0.0, f64::INFINITY).powi(2) * up,
         Activation::Identity => gate * up,
         Activation::Sigmoid => sigmoid(gate) * up,
         Activation::ClampedSilu { alpha, limit } => {
@@ -299,7 +368,8 @@ fn glu(gate: &[f32], up: &[f32], activation: Activation) -> Vec<f32> {
             gate * sigmoid(alpha * gate) * (up.clamp(-limit, limit) + 1.0)
         }
     };
-    gate.iter().cycle().zip(up).map(|(&gate, &up)| combine(gate.into(), up.into()) as f32).collect()
+    let gates = gate.iter().flat_map(|own| std::iter::repeat_n(own, up.len() / gate.len()));
+    gates.zip(up).map(|(&gate, &up)| combine(gate.into(), up.into()) as f32).collect()
 }
 
 pub(super) fn sigmoid(x: f64) -> f64 {
@@ -307,10 +377,31 @@ pub(super) fn sigmoid(x: f64) -> f64 {
 }
 
 fn route(logits: &[f32], op: &Route) -> Vec<f32> {
+    if let Some(routing) = &op.sigmoid {
+        return route_by_sigmoid(logits, op, routing);
+    }
     let chosen = &ranking(logits)[..op.choices];
     let competing = (0..logits.len()).filter(|expert| !op.among_chosen || chosen.contains(expert));
     let normalizer = log_sum_exp(&competing.map(|expert| logits[expert].into()).collect::<Vec<_>>());
     let weight = |&expert: &usize| (f64::from(logits[expert]) - normalizer).exp() as f32 * op.scales[expert];
+    chosen.iter().map(|&expert| expert as f32).chain(chosen.iter().map(weight)).collect()
+}
+
+fn route_by_sigmoid(logits: &[f32], op: &Route, routing: &SigmoidRouting) -> Vec<f32> {
+    let weights: Vec<f32> = logits.iter().map(|&logit| sigmoid(logit.into()) as f32).collect();
+    let merits = add(&weights, &routing.bias);
+    let size = logits.len() / routing.groups[0];
+    let best_two = |group: &[f32]| ranking(group).into_iter().take(2).map(|expert| group[expert]).sum();
+    let groups = &ranking(&merits.chunks(size).map(best_two).collect::<Vec<f32>>())[..routing.groups[1]];
+    let mut chosen = ranking(&merits);
+    chosen.retain(|expert| groups.contains(&(expert / size)));
+    chosen.truncate(op.choices);
+    let total = match op.among_chosen {
+        _ if logits.iter().any(|logit| !logit.is_finite()) => f32::NAN,
+        true => chosen.iter().map(|&expert| weights[expert]).sum::<f32>() + 1e-20,
+        false => 1.0,
+    };
+    let weight = |&expert: &usize| weights[expert] / total * op.scales[expert];
     chosen.iter().map(|&expert| expert as f32).chain(chosen.iter().map(weight)).collect()
 }
 

@@ -2,7 +2,7 @@
 
 use super::ops::{dot, sigmoid};
 use super::{Operands, Past};
-use crate::graph::{CausalConv, DeltaShape, GatedDelta, StateId};
+use crate::graph::{CausalConv, DeltaShape, GatedDelta, ScanShape, StateId, StateSpace};
 
 impl Operands<'_> {
     /// Calls `step` with each row and its sequence's state, and joins the results.
@@ -33,10 +33,30 @@ impl Operands<'_> {
             window.extend(self.row(op.input, row).iter().map(|&value| f64::from(value)));
             let convolve = |(column, weights): (usize, &[f32])| {
                 let sum = dot(weights, &window[column..].iter().step_by(width).copied().collect::<Vec<_>>());
-                sum * sigmoid(sum)
+                let sum = sum + op.bias.as_ref().map_or(0.0, |bias| f64::from(bias[column]));
+                if op.is_activated { sum * sigmoid(sum) } else { sum }
             };
             let result = op.weights.chunks(op.weights.len() / width).enumerate().map(convolve).collect();
             window.drain(..width);
+            result
+        })
+    }
+
+    pub(super) fn state_space(&self, op: &StateSpace, past: &mut Past) -> Vec<f32> {
+        let ScanShape { head_size, state_size, .. } = op.shape;
+        self.scan(op.state, past, |row, state| {
+            let mut result = vec![];
+            for (head, columns) in state.chunks_mut(state_size * head_size).enumerate() {
+                let [x, b, c] = op.shape.starts(head).map(|start| &self.row(op.input, row)[start..]);
+                let time = softplus(f64::from(self.row(op.time, row)[head] + op.time_bias[head]));
+                let fading = (f64::from(op.rates[head]) * time).exp();
+                for (column, &x) in columns.chunks_mut(state_size).zip(x) {
+                    for (entry, &b) in column.iter_mut().zip(b) {
+                        *entry = *entry * fading + f64::from(b) * f64::from(x) * time;
+                    }
+                    result.push(dot(c, column) + f64::from(op.skips[head] * x));
+                }
+            }
             result
         })
     }
@@ -54,8 +74,7 @@ impl Operands<'_> {
                 let query_length = length(query);
                 let key_length = length(key);
                 let time = f64::from(self.row(op.decay, row)[head] + op.decay_bias[head]);
-                let softplus = time.max(0.0) + (-time.abs()).exp().ln_1p();
-                let fading = (f64::from(op.rates[head]) * softplus).exp();
+                let fading = (f64::from(op.rates[head]) * softplus(time)).exp();
                 let strength = sigmoid(self.row(op.strength, row)[head].into());
                 for (column, &value) in columns.chunks_mut(key_size).zip(&input[value..]) {
                     column.iter_mut().for_each(|entry| *entry *= fading);
@@ -69,4 +88,8 @@ impl Operands<'_> {
             result
         })
     }
+}
+
+fn softplus(x: f64) -> f64 {
+    x.max(0.0) + (-x.abs()).exp().ln_1p()
 }

@@ -3,7 +3,7 @@
 use super::Case;
 use super::data;
 use crate::graph::CacheType::{self, F16, Q8_0};
-use crate::graph::{Mask, Pairing};
+use crate::graph::{Mask, Pairing, Scores, Unary};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Layer {
@@ -16,8 +16,21 @@ pub(crate) struct Layer {
     pub(super) pairing: Option<Pairing>,
     pub(super) norms: bool,
     pub(super) sinks: bool,
+    pub(super) is_capped: bool,
+    /// Whether the value is the end of the key, of which there is one head.
+    pub(super) is_latent: bool,
+    pub(super) sparse: Option<Choice>,
     /// `None` without a cache.
     pub(super) types: Option<[CacheType; 2]>,
+}
+
+/// How sparse attention chooses.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Choice {
+    pub(super) heads: usize,
+    pub(super) size: usize,
+    pub(super) block: usize,
+    pub(super) count: usize,
 }
 
 pub(super) const SMALL: Layer = Layer {
@@ -29,6 +42,9 @@ pub(super) const SMALL: Layer = Layer {
     pairing: None,
     norms: false,
     sinks: false,
+    is_capped: false,
+    is_latent: false,
+    sparse: None,
     types: Some([F16; 2]),
 };
 
@@ -51,13 +67,25 @@ impl Layer {
         let sinks = self.sinks.then(|| case.random.floats(self.queries, 9.0).into());
         // Large, so that scores differ enough for a wrong one to show.
         let scale = if self.norms { 2.0 } else { 6.0 } / (self.size as f32).sqrt();
+        let sparse = self.sparse.map(|Choice { heads, size, block, count }| {
+            let query = graph.input(heads * size);
+            let key = graph.input(size);
+            // Whole numbers a little beyond these, which every rounding to f16 takes to the same.
+            let key = graph.unary(key, Unary::Scale(127.001));
+            let query = graph.rms_norm(query, case.random.norm(size));
+            graph.choose_keys(query, key, block, count)
+        });
+        let scores = Scores { scale, soft_cap: self.is_capped.then_some(1.5), sinks, sparse };
         let output = match self.types {
-            Some(types) => {
-                let cache = graph.kv_write(parts[1], parts[2], self.size, self.window);
-                graph.caches[cache.0].types = types;
-                graph.attention(parts[0], cache, scale, sinks)
+            Some([keys, values]) => {
+                let cache = match self.is_latent {
+                    true => graph.key_write(parts[1], sizes[2]),
+                    false => graph.kv_write(parts[1], parts[2], self.size, self.window),
+                };
+                graph.caches[cache.0].types = [keys, if self.is_latent { keys } else { values }];
+                graph.attention(parts[0], cache, scores)
             }
-            None => graph.cacheless_attention(parts, self.size, self.window, scale, sinks),
+            None => graph.cacheless_attention(parts, self.size, self.window, scores),
         };
         graph.outputs.push(output);
         if self.types.is_some() {
@@ -96,6 +124,30 @@ pub(super) fn cases() -> Vec<Case> {
         Layer { queries: 4, keys: 2, size: 72, value_size: Some(20), norms: true, ..SMALL },
         // Without norms, inputs in whole 127ths would lie halfway between two bytes, where either is right.
         Layer { size: 10, value_size: Some(64), norms: true, types: Some([Q8_0; 2]), ..SMALL },
+        Layer { queries: 2, size: 64, is_capped: true, ..SMALL },
+        Layer {
+            queries: 5,
+            size: 17,
+            value_size: Some(13),
+            is_latent: true,
+            pairing: Some(Pairing::Adjacent),
+            ..SMALL
+        },
+        Layer {
+            size: 72,
+            value_size: Some(64),
+            is_latent: true,
+            norms: true,
+            types: Some([Q8_0; 2]),
+            ..SMALL
+        },
+        Layer {
+            queries: 6,
+            keys: 2,
+            sparse: Some(Choice { heads: 5, size: 12, block: 4, count: 3 }),
+            ..SMALL
+        },
+        Layer { queries: 2, sparse: Some(Choice { heads: 1, size: 8, block: 3, count: 40 }), ..SMALL },
     ];
     layers
         .map(ragged)
@@ -104,6 +156,7 @@ pub(super) fn cases() -> Vec<Case> {
             wide_heads(128),
             wide_heads(256),
             wide_heads(512),
+            latent(),
             large_images(),
             long_context(),
             stale_pages(F16),
@@ -171,6 +224,18 @@ fn wide_heads(size: usize) -> Case {
     let mut case = Case::new(format!("heads of {size}"));
     Layer { queries: 2, size, norms: true, pairing: Some(Pairing::Halves), ..SMALL }.add_to(&mut case);
     for count in [19, 1, 17, 15, 15, 1] {
+        case.batch(&[count]);
+    }
+    case
+}
+
+/// DeepSeek's, in pages that an earlier sequence filled with NaN.
+fn latent() -> Case {
+    let mut case = Case::new("a latent of 576");
+    Layer { queries: 5, size: 576, value_size: Some(512), is_latent: true, ..SMALL }.add_to(&mut case);
+    case.batch(&[40]).1[0].fill(f32::NAN);
+    case.seek(0, 0);
+    for count in [19, 1, 17, 1] {
         case.batch(&[count]);
     }
     case

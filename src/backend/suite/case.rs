@@ -95,13 +95,11 @@ impl Case {
             let rows = batch.tokens.len()..batch.tokens.len() + count;
             batch.tokens.resize(rows.end, 0);
             batch.spans.push(Span {
-                adapters: vec![],
                 rows,
                 start: self.lengths[sequence],
                 slot: sequence,
-                source: None,
-                mask: Mask::Causal,
                 pages: vec![table; self.graph.windows.len()],
+                ..Span::default()
             });
             self.lengths[sequence] += count;
         }

@@ -93,5 +93,5 @@ pub(crate) fn stored_matrix(format: Format, columns: usize, bytes: Vec<u8>) -> M
 
 pub(crate) fn rotation(pairs: usize, pairing: Pairing) -> Rotation {
     let frequencies = (0..pairs).map(|pair| 100f64.powf(-(pair as f64) / pairs as f64)).collect();
-    Rotation { frequencies, magnitude: 1.25, growth: None, pairing, axes: vec![] }
+    Rotation { magnitude: 1.25, ..Rotation::new(frequencies, pairing) }
 }

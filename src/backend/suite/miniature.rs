@@ -1,9 +1,9 @@
 //! Small cases that use the same kernel variants as a real model does.
 
-use super::attention::Layer;
+use super::attention::{Choice, Layer};
 use super::{Case, encoders, experts, recurrent, rows};
 use crate::backend::Device;
-use crate::graph::{Activation, Capacity, DeltaShape, Graph, KvSource, Op, Route, Unary};
+use crate::graph::{Activation, Capacity, DeltaShape, Graph, KvSource, Op, Route, ScanShape, Unary};
 use crate::quant::Format;
 
 /// What decides a node's kernel variants.
@@ -15,8 +15,11 @@ pub(crate) enum Miniature {
     RowOps,
     EncoderRowOps,
     AdaptersAndClamps,
-    Route { experts: usize, choices: usize, among_chosen: bool },
-    Convolution { taps: usize },
+    Route { experts: usize, choices: usize, among_chosen: bool, groups: Option<[usize; 2]> },
+    Heads,
+    Streams,
+    Convolution { taps: usize, has_bias: bool, is_activated: bool },
+    Scan(ScanShape),
     Delta(DeltaShape),
     TopK { width: usize, k: usize },
 }
@@ -39,6 +42,7 @@ impl Miniature {
     /// Each once, for a fused graph.
     pub fn all_of(graph: &Graph, capacity: Capacity, device: &dyn Device) -> Vec<Self> {
         let mut all = vec![];
+        let mut choice = None;
         for node in &graph.nodes {
             let own = match &node.op {
                 Op::Gather(op) => vec![Self::Lookup(op.table.format)],
@@ -72,9 +76,18 @@ impl Miniature {
                         window: graph.window(op).map(|_| 130),
                         pairing: op.query.rotation.map(|id| graph.rotations[id.0].pairing),
                         norms: op.query.norm.is_some(),
-                        sinks: op.sinks.is_some(),
+                        sinks: op.scores.sinks.is_some(),
+                        is_capped: op.scores.soft_cap.is_some(),
+                        is_latent: cache.values_in_keys,
+                        sparse: op.scores.sparse.and(choice),
                         types: matches!(op.source, KvSource::Cache(_)).then_some(cache.types),
                     })]
+                }
+                Op::ChooseKeys(op) => {
+                    let (heads, size) = (op.query.count, op.query.size);
+                    choice =
+                        Some(Choice { heads, size, block: op.block, count: graph.width(node.output).min(9) });
+                    vec![]
                 }
                 // Attention's case writes a cache, and that of experts combines them.
                 Op::KvWrite { .. } | Op::ExpertCombine { .. } => vec![],
@@ -83,11 +96,24 @@ impl Miniature {
                         experts: op.scales.len(),
                         choices: op.choices,
                         among_chosen: op.among_chosen,
+                        groups: op.sigmoid.as_ref().map(|routing| routing.groups),
                     }]
                 }
                 Op::CausalConv(op) => {
-                    vec![Self::Convolution { taps: op.weights.len() / graph.width(op.input) }]
+                    let taps = op.weights.len() / graph.width(op.input);
+                    vec![Self::Convolution {
+                        taps,
+                        has_bias: op.bias.is_some(),
+                        is_activated: op.is_activated,
+                    }]
                 }
+                Op::StateSpace(op) => {
+                    vec![Self::Scan(ScanShape { heads: 4, head_size: 9, groups: 2, ..op.shape })]
+                }
+                Op::Join(_) => vec![Self::Heads],
+                Op::Sum { .. }
+                | Op::RmsNorm { run: Some(_), .. }
+                | Op::Unary { function: Unary::ReluSquared | Unary::SignedRoot, .. } => vec![Self::Streams],
                 Op::GatedDelta(op) => {
                     vec![Self::Delta(DeltaShape { key_heads: 2, value_heads: 4, value_size: 9, ..op.shape })]
                 }
@@ -136,10 +162,15 @@ impl Miniature {
             Self::RowOps => rows::elementwise(3, 37),
             Self::AdaptersAndClamps => rows::adapters_and_clamps(),
             Self::EncoderRowOps => encoders::row_ops(111),
-            Self::Route { experts, choices, among_chosen } => {
-                experts::routing(experts, choices, among_chosen)
+            Self::Route { experts, choices, among_chosen, groups } => {
+                experts::routing(experts, choices, among_chosen, groups)
             }
-            Self::Convolution { taps } => recurrent::convolution((65, taps)),
+            Self::Heads => experts::heads(3, 5, 7),
+            Self::Streams => rows::streams(),
+            Self::Convolution { taps, has_bias, is_activated } => {
+                recurrent::convolution((65, taps, has_bias, is_activated))
+            }
+            Self::Scan(shape) => recurrent::state_space(shape),
             Self::Delta(shape) => recurrent::delta(shape),
             Self::TopK { width, k } => rows::top_k(width, k),
         };
@@ -161,7 +192,7 @@ impl Product {
         }
         let route = self.experts.then(|| {
             let logits = graph.input(count);
-            graph.route(Route { logits, choices: 2, among_chosen: true, scales: vec![1.0; count].into() })
+            graph.route(Route::new(logits, 2, vec![1.0; count].into()))
         });
         let mut product = |graph: &mut Graph, format| {
             let weight = random.matrix(format, count * ROWS, self.columns);
@@ -178,7 +209,7 @@ impl Product {
             let up = product(graph, self.formats[0]);
             output = graph.glu(output, up, activation);
         }
-        let mut functions = [Unary::Gelu, Unary::GeluErf].into_iter();
+        let mut functions = [Unary::Gelu, Unary::GeluErf, Unary::ReluSquared].into_iter();
         if let Some(function) = functions.find(|function| function.activation() == self.activation) {
             output = graph.unary(output, function);
         }

@@ -1,7 +1,7 @@
 //! Cases for the ops that carry a state.
 
 use super::Case;
-use crate::graph::DeltaShape;
+use crate::graph::{DeltaShape, ScanShape};
 
 pub(super) fn cases() -> Vec<Case> {
     let shape = |key_heads, value_heads, key_size, value_size, in_turn| DeltaShape {
@@ -17,7 +17,17 @@ pub(super) fn cases() -> Vec<Case> {
         shape(2, 6, 5, 7, true),
         shape(1, 1, 128, 65, true),
     ];
-    [(1, 1), (5, 2), (257, 4)].map(convolution).into_iter().chain(shapes.map(delta)).collect()
+    let scan = |heads, head_size, groups, state_size| ScanShape { heads, head_size, groups, state_size };
+    let scans =
+        [scan(1, 1, 1, 1), scan(6, 7, 2, 5), scan(2, 33, 1, 70), scan(2, 16, 2, 128)].map(state_space);
+    let convolutions = [
+        (1, 1, false, true),
+        (5, 2, false, true),
+        (257, 4, false, true),
+        (257, 4, true, true),
+        (9, 10, true, false),
+    ];
+    convolutions.map(convolution).into_iter().chain(shapes.map(delta)).chain(scans).collect()
 }
 
 /// Ragged batches, some that can be taken back, and then a new sequence in a slot that another left full of NaN.
@@ -39,10 +49,25 @@ fn with_batches(mut case: Case) -> Case {
     case
 }
 
-pub(super) fn convolution((width, taps): (usize, usize)) -> Case {
-    let mut case = Case::with_sequences(format!("convolution of {width} columns over {taps} tokens"), 2, 128);
-    let input = case.graph.input(width);
-    case.graph.outputs = vec![case.graph.causal_conv(input, case.random.floats(width * taps, 1.0).into())];
+pub(super) fn convolution(kind @ (width, taps, has_bias, is_activated): (usize, usize, bool, bool)) -> Case {
+    let mut case =
+        Case::with_sequences(format!("convolution of (columns, tokens, bias, SiLU) {kind:?}"), 2, 128);
+    let Case { graph, random, .. } = &mut case;
+    let input = graph.input(width);
+    let bias = has_bias.then(|| random.floats(width, 1.0).into());
+    graph.outputs =
+        vec![graph.causal_conv(input, random.floats(width * taps, 1.0).into(), bias, is_activated)];
+    with_batches(case)
+}
+
+pub(super) fn state_space(shape: ScanShape) -> Case {
+    let mut case = Case::with_sequences(format!("scan of {shape:?}"), 2, 128);
+    let Case { graph, random, .. } = &mut case;
+    let input = graph.input(shape.input_width());
+    let time = graph.input(shape.heads);
+    let rates = random.floats(shape.heads, 2.0).iter().map(|rate| -rate.abs()).collect();
+    let constants = [rates, random.floats(shape.heads, 3.0).into(), random.floats(shape.heads, 1.0).into()];
+    graph.outputs = vec![graph.state_space(input, time, constants, shape)];
     with_batches(case)
 }
 

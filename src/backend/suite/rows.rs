@@ -5,7 +5,7 @@ use super::data;
 use crate::graph::{Activation, AdapterColumns, Embeddings, Given, Pairing, Rotation, Unary};
 
 pub(super) fn cases() -> Vec<Case> {
-    let mut cases = vec![extreme_gates(), far_positions(), three_axes(), adapters_and_clamps()];
+    let mut cases = vec![extreme_gates(), far_positions(), three_axes(), adapters_and_clamps(), streams()];
     cases.extend([(1, 1), (3, 5), (1, 65), (2, 1027)].map(|(runs, size)| elementwise(runs, size)));
     cases.extend([(1, 1), (7, 7), (129, 128), (4097, 128), (9001, 5)].map(|(width, k)| top_k(width, k)));
     cases
@@ -113,4 +113,21 @@ pub(super) fn top_k(width: usize, k: usize) -> Case {
         case.batches[3].1[0][row * width + (width - 1) / (row + 1)] = value;
     }
     case
+}
+
+/// The ops on rows that hold several streams or heads.
+pub(super) fn streams() -> Case {
+    let mut case = Case::new("three streams of 37");
+    let Case { graph, random, .. } = &mut case;
+    let input = graph.input(111);
+    let gates = graph.input(3);
+    let outputs = [
+        graph.grouped_rms_norm(input, random.norm(111), 37),
+        graph.sum(input, 37, false, 0.3),
+        graph.sum(input, 3, true, 0.3),
+        graph.glu(gates, input, Activation::Sigmoid),
+        graph.unary(input, Unary::SignedRoot),
+        graph.unary(input, Unary::ReluSquared),
+    ];
+    case.run(&outputs, &[1, 9])
 }

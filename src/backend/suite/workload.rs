@@ -30,12 +30,7 @@ impl Workload {
         let mut outputs = vec![graph.slice(input, 0, 1), input];
         let experts = self.experts.map(|count| {
             let logits = graph.input(count);
-            let route = graph.route(Route {
-                logits,
-                choices: 4,
-                among_chosen: true,
-                scales: vec![1.0; count].into(),
-            });
+            let route = graph.route(Route::new(logits, 4, vec![1.0; count].into()));
             outputs.extend([logits, route]);
             (route, count)
         });

@@ -133,7 +133,7 @@ impl GpuStage {
         };
         plan.graph.inputs.iter().zip(inputs).for_each(|(&value, rows)| append(value, rows));
         for (gather, value) in &program.host_tables {
-            let mut rows = vec![0.0; batch.tokens.len() * gather.table.columns];
+            let mut rows = vec![0.0; batch.tokens.len() * gather.width()];
             gather.look_up(batch, &mut rows)?;
             append(*value, &rows);
         }

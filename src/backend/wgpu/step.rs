@@ -57,6 +57,8 @@ pub(super) struct Sizes {
     pub spans: usize,
     /// The most tokens of one sequence.
     pub longest_span: usize,
+    /// The most positions of one, with those of earlier batches.
+    pub longest_sequence: usize,
     /// For each of [`Graph::group_windows`].
     pub divisions: Vec<Division>,
 }
@@ -93,6 +95,7 @@ impl Sizes {
             outputs: batch.outputs.len(),
             invariant: batch.invariant,
             spans: batch.spans.len(),
+            longest_sequence: longest,
             longest_span,
             divisions: graph.group_windows().enumerate().map(divide).collect(),
         }

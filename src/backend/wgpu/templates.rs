@@ -21,9 +21,10 @@ macro_rules! files {
 }
 
 const FILES: &[(&str, &str)] = files! {
-    "": attention attention_cooperative attention_merge bandwidth binary causal_conv copy expert_combine expert_sort
-        gated_delta gated_delta_chunked gather kv_write layer_norm mat_cooperative mat_tiled mat_vec mat_vec_staged
-        pick pool prepare receipt rms_norm rope route top_k unary;
+    "": attention attention_cooperative attention_merge bandwidth binary block_choice block_scores causal_conv copy
+        expert_combine expert_sort gated_delta gated_delta_chunked gather join kv_write layer_norm mat_cooperative
+        mat_tiled mat_vec mat_vec_staged pick pool prepare receipt rms_norm rope route route_sigmoid state_space sum top_k
+        unary;
     "parts/": activation bytes cache codebooks delta emulated_matrices heads inputs keys matrices partials peaks
         prepared product quantized queries scalars step subgroups teams weights;
 };

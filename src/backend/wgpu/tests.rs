@@ -12,7 +12,7 @@ use crate::backend::record::Record;
 use crate::backend::suite::data;
 use crate::backend::suite::tests::{adapter, gpu_with_integers, gpu_with_matrices};
 use crate::backend::suite::{Case, Workload};
-use crate::graph::{Activation, Pairing, Place, Store};
+use crate::graph::{Activation, Pairing, Place, Scores, Store};
 use crate::quant::Format;
 
 pub(super) fn open(restrictions: Restrictions) -> Option<Gpu> {
@@ -29,7 +29,7 @@ fn deep_attention(tokens: usize, depth: usize) -> Case {
     let query = case.graph.input(32 * 128);
     let key = case.graph.input(128);
     let cache = case.graph.kv_write(key, key, 128, None);
-    case.graph.outputs = vec![case.graph.attention(query, cache, 1.0, None)];
+    case.graph.outputs = vec![case.graph.attention(query, cache, Scores::scaled(1.0))];
     case.seek(0, depth).batch(&[tokens]);
     case
 }
@@ -87,7 +87,7 @@ fn dense_layers(layers: usize, tokens: usize, depth: usize) -> Case {
         let [query, key] =
             [query, key].map(|heads| graph.rope(heads, 64, &data::rotation(32, Pairing::Halves)));
         let cache = graph.kv_write(key, value, 64, None);
-        let attended = graph.attention(query, cache, 1.0, None);
+        let attended = graph.attention(query, cache, Scores::scaled(1.0));
         let projected = graph.mat_mul(attended, weights[0].clone(), None);
         residual = graph.add(residual, projected);
         let normed = graph.rms_norm(residual, random.norm(256));

@@ -141,7 +141,13 @@ impl Device for Remote {
     fn load(&self, plan: Plan) -> Pending<'_, Box<dyn Stage>> {
         Box::pin(async move {
             self.send_weights(&plan)?;
-            let types = plan.graph.caches.first().map(|cache| cache.types).unwrap_or_default();
+            let types = plan
+                .graph
+                .caches
+                .iter()
+                .find(|cache| cache.sizes[1] > 0)
+                .map(|cache| cache.types)
+                .unwrap_or_default();
             let load = Load {
                 layers: plan.graph.layer_range(),
                 capacity: plan.capacity,

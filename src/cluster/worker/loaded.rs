@@ -30,7 +30,7 @@ pub(super) fn plan(network: &Network, load: &Load) -> Result<(Graph, Plan)> {
     let types =
         load.quantized_cache.map(|quantized| if quantized { CacheType::Q8_0 } else { CacheType::F16 });
     let mut graph = network.graph.clone();
-    graph.caches.iter_mut().for_each(|cache| cache.types = types);
+    graph.store_caches_as(types);
     let part = graph.layers(load.layers.clone());
     Ok((part.clone(), Plan::new(part.fused(), Capacity { overlaps: false, ..load.capacity })))
 }

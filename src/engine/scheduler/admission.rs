@@ -33,6 +33,25 @@ impl<T> Scheduler<T> {
         if self.waiting.is_empty() { None } else { self.admit_within(true) }
     }
 
+    /// Starts again the sequences that have become long, as all their keys then turn by other angles.
+    pub(super) fn restart_outgrown(&mut self) {
+        let short_length = self.short_length;
+        let is_outgrown =
+            |it: &mut Sequence<T>| !it.is_long && !it.is_in_flight && it.tokens.len() > short_length;
+        for mut sequence in self.running.extract_if(.., is_outgrown).collect::<Vec<_>>() {
+            sequence.draft.clear();
+            self.release(&mut sequence);
+            self.waiting.push_front(sequence);
+        }
+        for sequence in &mut self.waiting {
+            if is_outgrown(sequence) {
+                let scope = sequence.sharing.scope.unwrap_or_default();
+                sequence.prefixes = vec![self.namer.root(scope, &sequence.structure.adapters, true)];
+                sequence.is_long = true;
+            }
+        }
+    }
+
     /// Pauses sequences until the others fit.
     pub(super) fn preempt(&mut self) {
         if !self.fits(None) {

@@ -42,6 +42,7 @@ impl<T> Scheduler<T> {
             let sequence = &self.running[index];
             // The next step would overwrite a state that is to be kept.
             span.end() == sequence.tokens.len()
+                && span.end() != self.short_length
                 && !(self.memory.recurrent && span.end() == sequence.next_checkpoint())
         };
         let is_steady = spans.len() == self.running.len()

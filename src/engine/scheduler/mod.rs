@@ -55,6 +55,10 @@ pub(crate) struct Sequence<T> {
     pub is_blocked: bool,
     /// How long its owner took over its latest output.
     pub sampling_time: Duration,
+    /// See [`Span::is_long`](crate::graph::Span::is_long).
+    is_long: bool,
+    /// See [`Layout::look_back`].
+    look_back: usize,
     /// Only the root, until its turn comes.
     prefixes: Vec<Prefix>,
     /// Where its recurrent state is worth keeping, besides the regular places.
@@ -68,6 +72,8 @@ pub(crate) struct Scheduler<T> {
     capacity: Capacity,
     step_tokens: usize,
     invariant: bool,
+    look_back: usize,
+    short_length: usize,
     namer: Namer,
     pub memory: Memory,
     pub pace: Pace,
@@ -87,6 +93,10 @@ pub(crate) struct Layout {
     pub pool_pages: usize,
     pub windows: Vec<Option<usize>>,
     pub recurrent: bool,
+    /// See [`Graph::look_back`](crate::graph::Graph::look_back).
+    pub look_back: usize,
+    /// See [`Graph::short_length`](crate::graph::Graph::short_length).
+    pub short_length: Option<usize>,
     /// The tokens that a step should have at most. Only a longer block fills the capacity.
     pub step_tokens: usize,
     pub archive_bytes: u64,
@@ -143,6 +153,8 @@ impl<T> Scheduler<T> {
             capacity: layout.capacity,
             step_tokens: layout.step_tokens.min(layout.capacity.tokens),
             invariant: layout.invariant,
+            look_back: layout.look_back,
+            short_length: layout.short_length.unwrap_or(usize::MAX),
             namer: Namer::default(),
             memory: Memory::new(layout),
             pace: Pace::default(),
@@ -156,7 +168,8 @@ impl<T> Scheduler<T> {
     /// Queues a sequence whose outputs are `wanted` from that position on.
     pub fn add(&mut self, prompt: impl Into<Prompt>, wanted: usize, sharing: Sharing, state: T) {
         let Prompt { tokens, structure } = prompt.into();
-        let prefixes = vec![self.namer.root(sharing.scope.unwrap_or_default(), &structure.adapters)];
+        let is_long = tokens.len() > self.short_length;
+        let prefixes = vec![self.namer.root(sharing.scope.unwrap_or_default(), &structure.adapters, is_long)];
         let checkpoints = [tokens.len().saturating_sub(REPLY_OPENING) / PAGE * PAGE, 0];
         let allocation = Allocation::default();
         self.waiting.push_back(Sequence {
@@ -169,6 +182,8 @@ impl<T> Scheduler<T> {
             sharing,
             is_blocked: false,
             sampling_time: Duration::ZERO,
+            is_long,
+            look_back: self.look_back,
             prefixes,
             checkpoints,
             allocation,
@@ -187,6 +202,7 @@ impl<T> Scheduler<T> {
 
     /// A step for one of so many equal `groups` of sequences, among those that are not in flight. It may be empty.
     pub fn schedule_one_of(&mut self, groups: usize, limit: usize) -> Step {
+        self.restart_outgrown();
         if !self.running.iter().any(|sequence| sequence.is_in_flight) {
             self.preempt();
         } else if !self.fits(None) {
@@ -231,6 +247,7 @@ impl<T> Scheduler<T> {
                             .map_or(usize::MAX, |block| block.positions.start),
                     )
                     .min(if self.memory.recurrent { sequence.next_checkpoint() } else { usize::MAX })
+                    .min(if sequence.is_long { usize::MAX } else { self.short_length })
                     .min(sequence.length()),
             };
             let end = sequence.structure.next_tile(start).map_or(end, |(needed_at, _)| end.min(needed_at));

@@ -13,9 +13,10 @@ pub(super) struct Prefix([u64; 2]);
 pub(super) struct Namer([RandomState; 2]);
 
 impl Namer {
-    /// The empty prefix. Every other name follows from it, so scopes have none in common, nor do adapters at other scales.
-    pub fn root(&self, scope: u64, adapters: &[f32]) -> Prefix {
-        let content = (scope, bytemuck::cast_slice::<f32, u32>(adapters));
+    /// The empty prefix. Every other name follows from it, so scopes have none in common, nor do adapters at other scales,
+    /// or long and short sequences.
+    pub fn root(&self, scope: u64, adapters: &[f32], is_long: bool) -> Prefix {
+        let content = (scope, bytemuck::cast_slice::<f32, u32>(adapters), is_long);
         Prefix(self.0.each_ref().map(|key| key.hash_one(content)))
     }
 

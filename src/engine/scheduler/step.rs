@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Sequence;
 use super::memory::Slots;
 use super::pace::Division;
-use crate::graph::{Batch, Mask, Span};
+use crate::graph::{Batch, Earlier, Mask, Span};
 
 pub(crate) struct Step {
     pub batch: Batch,
@@ -35,6 +35,10 @@ impl Step {
         let Range { start, end } = positions;
         let first_row = batch.tokens.len();
         batch.tokens.extend(sequence.tokens.iter().chain(&sequence.draft).skip(start).take(end - start));
+        let earlier = |position: usize| {
+            let token = *sequence.tokens.iter().chain(&sequence.draft).nth(position)?;
+            Some(Earlier { token, rotary: sequence.structure.rotary(position) })
+        };
         batch.spans.push(Span {
             rows: first_row..batch.tokens.len(),
             start,
@@ -42,6 +46,8 @@ impl Step {
             source: slots.source,
             mask: sequence.structure.block_at(start).map_or(Mask::Causal, |block| block.mask),
             adapters: sequence.structure.adapters.clone(),
+            is_long: sequence.is_long,
+            before: (start.saturating_sub(sequence.look_back)..start).filter_map(earlier).collect(),
             pages: sequence.allocation.pages.clone(),
         });
         sequence.structure.describe(start..end, batch);

@@ -21,6 +21,8 @@ fn layout(tokens: usize, sequences: usize, context: usize) -> Layout {
         pool_pages: usize::MAX,
         windows: vec![None],
         recurrent: false,
+        look_back: 0,
+        short_length: None,
         step_tokens: tokens,
         archive_bytes: 0,
         invariant: false,

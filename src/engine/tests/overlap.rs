@@ -115,7 +115,7 @@ fn check(model: &Model, requests: &[(Request, usize)]) -> Option<(EngineStats, V
 
 #[test]
 fn every_kind_of_memory_goes_back() {
-    for name in ["mistral", "qwen3_5"] {
+    for name in ["mistral", "qwen3_5", "phi4"] {
         let requests = [(1, usize::MAX), (2, 7), (3, usize::MAX), (4, 23)]
             .map(|(seed, cancel)| (request(seed, |_| {}), cancel));
         let Some((stats, _)) = check(&model(&[&format!("models/{name}/folder")]), &requests) else { return };

@@ -15,8 +15,12 @@ const F32: u32 = 6;
 const BOOL: u32 = 7;
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
+const U64: u32 = 10;
 const I64: u32 = 11;
 const F64: u32 = 12;
+
+/// The ends of the keys that llama.cpp reads only so.
+const LISTS_OF_U64: [&str; 3] = [".ple.layer_multipliers", ".ple.head_offsets", ".ple.head_vocab_sizes"];
 
 /// Padded, so that the first tensor follows it.
 pub(super) fn header(
@@ -33,7 +37,8 @@ pub(super) fn header(
     keys.sort_by_key(|(key, _)| *key != "general.architecture");
     for (key, value) in keys {
         out.text(key);
-        out.value(value, number_types.get(key).copied());
+        let is_u64 = LISTS_OF_U64.iter().any(|end| key.ends_with(end));
+        out.value(value, number_types.get(key).copied().or(is_u64.then_some(U64)));
     }
     let mut offset = 0u64;
     for tensor in tensors {

@@ -70,7 +70,7 @@ impl<'a> Net<'a> {
             let is_gguf = adapter.dialect == Dialect::Gguf;
             let apart = match is_gguf {
                 true => adapter.of_matrix(layer, projection.gguf, extent)?,
-                false => adapter.of_each_expert(layer, [block.module, projection.folder], extent)?,
+                false => adapter.of_each_expert(layer, [block.module, projection.apart], extent)?,
             };
             let half = block.half(projection, is_gguf);
             let whole = Extent { rows: extent.rows << usize::from(half.is_some()), ..extent };
@@ -78,8 +78,10 @@ impl<'a> Net<'a> {
                 _ if apart.is_some() => return Ok(apart),
                 (true, true) => adapter.of_matrix(layer, experts::GATE_AND_UP, whole)?,
                 (true, false) => None,
-                (false, true) => adapter.of_all_experts(layer, [block.module, "gate_up_proj"], whole)?,
-                (false, false) => adapter.of_all_experts(layer, [block.module, projection.folder], whole)?,
+                (false, true) => adapter.of_all_experts(layer, [block.module, block.joined], whole)?,
+                (false, false) => {
+                    adapter.of_all_experts(layer, [block.module, projection.together], whole)?
+                }
             };
             Ok(together.map(|factors| factors.cut(half.as_slice())))
         })?;

@@ -92,8 +92,11 @@ impl Config for Gemma3 {
         net.norms_from_zero = !net.is_gguf();
         let global = self.global.rotation(net)?;
         let local = self.local.rotation(net)?;
-        let attention =
-            Attention { scale: self.scale, head_norms: true, ..Attention::new(self.common.heads, None) };
+        let attention = Attention {
+            scale: self.scale,
+            norms: Some(Norms::BY_HEAD),
+            ..Attention::new(self.common.heads, None)
+        };
 
         let mut hidden = net.embed((net.width as f32).sqrt())?;
         for (layer, &slides) in self.slides.iter().enumerate() {

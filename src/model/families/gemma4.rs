@@ -4,7 +4,7 @@ use super::gemma3::{self, AFTER_ATTENTION, AFTER_FEED_FORWARD, BEFORE_FEED_FORWA
 use super::prelude::*;
 use crate::error::{ensure, error};
 use crate::format::Array;
-use crate::graph::{Input, Mask, Rotation};
+use crate::graph::{Input, Mask, Rotation, Scores};
 use crate::model::attention::{KEY, KEY_NORM, Memory, Names, OUTPUT, Projections, QUERY_NORM, VALUE};
 use crate::model::common::{HeadSizes, KEY_HEADS, QUERY_HEADS, says_bidirectional};
 use crate::model::experts::Experts;
@@ -15,6 +15,12 @@ pub(super) const FAMILY: Family = Family {
     defaults: &[("global_head_dim", 512.0), ("head_dim", 256.0), ("hidden_size_per_layer_input", 256.0)],
     from_ollama,
     ..Family::new("gemma4", &["gemma4_text"], read)
+};
+/// The 12B's class, which differs only in what it lacks.
+pub(super) const UNIFIED: Family = Family {
+    model_types: &["gemma4_unified_text"],
+    defaults: &[("global_head_dim", 512.0), ("head_dim", 256.0), ("sliding_window", 1024.0)],
+    ..FAMILY
 };
 
 const SHARED_LAYERS: Name<'_> = Name::new("attention.shared_kv_layers", "num_kv_shared_layers");
@@ -248,7 +254,7 @@ impl Gemma4 {
                 "the model is corrupt: layer {index} has no earlier KV to share. Download or convert it again"
             )
         })?;
-        let attended = shared.memory.attend(net, query, 1.0, None);
+        let attended = shared.memory.attend(net, query, Scores::scaled(1.0));
         net.linear(attended, OUTPUT, net.width)
     }
 

@@ -1,27 +1,38 @@
-//! Dense Granite: Llama's plan, with a multiplier each for the embedding, the scores, the updates and the logits.
+//! Granite: Llama's plan, with a multiplier each for the embedding, the scores, the updates and the logits. It may have
+//! experts beside a shared one, and Granite 4 has Mamba-2 in most layers.
 
 use std::ops::Range;
 
 use super::llama;
 use super::prelude::*;
-use crate::error::ensure;
 use crate::model::adapters::Target;
-use crate::model::net::{Cut, FEED_FORWARD};
+use crate::model::common::RMS_EPSILON;
+use crate::model::experts::{Experts, Projection, USUAL};
+use crate::model::mamba::{self, Mamba};
+use crate::model::net::{Cut, FEED_FORWARD, SHARED_EXPERT};
+use crate::model::pattern::{self, KINDS};
 
-pub(super) const DENSE: Family = Family {
-    defaults: &[("attention_multiplier", 1.0)],
-    ..Family::new("granite", &["granite"], |settings| Ok(Box::new(read(settings, INNER_WIDTH)?)))
+pub(super) const DENSE: Family =
+    Family { defaults: &[("attention_multiplier", 1.0)], ..Family::new("granite", &["granite"], read) };
+pub(super) const MOE: Family = Family {
+    defaults: &[("attention_multiplier", 1.0), ("num_experts_per_tok", 2.0), ("num_local_experts", 8.0)],
+    ..Family::new("granitemoe", &["granitemoe"], read)
 };
-/// Granite 4's class, whose models without Mamba layers and experts are `granite` in GGUF.
+/// Granite 4's class, whose models without Mamba layers are one of the others in GGUF.
 pub(super) const HYBRID: Family = Family {
-    model_types: &["granitemoehybrid"],
     defaults: &[
         ("attention_multiplier", 1.0),
+        ("mamba_d_conv", 4.0),
+        ("mamba_d_state", 256.0),
+        ("mamba_expand", 2.0),
+        ("mamba_n_groups", 1.0),
+        ("mamba_n_heads", 128.0),
+        ("num_experts_per_tok", 2.0),
         ("num_local_experts", 8.0),
         ("shared_intermediate_size", 1024.0),
     ],
-    read: read_hybrid,
-    ..DENSE
+    unfollowed: mamba::UNFOLLOWED,
+    ..Family::new("granitehybrid", &["granitemoehybrid"], read)
 };
 
 const EMBEDDING_SCALE: Name<'_> = Name::new("embedding_scale", "embedding_multiplier");
@@ -30,17 +41,23 @@ const RESIDUAL_SCALE: Name<'_> = Name::new("residual_scale", "residual_multiplie
 const LOGIT_DIVISOR: Name<'_> = Name::new("logit_scale", "logits_scaling");
 /// llama.cpp uses this key as the switch for RoPE in this family.
 const ROTATES: Name<'_> = Name::gguf("rope.scaling.finetuned");
-/// llama.cpp's converter writes the sizes of Mamba layers even where there are none.
-const MAMBA_SIZES: [&str; 5] =
-    ["ssm.conv_kernel", "ssm.group_count", "ssm.inner_size", "ssm.state_size", "ssm.time_step_rank"];
+const SHARED_WIDTH: Name<'_> = Name::new("expert_shared_feed_forward_length", "shared_intermediate_size");
 
 const GATE_AND_UP: Name<'_> = Name::folder("shared_mlp.input_linear");
-const DOWN: Name<'_> = Name::new("ffn_down", "shared_mlp.output_linear");
+const DOWN: &str = "shared_mlp.output_linear";
+const PROJECTIONS: [Projection; 3] =
+    [USUAL[0], USUAL[1], Projection { together: "output_linear.weight", ..USUAL[2] }];
 
 struct Granite {
     common: Common,
-    inner: usize,
-    /// Whether the feed-forward block has [`GATE_AND_UP`].
+    /// For each layer, whether it attends.
+    attends: Vec<bool>,
+    /// If any does not.
+    mamba: Option<Mamba>,
+    experts: Option<Experts>,
+    /// Of the block that every token has, if there is one.
+    inner: Option<usize>,
+    /// Whether that block has [`GATE_AND_UP`].
     is_joined: bool,
     activation: Activation,
     rope: Rope,
@@ -51,85 +68,102 @@ struct Granite {
     logit_divisor: f32,
 }
 
-fn read(settings: &Settings<'_>, inner: Name<'_>) -> Result<Granite> {
-    ensure!(
-        settings.size_unless_zero(Name::new("expert_count", "num_local_experts"))?.is_none(),
-        Unsupported,
-        "Granite models with experts are not supported. Use a dense one"
-    );
-    for key in MAMBA_SIZES {
-        settings.value(Name::gguf(key));
-    }
-    let common = Common::decoder(settings)?;
+fn read(settings: &Settings<'_>) -> Result<Box<dyn Config>> {
+    let is_hybrid = settings.family.architecture == HYBRID.architecture;
+    let mut common =
+        if is_hybrid { Common::causal(settings, RMS_EPSILON)? } else { Common::decoder(settings)? };
+    let is_joined = is_hybrid && !settings.is_gguf();
+    let attends = if is_hybrid { read_kinds(settings, common.layers)? } else { vec![true; common.layers] };
+    Mamba::skip(settings);
+    let sizes = ["mamba_n_heads", "mamba_n_groups", "mamba_d_state", "mamba_d_conv"];
+    let expanded = |_| Ok(common.width.saturating_mul(settings.size(Name::folder("mamba_expand"))?));
+    let mamba =
+        attends.contains(&false).then(|| Mamba::read(settings, "mamba", sizes, expanded)).transpose()?;
+    let experts = read_experts(settings)?;
+    common.architecture = match (&mamba, &experts) {
+        (Some(_), _) => HYBRID.architecture,
+        (None, Some(_)) => MOE.architecture,
+        (None, None) => DENSE.architecture,
+    };
+    let is_shared = is_joined || experts.is_some();
     let style = RopeStyle { pairs_neighbours: settings.is_gguf(), ..RopeStyle::default() };
-    Ok(Granite {
-        inner: settings.size(inner)?,
-        is_joined: false,
+    let is_rope = settings.get(Name::folder("position_embedding_type"))? == Some("rope");
+    Ok(Box::new(Granite {
+        attends,
+        mamba,
+        experts,
+        inner: if is_shared {
+            settings.size_unless_zero(SHARED_WIDTH)?
+        } else {
+            Some(settings.size(INNER_WIDTH)?)
+        },
+        is_joined,
         activation: settings.choice(ACTIVATION, SILU)?,
         rope: Rope::read(settings, common.heads.size, style)?,
-        rotates: settings.get(ROTATES)?.unwrap_or(true),
-        embedding_scale: multiplier(settings, EMBEDDING_SCALE, 1.0)?,
-        attention_scale: multiplier(settings, ATTENTION_SCALE, 1.0 / (common.heads.size as f32).sqrt())?,
-        residual_scale: multiplier(settings, RESIDUAL_SCALE, 1.0)?,
-        logit_divisor: multiplier(settings, LOGIT_DIVISOR, 1.0)?,
+        rotates: settings.get(ROTATES)?.unwrap_or(is_rope || !is_joined),
+        embedding_scale: settings.factor_or(EMBEDDING_SCALE, 1.0)?,
+        attention_scale: settings.factor_or(ATTENTION_SCALE, 1.0 / (common.heads.size as f32).sqrt())?,
+        residual_scale: settings.factor_or(RESIDUAL_SCALE, 1.0)?,
+        logit_divisor: settings.factor_or(LOGIT_DIVISOR, 1.0)?,
         common,
-    })
-}
-
-fn read_hybrid(settings: &Settings<'_>) -> Result<Box<dyn Config>> {
-    // Where none is listed, every layer is Mamba's.
-    let kinds: &[String] = settings.get(Name::folder("layer_types"))?.unwrap_or_default();
-    ensure!(
-        !kinds.is_empty() && kinds.iter().all(|kind| kind == "attention" || kind == "full_attention"),
-        Unsupported,
-        "Granite models with Mamba layers are not supported. Use one whose `layer_types` are all `attention`"
-    );
-    Ok(Box::new(Granite {
-        is_joined: true,
-        rotates: settings.get(Name::folder("position_embedding_type"))? == Some("rope"),
-        ..read(settings, Name::folder("shared_intermediate_size"))?
     }))
 }
 
-fn multiplier(settings: &Settings<'_>, name: Name<'_>, usual: f32) -> Result<f32> {
-    match settings.non_null::<f64>(name)?.map(|stated| stated as f32) {
-        None => Ok(usual),
-        // GGUF uses 0 for "not set".
-        Some(0.0) if settings.is_gguf() => Ok(usual),
-        Some(stated) if stated > 0.0 && stated.is_normal() => Ok(stated),
-        Some(stated) => Err(settings.corrupt(name, format_args!("is {stated}"))),
+fn read_kinds(settings: &Settings<'_>, layers: usize) -> Result<Vec<bool>> {
+    if settings.is_gguf() {
+        return pattern::attending(settings, layers);
     }
+    let choices =
+        [("attention", true), ("full_attention", true), ("mamba", false), ("linear_attention", false)];
+    Ok(pattern::kinds(settings, KINDS, layers, &choices)?.unwrap_or(vec![false; layers]))
+}
+
+fn read_experts(settings: &Settings<'_>) -> Result<Option<Experts>> {
+    if settings.size_unless_zero(Name::new("expert_count", "num_local_experts"))?.is_none() {
+        settings.value(Name::gguf("expert_used_count"));
+        return Ok(None);
+    }
+    let sizes = Experts::read_with(settings, "num_experts_per_tok", INNER_WIDTH)?;
+    // transformers renames them as it loads, and can save either.
+    if settings.checkpoint.tensors.iter().any(|tensor| tensor.name.ends_with("moe.router.weight")) {
+        return Ok(Some(Experts {
+            module: "block_sparse_moe.experts",
+            router: "block_sparse_moe.router",
+            ..sizes
+        }));
+    }
+    Ok(Some(Experts {
+        module: "block_sparse_moe",
+        router: "block_sparse_moe.router.layer",
+        projections: &PROJECTIONS,
+        joined: "input_linear.weight",
+        ..sizes
+    }))
 }
 
 impl Granite {
-    fn feed_forward(&self, net: &mut Net<'_>, input: ValueId) -> Result<ValueId> {
-        let inner = self.inner;
+    fn feed_forward(&self, net: &mut Net<'_>, input: ValueId, inner: usize) -> Result<ValueId> {
         let mut project = |name, kept: Range<usize>| -> Result<ValueId> {
             let cuts = [Cut { period: 2 * inner, kept: kept.clone() }];
             let product = if self.is_joined {
-                let half = net
-                    .tensors
-                    .get(GATE_AND_UP, ".weight", &[2 * inner, net.width])?
-                    .pick_rows(2 * inner, kept);
-                net.tensors.record(name, ".weight", half.clone());
-                let weight = net.matrix(half, name)?;
-                let product = net.graph.mat_mul(input, weight, None);
-                net.adapt(product, input, Target { name, rows: inner, cuts: &[] })?
+                let both = net.tensors.get(GATE_AND_UP, ".weight", &[2 * inner, net.width])?;
+                net.linear_view(input, name, both.pick_rows(2 * inner, kept))?
             } else {
                 net.linear(input, name, inner)?
             };
             // A GGUF file does not say which class it came from, so an adapter may have the names of either.
             net.adapt(product, input, Target { name: GATE_AND_UP, rows: 2 * inner, cuts: &cuts })
         };
-        let [gate, up, down] = FEED_FORWARD;
+        let [gate, up, down] =
+            if self.experts.is_some() { SHARED_EXPERT.map(Name::gguf) } else { FEED_FORWARD };
         let gate = project(gate, 0..inner)?;
         let up = project(up, inner..2 * inner)?;
         let gated = net.graph.glu(gate, up, self.activation);
         if self.is_joined {
-            return net.linear(gated, DOWN, net.width);
+            return net.linear(gated, Name { folder: Some(DOWN), ..down }, net.width);
         }
         let product = net.linear(gated, down, net.width)?;
-        net.adapt(product, gated, Target { name: Name { gguf: None, ..DOWN }, rows: net.width, cuts: &[] })
+        net.adapt(product, gated, Target { name: Name::folder(DOWN), rows: net.width, cuts: &[] })
     }
 }
 
@@ -146,23 +180,40 @@ impl Config for Granite {
             Attention { scale: self.attention_scale, ..Attention::new(self.common.heads, rotation) };
 
         let mut hidden = net.embed(self.embedding_scale)?;
-        for layer in 0..self.common.layers {
+        for (layer, &attends) in self.attends.iter().enumerate() {
             net.enter(layer);
             let normed = net.norm(hidden, ATTENTION_NORM)?;
-            let update = attention.apply(net, normed)?;
+            let update = match &self.mamba {
+                Some(mamba) if !attends => mamba.apply(net, normed)?,
+                _ => attention.apply(net, normed)?,
+            };
             let update = net.scale(update, self.residual_scale);
             hidden = net.graph.add(hidden, update);
 
             let normed = net.norm(hidden, FEED_FORWARD_NORM)?;
-            let update = self.feed_forward(net, normed)?;
-            let update = net.scale(update, self.residual_scale);
-            hidden = net.graph.add(hidden, update);
+            if let Some(experts) = self.experts {
+                let update = Experts { scale: self.residual_scale, ..experts }.apply(net, normed)?;
+                hidden = net.graph.add(hidden, update);
+            }
+            if let Some(inner) = self.inner {
+                let update = self.feed_forward(net, normed, inner)?;
+                let update = net.scale(update, self.residual_scale);
+                hidden = net.graph.add(hidden, update);
+            }
         }
         net.finish_decoder(hidden)
     }
 
     fn write(&self, gguf: &mut Writer) {
-        gguf.set(INNER_WIDTH, self.inner);
+        gguf.set_some(INNER_WIDTH, self.experts.map(|experts| experts.inner).or(self.inner));
+        if let Some(experts) = &self.experts {
+            experts.write(gguf);
+            gguf.set_some(SHARED_WIDTH, self.inner);
+        }
+        if let Some(mamba) = &self.mamba {
+            mamba.write(gguf);
+            pattern::write_attending(gguf, self.common.heads.keys, self.attends.iter().copied());
+        }
         gguf.set(EMBEDDING_SCALE, self.embedding_scale);
         gguf.set(ATTENTION_SCALE, self.attention_scale);
         gguf.set(RESIDUAL_SCALE, self.residual_scale);
@@ -170,5 +221,9 @@ impl Config for Granite {
         gguf.set(ROTATES, self.rotates);
         self.rope.write(gguf);
         llama::pair_neighbours(gguf, self.common.heads.size);
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { experts: self.experts.map_or(0, |experts| experts.count), ..self.common.traits() }
     }
 }

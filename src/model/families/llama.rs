@@ -1,14 +1,25 @@
-//! Llama 2 and 3, Mistral, SmolLM2, and Ministral 3, whose queries grow with their position.
+//! Llama 2 and 3, Mistral, Mixtral, SmolLM2, and Ministral 3, whose queries grow with their position.
 
 use super::prelude::*;
-use crate::error::ensure;
 use crate::model::attention::{KEY, QUERY};
+use crate::model::experts::{Experts, NUMBERED};
 use crate::model::pattern::{self, SLIDING};
 
 pub(super) const LLAMA: Family = Family {
     defaults: &[("sliding_window", 4096.0)],
     from_ollama: llama_from_ollama,
     ..Family::new("llama", &["llama", "mistral"], |settings| read(settings, RopeStyle::default()))
+};
+pub(super) const MIXTRAL: Family = Family {
+    model_types: &["mixtral"],
+    defaults: &[
+        ("num_experts_per_tok", 2.0),
+        ("num_key_value_heads", 8.0),
+        ("num_local_experts", 8.0),
+        ("rms_norm_eps", 1e-5),
+        ("rope_theta", 1e6),
+    ],
+    ..LLAMA
 };
 pub(super) const MINISTRAL: Family = Family {
     defaults: &[("head_dim", 128.0), ("rms_norm_eps", 1e-5)],
@@ -22,6 +33,7 @@ struct Llama {
     common: Common,
     inner: usize,
     activation: Activation,
+    experts: Option<Experts>,
     rope: Rope,
     window: Option<usize>,
     /// For each layer, whether it has the window.
@@ -29,11 +41,6 @@ struct Llama {
 }
 
 fn read(settings: &Settings<'_>, style: RopeStyle) -> Result<Box<dyn Config>> {
-    ensure!(
-        settings.size_unless_zero(Name::gguf("expert_count"))?.is_none(),
-        Unsupported,
-        "Llama models with experts, such as Mixtral, are not supported. Use a dense one"
-    );
     let common = Common::decoder(settings)?;
     let style = RopeStyle { pairs_neighbours: settings.is_gguf(), ..style };
     let model_type = settings.get(Name::folder("model_type"))?;
@@ -42,7 +49,10 @@ fn read(settings: &Settings<'_>, style: RopeStyle) -> Result<Box<dyn Config>> {
         Some("mistral") => pattern::listed(settings, common.layers, SLIDING)?,
         _ => None,
     };
+    let has_experts =
+        model_type == Some("mixtral") || settings.size_unless_zero(Name::gguf("expert_count"))?.is_some();
     Ok(Box::new(Llama {
+        experts: has_experts.then(|| read_experts(settings)).transpose()?,
         inner: settings.size(INNER_WIDTH)?,
         activation: settings.choice(ACTIVATION, SILU)?,
         rope: Rope::read(settings, common.heads.size, style)?,
@@ -50,6 +60,20 @@ fn read(settings: &Settings<'_>, style: RopeStyle) -> Result<Box<dyn Config>> {
         slides: listed.unwrap_or(vec![true; common.layers]),
         common,
     }))
+}
+
+fn read_experts(settings: &Settings<'_>) -> Result<Experts> {
+    let experts = Experts::read_with(settings, "num_experts_per_tok", INNER_WIDTH)?;
+    // transformers renames them as it loads, and can save either.
+    if settings.checkpoint.tensors.iter().any(|tensor| tensor.name.ends_with("mlp.gate.weight")) {
+        return Ok(experts);
+    }
+    Ok(Experts {
+        module: "block_sparse_moe.experts",
+        router: "block_sparse_moe.gate",
+        projections: &NUMBERED,
+        ..experts
+    })
 }
 
 impl Config for Llama {
@@ -70,7 +94,10 @@ impl Config for Llama {
             hidden = net.graph.add(hidden, update);
 
             let normed = net.norm(hidden, FEED_FORWARD_NORM)?;
-            let update = net.feed_forward(normed, self.inner, self.activation)?;
+            let update = match &self.experts {
+                Some(experts) => experts.apply(net, normed)?,
+                None => net.feed_forward(normed, self.inner, self.activation)?,
+            };
             hidden = net.graph.add(hidden, update);
         }
         net.finish_decoder(hidden)
@@ -78,6 +105,7 @@ impl Config for Llama {
 
     fn write(&self, gguf: &mut Writer) {
         gguf.set(INNER_WIDTH, self.inner);
+        self.experts.iter().for_each(|experts| experts.write(gguf));
         self.rope.write(gguf);
         if let Some(window) = self.window.filter(|_| self.slides.contains(&true)) {
             gguf.set(WINDOW, window);
@@ -90,7 +118,7 @@ impl Config for Llama {
         let traits = self.common.traits();
         let is_70b =
             self.common.architecture == LLAMA.architecture && traits.layers == 80 && traits.grouping > 1;
-        Traits { is_70b, ..traits }
+        Traits { is_70b, experts: self.experts.map_or(0, |experts| experts.count), ..traits }
     }
 }
 

@@ -118,7 +118,7 @@ impl Config for ModernBert {
             hidden = net.graph.add(hidden, update);
 
             let normed = net.layer_norm(hidden, Name::new("ffn_norm", "mlp_norm"))?;
-            let [gate, up] = net.linear_pair(normed, GATE_AND_UP, [self.inner; 2])?;
+            let [gate, up] = net.linear_split(normed, GATE_AND_UP, [self.inner; 2])?;
             let gated = net.graph.glu(gate, up, self.activation);
             let update = net.linear(gated, DOWN, net.width)?;
             hidden = net.graph.add(hidden, update);

@@ -4,7 +4,7 @@
 use super::prelude::*;
 use crate::graph::Given;
 use crate::model::attention::OUTPUT;
-use crate::model::experts::Experts;
+use crate::model::experts::{AMONG_CHOSEN, Experts};
 use crate::model::family::Judge;
 use crate::model::pattern::{self, SLIDING};
 use crate::model::rope::Sections;
@@ -45,7 +45,6 @@ const RERANK_TEMPLATE: &str = concat!(
     "<|im_start|>assistant\n<think>\n\n</think>\n\n"
 );
 
-const AMONG_CHOSEN: Name<'_> = Name::new("expert_weights_norm", "norm_topk_prob");
 const DEEPSTACK_LAYERS: Name<'_> = Name::gguf("n_deepstack_layers");
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -129,17 +128,20 @@ fn read_windows(settings: &Settings<'_>, variant: Variant, layers: usize) -> Res
 }
 
 fn read_block(settings: &Settings<'_>, variant: Variant, layer: usize) -> Result<Block> {
-    let dense_layers: &[i64] = settings.get(Name::folder("mlp_only_layers"))?.unwrap_or_default();
-    let has_experts = variant == Variant::Sparse
-        && !dense_layers.contains(&(layer as i64))
-        && (layer + 1).is_multiple_of(settings.size_or(Name::folder("decoder_sparse_step"), 1)?);
-    if !has_experts {
+    if variant != Variant::Sparse || is_dense_layer(settings, layer)? {
         return Ok(Block::Dense { inner: settings.size(INNER_WIDTH)? });
     }
     Ok(Block::Sparse(Experts {
         among_chosen: settings.get(AMONG_CHOSEN)?.unwrap_or(settings.is_gguf()) || sees(settings),
         ..Experts::read(settings, "num_experts_per_tok", "moe_intermediate_size")?
     }))
+}
+
+/// Of a model with experts.
+pub(super) fn is_dense_layer(settings: &Settings<'_>, layer: usize) -> Result<bool> {
+    let listed: &[i64] = settings.get(Name::folder("mlp_only_layers"))?.unwrap_or_default();
+    let step = settings.size_or(Name::folder("decoder_sparse_step"), 1)?;
+    Ok(listed.contains(&(layer as i64)) || !(layer + 1).is_multiple_of(step))
 }
 
 impl Qwen {
@@ -158,8 +160,8 @@ impl Config for Qwen {
     fn forward(&self, net: &mut Net<'_>) -> Result<()> {
         let mut rotation = self.rope.rotation(net)?;
         self.vision.iter().for_each(|vision| vision.sections.apply(&mut rotation));
-        let head_norms = self.variant != Variant::Two;
-        let attention = Attention { head_norms, ..Attention::new(self.common.heads, Some(&rotation)) };
+        let norms = (self.variant != Variant::Two).then_some(Norms::BY_HEAD);
+        let attention = Attention { norms, ..Attention::new(self.common.heads, Some(&rotation)) };
 
         let mut hidden = net.embed(1.0)?;
         for (layer, (&window, block)) in self.windows.iter().zip(&self.blocks).enumerate() {
@@ -194,10 +196,6 @@ impl Config for Qwen {
         }
         if let Some(experts) = self.experts() {
             experts.write(gguf);
-            if !experts.among_chosen {
-                gguf.set(AMONG_CHOSEN, false);
-                gguf.only_here("`norm_topk_prob` of false");
-            }
         }
     }
 

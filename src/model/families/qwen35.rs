@@ -1,9 +1,11 @@
-//! Qwen 3.5: gated DeltaNet layers among layers of gated attention, dense or with experts.
+//! Qwen 3.5 and Qwen3-Next: gated DeltaNet layers among layers of gated attention, dense or with experts.
 
 use super::prelude::*;
 use crate::format::{Array, Value};
+use crate::model::attention::Gate;
 use crate::model::delta_net::DeltaNet;
-use crate::model::experts::Experts;
+use crate::model::experts::{AMONG_CHOSEN, Experts};
+use crate::model::net::SHARED_EXPERT;
 use crate::model::rope::Sections;
 use crate::model::unread::Neutral;
 
@@ -11,16 +13,27 @@ pub(super) const DENSE: Family = Family {
     defaults: &[("head_dim", 256.0), ("partial_rotary_factor", 0.25)],
     unfollowed: &[("output_gate_type", Neutral::Texts(&["silu", "swish"]))],
     from_ollama,
-    ..Family::new("qwen35", &["qwen3_5_text"], |settings| read(settings, read_dense))
+    ..Family::new("qwen35", &["qwen3_5_text"], |settings| {
+        read(settings, |settings, _| Block::dense(settings))
+    })
 };
 pub(super) const MOE: Family = Family {
     architecture: "qwen35moe",
     model_types: &["qwen3_5_moe_text"],
-    read: |settings| read(settings, read_sparse),
+    read: |settings| read(settings, |settings, _| Block::sparse(settings, false)),
     ..DENSE
 };
+pub(super) const NEXT: Family = Family {
+    defaults: DENSE.defaults,
+    ..Family::new("qwen3next", &["qwen3_next"], |settings| {
+        read(settings, |settings, layer| match super::qwen::is_dense_layer(settings, layer)? {
+            true => Block::dense(settings),
+            false => Block::sparse(settings, true),
+        })
+    })
+};
 
-const RECURRENT: Pattern = Pattern {
+pub(super) const RECURRENT: Pattern = Pattern {
     list: Name::gguf("attention.recurrent_layers"),
     kind: "linear_attention",
     period: Name::same("full_attention_interval"),
@@ -30,60 +43,99 @@ const RECURRENT: Pattern = Pattern {
 const SHARED_WIDTH: Name<'_> =
     Name::new("expert_shared_feed_forward_length", "shared_expert_intermediate_size");
 const POST_ATTENTION_NORM: Name<'_> = Name::new("post_attention_norm", "post_attention_layernorm");
-const SHARED_EXPERT: [Name<'_>; 3] = [
-    Name::new("ffn_gate_shexp", "mlp.shared_expert.gate_proj"),
-    Name::new("ffn_up_shexp", "mlp.shared_expert.up_proj"),
-    Name::new("ffn_down_shexp", "mlp.shared_expert.down_proj"),
+const SHARED: [Name<'_>; 3] = [
+    Name::new(SHARED_EXPERT[0], "mlp.shared_expert.gate_proj"),
+    Name::new(SHARED_EXPERT[1], "mlp.shared_expert.up_proj"),
+    Name::new(SHARED_EXPERT[2], "mlp.shared_expert.down_proj"),
 ];
 const SHARED_GATE: Name<'_> = Name::new("ffn_gate_inp_shexp", "mlp.shared_expert_gate");
 
 struct Qwen35 {
     common: Common,
-    /// After the others, GGUF has so many layers that only draft tokens.
-    drafting_layers: usize,
-    activation: Activation,
     rope: Rope,
-    sections: Sections,
+    /// Qwen3-Next has one axis.
+    sections: Option<Sections>,
     /// For each layer, whether it is a DeltaNet.
     recurrent: Vec<bool>,
     /// If any is.
     delta_net: Option<DeltaNet>,
-    block: Block,
+    /// For each layer.
+    blocks: Vec<Block>,
 }
 
-enum Block {
+/// The feed-forward block, which is Qwen 4's too.
+pub(super) enum Block {
     Dense { inner: usize },
     Sparse { experts: Experts, shared: usize, unused_inner: Option<usize> },
 }
 
-fn read(settings: &Settings<'_>, read_block: fn(&Settings<'_>) -> Result<Block>) -> Result<Box<dyn Config>> {
-    let mut common = Common::decoder(settings)?;
-    let drafting_layers: usize = settings.get(Name::gguf("nextn_predict_layers"))?.unwrap_or(0);
-    let drafting_layers = drafting_layers.min(common.layers - 1);
-    common.layers -= drafting_layers;
+fn read(
+    settings: &Settings<'_>,
+    read_block: fn(&Settings<'_>, usize) -> Result<Block>,
+) -> Result<Box<dyn Config>> {
+    let common = Common::decoder(settings)?.with_drafting_layers(settings)?;
+    let is_next = common.architecture == NEXT.architecture;
     let recurrent = RECURRENT.read(settings, common.layers)?;
+    settings.choice(ACTIVATION, SILU)?;
     Ok(Box::new(Qwen35 {
-        drafting_layers,
-        activation: settings.choice(ACTIVATION, SILU)?,
         rope: Rope::read(settings, common.heads.size, RopeStyle { partial: true, ..RopeStyle::default() })?,
-        sections: Sections::read(settings, &[11, 11, 10])?,
-        delta_net: recurrent.contains(&true).then(|| DeltaNet::read(settings)).transpose()?,
+        sections: (!is_next).then(|| Sections::read(settings, &[11, 11, 10])).transpose()?,
+        delta_net: recurrent.contains(&true).then(|| DeltaNet::read(settings, is_next)).transpose()?,
         recurrent,
-        block: read_block(settings)?,
+        blocks: (0..common.layers).map(|layer| read_block(settings, layer)).collect::<Result<_>>()?,
         common,
     }))
 }
 
-fn read_dense(settings: &Settings<'_>) -> Result<Block> {
-    Ok(Block::Dense { inner: settings.size(INNER_WIDTH)? })
-}
+impl Block {
+    pub fn dense(settings: &Settings<'_>) -> Result<Self> {
+        Ok(Self::Dense { inner: settings.size(INNER_WIDTH)? })
+    }
 
-fn read_sparse(settings: &Settings<'_>) -> Result<Block> {
-    Ok(Block::Sparse {
-        experts: Experts::read(settings, "num_experts_per_tok", "moe_intermediate_size")?,
-        shared: settings.size(SHARED_WIDTH)?,
-        unused_inner: settings.get(INNER_WIDTH)?,
-    })
+    /// Only some classes heed `norm_topk_prob`.
+    pub fn sparse(settings: &Settings<'_>, heeds_norm: bool) -> Result<Self> {
+        let among_chosen = !heeds_norm || settings.get(AMONG_CHOSEN)?.unwrap_or(true);
+        Ok(Self::Sparse {
+            experts: Experts {
+                among_chosen,
+                ..Experts::read(settings, "num_experts_per_tok", "moe_intermediate_size")?
+            },
+            shared: settings.size(SHARED_WIDTH)?,
+            unused_inner: settings.get(INNER_WIDTH)?,
+        })
+    }
+
+    pub fn apply(&self, net: &mut Net<'_>, input: ValueId) -> Result<ValueId> {
+        match *self {
+            Self::Dense { inner } => net.feed_forward(input, inner, Activation::Silu),
+            Self::Sparse { experts, shared, .. } => {
+                let routed = experts.apply(net, input)?;
+                let result = net.feed_forward_named(input, SHARED, shared, Activation::Silu)?;
+                let gate = net.linear(input, SHARED_GATE, 1)?;
+                let gated = net.graph.glu(gate, result, Activation::Sigmoid);
+                Ok(net.graph.add(routed, gated))
+            }
+        }
+    }
+
+    pub fn write(&self, gguf: &mut Writer) {
+        match *self {
+            Self::Dense { inner } => gguf.set(INNER_WIDTH, inner),
+            Self::Sparse { experts, shared, unused_inner } => {
+                experts.write(gguf);
+                gguf.set(SHARED_WIDTH, shared);
+                gguf.set_some(INNER_WIDTH, unused_inner);
+            }
+        }
+    }
+
+    pub fn traits(&self, common: &Common) -> Traits {
+        Traits {
+            layers: common.layers + common.drafting_layers,
+            experts: if let Self::Sparse { experts, .. } = self { experts.count } else { 0 },
+            ..common.traits()
+        }
+    }
 }
 
 impl Config for Qwen35 {
@@ -94,12 +146,12 @@ impl Config for Qwen35 {
     fn forward(&self, net: &mut Net<'_>) -> Result<()> {
         net.norms_from_zero = !net.is_gguf();
         let mut rotation = self.rope.rotation(net)?;
-        self.sections.apply(&mut rotation);
-        let attention =
-            Attention { head_norms: true, gated: true, ..Attention::new(self.common.heads, Some(&rotation)) };
+        self.sections.iter().for_each(|sections| sections.apply(&mut rotation));
+        let attention = Attention::new(self.common.heads, Some(&rotation));
+        let attention = Attention { norms: Some(Norms::BY_HEAD), gate: Some(Gate::InQuery), ..attention };
 
         let mut hidden = net.embed(1.0)?;
-        for (layer, &recurrent) in self.recurrent.iter().enumerate() {
+        for (layer, (&recurrent, block)) in self.recurrent.iter().zip(&self.blocks).enumerate() {
             net.enter(layer);
             let normed = net.norm(hidden, ATTENTION_NORM)?;
             let update = match &self.delta_net {
@@ -109,45 +161,22 @@ impl Config for Qwen35 {
             hidden = net.graph.add(hidden, update);
 
             let normed = net.norm(hidden, POST_ATTENTION_NORM)?;
-            let update = match self.block {
-                Block::Dense { inner } => net.feed_forward(normed, inner, self.activation)?,
-                Block::Sparse { experts, shared, .. } => {
-                    let routed = experts.apply(net, normed)?;
-                    hidden = net.graph.add(hidden, routed);
-                    let result = net.feed_forward_named(normed, SHARED_EXPERT, shared, self.activation)?;
-                    let gate = net.linear(normed, SHARED_GATE, 1)?;
-                    net.graph.glu(gate, result, Activation::Sigmoid)
-                }
-            };
+            let update = block.apply(net, normed)?;
             hidden = net.graph.add(hidden, update);
         }
-        (0..self.drafting_layers).for_each(|extra| net.tensors.skip_layer(self.common.layers + extra));
         net.finish_decoder(hidden)
     }
 
     fn write(&self, gguf: &mut Writer) {
         self.rope.write(gguf);
-        self.sections.write(gguf);
+        self.sections.iter().for_each(|sections| sections.write(gguf));
         RECURRENT.write(gguf, &self.recurrent);
-        if let Some(delta_net) = &self.delta_net {
-            delta_net.write(gguf);
-        }
-        match self.block {
-            Block::Dense { inner } => gguf.set(INNER_WIDTH, inner),
-            Block::Sparse { experts, shared, unused_inner } => {
-                experts.write(gguf);
-                gguf.set(SHARED_WIDTH, shared);
-                gguf.set_some(INNER_WIDTH, unused_inner);
-            }
-        }
+        self.delta_net.iter().for_each(|delta_net| delta_net.write(gguf));
+        self.blocks[0].write(gguf);
     }
 
     fn traits(&self) -> Traits {
-        Traits {
-            layers: self.common.layers + self.drafting_layers,
-            experts: if let Block::Sparse { experts, .. } = self.block { experts.count } else { 0 },
-            ..self.common.traits()
-        }
+        self.blocks[0].traits(&self.common)
     }
 }
 

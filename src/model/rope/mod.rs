@@ -1,10 +1,12 @@
 //! Rotary position embeddings: their settings, and the frequencies that follow.
 
 mod keys;
+mod long;
 mod scaling;
 mod sections;
 
 use self::keys::Keys;
+use self::long::Long;
 use self::scaling::Scaling;
 pub(super) use self::sections::Sections;
 use super::name::Name;
@@ -39,6 +41,12 @@ pub(super) struct RopeStyle {
     pub smooth_ramp: bool,
     /// llama.cpp reads YaRN's `mscale_all_dim` for this family.
     pub has_strength: bool,
+    /// GGUF has a tenth of that, and takes `mscale` to be the same.
+    pub has_tenth: bool,
+    /// It may be LongRoPE, by any of its names.
+    pub may_be_long: bool,
+    /// In GGUF, a local one has the global one's base unless it states its own.
+    pub shares_base: bool,
     /// See [`Pairing::Adjacent`].
     pub pairs_neighbours: bool,
 }
@@ -55,6 +63,7 @@ pub(super) struct Rope {
     /// How many of a head's values turn.
     rotated: usize,
     scaling: Scaling,
+    long: Option<Long>,
     /// Besides the scaling's own.
     magnitude: f64,
     /// See [`Rotation::growth`].
@@ -68,7 +77,7 @@ impl Rope {
             keys.ensure_stated()?;
         }
         keys.ensure_stated_once()?;
-        let base = base(keys)?;
+        let base = base(keys, style)?;
         let fraction = keys.positive(Name::folder("partial_rotary_factor"))?.unwrap_or(1.0);
         let part = (fraction * head_size as f64) as usize;
         let rotated = keys.get(ROTATED)?.unwrap_or(if style.partial { part } else { head_size });
@@ -82,12 +91,14 @@ impl Rope {
             Some(beta) => Some((beta, keys.original_context()?.max(1.0) as usize)),
             None => None,
         };
-        let scaling = Scaling::read(keys, style, part / 2)?;
+        let long = if style.may_be_long { Long::read(keys, rotated / 2)? } else { None };
+        let scaling = if long.is_some() { Scaling::None } else { Scaling::read(keys, style, part / 2)? };
         Ok(Self {
             style,
             base,
             rotated,
             scaling,
+            long,
             magnitude: keys.positive(MAGNITUDE)?.unwrap_or(1.0),
             growth,
         })
@@ -104,10 +115,13 @@ impl Rope {
             gguf.set(GROWTH, beta as f32);
             keys::set(gguf, keys::ORIGINAL_CONTEXT, length);
         }
+        if let Some(long) = &self.long {
+            long.write(gguf);
+        }
         match &self.scaling {
             Scaling::None => {}
             Scaling::Linear { factor } => scaling::write_kind(gguf, "linear", *factor),
-            Scaling::Yarn(yarn) => yarn.write(gguf, self.style.has_strength),
+            Scaling::Yarn(yarn) => yarn.write(gguf, self.style),
             Scaling::Proportional { .. } | Scaling::Blended(_) => {
                 let mut scaled = self.frequencies();
                 self.scaling.apply(self.base, &mut scaled);
@@ -133,13 +147,18 @@ impl Rope {
             }
         }
         self.scaling.apply(self.base, &mut frequencies);
-        Ok(Rotation {
-            frequencies,
-            magnitude: self.magnitude * self.scaling.magnitude(),
-            growth: self.growth,
-            pairing: if self.style.pairs_neighbours { Pairing::Adjacent } else { Pairing::Halves },
-            axes: vec![],
-        })
+        let pairing = if self.style.pairs_neighbours { Pairing::Adjacent } else { Pairing::Halves };
+        let magnitude = self.magnitude * self.scaling.magnitude();
+        let mut rotation = Rotation { magnitude, growth: self.growth, ..Rotation::new(frequencies, pairing) };
+        if let Some(long) = &self.long {
+            long.apply(net, &mut rotation)?;
+        }
+        Ok(rotation)
+    }
+
+    /// What YaRN's `mscale_all_dim` makes of all scores, in a family that heeds that.
+    pub fn score_factor(&self) -> f64 {
+        if let Scaling::Yarn(yarn) = &self.scaling { yarn.score_factor() } else { 1.0 }
     }
 
     /// Before any scaling.
@@ -148,10 +167,13 @@ impl Rope {
     }
 }
 
-fn base(keys: Keys<'_>) -> Result<f64> {
+fn base(keys: Keys<'_>, style: RopeStyle) -> Result<f64> {
     let mut base = keys.non_null(BASE)?;
     if keys.local && base.is_none() {
         base = keys.settings.non_null(Name::folder("rope_local_base_freq"))?;
+    }
+    if style.shares_base && base.is_none() {
+        base = Keys { local: false, ..keys }.non_null(BASE)?;
     }
     let base = base.unwrap_or(10_000.0f64);
     ensure!(

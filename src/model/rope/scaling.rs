@@ -9,7 +9,7 @@ use crate::model::name::Name;
 use crate::model::writer::Writer;
 
 const KIND: Name<'_> = Name::new("scaling.type", "rope_type");
-const FACTOR: Name<'_> = Name::new("scaling.factor", "factor");
+pub(super) const FACTOR: Name<'_> = Name::new("scaling.factor", "factor");
 const FAST_TURNS: Name<'_> = Name::new("scaling.yarn_beta_fast", "beta_fast");
 const SLOW_TURNS: Name<'_> = Name::new("scaling.yarn_beta_slow", "beta_slow");
 const WHOLE_RAMP: Name<'_> = Name::new("scaling.yarn_truncate", "truncate");
@@ -52,8 +52,7 @@ impl Scaling {
     pub fn read(keys: Keys<'_>, style: RopeStyle, turning: usize) -> Result<Self> {
         let stated = keys.positive(FACTOR)?.or(keys.positive(Name::gguf("scale_linear"))?);
         let factor = || stated.map_or_else(|| keys.require(FACTOR), Ok);
-        let kind = keys.get(KIND)?.or(keys.get(Name::folder("type"))?);
-        Ok(match kind.unwrap_or(if stated.is_some() { "linear" } else { "none" }) {
+        Ok(match kind(keys)?.unwrap_or(if stated.is_some() { "linear" } else { "none" }) {
             // Dynamic scaling begins only beyond the trained context.
             "none" | "default" | "dynamic" => Self::None,
             "linear" => Self::Linear { factor: factor()? },
@@ -68,7 +67,7 @@ impl Scaling {
             other => {
                 return Err(error!(
                     Unsupported,
-                    "RoPE scaling `{other}` is not supported. Use a model with linear, llama3 or yarn"
+                    "RoPE scaling `{other}` is not supported in this family. Use a model with linear, llama3 or yarn"
                 ));
             }
         })
@@ -99,6 +98,10 @@ impl Scaling {
     }
 }
 
+pub(super) fn kind<'a>(keys: Keys<'a>) -> Result<Option<&'a str>> {
+    Ok(keys.get(KIND)?.or(keys.get(Name::folder("type"))?))
+}
+
 pub(super) fn write_kind(gguf: &mut Writer, kind: &str, factor: f64) {
     keys::set(gguf, KIND, kind);
     keys::set(gguf, FACTOR, factor as f32);
@@ -107,8 +110,10 @@ pub(super) fn write_kind(gguf: &mut Writer, kind: &str, factor: f64) {
 impl Yarn {
     fn read(keys: Keys<'_>, style: RopeStyle, factor: f64) -> Result<Self> {
         let is_gguf = keys.settings.is_gguf();
-        let strength = keys.positive(STRENGTH)?;
-        let own_strength = keys.positive(Name::folder("mscale"))?.or(is_gguf.then_some(1.0));
+        let strength =
+            keys.positive(STRENGTH)?.map(|own| if is_gguf && style.has_tenth { 10.0 * own } else { own });
+        let own_strength =
+            if is_gguf { assumed_strength(style, strength) } else { keys.positive(Name::folder("mscale"))? };
         Ok(Self {
             blend: Blend {
                 factor,
@@ -123,22 +128,26 @@ impl Yarn {
         })
     }
 
-    pub fn write(&self, gguf: &mut Writer, has_strength: bool) {
+    pub fn write(&self, gguf: &mut Writer, style: RopeStyle) {
         let Blend { factor, context, few_turns, many_turns } = self.blend;
         write_kind(gguf, "yarn", factor);
         keys::set(gguf, ORIGINAL_CONTEXT, context as usize);
         keys::set(gguf, WHOLE_RAMP, self.whole_ramp);
         keys::set(gguf, SLOW_TURNS, few_turns as f32);
         keys::set(gguf, FAST_TURNS, many_turns as f32);
-        let strength = self.strength.filter(|_| has_strength);
+        let strength = self.strength.filter(|_| style.has_strength);
         if let Some(strength) = strength {
-            keys::set(gguf, STRENGTH, strength as f32);
+            keys::set(gguf, STRENGTH, if style.has_tenth { 0.1 * strength } else { strength } as f32);
         }
         // The general factor makes up for any other magnitude.
-        let implied = implied_magnitude(factor, strength.map(|all| (1.0, all)));
+        let implied = implied_magnitude(factor, assumed_strength(style, strength).zip(strength));
         if self.magnitude != implied {
             keys::set(gguf, MAGNITUDE, (self.magnitude / implied) as f32);
         }
+    }
+
+    pub fn score_factor(&self) -> f64 {
+        self.strength.map_or(1.0, |strength| magnitude(self.blend.factor, strength).powi(2))
     }
 
     fn apply(&self, base: f64, frequencies: &mut [f64]) {
@@ -160,10 +169,18 @@ impl Yarn {
     }
 }
 
+/// The `mscale` of a GGUF file, which has no key for it.
+fn assumed_strength(style: RopeStyle, of_all: Option<f64>) -> Option<f64> {
+    if style.has_tenth { of_all } else { Some(1.0) }
+}
+
+fn magnitude(factor: f64, strength: f64) -> f64 {
+    1.0 + 0.1 * strength * factor.max(1.0).ln()
+}
+
 /// `strengths` are `mscale` and `mscale_all_dim`.
 fn implied_magnitude(factor: f64, strengths: Option<(f64, f64)>) -> f64 {
-    let magnitude = |strength: f64| 1.0 + 0.1 * strength * factor.max(1.0).ln();
-    strengths.map_or(magnitude(1.0), |(own, all)| magnitude(own) / magnitude(all))
+    strengths.map_or(magnitude(factor, 1.0), |(own, all)| magnitude(factor, own) / magnitude(factor, all))
 }
 
 /// llama.cpp's converter fills `yarn_attn_factor` from `attn_factor` too, which transformers ignores, and llama.cpp

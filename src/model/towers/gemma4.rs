@@ -4,7 +4,7 @@ use super::prelude::*;
 use super::siglip::ATTENTION;
 use crate::error::ensure;
 use crate::format::Tensor;
-use crate::graph::{Rotation, Unary, Vector};
+use crate::graph::{Rotation, Scores, Unary, Vector};
 use crate::model::attention::{KEY, KEY_NORM, Memory, QUERY, QUERY_NORM, VALUE};
 use crate::model::net::FEED_FORWARD;
 
@@ -102,7 +102,7 @@ impl Gemma4 {
         let key = turned(KEY, KEY_NORM, heads.keys)?;
         let value = self.linear(net, input, VALUE, heads.keys * heads.size)?;
         let value = net.norm_with(value, vec![1.0; heads.size].into());
-        let attended = Memory::new(net, key, value, heads.size, None).attend(net, query, 1.0, None);
+        let attended = Memory::new(net, key, value, heads.size, None).attend(net, query, Scores::scaled(1.0));
         self.linear(net, attended, OUTPUT, net.width)
     }
 

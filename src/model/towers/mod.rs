@@ -114,7 +114,7 @@ impl Tower {
             .map_or(0, |(lookup, _)| lookup.table.columns);
         let additions = graph.givens().find_map(|(given, _)| match given {
             Given::Addition { count, .. } => Some(*count),
-            Given::AdapterScales { .. } => None,
+            _ => None,
         });
         let lack = if self.projector.outputs.iter().any(|&output| self.projector.width(output) != width) {
             Some(format!("a width of {}, where this one has {width}", self.width()))

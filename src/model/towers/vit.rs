@@ -208,15 +208,10 @@ impl Vit {
             "the model is corrupt: its tower cannot turn heads of {size} with a base of {base}. Download or convert it again"
         );
         let pairs = || axes.into_iter().flat_map(|axis| (0..size / 4).map(move |index| (axis, index)));
-        Ok(Rotation {
-            frequencies: pairs()
-                .map(|(axis, index)| base.powf(-(exponent(axis, index) as f64) / size as f64))
-                .collect(),
-            magnitude: 1.0,
-            growth: None,
-            pairing: Pairing::Halves,
-            axes: pairs().map(|(axis, _)| axis).collect(),
-        })
+        let frequencies =
+            pairs().map(|(axis, index)| base.powf(-(exponent(axis, index) as f64) / size as f64));
+        let axes = pairs().map(|(axis, _)| axis).collect();
+        Ok(Rotation { axes, ..Rotation::new(frequencies.collect(), Pairing::Halves) })
     }
 }
 

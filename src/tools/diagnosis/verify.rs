@@ -284,7 +284,7 @@ fn compare(
     // Indices would drown the values beside them.
     let width = graph.width(node.output);
     let actual = &values[node.output.0];
-    let run = if matches!(node.op, Op::TopK { .. } | Op::Route(_)) { 1 } else { width };
+    let run = if matches!(node.op, Op::TopK { .. } | Op::Route(_) | Op::ChooseKeys(_)) { 1 } else { width };
     (0..expected.len()).step_by(run).find_map(|start| {
         let length = |value: &dyn Fn(usize) -> f32| (start..start + run).map(|at| f64::from(value(at)).powi(2)).sum::<f64>().sqrt();
         // A large residual would hide the error of what is added to it, but for its own rounding.

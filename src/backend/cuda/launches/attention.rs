@@ -69,8 +69,8 @@ impl Launches<'_> {
         let cache = self.graph.attended(op);
         let sizes = self.sizes;
         let Heads { count, size, .. } = op.query;
-        let sinks = self.vector_or_null(op.sinks.as_ref(), 0);
-        let attention = fields![self.heads(&op.query), pages, op.scale, sinks, self.value(output, 0)];
+        let sinks = self.vector_or_null(op.scores.sinks.as_ref(), 0);
+        let attention = fields![self.heads(&op.query), pages, op.scores.scale, sinks, self.value(output, 0)];
         let fits_tiles =
             size.is_multiple_of(32) && size <= MOST_TILED_SIZE && cache.types == [CacheType::F16; 2];
         if fits_tiles && !sizes.is_decoding && !sizes.invariant {

@@ -84,7 +84,7 @@ impl<'a> Launches<'a> {
             Op::ExpertCombine { input, route } => {
                 row_op("expert_combine", fields![operand(input), operand(route)])
             }
-            Op::RmsNorm { input, ref norm, residual } => {
+            Op::RmsNorm { input, ref norm, residual, .. } => {
                 let size = norm.weight.len();
                 let residual = self.value_or_null(residual, 0);
                 each_value(
@@ -118,6 +118,13 @@ impl<'a> Launches<'a> {
             Op::CausalConv(ref op) => vec![self.causal_conv(op, output)],
             Op::GatedDelta(ref op) => vec![self.gated_delta(op, output)],
             Op::TopK { input, k } => self.top_k(input, k, output),
+            Op::Join(_)
+            | Op::Sum { .. }
+            | Op::ChooseKeys(_)
+            | Op::StateSpace(_)
+            | Op::Unary { function: Unary::ReluSquared | Unary::SignedRoot, .. } => {
+                unreachable!("a graph with it does not load")
+            }
         }
     }
 

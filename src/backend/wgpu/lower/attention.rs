@@ -17,6 +17,8 @@ use crate::graph::{
 
 /// A workgroup of attention.wgsl keeps at least four queries in 8 KiB of its memory.
 const LARGEST_HEAD: usize = 512;
+/// A latent is longer than its values, which decide how the invocations share the work.
+const LARGEST_KEY: usize = 640;
 /// Tokens times splits: enough to fill a large GPU with a batch of any size.
 const PARTIAL_ROWS: usize = 2 * MOST_SPLITS;
 
@@ -24,11 +26,12 @@ const PARTIAL_ROWS: usize = 2 * MOST_SPLITS;
 #[derive(Clone)]
 pub(super) struct CacheShard {
     heads: Range<usize>,
-    keys: Buffer,
+    pub keys: Buffer,
+    /// A stand-in, where they are in the keys.
     values: Buffer,
 }
 
-/// The rows and the bytes of the buffer of partial softmaxes that all layers share.
+/// The rows and the bytes of the buffer of partial softmaxes that all layers share. It also holds the scores of blocks.
 pub(in crate::backend::wgpu) fn partials(plan: &Plan, binding_limit: u64) -> (usize, u64) {
     let row_bytes = |op: &Attention| 4 * (op.query.count * (2 + plan.graph.attended(op).sizes[1])) as u64;
     let row_bytes = plan.graph.attentions().map(row_bytes).max().unwrap_or(4);
@@ -37,7 +40,7 @@ pub(in crate::backend::wgpu) fn partials(plan: &Plan, binding_limit: u64) -> (us
         (plan.capacity.tokens * most_splits).min(PARTIAL_ROWS).min((binding_limit / row_bytes) as usize);
     let for_passes = if plan.capacity.context > MOST_KEYS_A_SPLIT { plan.capacity.tokens } else { 0 };
     let rows = for_splits.max(for_passes);
-    (rows, rows as u64 * row_bytes)
+    (rows, (rows as u64 * row_bytes).max(super::sparse::score_bytes(plan)))
 }
 
 /// The bytes that hold the keys and values of attention without a cache, while it runs.
@@ -49,12 +52,13 @@ pub(in crate::backend::wgpu) fn cacheless_bytes(plan: &Plan) -> u64 {
 
 /// How many of a cache's heads fit a binding, however it grows.
 pub(in crate::backend::wgpu) fn heads_a_shard(context: &Context, plan: &Plan, cache: Cache) -> Result<usize> {
-    let size = cache.sizes[0].max(cache.sizes[1]);
-    ensure!(
-        size <= LARGEST_HEAD,
-        Unsupported[Cpu],
-        "heads of {size} values are more than the GPU kernels take ({LARGEST_HEAD}). Use the CPU"
-    );
+    for (size, largest) in cache.sizes.into_iter().zip([LARGEST_KEY, LARGEST_HEAD]).rev() {
+        ensure!(
+            size <= largest,
+            Unsupported[Cpu],
+            "heads of {size} values are more than the GPU kernels take ({largest}). Use the CPU"
+        );
+    }
     let [key_bytes, value_bytes] = cache.head_bytes();
     let fitting = context.binding_limit / key_bytes.max(value_bytes) as u64;
     let name = &context.info.name;
@@ -76,7 +80,7 @@ pub(in crate::backend::wgpu) fn heads_a_shard(context: &Context, plan: &Plan, ca
 impl Lowering<'_> {
     /// Adds what shaders/parts/heads.wgsl reads: a `Heads` parameter for each operand, and `vectors`, which
     /// holds `first` and then the operands' norms. The kernel reads only operands of `size`.
-    fn with_heads(
+    pub(super) fn with_heads(
         &self,
         mut call: Call,
         size: usize,
@@ -110,7 +114,7 @@ impl Lowering<'_> {
     }
 
     /// With the constants of shaders/parts/cache.wgsl.
-    fn cache_call(&self, kernel: &'static str, cache: Cache) -> Call {
+    pub(super) fn cache_call(&self, kernel: &'static str, cache: Cache) -> Call {
         let [keys, values] = cache.types.map(|kind| kind == CacheType::Q8_0);
         self.call(kernel)
             .flag("KEY_BYTES", keys)
@@ -124,7 +128,7 @@ impl Lowering<'_> {
             let heads = first..cache.heads.min(first + most);
             let slots = (heads.len() * self.plan.slots_of(cache)) as u64;
             let [keys, values] =
-                cache.head_bytes().map(|bytes| self.context.try_storage(slots * bytes as u64));
+                cache.head_bytes().map(|bytes| self.context.try_storage((slots * bytes as u64).max(16)));
             Ok(CacheShard { heads, keys: keys?, values: values? })
         };
         (0..cache.heads).step_by(most).map(shard).collect()
@@ -134,7 +138,8 @@ impl Lowering<'_> {
         let cache = self.graph.cache(id);
         let shards = self.allocate_cache(cache)?;
         self.write_pages(key, value, cache, &shards);
-        for buffer in shards.iter().flat_map(|shard| [&shard.keys, &shard.values]) {
+        let sides = if cache.values_in_keys { 1 } else { 2 };
+        for buffer in shards.iter().flat_map(|shard| [&shard.keys, &shard.values].into_iter().take(sides)) {
             let page_bytes = buffer.size() / self.plan.pages[cache.group] as u64;
             self.program.lasting.push((Store::Pages(cache.group), buffer.clone(), page_bytes));
         }
@@ -144,9 +149,10 @@ impl Lowering<'_> {
 
     fn write_pages(&mut self, key: &Heads, value: &Heads, cache: Cache, shards: &[CacheShard]) {
         // The kernel is compiled for one size of head.
-        let sides_a_dispatch = if key.size == value.size { 2 } else { 1 };
+        let sides = if cache.values_in_keys { 1 } else { 2 };
+        let sides_a_dispatch = if key.size == value.size { sides } else { 1 };
         for shard in shards {
-            for first_side in (0..2).step_by(sides_a_dispatch) {
+            for first_side in (0..sides).step_by(sides_a_dispatch) {
                 let size = cache.sizes[first_side];
                 let call = self.cache_call("kv_write", Cache { sizes: [size; 2], ..cache });
                 let call = (self.with_heads(call, size, &[("key", key), ("value", value)], &[]))
@@ -182,7 +188,7 @@ impl Lowering<'_> {
         let capabilities = self.tuning.capabilities;
         let cache = self.graph.attended(op);
         let size = cache.sizes[0].max(cache.sizes[1]);
-        let slices = size.div_ceil(4).next_power_of_two().max(2);
+        let slices = size.min(LARGEST_HEAD).div_ceil(4).next_power_of_two().max(2);
         let most_quads = if capabilities.is_software { 1 } else { LARGEST_HEAD / 4 / slices };
         let in_f32 = |quads: usize| {
             // Every invocation should have some eight values of a key.
@@ -190,6 +196,8 @@ impl Lowering<'_> {
             let workgroup = (quads * (PAGE * busy).max(slices)).clamp(64, 256);
             let call = (self.cache_call("attention", cache))
                 .flag("SOFTWARE", capabilities.is_software)
+                .flag("VALUES_IN_KEYS", cache.values_in_keys)
+                .flag("CAPPED", op.scores.soft_cap.is_some())
                 .constant("WORKGROUP", workgroup)
                 .constant("QUADS", quads)
                 .constant("SLICES", slices.max(workgroup / (PAGE * quads)));
@@ -204,6 +212,9 @@ impl Lowering<'_> {
         let has_matrices = variant.uses_matrices()
             && cache.types == [CacheType::F16; 2]
             && cache.sizes == [size; 2]
+            && !cache.values_in_keys
+            && op.scores.soft_cap.is_none()
+            && op.scores.sparse.is_none()
             && bytes <= capabilities.workgroup_bytes;
         if has_matrices {
             let call = self.with_matrices(self.cache_call("attention_cooperative", cache));
@@ -240,17 +251,18 @@ impl Lowering<'_> {
                     call,
                     key_size,
                     &[("query", &op.query)],
-                    op.sinks.as_deref().unwrap_or_default(),
+                    op.scores.sinks.as_deref().unwrap_or_default(),
                 );
-                let call = with_partials(self, call)
-                    .flag("SINKS", op.sinks.is_some())
+                let call = with_partials(self, self.with_chosen(call, op.scores.sparse))
+                    .flag("SINKS", op.scores.sinks.is_some())
                     .constant("HEADS_A_KEY", heads_a_key)
                     .count("cache_heads", cache_heads)
                     .count("window", self.graph.window(op).unwrap_or(usize::MAX).min(i32::MAX as usize))
-                    .float("scale", op.scale)
+                    .float("scale", op.scores.scale)
+                    .float("soft_cap", op.scores.soft_cap.unwrap_or(0.0))
                     .reads("input", self.buffer(op.query.input))
                     .reads("keys", &shard.keys)
-                    .reads("values", &shard.values)
+                    .reads("values", if cache.values_in_keys { &shard.keys } else { &shard.values })
                     .repeated_up_to(self.plan.capacity.context.div_ceil(MOST_KEYS_A_SPLIT));
                 self.push(call, move |sizes| {
                     let division = sizes.divisions[cache.group];

@@ -5,6 +5,7 @@ mod product;
 mod product_kernels;
 mod recurrent;
 mod rows;
+mod sparse;
 
 use std::collections::HashMap;
 
@@ -117,7 +118,8 @@ struct Lowering<'a> {
 /// The embedding tables that are uploaded for their lookups alone. A token that the device picks must find them all.
 pub(super) fn own_tables(plan: &Plan, binding_limit: u64) -> impl Iterator<Item = &Matrix> {
     let largest = if plan.capacity.overlaps { u64::MAX } else { LARGEST_OWN_TABLE.min(binding_limit) };
-    plan.graph.tables().filter(move |table| !is_tied(&plan.graph, table) && table.size() <= largest)
+    let tables = plan.graph.gathers().filter(|(op, _)| op.ngrams.is_none()).map(|(op, _)| &op.table);
+    tables.filter(move |table| !is_tied(&plan.graph, table) && table.size() <= largest)
 }
 
 /// Whether an embedding table is on the device, and not looked up on the host.
@@ -128,7 +130,8 @@ pub(super) fn holds_table(plan: &Plan, table: &Matrix, binding_limit: u64) -> bo
 /// Whether the tables that would stay on the host are small enough beside the weights to be worth overlapping steps.
 pub(super) fn can_hold_all_tables(graph: &Graph) -> bool {
     let large = graph.tables().filter(|table| !is_tied(graph, table) && table.size() > LARGEST_OWN_TABLE);
-    6 * large.map(Matrix::size).sum::<u64>() <= graph.multiplied().map(Matrix::size).sum()
+    graph.gathers().all(|(op, _)| op.ngrams.is_none())
+        && 6 * large.map(Matrix::size).sum::<u64>() <= graph.multiplied().map(Matrix::size).sum()
 }
 
 fn is_tied(graph: &Graph, table: &Matrix) -> bool {
@@ -177,18 +180,24 @@ pub(super) async fn lower(context: &Context, tuning: Tuning, plan: &Plan) -> Res
             Op::SelectOutputs { input } => lowering.copy(*input, 0, output),
             Op::MatMul(product) => lowering.mat_mul(product, output).await?,
             Op::Slice { input, start } => lowering.copy(*input, *start, output),
-            Op::RmsNorm { input, norm, residual } => lowering.rms_norm(*input, norm, *residual, output),
+            Op::Join(join) => lowering.join(join, output),
+            Op::Sum { input, of_runs, factor } => lowering.sum(*input, *of_runs, *factor, output),
+            Op::RmsNorm { input, norm, run, residual } => {
+                lowering.rms_norm(*input, norm, *run, *residual, output)
+            }
             Op::LayerNorm { input, norm, bias } => lowering.layer_norm(*input, norm, bias.as_deref(), output),
             Op::Unary { input, function } => lowering.unary(*input, *function, output),
             Op::Add { left, right } => lowering.binary(*left, *right, None, output),
             Op::Glu { gate, up, activation } => lowering.binary(*gate, *up, Some(*activation), output),
             Op::Rope(heads) => lowering.rope(heads, output),
             Op::KvWrite { key, value, cache } => lowering.kv_write(key, value, *cache)?,
+            Op::ChooseKeys(op) => lowering.choose_keys(op, output),
             Op::Attention(attention) => lowering.attention(attention, output)?,
             Op::Route(route) => lowering.route(route, output)?,
             Op::ExpertCombine { input, route } => lowering.expert_combine(*input, *route, output),
             Op::CausalConv(op) => lowering.causal_conv(op, output)?,
             Op::GatedDelta(op) => lowering.gated_delta(op, output)?,
+            Op::StateSpace(op) => lowering.state_space(op, output)?,
             Op::TopK { input, k } => lowering.top_k(*input, *k, output),
         }
         lowering.program.starts.push(lowering.program.dispatches.len());
@@ -271,6 +280,7 @@ fn with_activation(call: Call, activation: Option<Activation>) -> Call {
         Some(Activation::ClampedSilu { alpha, limit }) => (4, alpha, limit),
         Some(Activation::GeluErf) => (5, 0.0, 0.0),
         Some(Activation::Identity) => (6, 0.0, 0.0),
+        Some(Activation::ReluSquared) => (7, 0.0, 0.0),
     };
     call.constant("ACTIVATION", code).float("alpha", alpha).float("limit", limit)
 }

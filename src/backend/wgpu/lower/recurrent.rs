@@ -6,7 +6,7 @@ use super::{Context, Lowering};
 use crate::Remedy;
 use crate::backend::wgpu::dispatch::Launch;
 use crate::error::{Result, ensure};
-use crate::graph::{CausalConv, GatedDelta, Plan, StateId, Store, ValueId};
+use crate::graph::{CausalConv, GatedDelta, Plan, StateId, StateSpace, Store, ValueId};
 
 /// Beyond this, a column or a window no longer fits in registers.
 const MOST_REGISTERS: usize = 256;
@@ -34,13 +34,39 @@ impl Lowering<'_> {
         let width = self.graph.width(output);
         let taps = op.weights.len() / width;
         let state = self.allocate_state(op.state, taps)?;
+        let mut vectors = [&op.weights, op.bias.as_deref().unwrap_or_default()].concat();
+        vectors.resize((taps + 1) * width, 0.0);
         let call = (self.call("causal_conv").constant("TAPS", taps))
+            .flag("ACTIVATED", op.is_activated)
             .count("width", width)
             .reads("input", self.buffer(op.input))
-            .reads("vectors", self.vectors(&op.weights))
+            .reads("vectors", self.vectors(&vectors))
             .writes("state", &state)
             .writes("output", self.buffer(output));
         self.push(call, move |sizes| Launch::once([width.div_ceil(64), sizes.spans, 1]));
+        Ok(())
+    }
+
+    pub(super) fn state_space(&mut self, op: &StateSpace, output: ValueId) -> Result<()> {
+        let shape = op.shape;
+        let floats = self.graph.states[op.state.0] as u64;
+        let state = self.allocate_state(op.state, shape.state_size)?;
+        let parts = shape.state_size.div_ceil(32);
+        let call = (self.call("state_space").constant("STATE_SIZE", shape.state_size))
+            .constant("PARTS", parts)
+            .constant("OWN_ENTRIES", shape.state_size.div_ceil(parts))
+            .count("heads", shape.heads)
+            .count("head_size", shape.head_size)
+            .count("groups", shape.groups)
+            .reads("input", self.buffer(op.input))
+            .reads("times", self.buffer(op.time))
+            .reads("vectors", self.vectors(&[&*op.rates, &op.time_bias, &op.skips].concat()))
+            .writes("state", &state)
+            .writes("output", self.buffer(output));
+        self.push(call, move |sizes| {
+            let launch = Launch::once([shape.head_size.div_ceil(32), sizes.spans, shape.heads]);
+            Launch { work: 3 * floats * sizes.tokens as u64, ..launch }
+        });
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use super::{Lowering, with_activation};
 use crate::backend::wgpu::dispatch::Launch;
 use crate::error::{Result, ensure};
-use crate::graph::{Activation, Norm, Route, Unary, ValueId};
+use crate::graph::{Activation, Join, Norm, Route, Unary, ValueId};
 
 /// Ranking more would take loops that software drivers cut short.
 const MOST_EXPERTS: usize = 1024;
@@ -20,6 +20,42 @@ impl Lowering<'_> {
             .flag("OUTPUTS", self.graph.shape(input).rows != self.graph.shape(output).rows)
             .count("input_width", self.graph.width(input))
             .count("start", start)
+            .reads("input", self.buffer(input));
+        self.push_by_element(call, output);
+    }
+
+    pub(super) fn join(&mut self, join: &Join, output: ValueId) {
+        let shape = self.graph.shape(output);
+        let mut offset = 0;
+        for part in &join.parts {
+            let input = self.graph.shape(part.input);
+            let call = (self.call("join"))
+                .count("start", part.start)
+                .count("length", part.length)
+                .count("step", part.step)
+                .count("rounds", join.rounds)
+                .count("offset", offset)
+                .count("round_length", join.parts.iter().map(|part| part.length).sum())
+                .count("input_rows", input.rows.per_token())
+                .count("input_width", input.width)
+                .count("rows", shape.rows.per_token())
+                .count("width", shape.width)
+                .reads("input", self.buffer(part.input))
+                .writes("output", self.buffer(output));
+            let workgroups = (join.rounds * part.length).div_ceil(64);
+            self.push(call, move |sizes| Launch::once([workgroups, sizes.tokens, 1]));
+            offset += part.length;
+        }
+    }
+
+    pub(super) fn sum(&mut self, input: ValueId, of_runs: bool, factor: f32, output: ValueId) {
+        let width = self.graph.width(output);
+        let terms = self.graph.width(input) / width;
+        let (step, spacing) = if of_runs { (1, terms) } else { (width, 1) };
+        let call = (self.call("sum").count("terms", terms))
+            .count("step", step)
+            .count("spacing", spacing)
+            .float("factor", factor)
             .reads("input", self.buffer(input));
         self.push_by_element(call, output);
     }
@@ -42,18 +78,21 @@ impl Lowering<'_> {
         &mut self,
         input: ValueId,
         norm: &Norm,
+        run: Option<usize>,
         residual: Option<ValueId>,
         output: ValueId,
     ) {
+        let size = run.unwrap_or(norm.weight.len());
         let call = (self.call("rms_norm"))
             .flag("RESIDUAL", residual.is_some())
-            .count("size", norm.weight.len())
+            .count("size", size)
+            .count("runs", norm.weight.len() / size)
             .float("epsilon", norm.epsilon)
             .reads("input", self.buffer(input))
             .reads("residual", self.buffer(residual.unwrap_or(input)))
             .reads("vectors", self.vectors(&norm.weight))
             .writes("output", self.buffer(output));
-        self.push_by_row(call, self.graph.width(output) / norm.weight.len(), output);
+        self.push_by_row(call, self.graph.width(output) / size, output);
     }
 
     pub(super) fn layer_norm(&mut self, input: ValueId, norm: &Norm, bias: Option<&[f32]>, output: ValueId) {
@@ -74,12 +113,13 @@ impl Lowering<'_> {
     pub(super) fn unary(&mut self, input: ValueId, function: Unary, output: ValueId) {
         let factor = match function {
             Unary::Scale(factor) | Unary::SoftCap(factor) => factor,
-            Unary::Tanh | Unary::Gelu | Unary::GeluErf | Unary::Clamp(..) => 1.0,
+            _ => 1.0,
         };
         let (least, most) = if let Unary::Clamp(least, most) = function { (least, most) } else { (0.0, 0.0) };
         let call = with_activation(self.call("unary"), function.activation())
             .flag("SOFT_CAP", matches!(function, Unary::SoftCap(_) | Unary::Tanh))
             .flag("CLAMP", matches!(function, Unary::Clamp(..)))
+            .flag("SIGNED_ROOT", function == Unary::SignedRoot)
             .float("factor", factor)
             .float("least", least)
             .float("most", most)
@@ -94,11 +134,16 @@ impl Lowering<'_> {
             Unsupported[Cpu],
             "{experts} experts are more than the GPU kernels take ({MOST_EXPERTS}). Use the CPU"
         );
-        let call = (self.call("route").constant("CHOICES", op.choices))
+        let call = match &op.sigmoid {
+            Some(routing) => (self.call("route_sigmoid").constant("EXPERT_COUNT", experts))
+                .constant("GROUPS", routing.groups[0])
+                .count("chosen_groups", routing.groups[1])
+                .reads("vectors", self.vectors(&[&*op.scales, &routing.bias].concat())),
+            None => self.call("route").count("experts", experts).reads("vectors", self.vectors(&op.scales)),
+        };
+        let call = (call.constant("CHOICES", op.choices))
             .flag("AMONG_CHOSEN", op.among_chosen)
-            .count("experts", experts)
             .reads("input", self.buffer(op.logits))
-            .reads("vectors", self.vectors(&op.scales))
             .writes("output", self.buffer(output));
         self.push_by_row(call, 1, output);
         Ok(())
