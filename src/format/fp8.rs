@@ -25,6 +25,12 @@ pub(super) fn join(tensors: Vec<Tensor>, settings: Option<&Metadata>) -> Result<
         (tensors.iter().filter(|tensor| is_fp8(tensor))).map(|tensor| (tensor.name.clone(), None)).collect();
     let mut kept = vec![];
     for tensor in tensors {
+        // The shards of a table share one.
+        if let Some(table) = tensor.name.strip_suffix("ngram_embedding.weight_scale") {
+            let shards = scales.iter_mut().filter(|(name, _)| name.starts_with(table));
+            shards.for_each(|(_, place)| *place = Some(tensor.clone()));
+            continue;
+        }
         let stem = SCALES.iter().find_map(|ending| tensor.name.strip_suffix(ending));
         match stem.and_then(|stem| scales.get_mut(stem)) {
             Some(place @ None) => *place = Some(tensor),

@@ -169,7 +169,8 @@ fn norm(net: &mut Net<'_>, input: ValueId, name: Name<'_>) -> Result<ValueId> {
 /// Each run of `height` rows, transposed. Blocks cannot be, so quantized ones become F16.
 fn transposed(source: Tensor, height: usize) -> Tensor {
     let width = source.columns();
-    let format = if source.format.is_dense() { source.format } else { Format::F16 };
+    let format =
+        if [Format::F32, Format::BF16].contains(&source.format) { source.format } else { Format::F16 };
     let rows = source.rows() / height * width;
     let name = source.name.clone();
     let view = Tensor::computed(&name, [rows, height], move |rows| {
