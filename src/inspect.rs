@@ -70,8 +70,7 @@ impl Chat {
         let checkpoint = Checkpoint::open_vocabulary(path)?;
         let tokenizer = Tokenizer::from_checkpoint(&checkpoint, options.pre_tokenizer.as_deref())
             .map_err(|error| error.about(path.display()))?;
-        let template =
-            ChatTemplate::from_checkpoint(&checkpoint, &tokenizer, options.chat_template.as_deref())?;
+        let template = ChatTemplate::from_checkpoint(&checkpoint, options.chat_template.as_deref())?;
         Ok(template.ok_or_else(ChatTemplate::missing)?.render_with_tools(&tokenizer, self)?.text)
     }
 }

@@ -138,8 +138,8 @@ impl Model {
             Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
             result => result,
         };
-        let template = tokenizer.as_ref().map_or(Ok(None), |tokenizer| {
-            ChatTemplate::from_checkpoint(checkpoint, tokenizer, options.chat_template.as_deref())
+        let template = tokenizer.as_ref().map_or(Ok(None), |_| {
+            ChatTemplate::from_checkpoint(checkpoint, options.chat_template.as_deref())
         });
         let end_tokens = match &tokenizer {
             Ok(tokenizer) => tokenizer.end_tokens().to_vec(),

@@ -6,7 +6,7 @@ use crate::Result;
 use crate::format::Metadata;
 
 /// Many files declare one end token although their model uses several.
-const WELL_KNOWN: &[&str] = &[
+pub(super) const WELL_KNOWN: &[&str] = &[
     "<|endoftext|>",
     "<|end_of_text|>",
     "<|im_end|>",

@@ -95,7 +95,7 @@ fn from_chat_template(folder: &Checkpoint, tokenizer: &Tokenizer) -> Result<Opti
     chat.add_generation_prompt = metadata
         .get("sentence_bert_config.processing_kwargs.chat_template.add_generation_prompt")?
         == Some(true);
-    let template = ChatTemplate::from_checkpoint(folder, tokenizer, None)?;
+    let template = ChatTemplate::from_checkpoint(folder, None)?;
     // One that raises an error at these roles has no place for them either.
     let rendered = template.and_then(|template| template.render(tokenizer, &chat).ok());
     let own = rendered.and_then(|rendered| RerankTemplate::new(&rendered.text));

@@ -1,12 +1,12 @@
 //! Text to token ids, and back.
 
 use std::fmt;
-use std::sync::OnceLock;
 
 use tokenizers::NormalizerWrapper;
 
 use super::added::{AddedToken, AddedTokens, Segment};
 use super::alphabet::Alphabet;
+use super::grammar::Factories;
 use super::infill::InfillTokens;
 use super::normalizer::normalize;
 use super::pre_tokenizer::{Step, split_words};
@@ -44,8 +44,8 @@ pub struct Tokenizer {
     pub(super) rerank_template: Option<RerankTemplate>,
     pub(super) end_tokens: Vec<u32>,
     pub(super) infill: Option<InfillTokens>,
-    /// Holds a trie of the vocabulary, which only constrained replies need.
-    pub(super) grammars: OnceLock<Result<llguidance::ParserFactory>>,
+    /// Tries of the vocabulary, which only constrained replies need.
+    pub(super) grammars: Factories,
 }
 
 /// How [`Tokenizer::encode`] treats a text.

@@ -33,7 +33,7 @@ PRE_TOKENIZERS = """
     llama-bpe llama3 llama-v3 falcon3 falcon-h1 lfm2 tekken pixtral gpt-4o llama4 glm4 qwen2
     deepseek-r1-qwen qwen35 smollm starcoder refact command-r codeshell exaone gpt-2 phi-2 mpt olmo exaone4
     dbrx smaug-bpe chatglm-bpe stablelm2 hunyuan grok-2 deepseek-v3 hunyuan-dense deepseek-coder falcon
-    roberta-bpe modern-bert
+    roberta-bpe modern-bert deepseek-llm
 """
 # Some builds of llama.cpp give Pixtral the pattern of Llama 3.
 ALIASES = {"pixtral": "tekken", "llama4": "gpt-4o"}
@@ -147,6 +147,7 @@ def write_pre_tokenizers(llama_tokenize: str) -> None:
         "tekken": without_marks,
         "gpt-4o": without_marks,
         "deepseek-coder": without_wide_spaces,
+        "deepseek-llm": without_wide_spaces,
     }
     vocabulary = byte_level("default", []).add_tokens()
     names_by_case: dict[tuple[str, bytes], list[str]] = {}

@@ -40,6 +40,11 @@ impl Lark {
         name
     }
 
+    /// A terminal, or the empty text, which cannot be one.
+    pub fn text(&mut self, body: &str) -> String {
+        if body == literal("") { body.into() } else { self.terminal(body) }
+    }
+
     /// A terminal that ends at its first match, whatever else could go on.
     pub fn lazy(&mut self, body: &str) -> String {
         let name = self.name();

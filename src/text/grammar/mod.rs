@@ -2,20 +2,24 @@
 
 mod arguments;
 pub(super) mod budget;
+mod calls;
+mod elements;
 mod gbnf;
 mod lark;
+mod patterns;
+mod quoted;
 mod reply;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::{io, panic, thread};
 
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{ApproximateTokEnv, SimpleVob, TokEnv, TokRxInfo, TokTrie};
 use llguidance::{Matcher, ParserFactory};
 
-use super::reply::{ReplyFormat, Syntax};
+use super::reply::ReplyFormat;
 use super::{Constraint, Tokenizer};
 use crate::error::{Error, Result, error};
 
@@ -27,10 +31,10 @@ pub(crate) struct Grammar {
     matcher: Matcher,
     vocabulary_size: usize,
     end_tokens: Vec<u32>,
-    /// Control tokens that the trie spells out, but that this reply's parser would drop.
-    hidden: Vec<u32>,
     /// Markers that are single tokens, with the shorter tokens that they start with.
     markers: Vec<(u32, Vec<u32>)>,
+    /// The tokens of other markers, which are plain text and start as one of those does.
+    plain_markers: Vec<Vec<u32>>,
 }
 
 /// The tokens that may come next. There is at least one.
@@ -102,29 +106,34 @@ impl Grammar {
             Some(Constraint::Gbnf(_)) => "the grammar",
         };
         let Some(source) = reply::grammar(tokenizer, format, constraint)? else { return Ok(None) };
-        let factory = tokenizer.grammars.get_or_init(|| factory(tokenizer)).as_ref().map_err(Error::clone)?;
+        let markers = format.syntax.marker_tokens(tokenizer);
+        let factory = tokenizer.grammars.get(tokenizer, &markers)?;
         let parser = factory.create_parser(TopLevelGrammar::from_lark(source)).map_err(|cause| {
             error!(InvalidRequest, "{subject} cannot be enforced: {}. Correct or simplify it", summary(cause))
         })?;
         let matcher = Matcher::new(Ok(parser));
 
-        let ids = |syntax_markers: Vec<&'static str>| {
-            syntax_markers.into_iter().filter_map(|marker| tokenizer.vocabulary.id(marker))
-        };
-        let own: Vec<u32> = ids(format.syntax.markers().collect()).collect();
-        let is_hidden = |id: &u32| !own.contains(id) && !tokenizer.is_text(*id);
         let with_prefixes = |&id: &u32| {
             let mut prefixes = factory.tok_env().tok_trie().all_prefixes(&tokenizer.token_bytes(id));
             prefixes.retain(|&prefix| prefix != id);
             (id, prefixes)
         };
+        let first_bytes =
+            BTreeSet::from_iter(markers.iter().filter_map(|&id| tokenizer.token_bytes(id).first().copied()));
+        let mut plain_markers = BTreeSet::new();
+        for text in format.syntax.plain_markers(tokenizer) {
+            let starts = (0..text.len()).filter(|&at| first_bytes.contains(&text.as_bytes()[at]));
+            plain_markers.extend(
+                starts.map(|at| factory.tok_env().tok_trie().greedy_tokenize(&text.as_bytes()[at..])),
+            );
+        }
         let grammar = Self {
+            plain_markers: plain_markers.into_iter().collect(),
             matcher,
             vocabulary_size,
             end_tokens: end_tokens.to_vec(),
-            hidden: ids(Syntax::all_markers().collect()).filter(is_hidden).collect(),
             // A constraint's content may start as a marker does.
-            markers: own.iter().filter(|_| constraint.is_none()).map(with_prefixes).collect(),
+            markers: markers.iter().filter(|_| constraint.is_none()).map(with_prefixes).collect(),
         };
         Ok(Some(grammar))
     }
@@ -152,8 +161,8 @@ impl Grammar {
             matcher: self.matcher.deep_clone(),
             vocabulary_size: self.vocabulary_size,
             end_tokens: self.end_tokens.clone(),
-            hidden: self.hidden.clone(),
             markers: self.markers.clone(),
+            plain_markers: self.plain_markers.clone(),
         }
     }
 
@@ -171,14 +180,9 @@ impl Grammar {
                 mask.0.set(token, true);
             }
         });
-        let mut set = |tokens: &[u32], is_allowed| {
-            let known =
-                tokens.iter().map(|&token| token as usize).filter(|&token| token < self.vocabulary_size);
-            known.for_each(|token| mask.0.set(token, is_allowed));
-        };
-        set(&self.hidden, false);
-        set(&self.end_tokens, may_end);
-        self.keep_markers_whole(&mut mask);
+        let ends = self.end_tokens.iter().map(|&token| token as usize);
+        ends.filter(|&token| token < self.vocabulary_size).for_each(|token| mask.0.set(token, may_end));
+        self.keep_markers_whole(&mut mask)?;
         if mask.0.is_zero() { Err(dead_end()) } else { Ok(Some(mask)) }
     }
 
@@ -187,16 +191,25 @@ impl Grammar {
     }
 
     /// Where only a marker may follow, a model that wanted text would spell it in pieces, and lose its way.
-    fn keep_markers_whole(&self, mask: &mut Mask) {
+    fn keep_markers_whole(&mut self, mask: &mut Mask) -> Result<()> {
         let allowed = || self.markers.iter().filter(|(marker, _)| mask.allows(*marker));
-        let mut pieces: Vec<u32> = allowed().flat_map(|(_, prefixes)| prefixes).copied().collect();
-        pieces.sort_unstable();
-        pieces.dedup();
-        pieces.retain(|&piece| mask.allows(piece));
-        let ends = self.end_tokens.iter().filter(|&&token| mask.allows(token)).count();
-        if mask.0.num_set() == allowed().count() + pieces.len() + ends {
-            pieces.into_iter().for_each(|piece| mask.0.disallow_token(piece));
+        let pieces = BTreeSet::from_iter(allowed().flat_map(|(_, prefixes)| prefixes).copied());
+        let tokens = self.matcher.tok_env().map_err(too_complex)?;
+        let is_expected = |token: u32| {
+            let is_marker = || allowed().any(|(marker, _)| *marker == token);
+            let is_space = || tokens.tok_trie().token(token).first().is_some_and(u8::is_ascii_whitespace);
+            pieces.contains(&token) || self.end_tokens.contains(&token) || is_marker() || is_space()
+        };
+        if pieces.is_empty() || !mask.0.iter().all(is_expected) {
+            return Ok(());
         }
+        for marker in &self.plain_markers {
+            if self.matcher.validate_tokens(marker).map_err(too_complex)? == marker.len() {
+                return Ok(());
+            }
+        }
+        pieces.into_iter().for_each(|piece| mask.0.disallow_token(piece));
+        Ok(())
     }
 
     pub fn accept(&mut self, token: u32) -> Result<()> {
@@ -218,15 +231,33 @@ fn on_a_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T
     })
 }
 
-/// Markers are text here even where they are control tokens, so that one grammar fits both kinds of model.
-fn factory(tokenizer: &Tokenizer) -> Result<ParserFactory> {
+/// A vocabulary's tries, by the control tokens that each spells out. There is at most one for each of a model's
+/// templates, and one for raw text.
+#[derive(Default)]
+pub(super) struct Factories(Mutex<BTreeMap<Vec<u32>, Arc<ParserFactory>>>);
+
+impl Factories {
+    fn get(&self, tokenizer: &Tokenizer, markers: &[u32]) -> Result<Arc<ParserFactory>> {
+        let controls = Vec::from_iter(markers.iter().copied().filter(|&id| !tokenizer.is_text(id)));
+        let mut factories = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(factory) = factories.get(&controls) {
+            return Ok(factory.clone());
+        }
+        let factory = Arc::new(factory(tokenizer, &controls)?);
+        factories.insert(controls, factory.clone());
+        Ok(factory)
+    }
+}
+
+/// `markers` are text here although they are control tokens, so that one grammar fits both kinds of model.
+fn factory(tokenizer: &Tokenizer, markers: &[u32]) -> Result<ParserFactory> {
     let special = |name: &[u8]| [&[TokTrie::SPECIAL_TOKEN_MARKER], name].concat();
-    let word = |(id, text, _)| match tokenizer.token_bytes(id) {
+    let word = |id: u32| match tokenizer.token_bytes(id) {
         bytes if bytes.first() == Some(&TokTrie::SPECIAL_TOKEN_MARKER) => Vec::new(),
-        bytes if tokenizer.is_text(id) || Syntax::all_markers().any(|marker| marker == text) => bytes,
+        bytes if tokenizer.is_text(id) || markers.contains(&id) => bytes,
         _ => special(format!("<{id}>").as_bytes()),
     };
-    let mut words: Vec<Vec<u8>> = tokenizer.vocabulary.iter().map(word).collect();
+    let mut words: Vec<Vec<u8>> = (0..tokenizer.vocabulary.len() as u32).map(word).collect();
     // llguidance's own end token only has to exist: which tokens end a reply is not the tokenizer's to say.
     words.push(special(b"<end>"));
     let info = TokRxInfo::new(words.len() as u32, words.len() as u32 - 1);

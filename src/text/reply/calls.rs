@@ -1,11 +1,16 @@
-//! How each syntax frames a call, and what the text of a whole one means.
+//! Reads the body of one call as it streams.
 
 use std::collections::HashMap;
 
+use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
-use super::scan::{Delimiters, Extent};
-use super::{CallSyntax, Tool, gemma, harmony, xml};
+use super::Tool;
+use super::elements::{ElementReader, Setting};
+use super::literal::Literal;
+use super::scan::{Cursor, Decided};
+use super::syntax::{Body, CallSyntax, Object};
+use super::values::Expected;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Call {
@@ -13,121 +18,91 @@ pub(super) struct Call {
     pub arguments: String,
 }
 
-impl CallSyntax {
-    /// The marker before a call.
-    pub fn opener(self) -> Option<&'static str> {
-        self.openers().last().copied()
-    }
-
-    /// What starts a call within text, with the newlines that templates put before it.
-    pub(super) fn openers(self) -> &'static [&'static str] {
-        match self {
-            Self::QwenJson | Self::QwenXml => &["\n\n<tool_call>", "\n<tool_call>", "<tool_call>"],
-            Self::MistralList | Self::MistralArgs => &["[TOOL_CALLS]"],
-            Self::Gemma => &["<|tool_call>"],
-            Self::Llama => &["<|python_tag|>"],
-            Self::Harmony => &[],
-        }
-    }
-
-    /// What must follow the opener, so that a mere mention of one holds nothing back.
-    pub(super) fn beginning(self) -> &'static str {
-        match self {
-            Self::QwenJson | Self::Llama => "{",
-            Self::QwenXml => "<function=",
-            Self::MistralList => "[",
-            Self::Gemma => "call:",
-            Self::MistralArgs | Self::Harmony => "",
-        }
-    }
-
-    pub(super) fn delimiters(self) -> Delimiters {
-        let json = Delimiters { quotes: ["\""; 2], brackets: b"", closers: &["</tool_call>"] };
-        match self {
-            Self::QwenJson => json,
-            Self::QwenXml => Delimiters { quotes: ["<parameter=", "</parameter>"], ..json },
-            Self::Llama | Self::MistralArgs => Delimiters { brackets: b"{}", closers: &[], ..json },
-            Self::MistralList => Delimiters { brackets: b"[]", closers: &[], ..json },
-            Self::Gemma => Delimiters { quotes: [gemma::QUOTE; 2], closers: &["<tool_call|>"], ..json },
-            Self::Harmony => Delimiters { closers: harmony::ENDS, ..json },
-        }
-    }
-
-    /// `None` if it is malformed. The closer may be missing, as models sometimes end their turn before it.
-    pub(super) fn parse(self, opener: &str, body: &str, tools: &[Tool]) -> Option<Vec<Call>> {
-        let mut closers = self.delimiters().closers.iter();
-        let body = closers.find_map(|closer| body.strip_suffix(closer)).unwrap_or(body).trim();
-        let call = match self {
-            Self::QwenJson => named_object(body)?,
-            Self::QwenXml => xml::parse(body, tools)?,
-            // Nothing but its name tells it from an answer in JSON.
-            Self::Llama => {
-                named_object(body).filter(|call| tools.iter().any(|tool| tool.name == call.name))?
-            }
-            Self::MistralList => {
-                let items: Vec<&RawValue> = serde_json::from_str(body).ok()?;
-                let calls: Option<Vec<Call>> = items.iter().map(|item| named_object(item.get())).collect();
-                return calls.filter(|calls| !calls.is_empty());
-            }
-            Self::MistralArgs => {
-                let (head, arguments) = body.split_once("[ARGS]")?;
-                Call::new(head.split("[CALL_ID]").next()?, arguments)?
-            }
-            Self::Gemma => gemma::parse(body)?,
-            Self::Harmony => Call::new(harmony::recipient(opener)?.strip_prefix("functions.")?, body)?,
-        };
-        Some(vec![call])
-    }
-
-    /// The first call of an incomplete `body`, once its arguments have begun. They start as those of the whole will.
-    pub(super) fn parse_start(self, opener: &str, body: &str, tools: &[Tool]) -> Option<Call> {
-        let body = body.trim_start();
-        let (name, arguments) = match self {
-            Self::QwenXml => return xml::parse_start(body, tools),
-            Self::Gemma => return gemma::parse_start(body),
-            Self::QwenJson | Self::Llama => named_start(body)?,
-            Self::MistralList => named_start(body.strip_prefix('[')?)?,
-            Self::MistralArgs => {
-                let (head, arguments) = body.split_once("[ARGS]")?;
-                (head.split("[CALL_ID]").next()?, arguments)
-            }
-            Self::Harmony => (harmony::recipient(opener)?.strip_prefix("functions.")?, body),
-        };
-        let arguments = Some(arguments.trim()).filter(|arguments| arguments.starts_with('{'))?;
-        let end = Extent::default().end(arguments, Self::Llama.delimiters(), None, true);
-        Some(Call { name: name.trim().into(), arguments: arguments[..end.unwrap_or(arguments.len())].into() })
-    }
+/// It looks at each byte once, however often it is asked.
+#[derive(Debug, Default)]
+pub(super) struct CallReader {
+    /// From the opener. Empty if the body holds it.
+    name: String,
+    /// Of the text from the opener on.
+    pub read_bytes: usize,
+    json: String,
+    literal: Literal,
+    elements: ElementReader,
 }
 
-/// The name and what follows the arguments' key, where [`named_object`] has them in that order.
-fn named_start(text: &str) -> Option<(&str, &str)> {
-    fn after<'a>(text: &'a str, words: [&str; 3]) -> Option<&'a str> {
-        words.into_iter().try_fold(text, |rest, word| rest.trim_start().strip_prefix(word))
+impl CallReader {
+    pub fn new(name: &str, opener_bytes: usize) -> Self {
+        Self { name: name.into(), read_bytes: opener_bytes, ..Self::default() }
     }
-    let (name, rest) =
-        after(text, ["{", r#""name""#, ":"])?.trim_start().strip_prefix('"')?.split_once('"')?;
-    let keys = [r#""arguments""#, r#""parameters""#];
-    Some((name, keys.into_iter().find_map(|key| after(rest, [",", key, ":"]))?))
+
+    /// Goes on in `text`, which starts with the opener. `None` if the call is malformed.
+    pub fn read(
+        &mut self,
+        text: Cursor<'_>,
+        calls: &CallSyntax,
+        tools: &[Tool],
+        takes_first_end: &mut bool,
+    ) -> Decided<Option<Call>> {
+        let mut cursor = text.skip(self.read_bytes);
+        let is_complete = match &calls.body {
+            Body::Elements(elements) => {
+                let tool = tools.iter().find(|tool| tool.name == self.name);
+                let arguments = Expected::new(tool.map_or(&Json::Null, |tool| &tool.parameters));
+                let setting = Setting { calls, elements, tools, arguments };
+                self.elements.read(&mut cursor, setting, takes_first_end, &mut self.json)
+            }
+            // A mere mention of an opener holds nothing back.
+            _ if self.json.is_empty() && cursor.after_space()?.peek()? != Some('{') => Ok(false),
+            Body::Quoted(quote) => self.literal.read(&mut cursor, Some(quote), &mut self.json),
+            Body::Json | Body::Object(_) => self.literal.read(&mut cursor, None, &mut self.json),
+        };
+        self.read_bytes = cursor.at - text.at;
+        Ok(match &calls.body {
+            _ if !is_complete? => None,
+            Body::Object(object) => named_object(&self.json, object),
+            _ => Call::new(&self.name, &self.json),
+        })
+    }
+
+    /// The call so far, once its arguments have begun. They start as those of the whole will.
+    pub fn begun(&self, calls: &CallSyntax) -> Option<Call> {
+        let call = match &calls.body {
+            Body::Object(object) => {
+                let mut cursor = Cursor::new(&self.json, false).follow(&object.head).ok()??;
+                let mut arguments = String::new();
+                // Whether they are complete makes no difference.
+                let _ = Literal::default().read(&mut cursor, None, &mut arguments);
+                Call { name: cursor.name.into(), arguments }
+            }
+            _ => Call { name: self.name.clone(), arguments: self.json.clone() },
+        };
+        call.arguments.starts_with('{').then_some(call)
+    }
 }
 
 impl Call {
-    /// The arguments stay as the model wrote them, so that no number loses digits.
-    pub fn new(name: &str, arguments: &str) -> Option<Self> {
-        let name = name.trim();
-        let arguments = arguments.trim();
-        let is_object = serde_json::from_str(arguments).is_ok_and(|json: serde_json::Value| json.is_object());
-        (is_object && Tool::is_name(name))
-            .then(|| Self { name: name.to_owned(), arguments: arguments.to_owned() })
+    fn new(name: &str, arguments: &str) -> Option<Self> {
+        let (name, arguments) = (name.trim(), arguments.trim());
+        let is_object = serde_json::from_str(arguments).is_ok_and(|json: Json| json.is_object());
+        (is_object && Tool::is_name(name)).then(|| Self { name: name.into(), arguments: arguments.into() })
     }
 }
 
-/// `{"name": …, "arguments": …}`, or `parameters` in Llama's case.
-fn named_object(text: &str) -> Option<Call> {
+/// Models also change the order of the keys, leave empty arguments out, write them as a string, or use the key that
+/// another family has for them.
+fn named_object(text: &str, object: &Object) -> Option<Call> {
     let fields: HashMap<String, &RawValue> = serde_json::from_str(text).ok()?;
-    let name: String = serde_json::from_str(fields.get("name")?.get()).ok()?;
-    let Some(arguments) = fields.get("arguments").or(fields.get("parameters")) else {
-        return Call::new(&name, "{}").filter(|_| fields.len() == 1);
+    let (name, arguments) = match &object.keys {
+        Some(keys) => {
+            let mut given =
+                [&keys.arguments, "arguments", "parameters"].into_iter().map(|key| fields.get(key));
+            (serde_json::from_str(fields.get(&keys.name)?.get()).ok()?, given.find_map(|value| value))
+        }
+        None => {
+            fields.iter().next().filter(|_| fields.len() == 1).map(|(name, it)| (name.clone(), Some(it)))?
+        }
     };
+    let Some(arguments) = arguments else { return Call::new(&name, "{}").filter(|_| fields.len() == 1) };
     let as_string: Option<String> = serde_json::from_str(arguments.get()).ok();
     Call::new(&name, as_string.as_deref().unwrap_or(arguments.get()))
 }

@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use serde_json::{Value as Json, json};
 
-use super::{CallSyntax, Syntax, Thinking};
+use super::pattern::Pattern;
+use super::scan::MAX_WORD_BYTES;
+use super::syntax::{CallSyntax, ReasoningSyntax, Syntax};
 use crate::error::{Error, Result, error};
 use crate::text::{Chat, Constraint, ToolChoice};
 
 /// By default, plain text.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct ReplyFormat {
-    pub(in crate::text) syntax: Syntax,
+    pub(in crate::text) syntax: Arc<Syntax>,
     pub(in crate::text) opening: Opening,
     pub(in crate::text) tools: Arc<[Tool]>,
     pub(in crate::text) choice: ToolChoice,
@@ -59,7 +61,11 @@ pub(in crate::text) enum Opening {
     /// Just after the marker that opens the reasoning.
     Reasoning,
     WithinReasoning,
-    /// The template has closed the reasoning, or the content has begun.
+    /// Just after the marker that closes it.
+    AfterReasoning,
+    /// After that and its white space.
+    Answer,
+    /// The content has begun.
     #[default]
     Content,
 }
@@ -74,7 +80,7 @@ pub(in crate::text) struct Tool {
 }
 
 impl ReplyFormat {
-    pub(in crate::text) fn new(syntax: Syntax, chat: &Chat, prompt: &str) -> Result<Self> {
+    pub(in crate::text) fn new(syntax: Arc<Syntax>, chat: &Chat, prompt: &str) -> Result<Self> {
         let tools = chat.tools.iter().enumerate().map(Tool::read).collect::<Result<Arc<[Tool]>>>()?;
         match &chat.tool_choice {
             ToolChoice::Required if tools.is_empty() => {
@@ -91,15 +97,16 @@ impl ReplyFormat {
             _ if !tools.is_empty() && syntax.calls.is_none() => {
                 return Err(Error::in_field(
                     "tools",
-                    "cannot be used, as this model writes its calls in a syntax that Sconce does not read. Use \
-                     a Qwen, Granite, Llama 3, Mistral, Gemma 4 or gpt-oss model",
-                ));
+                    "cannot be used, as the model's chat template does not show how a call is written in a way that \
+                     Sconce can read back. Give a template that writes past calls, or use another model",
+                )
+                .with_remedies([crate::Remedy::ChatTemplate]));
             }
             _ => {}
         }
         Ok(Self {
+            opening: Opening::find(&syntax, chat, prompt),
             syntax,
-            opening: Opening::find(syntax, chat, prompt),
             tools,
             choice: chat.tool_choice.clone(),
             parallel_calls: chat.parallel_tool_calls,
@@ -110,7 +117,7 @@ impl ReplyFormat {
 
     /// For a [`super::ReplyStream`] whose reply has this constraint.
     pub fn under(self, constraint: Option<&Constraint>) -> Self {
-        Self { is_constrained: constraint.is_some(), ..self }
+        Self { is_constrained: constraint.is_some() && !self.must_call(), ..self }
     }
 
     pub fn with_reasoning(self, reasoning: ReasoningFormat) -> Self {
@@ -118,37 +125,59 @@ impl ReplyFormat {
     }
 
     pub fn reasons(&self) -> bool {
-        self.syntax.expects_thinking || self.is_harmony()
+        self.syntax.reasoning.as_ref().is_some_and(|reasoning| reasoning.is_expected)
+            || self.syntax.is_harmony
     }
 
     /// The syntax of calls, if the reply may hold any.
-    pub(in crate::text) fn calls(&self) -> Option<CallSyntax> {
-        self.syntax.calls.filter(|_| !self.tools.is_empty() && self.choice != ToolChoice::None)
+    pub(in crate::text) fn calls(&self) -> Option<&CallSyntax> {
+        self.syntax.calls.as_ref().filter(|_| !self.tools.is_empty() && self.choice != ToolChoice::None)
     }
 
-    pub(in crate::text) fn is_harmony(&self) -> bool {
-        self.syntax.calls == Some(CallSyntax::Harmony)
+    pub(in crate::text) fn must_call(&self) -> bool {
+        matches!(self.choice, ToolChoice::Required | ToolChoice::Named(_))
     }
 
-    pub(super) fn thinking(&self) -> Option<Thinking> {
-        self.syntax.thinking.filter(|_| self.syntax.expects_thinking || !self.is_constrained)
+    /// Whether the request asks something of calls that only a grammar can see to.
+    pub(in crate::text) fn restricts_calls(&self) -> bool {
+        let is_free = self.choice == ToolChoice::Auto
+            && self.parallel_calls
+            && !self.tools.iter().any(|tool| tool.is_strict);
+        !self.tools.is_empty() && self.syntax.calls.is_some() && !is_free
+    }
+
+    pub(super) fn has_tool(&self, name: &str) -> bool {
+        self.tools.iter().any(|tool| tool.name == name)
+    }
+
+    pub(super) fn reasoning_syntax(&self) -> Option<&ReasoningSyntax> {
+        let reasoning = self.syntax.reasoning.as_ref();
+        reasoning.filter(|it| it.is_expected && !it.is_unannounced || !self.is_constrained)
     }
 }
 
 impl Opening {
-    fn find(syntax: Syntax, chat: &Chat, prompt: &str) -> Self {
+    fn find(syntax: &Syntax, chat: &Chat, prompt: &str) -> Self {
         let prefill = chat.prefill().filter(|last| !last.content.is_empty() || !last.reasoning.is_empty());
-        match (prefill, syntax.thinking) {
-            (Some(last), Some(thinking))
-                if last.content.trim_start().starts_with(thinking.open())
-                    && !last.content.contains(thinking.close()) =>
-            {
-                Self::WithinReasoning
-            }
-            (Some(_), _) => Self::Content,
-            (None, Some(thinking)) if prompt.trim_end().ends_with(thinking.open()) => Self::Reasoning,
-            (None, Some(thinking)) if prompt.trim_end().ends_with(thinking.close()) => Self::Content,
-            (None, _) => Self::Turn,
+        let Some(ReasoningSyntax { open, close, is_unannounced, .. }) = &syntax.reasoning else {
+            return if prefill.is_some() { Self::Content } else { Self::Turn };
+        };
+        let is_open =
+            |text: &str| text.trim_start().starts_with(&open.text()) && !text.contains(&close.text());
+        // Where each part is a message of its own, the same closer ends the user's.
+        let is_closed = || match syntax.content.opens.is_empty() {
+            true => close.ends(prompt),
+            false => Pattern([&open[..], close].concat()).ends(prompt),
+        };
+        match prefill {
+            Some(last) if is_open(&last.content) => Self::WithinReasoning,
+            Some(_) => Self::Content,
+            None if is_closed() && prompt.trim_end() == prompt => Self::AfterReasoning,
+            None if is_closed() => Self::Answer,
+            None if *is_unannounced => Self::Turn,
+            None if open.ends(prompt) => Self::Reasoning,
+            None if syntax.content.opens.iter().any(|open| open.ends(prompt)) => Self::Content,
+            None => Self::Turn,
         }
     }
 }
@@ -156,13 +185,17 @@ impl Opening {
 impl Tool {
     /// Whether every syntax can write it.
     pub(super) fn is_name(name: &str) -> bool {
-        !name.is_empty() && name.chars().all(|letter| letter.is_alphanumeric() || "_-.:/".contains(letter))
+        (1..=MAX_WORD_BYTES).contains(&name.len()) && name.chars().all(Self::is_name_letter)
+    }
+
+    pub(super) fn is_name_letter(letter: char) -> bool {
+        letter.is_alphanumeric() || "_-.:/".contains(letter)
     }
 
     fn read((index, tool): (usize, &Json)) -> Result<Self> {
         let function = &tool["function"];
         let Some(name) = function["name"].as_str().filter(|name| Self::is_name(name)) else {
-            let problem = "is not valid. Give a name of letters, digits, `_`, `-` and `.`";
+            let problem = "is not valid. Give a name of up to 256 letters, digits, `_`, `-` and `.`";
             return Err(Error::in_field(&format!("tools[{index}].function.name"), problem));
         };
         let mut parameters = match &function["parameters"] {

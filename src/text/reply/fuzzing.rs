@@ -1,62 +1,57 @@
-//! The fuzz target for replies. The first byte is the syntax of calls, the second the other settings, and the rest
-//! the reply, in which a byte from 0xe0 on that is not UTF-8 stands for a marker.
+//! The fuzz target for replies. The first byte is the template, the second the other settings, and the rest the
+//! reply, in which a byte from 0xe0 on that is not UTF-8 stands for a marker.
 
-use serde_json::{Value as Json, json};
+use std::fs;
+use std::sync::{Arc, LazyLock};
+
+use serde_json::Value as Json;
 
 use super::parser::{Parser, Part};
-use super::{CallSyntax, Opening, ReplyFormat, Syntax, Thinking, Tool};
-use crate::fuzzing::Target;
+use super::{Opening, ReplyFormat, Syntax};
+use crate::ModelOptions;
+use crate::fuzzing::{Target, fixture};
+use crate::text::{Chat, ChatTemplate, Message, Tokenizer};
 
 pub(crate) const REPLY_TARGET: Target = Target { run, seeds };
 
-const EXAMPLES: [(CallSyntax, &str); 7] = [
-    (
-        CallSyntax::QwenJson,
-        r#"<think>a</think><tool_call>{"name": "f", "arguments": {"a": "é"}}</tool_call>"#,
-    ),
-    (
-        CallSyntax::QwenXml,
-        "b<tool_call>\n<function=f>\n<parameter=n>\n1\n</parameter>\n</function>\n</tool_call>",
-    ),
-    (CallSyntax::Llama, r#"{"name": "f", "parameters": {"n": 1}}"#),
-    (CallSyntax::MistralList, r#"[TOOL_CALLS][{"name": "f", "arguments": {"a": [1]}}]"#),
-    (CallSyntax::MistralArgs, r#"[TOOL_CALLS]f[ARGS]{"a": null}"#),
-    (CallSyntax::Gemma, r#"<|tool_call>call:f{a:<|"|>x<|"|>,n:[1,{b:true}]}<tool_call|>"#),
-    (CallSyntax::Harmony, r#"<|channel|>commentary to=functions.f <|constrain|>json<|message|>{"n": 1}"#),
-];
+static CASES: LazyLock<Json> = LazyLock::new(|| {
+    serde_json::from_slice(&fs::read(fixture("replies/cases.json")).expect("a fixture")).expect("JSON")
+});
+
+/// The syntax of each template, and a reply with calls.
+static EXAMPLES: LazyLock<Vec<(Arc<Syntax>, &str)>> = LazyLock::new(|| {
+    let tokenizer = Tokenizer::open(fixture("text/qwen2"), &ModelOptions::default()).expect("a fixture");
+    let example = |(name, entry): (&String, &'static Json)| {
+        let read = |folder| fs::read_to_string(fixture(&format!("{folder}/{name}.jinja")));
+        let template = ChatTemplate::new(read("replies").or_else(|_| read("templates")).expect("a fixture"));
+        (template.syntax(&tokenizer).clone(), entry["cases"]["all"]["text"].as_str().expect("a reply"))
+    };
+    CASES["templates"].as_object().expect("templates").iter().map(example).collect()
+});
 
 fn seeds() -> Vec<Vec<u8>> {
-    (0..).zip(EXAMPLES).map(|(index, (_, reply))| [&[index, 0], reply.as_bytes()].concat()).collect()
+    (0..).zip(&*EXAMPLES).map(|(index, (_, reply))| [&[index, 0], reply.as_bytes()].concat()).collect()
 }
 
 /// Accepts a reply with a call. How the text is cut must not matter, and arguments must be JSON objects.
 fn run(bytes: &[u8]) -> bool {
-    let [syntax, settings, reply @ ..] = bytes else { return false };
-    let calls = EXAMPLES[usize::from(*syntax) % EXAMPLES.len()].0;
-    let field = |shift: u8| usize::from(settings >> shift & 3);
-    let thinking = [Some(Thinking::Tags), Some(Thinking::Mistral), Some(Thinking::Gemma), None][field(0)];
-    let thinking = thinking.filter(|_| calls != CallSyntax::Harmony);
-    let opening = [Opening::Turn, Opening::Content, Opening::Reasoning, Opening::WithinReasoning];
-    let parameters =
-        json!({ "type": "object", "properties": { "a": { "type": "string" }, "n": { "type": "integer" } } });
+    let [template, settings, reply @ ..] = bytes else { return false };
+    let syntax = &EXAMPLES[usize::from(*template) % EXAMPLES.len()].0;
+    let openings =
+        [Opening::Turn, Opening::Answer, Opening::Content, Opening::Reasoning, Opening::WithinReasoning];
+    let tools = CASES["tools"].as_array().expect("tools").clone();
+    let chat = Chat { tools, parallel_tool_calls: settings & 8 == 0, ..Chat::new(vec![Message::user("Hi")]) };
     let format = ReplyFormat {
-        syntax: Syntax { thinking, expects_thinking: true, takes_thinking_parts: false, calls: Some(calls) },
-        opening: opening[field(2) % if thinking.is_some() { 4 } else { 2 }],
-        tools: [Tool { name: "f".into(), parameters, is_strict: false }].into(),
-        parallel_calls: field(4) < 2,
-        is_constrained: field(6) == 3,
-        ..ReplyFormat::default()
+        opening: openings[usize::from(settings & 7) % if syntax.reasoning.is_some() { 5 } else { 3 }],
+        is_constrained: settings >> 6 == 3,
+        ..ReplyFormat::new(syntax.clone(), &chat, "").expect("it has calls")
     };
-    let markers = Vec::from_iter(Syntax::all_markers());
+    let markers = syntax.marker_texts();
     let mut text = String::new();
     for chunk in reply.utf8_chunks() {
         text += chunk.valid();
-        text.extend(
-            chunk
-                .invalid()
-                .iter()
-                .filter_map(|byte| markers.get(usize::from(byte.wrapping_sub(0xe0))).copied()),
-        );
+        let marker = |byte: &u8| markers.get(usize::from(byte.wrapping_sub(0xe0))).map(String::as_str);
+        text.extend(chunk.invalid().iter().filter_map(marker));
     }
     let whole = read(&format, [&*text].into_iter());
     assert_eq!(read(&format, text.split_inclusive(|_| true)), whole, "{text:?} in {format:?}");

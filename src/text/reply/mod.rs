@@ -1,21 +1,23 @@
 //! Reads a reply, as it streams, into reasoning, content and tool calls.
 
 mod calls;
+mod elements;
 mod format;
 mod fragments;
 #[cfg(any(test, fuzzing))]
 pub(super) mod fuzzing;
-mod gemma;
 mod harmony;
+mod literal;
 mod parser;
+pub(super) mod pattern;
 mod scan;
-mod syntax;
-mod xml;
+pub(super) mod syntax;
+mod values;
 
 pub use format::ReasoningFormat;
 pub(crate) use format::ReplyFormat;
 pub(super) use format::{Opening, Tool};
-pub(super) use syntax::{CallSyntax, Syntax, Thinking};
+pub(super) use syntax::Syntax;
 
 use self::fragments::Fragments;
 use self::parser::{Parser, Part};
@@ -25,7 +27,7 @@ use super::{EncodeOptions, Tokenizer, ToolCall};
 /// Turns tokens into pieces that never need to be taken back.
 pub(crate) struct ReplyStream {
     characters: Characters,
-    /// Control tokens that the parser has to see. Others are left out.
+    /// Control tokens that the parser has to see. Others are left out, unless an argument holds them.
     markers: Vec<u32>,
     parser: Parser,
     /// They watch only the content: a stop such as a newline would end all reasoning and every call.
@@ -47,6 +49,15 @@ pub(crate) struct Piece {
     pub stop: Option<String>,
 }
 
+/// The name and arguments of each call in a whole reply.
+pub(super) fn read_calls(format: ReplyFormat, text: &str) -> Vec<(String, String)> {
+    let call = |part| match part {
+        Part::Call(call) => Some((call.name, call.arguments)),
+        Part::Content(_) | Part::Reasoning(_) => None,
+    };
+    Parser::new(format).read(text, true).into_iter().filter_map(call).collect()
+}
+
 impl ReplyStream {
     pub fn new(
         tokenizer: &Tokenizer,
@@ -57,7 +68,7 @@ impl ReplyStream {
     ) -> Self {
         Self {
             characters: Characters::new(tokenizer, prompt),
-            markers: format.syntax.markers().filter_map(|marker| tokenizer.vocabulary.id(marker)).collect(),
+            markers: format.syntax.marker_tokens(tokenizer),
             parser: Parser::new(format.clone()),
             stops: Stops::new(stops),
             fragments: Fragments::new(call_seed),
@@ -66,7 +77,8 @@ impl ReplyStream {
     }
 
     pub fn push(&mut self, tokenizer: &Tokenizer, token: u32) -> Piece {
-        let is_read = tokenizer.is_text(token) || self.markers.contains(&token);
+        let is_read =
+            tokenizer.is_text(token) || self.markers.contains(&token) || self.parser.is_within_call();
         let text = if is_read { self.characters.push(tokenizer, token) } else { String::new() };
         self.read(&text, false)
     }
@@ -85,10 +97,12 @@ impl ReplyStream {
 
     /// The tokens that end the reasoning. A model that has gone back to it after them is sent to its answer.
     pub fn end_of_reasoning(&self, tokenizer: &Tokenizer, has_gone_back: bool) -> Vec<u32> {
-        let text = match self.parser.format.thinking() {
-            Some(thinking) => thinking.close(),
-            None if has_gone_back => harmony::TO_ANSWER,
-            None => harmony::TO_NEXT_MESSAGE,
+        let syntax = &self.parser.format.syntax;
+        let text = &match (&syntax.reasoning, syntax.content.opens.first()) {
+            (Some(reasoning), Some(open)) if has_gone_back => reasoning.close.text() + &pattern::spell(open),
+            (Some(reasoning), _) => reasoning.close.text(),
+            (None, _) if has_gone_back => harmony::TO_ANSWER.into(),
+            (None, _) => harmony::TO_NEXT_MESSAGE.into(),
         };
         let options = EncodeOptions { add_bos: false, ..EncodeOptions::default() };
         let whole = tokenizer.vocabulary.id(text).map(|token| vec![token]);
@@ -148,7 +162,7 @@ impl ReplyStream {
         {
             self.is_thinking_inline = is_reasoning;
             piece.text += &self.stops.release();
-            piece.text += if is_reasoning { Thinking::Tags.open() } else { Thinking::Tags.close() };
+            piece.text += if is_reasoning { "<think>" } else { "</think>" };
         }
     }
 }

@@ -1,132 +1,217 @@
-//! The ways in which families write reasoning and tool calls.
+//! How a model writes reasoning, content and tool calls. The parser and the grammar both follow it.
 
-use super::{gemma, harmony};
+use super::harmony;
+use super::pattern::{Kind, Lexeme, Pattern, spell};
 use crate::text::Tokenizer;
+use crate::text::added::Segment;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+/// By default, plain text.
+#[derive(Debug, Clone, Default)]
 pub(in crate::text) struct Syntax {
-    pub thinking: Option<Thinking>,
-    /// The template knows the reasoning markers. Some models that never reason have them in their vocabulary.
-    pub expects_thinking: bool,
-    /// Past reasoning goes to the template as a part of the content.
-    pub takes_thinking_parts: bool,
+    pub reasoning: Option<ReasoningSyntax>,
+    pub content: ContentSyntax,
     pub calls: Option<CallSyntax>,
+    /// gpt-oss's messages, whose headers vary too much to be read off a template.
+    pub is_harmony: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in crate::text) enum Thinking {
-    Tags,
-    Mistral,
-    Gemma,
+#[derive(Debug, Clone)]
+pub(in crate::text) struct ReasoningSyntax {
+    pub open: Pattern,
+    /// The white space after `open`.
+    pub space: String,
+    pub close: Pattern,
+    /// The white space between `close` and the content.
+    pub gap: String,
+    /// The template knows these markers. Some models that never reason have them in their vocabulary.
+    pub is_expected: bool,
+    /// Nothing opens it but the turn, and text that never comes to `close` is content.
+    pub is_unannounced: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in crate::text) enum CallSyntax {
-    /// `<tool_call>{"name": "f", "arguments": {"a": 1}}</tool_call>`
-    QwenJson,
-    /// `<tool_call><function=f><parameter=a>1</parameter></function></tool_call>`
-    QwenXml,
-    /// `{"name": "f", "parameters": {"a": 1}}`, as the whole reply
-    Llama,
-    /// `[TOOL_CALLS][{"name": "f", "arguments": {"a": 1}}]`
-    MistralList,
-    /// `[TOOL_CALLS]f[ARGS]{"a": 1}`, in some models with `[CALL_ID]…` after the name
-    MistralArgs,
-    /// `<|tool_call>call:f{a:1}<tool_call|>`
-    Gemma,
-    /// gpt-oss's messages, whose channels also carry the reasoning
-    Harmony,
+/// Most models write their content bare.
+#[derive(Debug, Clone, Default)]
+pub(in crate::text) struct ContentSyntax {
+    /// The usual one first.
+    pub opens: Vec<Pattern>,
+    /// The white space after one of `opens`, or at the start of the reply if there are none.
+    pub space: String,
+    pub closes: Vec<Pattern>,
+}
+
+/// Calls are an opener, a body, any more bodies each after one of `joints`, and `closing`.
+#[derive(Debug, Clone, Default)]
+pub(in crate::text) struct CallSyntax {
+    /// At the start of the reply, or after the reasoning. Each holds the tool's name, unless the body does.
+    pub openers: Vec<Pattern>,
+    /// The same after content.
+    pub openers_in_text: Vec<Pattern>,
+    /// The white space before a body in braces: the first, and a later one.
+    pub space: String,
+    pub later_space: String,
+    pub body: Body,
+    /// None if a turn has one call.
+    pub joints: Vec<Pattern>,
+    /// All up to the token that ends the turn.
+    pub closing: Pattern,
+    /// How many lexemes at the start of `closing` end every call, and so start each joint too.
+    pub tail_length: usize,
+    /// How many of them are about calls. The rest ends any turn.
+    pub own_length: usize,
+    /// The white space after `closing`.
+    pub last_space: String,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(in crate::text) enum Body {
+    /// `{"a": 1}`
+    #[default]
+    Json,
+    /// `{a:<|"|>text<|"|>}`: keys are bare, and strings lie unescaped between two of this marker.
+    Quoted(String),
+    /// `{"name": "f", "arguments": {"a": 1}}`
+    Object(Object),
+    /// `<parameter=a>1</parameter>` or `a=1`, for each argument
+    Elements(Elements),
+}
+
+#[derive(Debug, Clone)]
+pub(in crate::text) struct Object {
+    /// `None` if the name is the key of the arguments.
+    pub keys: Option<ObjectKeys>,
+    /// All before the arguments, the white space after that, and all after them.
+    pub head: Pattern,
+    pub space: String,
+    pub tail: Pattern,
+}
+
+#[derive(Debug, Clone)]
+pub(in crate::text) struct ObjectKeys {
+    pub name: String,
+    pub arguments: String,
+}
+
+#[derive(Debug, Clone)]
+pub(in crate::text) struct Elements {
+    /// Every type has one. Strings may have a second, such as `<![CDATA[…]]>`.
+    pub forms: Vec<Form>,
+    /// Before the first element, between two, and after the last. Mostly empty.
+    pub before: Pattern,
+    pub between: Pattern,
+    pub after: Pattern,
+    /// The white space before each element but the first.
+    pub gap: String,
+    /// That before the call's tail where there are none.
+    pub empty_space: String,
+    /// Where arrays and objects are elements too, the key of an array's items.
+    pub item_key: Option<String>,
+}
+
+/// How an argument of one type is written.
+#[derive(Debug, Clone)]
+pub(in crate::text) struct Form {
+    /// As JSON Schema names it.
+    pub kind: &'static str,
+    /// It holds the key.
+    pub open: Pattern,
+    /// The white space after `open`.
+    pub space: String,
+    pub close: Pattern,
+    /// The value is JSON or Python, and ends by itself. Otherwise it is bare text up to `close`.
+    pub is_literal: bool,
 }
 
 impl Syntax {
-    /// A template writes past replies as the model writes new ones, so its source holds the markers.
-    pub fn detect(source: &str, tokenizer: &Tokenizer) -> Self {
-        let has = |markers: &[&str]| markers.iter().all(|marker| source.contains(marker));
-        let has_key = |key: &str| has(&[&format!("\"{key}\"")]) || has(&[&format!("\\\"{key}\\\"")]);
-        let calls = match () {
-            () if has(&["<|start|>", "<|channel|>", "<|message|>"]) => Some(CallSyntax::Harmony),
-            () if has(&["<|tool_call>"]) => Some(CallSyntax::Gemma),
-            () if has(&["[TOOL_CALLS]", "[ARGS]"]) => Some(CallSyntax::MistralArgs),
-            () if has(&["[TOOL_CALLS]"]) => Some(CallSyntax::MistralList),
-            () if has(&["<tool_call>", "<function=", "<parameter="]) => Some(CallSyntax::QwenXml),
-            () if has(&["<tool_call>"]) && has_key("arguments") && !has(&["<arg_key>"]) => {
-                Some(CallSyntax::QwenJson)
-            }
-            () if has(&["<|start_header_id|>", "ipython"])
-                && has_key("parameters")
-                && !has(&["<function="]) =>
-            {
-                Some(CallSyntax::Llama)
-            }
-            () => None,
-        };
-        let kinds = Thinking::ALL.into_iter().filter(|_| calls != Some(CallSyntax::Harmony));
-        let in_source = kinds.clone().find(|kind| has(&[kind.open()]) || has(&[kind.close()]));
-        let in_vocabulary = kinds.clone().find(|kind| tokenizer.vocabulary.id(kind.close()).is_some());
-        Self {
-            thinking: in_source.or(in_vocabulary),
-            expects_thinking: in_source.is_some(),
-            takes_thinking_parts: has(&["'thinking'"]) || has_key("thinking"),
-            calls,
+    pub fn harmony() -> Self {
+        Self { calls: Some(CallSyntax::default()), is_harmony: true, ..Self::default() }
+    }
+
+    /// The fixed texts of its patterns.
+    pub fn marker_texts(&self) -> Vec<String> {
+        if self.is_harmony {
+            return harmony::MARKERS.iter().map(|&marker| marker.into()).collect();
         }
+        let mut patterns = Vec::from_iter(self.content.opens.iter().chain(&self.content.closes));
+        patterns.extend(self.reasoning.iter().flat_map(|reasoning| [&reasoning.open, &reasoning.close]));
+        let mut texts = vec![];
+        if let Some(calls) = &self.calls {
+            // A token may end in white space.
+            let ends = calls.all_openers().filter_map(|opener| opener.last().filter(|last| last.is_tag()));
+            texts.extend(ends.map(|last| last.text.clone() + &calls.space));
+            patterns.extend(calls.all_openers().chain(&calls.joints));
+            patterns.push(&calls.closing);
+            match &calls.body {
+                Body::Json | Body::Object(_) => {}
+                Body::Quoted(quote) => texts.push(quote.clone()),
+                Body::Elements(elements) => {
+                    patterns.extend([&elements.before, &elements.between, &elements.after]);
+                    patterns.extend(elements.forms.iter().flat_map(|form| [&form.open, &form.close]));
+                }
+            }
+        }
+        texts.extend(patterns.into_iter().flat_map(|pattern| pattern.split(|it| !it.is_fixed())).map(spell));
+        texts.retain(|text| !text.is_empty());
+        texts
     }
 
-    /// Those of its markers that a vocabulary may have as control tokens.
-    pub fn markers(self) -> impl Iterator<Item = &'static str> {
-        let calls = self.calls.map_or(&[][..], CallSyntax::markers);
-        self.thinking.into_iter().flat_map(Thinking::markers).chain(calls.iter().copied())
+    /// The parts of those texts that are no added tokens.
+    pub fn plain_markers(&self, tokenizer: &Tokenizer) -> Vec<String> {
+        let mut parts = vec![];
+        for text in self.marker_texts() {
+            parts.extend(tokenizer.added.split(&text, |_, _| true).filter_map(|segment| match segment {
+                Segment::Text(range) => Some(text[range].to_owned()),
+                Segment::Token(_) => None,
+            }));
+        }
+        parts
     }
 
-    /// Those of every syntax.
-    pub fn all_markers() -> impl Iterator<Item = &'static str> {
-        use CallSyntax::{Gemma, Harmony, Llama, MistralArgs, QwenJson};
-        let calls = [QwenJson, Llama, MistralArgs, Gemma, Harmony].into_iter().flat_map(CallSyntax::markers);
-        Thinking::ALL.into_iter().flat_map(Thinking::markers).chain(calls.copied())
+    /// The added tokens among its markers, in ascending order.
+    pub fn marker_tokens(&self, tokenizer: &Tokenizer) -> Vec<u32> {
+        let mut ids = vec![];
+        for text in self.marker_texts() {
+            for added in [&tokenizer.added, &tokenizer.added_after_normalizing] {
+                ids.extend(added.split(&text, |_, _| true).filter_map(|segment| match segment {
+                    Segment::Token(id) => Some(id),
+                    Segment::Text(_) => None,
+                }));
+            }
+        }
+        ids.sort_unstable();
+        ids.dedup();
+        ids
     }
 }
 
 impl CallSyntax {
-    fn markers(self) -> &'static [&'static str] {
-        match self {
-            Self::QwenJson | Self::QwenXml => &["<tool_call>", "</tool_call>"],
-            Self::Llama => &["<|python_tag|>"],
-            Self::MistralList | Self::MistralArgs => &["[TOOL_CALLS]", "[CALL_ID]", "[ARGS]"],
-            Self::Gemma => &["<|tool_call>", "<tool_call|>", gemma::QUOTE],
-            Self::Harmony => harmony::MARKERS,
-        }
+    pub fn all_openers(&self) -> impl Iterator<Item = &Pattern> {
+        self.openers.iter().chain(&self.openers_in_text)
+    }
+
+    pub fn tail(&self) -> &[Lexeme] {
+        &self.closing[..self.tail_length]
+    }
+
+    /// Nothing but a tool's name tells its calls from an answer in JSON.
+    pub fn is_bare(&self) -> bool {
+        self.openers.iter().any(|opener| opener.is_empty())
     }
 }
 
-impl Thinking {
-    const ALL: [Self; 3] = [Self::Gemma, Self::Mistral, Self::Tags];
+impl Elements {
+    /// The usual one for a type.
+    pub fn form(&self, kind: &str) -> &Form {
+        self.forms.iter().find(|form| form.kind == kind).unwrap_or(&self.forms[0])
+    }
+}
 
-    pub fn open(self) -> &'static str {
-        match self {
-            Self::Tags => "<think>",
-            Self::Mistral => "[THINK]",
-            Self::Gemma => "<|channel>thought",
-        }
+impl Form {
+    pub fn looks_like(&self, other: &Self) -> bool {
+        self.open == other.open && self.close == other.close
     }
 
-    pub fn close(self) -> &'static str {
-        self.closers()[1]
-    }
-
-    /// With and without the newline that templates put before it.
-    pub(super) fn closers(self) -> &'static [&'static str; 2] {
-        match self {
-            Self::Tags => &["\n</think>", "</think>"],
-            Self::Mistral => &["\n[/THINK]", "[/THINK]"],
-            Self::Gemma => &["\n<channel|>", "<channel|>"],
-        }
-    }
-
-    /// The newlines between the reasoning and the content.
-    pub fn gap(self) -> &'static str {
-        if self == Self::Tags { "\n\n" } else { "" }
-    }
-
-    fn markers(self) -> [&'static str; 2] {
-        [self.open().trim_end_matches("thought"), self.close()]
+    /// How many lexemes of `open` precede the key.
+    pub fn key_place(&self) -> usize {
+        self.open.iter().take_while(|lexeme| lexeme.kind != Kind::Key).count()
     }
 }

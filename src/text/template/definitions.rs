@@ -2,6 +2,9 @@
 
 use serde_json::{Value as Json, json};
 
+use super::turns::add_paragraph;
+use crate::text::{Chat, Message};
+
 pub(super) fn describe(function: &mut Json) {
     give(function, "description", json!(""));
 }
@@ -37,4 +40,15 @@ fn give(object: &mut Json, key: &str, default: Json) {
     if object.is_object() && object[key].is_null() {
         object[key] = default;
     }
+}
+
+/// For a template that writes calls, but has no place for the tools.
+pub(super) fn as_instructions(chat: &Chat) -> Chat {
+    let list: String = chat.tools.iter().map(|tool| format!("\n{}", tool["function"])).collect();
+    let mut chat = chat.clone();
+    if chat.messages[0].role != "system" {
+        chat.messages.insert(0, Message::system(""));
+    }
+    add_paragraph(&mut chat.messages[0].content, &format!("You can call these tools:{list}"));
+    chat
 }

@@ -33,7 +33,7 @@ pub(in crate::text) fn compile(source: &str) -> Result<Environment<'static>> {
         environment.add_function("strftime_now", strftime_now);
         // Python's Jinja reads every kind of line ending as a newline.
         let source = source.replace("\r\n", "\n").replace('\r', "\n");
-        environment.add_template_owned(NAME, without_generation_tags(&source))?;
+        environment.add_template_owned(NAME, without_changes_to_lists(&without_generation_tags(&source)))?;
         Ok(environment)
     };
     build().map_err(|cause: Error| {
@@ -79,6 +79,32 @@ fn without_generation_tags(source: &str) -> String {
         rewritten.push_str(&source[copied..tag.start()]);
         rewritten.push_str(&source[tag.range()].replace(TAG, "with"));
         copied = tag.end();
+    }
+    rewritten + &source[copied..]
+}
+
+/// Lists cannot be changed here, so `append` and `pop(0)` on a namespace's list become assignments of a new one.
+fn without_changes_to_lists(source: &str) -> String {
+    if !source.contains(".append(") {
+        return source.to_owned();
+    }
+    let change = r"\{%[-+]?\s*set (\w+) = (\w+\.\w+)\.(?:append\((\w+)\)|pop\(0\))\s*[-+]?%\}";
+    let changes = Regex::new(change).expect("the pattern is valid");
+    let mut rewritten = String::new();
+    let mut copied = 0;
+    for change in changes.captures_iter(source) {
+        let (Some(target), Some(list), Some(whole)) =
+            (change.get_group(1), change.get_group(2), change.get_match())
+        else {
+            continue;
+        };
+        let (target_name, list_name) = (&source[target], &source[list]);
+        rewritten += &source[copied..target.start];
+        rewritten += &match change.get_group(3) {
+            Some(item) => format!("{list_name} = {list_name} + [{}]", &source[item]),
+            None => format!("{target_name} = {list_name}[0] %}}{{% set {list_name} = {list_name}[1:]"),
+        };
+        copied = source[..whole.end()].rfind(')').map_or(whole.end(), |at| at + 1);
     }
     rewritten + &source[copied..]
 }

@@ -16,6 +16,27 @@ pub(in crate::text) fn find(checkpoint: &Checkpoint) -> Result<Option<String>> {
     Ok(source.filter(|source| !source.is_empty()))
 }
 
+/// The one named `tool_use`, which some models have beside their usual template.
+pub(super) fn find_for_tools(checkpoint: &Checkpoint) -> Result<Option<String>> {
+    let source = match checkpoint.dialect {
+        Dialect::Gguf => {
+            checkpoint.metadata.get::<&str>("tokenizer.chat_template.tool_use")?.map(str::to_owned)
+        }
+        Dialect::HuggingFace => {
+            let settings = side_files::json(checkpoint, "tokenizer_config.json")?;
+            named(&settings["chat_template"], "tool_use").map(str::to_owned)
+        }
+    };
+    Ok(source.filter(|source| !source.is_empty()))
+}
+
+fn named<'a>(templates: &'a Json, name: &str) -> Option<&'a str> {
+    match templates {
+        Json::Array(list) => list.iter().find(|entry| entry["name"] == name)?["template"].as_str(),
+        _ => templates[name].as_str(),
+    }
+}
+
 fn in_gguf(checkpoint: &Checkpoint) -> Result<Option<String>> {
     let own = checkpoint.metadata.get("tokenizer.chat_template")?;
     let builtin = checkpoint.metadata.get(BUILTIN_TEMPLATE)?.and_then(builtin_chat_template);
@@ -30,13 +51,10 @@ fn in_folder(checkpoint: &Checkpoint) -> Result<Option<String>> {
         let settings = side_files::json(checkpoint, file)?;
         let source = match &settings["chat_template"] {
             Json::Null => continue,
-            Json::Array(named) => {
-                named.iter().find(|entry| entry["name"] == "default").map(|entry| &entry["template"])
-            }
-            Json::Object(named) => named.get("default"),
-            single => Some(single),
+            Json::String(single) => Some(single.as_str()),
+            several => named(several, "default"),
         };
-        return source.and_then(Json::as_str).map(|text| Some(text.to_owned())).ok_or_else(|| {
+        return source.map(|text| Some(text.to_owned())).ok_or_else(|| {
             error!(
                 InvalidModel[PlainText],
                 "{file} has no chat template named `default`. Save one as chat_template.jinja, or give plain text to continue"

@@ -7,7 +7,7 @@ use crate::text::{Chat, Message, ToolCall};
 
 const TOOL: &str = "look_up";
 const IDS: [&str; 2] = ["a1b2c3d4e", "f5g6h7i8j"];
-const ARGUMENTS: [&str; 2] = ["Lantern", "Candle"];
+pub(super) const ARGUMENTS: [&str; 2] = ["Lantern", "Candle"];
 const TEXT: &str = "Taper";
 const RESULT: &str = "Beacon";
 
@@ -47,7 +47,7 @@ impl ToolSupport {
 }
 
 /// It has every optional field, so that no template fails for want of one.
-fn conversation(calls: usize, text: &str) -> Chat {
+pub(super) fn conversation(calls: usize, text: &str) -> Chat {
     let mut turn = Message::assistant(text);
     let mut results = vec![];
     for (id, word) in IDS.into_iter().zip(ARGUMENTS).take(calls) {

@@ -3,11 +3,11 @@
 use minijinja::Value;
 use serde_json::{Value as Json, json};
 
+use super::conventions::Conventions;
 use super::images::Labels;
 use super::marks::{MARK_VARIABLE, Marker};
 use super::parts::{Shape, Takes};
 use crate::error::{Error, Result};
-use crate::text::reply::{CallSyntax, Syntax, Thinking};
 use crate::text::{Chat, Message, ToolCall, replace_lone_surrogates};
 
 pub(super) fn check(chat: &Chat) -> Result<()> {
@@ -66,7 +66,7 @@ pub(super) fn all(
 /// The labels of the images that become parts are added to `order`.
 pub(super) fn message(
     message: &Message,
-    syntax: Syntax,
+    (conventions, is_harmony): (Conventions, bool),
     Shape { takes, shows_images }: Shape,
     marker: &Marker<'_>,
     (labels, order): (&Labels, &mut Vec<String>),
@@ -80,10 +80,14 @@ pub(super) fn message(
         parts = message.parts().into_iter().flat_map(|text| labels.parts(text, order)).collect();
         has_parts = true;
     }
+    if conventions.needs_reasoning && role == "assistant" {
+        json["reasoning_content"] = "".into();
+    }
     if !reasoning.is_empty() {
-        json["reasoning_content"] = reasoning.as_str().into();
-        json["thinking"] = reasoning.as_str().into();
-        if syntax.thinking == Some(Thinking::Mistral) && syntax.takes_thinking_parts {
+        for key in ["reasoning_content", "reasoning", "thinking"] {
+            json[key] = reasoning.as_str().into();
+        }
+        if conventions.has_thinking_parts {
             parts.insert(0, json!({ "type": "thinking", "thinking": reasoning }));
             has_parts = true;
         }
@@ -93,10 +97,16 @@ pub(super) fn message(
     }
     if !tool_calls.is_empty() {
         let shape = |call: &ToolCall| {
-            let function = json!({ "name": call.name, "arguments": arguments(call) });
+            let mut function = json!({ "name": call.name, "arguments": arguments(call) });
+            if conventions.has_arguments_as_text {
+                function["arguments"] = function["arguments"].to_string().into();
+            }
             json!({ "id": call.id, "type": "function", "function": function })
         };
         json["tool_calls"] = tool_calls.iter().map(shape).collect();
+        if conventions.has_calls_apart {
+            json["content"] = Json::Null;
+        }
     }
     for (key, value) in [("tool_call_id", tool_call_id), ("name", name)] {
         if let Some(value) = value {
@@ -106,11 +116,7 @@ pub(super) fn message(
     let entries = json.as_object().into_iter().flatten();
     let mut entries: Vec<_> = entries.map(|(key, value)| (key.as_str(), marker.value(value))).collect();
     // Before a call, gpt-oss's template has one place for text. Both go there, as the model wrote them.
-    if syntax.calls == Some(CallSyntax::Harmony)
-        && !reasoning.is_empty()
-        && !content.is_empty()
-        && !tool_calls.is_empty()
-    {
+    if is_harmony && !reasoning.is_empty() && !content.is_empty() && !tool_calls.is_empty() {
         let [reasoning, content] = [reasoning, content].map(|text| marker.value(&text.as_str().into()));
         let both = format!("{reasoning}<|end|><|start|>assistant<|channel|>commentary<|message|>{content}");
         entries.retain(|(key, _)| !["content", "thinking"].contains(key));

@@ -2,8 +2,8 @@ use super::families::{chat_with_tools, read};
 use super::*;
 use crate::text::{Chat, ChatTemplate, Message, builtin_chat_template, builtin_chat_templates};
 
-fn builtin(name: &str, tokenizer: &Tokenizer) -> ChatTemplate {
-    ChatTemplate::new(builtin_chat_template(name).unwrap().into(), tokenizer)
+fn builtin(name: &str) -> ChatTemplate {
+    ChatTemplate::new(builtin_chat_template(name).unwrap().into())
 }
 
 #[test]
@@ -67,7 +67,7 @@ fn builtin_templates_have_llama_cpps_formats() {
                 Message::assistant("A"),
                 Message::user("V"),
             ];
-            let prompt = builtin(name, &tokenizer).render(&tokenizer, &Chat::new(messages)).unwrap();
+            let prompt = builtin(name).render(&tokenizer, &Chat::new(messages)).unwrap();
             assert_eq!(prompt.text, expected, "{name}, {role}");
         }
     }
@@ -76,7 +76,7 @@ fn builtin_templates_have_llama_cpps_formats() {
 #[test]
 fn chatml_writes_calls_as_it_reads_them() {
     let tokenizer = load("qwen2");
-    let template = builtin("chatml", &tokenizer);
+    let template = builtin("chatml");
     let mut chat = chat_with_tools();
     let (_, format) = template.prepare(&tokenizer, &chat).unwrap();
     let written = "<tool_call>\n{\"name\": \"f\", \"arguments\": {\"count\": 2}}\n</tool_call>";

@@ -6,7 +6,7 @@ use crate::text::{Chat, ChatTemplate, Message};
 
 fn prompt(checkpoint: &Checkpoint, messages: &[Message]) -> Result<Vec<u32>> {
     let tokenizer = Tokenizer::from_checkpoint(checkpoint, None).unwrap();
-    let template = ChatTemplate::from_checkpoint(checkpoint, &tokenizer, None)?.unwrap();
+    let template = ChatTemplate::from_checkpoint(checkpoint, None)?.unwrap();
     template.render(&tokenizer, &Chat::new(messages.to_vec()))?.encode(&tokenizer, None)
 }
 
@@ -83,7 +83,7 @@ fn a_folder_may_keep_its_template_in_several_places() {
     assert_eq!(text(with_file(open("qwen2"), "chat_template.jinja", "c")).unwrap(), "c");
     let legacy = with_file(config(Json::Null), "chat_template.json", r#"{"chat_template": "d"}"#);
     assert_eq!(text(legacy).unwrap(), "d");
-    assert!(ChatTemplate::from_checkpoint(&config(Json::Null), &tokenizer, None).unwrap().is_none());
+    assert!(ChatTemplate::from_checkpoint(&config(Json::Null), None).unwrap().is_none());
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::text::{Chat, ChatTemplate, Message, ToolCall};
 
 fn render(family: &str, request: &Json) -> Result<String> {
     let tokenizer = load("qwen2");
-    Ok(template(family, &tokenizer).render(&tokenizer, &Chat::from_json(request)?)?.text)
+    Ok(template(family).render(&tokenizer, &Chat::from_json(request)?)?.text)
 }
 
 fn turns(turns: &[(&str, Json)]) -> Json {
@@ -54,8 +54,7 @@ fn content_parts_reach_every_prompt() {
 fn parts_are_joined_by_a_newline_unless_the_template_takes_them() {
     let tokenizer = load("qwen2");
     let render = |body: &str, content: Json| {
-        let template =
-            ChatTemplate::new(format!("{{% for m in messages %}}{body}{{% endfor %}}"), &tokenizer);
+        let template = ChatTemplate::new(format!("{{% for m in messages %}}{body}{{% endfor %}}"));
         template.render(&tokenizer, &Chat::from_json(&turns(&[("user", content)])).unwrap()).unwrap().text
     };
     let each = "{% for part in m.content %}{% if part.text %}[{{ part.text }}]{% endif %}{% endfor %}";
@@ -81,7 +80,8 @@ fn what_lies_beside_a_messages_content_is_not_dropped() {
     for (key, value) in
         [("images", json!(["aGk="])), ("audio", json!({ "id": "a" })), ("function_call", json!({}))]
     {
-        assert_eq!(with(key, value).unwrap_err().field(), Some(&*format!("messages[0].{key}")));
+        let field = format!("messages[0].{key}{}", if key == "images" { "[0]" } else { "" });
+        assert_eq!(with(key, value).unwrap_err().field(), Some(&*field));
     }
     assert_eq!(with("images", json!([])).unwrap().messages, [Message::assistant("")]);
     assert_eq!(with("refusal", json!("No")).unwrap().messages, [Message::assistant("No")]);
@@ -124,7 +124,7 @@ fn nothing_in_a_request_becomes_a_control_token() {
         let mut chat = Chat::new(vec![Message::user(text), assistant, Message::tool(text, text)]);
         chat.tools.push(json!({ "function": { "name": text, "parameters": { text: text } } }));
         chat.variables.insert("reasoning_effort".into(), text.into());
-        let prompt = template(family, &tokenizer).render(&tokenizer, &chat).unwrap();
+        let prompt = template(family).render(&tokenizer, &chat).unwrap();
         assert!(prompt.text.matches("a<|im_end|></s>").count() > 3 || !text.contains('<'), "{}", prompt.text);
         prompt.encode(&tokenizer, None).unwrap().into_iter().filter(|&id| !tokenizer.is_text(id)).count()
     };
@@ -138,7 +138,7 @@ fn markers_stay_text_however_they_are_listed_or_printed() {
     let source = "{{ tools }}{{ tools | string }}{{ tools | tojson(ensure_ascii=true) }}{{ '' ~ tools }}";
     let chat = Chat { tools: vec![json!("<|tool_call><channel|>")], ..chat_with_tools() };
     for tokenizer in &tokenizers() {
-        let prompt = ChatTemplate::new(source.into(), tokenizer).render(tokenizer, &chat).unwrap();
+        let prompt = ChatTemplate::new(source.into()).render(tokenizer, &chat).unwrap();
         assert_eq!(prompt.text.matches("<|tool_call><channel|>").count(), 4, "{}", prompt.text);
         assert!(prompt.encode(tokenizer, None).unwrap().iter().all(|&id| id < 1000));
     }
@@ -156,7 +156,7 @@ fn errors_name_the_field() {
         (
             "messages",
             json!([{ "role": "user", "content": [{ "type": "image_url" }] }]),
-            "messages[0].content[0]",
+            "messages[0].content[0].image_url",
         ),
         ("messages", call("{".into()), "messages[0].tool_calls[0].function.arguments"),
         ("messages", call(3.into()), "messages[0].tool_calls[0].function.arguments"),
@@ -168,8 +168,8 @@ fn errors_name_the_field() {
     ] {
         let mut request = turns(&[("user", "Hi".into())]);
         request[key] = value;
-        let result = Chat::from_json(&request)
-            .and_then(|chat| template("harmony", &tokenizer).prepare(&tokenizer, &chat));
+        let result =
+            Chat::from_json(&request).and_then(|chat| template("harmony").prepare(&tokenizer, &chat));
         let error = result.unwrap_err();
         assert_eq!((error.kind(), error.field()), (ErrorKind::InvalidRequest, Some(field)), "{error}");
     }
@@ -178,16 +178,19 @@ fn errors_name_the_field() {
 #[test]
 fn tools_are_never_dropped_silently() {
     let tokenizer = load("qwen2");
-    let prepare =
-        |source: &str| ChatTemplate::new(source.into(), &tokenizer).prepare(&tokenizer, &chat_with_tools());
+    let prepare = |source: &str| ChatTemplate::new(source.into()).prepare(&tokenizer, &chat_with_tools());
     assert_fails(prepare("{{ messages[0].content }}"), ErrorKind::InvalidRequest, "no place for them");
-    assert_fails(prepare("{{ tools | tojson }}"), ErrorKind::InvalidRequest, "does not read");
+    assert_fails(
+        prepare("{{ tools | tojson }}"),
+        ErrorKind::InvalidRequest,
+        "does not show how a call is written",
+    );
 }
 
 #[test]
 fn an_endless_template_is_stopped() {
     let tokenizer = load("qwen2");
     let source = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}";
-    let result = ChatTemplate::new(source.into(), &tokenizer).prepare(&tokenizer, &chat_with_tools());
+    let result = ChatTemplate::new(source.into()).prepare(&tokenizer, &chat_with_tools());
     assert_fails(result, ErrorKind::InvalidRequest, "too long");
 }

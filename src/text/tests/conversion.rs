@@ -56,6 +56,21 @@ fn each_pre_tokenizer_is_recognized_by_how_it_splits() {
     }
 }
 
+/// As Phi-4's, OLMo 3's and Granite 4's files do.
+#[test]
+fn a_pattern_may_name_the_words_to_keep() {
+    let folder = with_edited_file("qwen2", "tokenizer.json", |json| {
+        let pattern = json!({ "Regex": crate::text::named_splits::LLAMA3_WORDS });
+        json["normalizer"] = Json::Null;
+        json["pre_tokenizer"]["pretokenizers"] = json!([
+            { "type": "Split", "pattern": pattern, "behavior": "Removed", "invert": true },
+            { "type": "ByteLevel", "add_prefix_space": false, "use_regex": false },
+        ]);
+    });
+    let file = converted("llama", &folder, 0).unwrap();
+    assert_eq!(file.metadata.get("tokenizer.ggml.pre").unwrap(), Some("dbrx"));
+}
+
 #[test]
 fn a_tokenizer_that_gguf_cannot_name_is_refused() {
     assert_fails(

@@ -3,29 +3,50 @@
 use serde_json::json;
 
 use super::*;
-use crate::text::{Chat, ChatTemplate, Message, Piece, ReplyFormat, ReplyStream, reply::Syntax};
+use crate::text::{Chat, ChatTemplate, Message, Piece, ReplyFormat, ReplyStream};
 
 pub const FAMILIES: [&str; 7] =
     ["qwen_json", "qwen_xml", "llama", "mistral_list", "mistral_args", "gemma", "harmony"];
 
-/// Markers as control tokens, as other added tokens, and as plain text.
-pub fn tokenizers() -> [Tokenizer; 3] {
-    [Some(true), Some(false), None].map(|is_control| {
-        let checkpoint = with_edited_file("qwen2", "tokenizer.json", |json| {
-            let added = json["added_tokens"].as_array_mut().unwrap();
-            added.retain(|token| !token["content"].as_str().unwrap().contains("think"));
-            let markers =
-                Syntax::all_markers().filter(|marker| is_control.is_some() && *marker != "<|start|>");
-            let token = |(id, text)| json!({ "id": id, "content": text, "special": is_control });
-            added.extend((1000..).zip(markers).map(token));
-        });
-        Tokenizer::from_checkpoint(&checkpoint, None).unwrap()
-    })
+/// Syntaxes that no code names, from tests/fixtures/replies.
+const OTHERS: [&str; 10] =
+    ["actions", "cdata", "escaped", "keyed", "messages", "nested", "numbered", "pairs", "python", "typed"];
+
+pub fn every_family() -> impl Iterator<Item = &'static str> {
+    FAMILIES.into_iter().chain(OTHERS)
 }
 
-pub fn template(family: &str, tokenizer: &Tokenizer) -> ChatTemplate {
-    let source = std::fs::read_to_string(fixture(&format!("../templates/{family}.jinja"))).unwrap();
-    ChatTemplate::new(source, tokenizer)
+/// Markers as control tokens, as other added tokens, and as plain text.
+pub fn tokenizers() -> [Tokenizer; 3] {
+    let markers = "<think> </think> [THINK] [/THINK] <|channel> <channel|> <tool_call> </tool_call> <|python_tag|> \
+                   [TOOL_CALLS] [CALL_ID] [ARGS] <|tool_call> <tool_call|> <|\"|> <|channel|> <|constrain|> \
+                   <|message|> <|end|> <|call|> <|return|> <|x|> <|code|> <|done|> <|body|> <|next|> <use> </use>";
+    let markers = Vec::from_iter(markers.split(' '));
+    [with_markers(&markers, true), with_markers(&markers, false), with_markers(&[], false)]
+}
+
+pub fn with_markers(markers: &[&str], is_control: bool) -> Tokenizer {
+    let checkpoint = with_edited_file("qwen2", "tokenizer.json", |json| {
+        let added = json["added_tokens"].as_array_mut().unwrap();
+        added.retain(|token| !token["content"].as_str().unwrap().contains("think"));
+        let is_new = |marker: &&&str| added.iter().all(|token| token["content"] != **marker);
+        let token = |(id, text)| json!({ "id": id, "content": text, "special": is_control });
+        added.extend(Vec::from_iter((1000..).zip(markers.iter().filter(is_new)).map(token)));
+    });
+    Tokenizer::from_checkpoint(&checkpoint, None).unwrap()
+}
+
+/// A vocabulary in which `text` is one token, and that token.
+pub fn as_one_token(text: &str) -> (Tokenizer, u32) {
+    let checkpoint = with_edited_file("qwen2", "tokenizer.json", |json| {
+        json["added_tokens"] = json!([{ "id": 1000, "content": text }]);
+    });
+    (Tokenizer::from_checkpoint(&checkpoint, None).unwrap(), 1000)
+}
+
+pub fn template(family: &str) -> ChatTemplate {
+    let folder = if OTHERS.contains(&family) { "replies" } else { "templates" };
+    ChatTemplate::new(std::fs::read_to_string(fixture(&format!("../{folder}/{family}.jinja"))).unwrap())
 }
 
 pub fn chat_with_tools() -> Chat {
@@ -44,7 +65,7 @@ pub fn chat_with_tools() -> Chat {
 }
 
 pub fn format(family: &str, tokenizer: &Tokenizer, chat: &Chat) -> ReplyFormat {
-    template(family, tokenizer).prepare(tokenizer, chat).unwrap().1
+    template(family).prepare(tokenizer, chat).unwrap().1
 }
 
 pub fn bytewise(tokenizer: &Tokenizer, text: &str) -> Vec<u32> {

@@ -47,10 +47,20 @@ pub(super) fn ramble(
     constraint: Option<&Constraint>,
     seed: u64,
 ) -> Piece {
-    let format = format(family, tokenizer, chat).under(constraint);
-    let mut grammar = grammar(tokenizer, &format, constraint).unwrap();
+    ramble_in(tokenizer, &format(family, tokenizer, chat).under(constraint), constraint, seed)
+}
+
+pub(super) fn ramble_in(
+    tokenizer: &Tokenizer,
+    format: &ReplyFormat,
+    constraint: Option<&Constraint>,
+    seed: u64,
+) -> Piece {
+    let mut grammar = grammar(tokenizer, format, constraint).unwrap();
     let closers = ["</think>", "[/THINK]", "<channel|>", "<|end|>", "\"", "<|\"|>", "\n</parameter>", "</s>"];
-    let closers = closers.map(|text| tokenizer.encode(text, &WITHOUT_BOS).unwrap());
+    let own = format.syntax.marker_texts();
+    let closers = closers.into_iter().chain(own.iter().map(String::as_str)).chain(["')", "</v></use>"]);
+    let closers = Vec::from_iter(closers.map(|text| tokenizer.encode(text, &WITHOUT_BOS).unwrap()));
     let mut tokens = Vec::new();
     let mut planned = [].iter();
     for step in 0..5000 {
@@ -65,16 +75,16 @@ pub(super) fn ramble(
             allowed[(bits >> 16) % allowed.len()]
         });
         if token == id(tokenizer, "</s>") {
-            return read(tokenizer, &format, &[], &tokens);
+            return read(tokenizer, format, &[], &tokens);
         }
         grammar.accept(token).unwrap();
         tokens.push(token);
     }
-    panic!("{family} never ended: {:?}", tokenizer.decode(&tokens));
+    panic!("it never ended: {:?}", tokenizer.decode(&tokens));
 }
 
 #[track_caller]
-fn assert_valid_calls(piece: &Piece) {
+pub(super) fn assert_valid_calls(piece: &Piece) {
     for call in &piece.calls {
         let arguments: serde_json::Map<String, Json> = serde_json::from_str(&call.arguments).unwrap();
         let is_tag = |value: &Json| value == "a" || value == "b";
@@ -93,7 +103,7 @@ fn assert_valid_calls(piece: &Piece) {
 #[test]
 fn any_model_is_made_to_call() {
     for (seed, tokenizer) in (0..).zip(&tokenizers()) {
-        for family in FAMILIES {
+        for family in every_family() {
             let named = Chat { tool_choice: ToolChoice::Named("f".into()), ..chat_with_tools() };
             let required = Chat { tool_choice: ToolChoice::Required, ..chat_with_tools() };
             let single = Chat { parallel_tool_calls: false, ..required.clone() };
@@ -118,7 +128,7 @@ fn a_schema_binds_the_content_and_leaves_a_choice_of_calls() {
         json!({ "type": "object", "properties": { "name": { "type": "string" } }, "required": ["name"] });
     let constraint = Constraint::JsonSchema(schema);
     for (seed, tokenizer) in (0..).zip(&tokenizers()) {
-        for (family, case) in FAMILIES.into_iter().flat_map(|family| (0..4).map(move |case| (family, case))) {
+        for (family, case) in every_family().flat_map(|family| (0..4).map(move |case| (family, case))) {
             let piece = ramble(tokenizer, family, &chat_with_tools(), Some(&constraint), seed * 10 + case);
             let is_valid = serde_json::from_str(&piece.text).is_ok_and(|json: Json| json["name"].is_string());
             assert!(
@@ -143,11 +153,7 @@ const REPLIES: [(&str, &str, &str); 7] = [
         "<tool_call>\n<function=f>\n<parameter=code>\na\nb\n</parameter>\n<parameter=count>\n3\n</parameter>\n</function>\n</tool_call>",
     ),
     ("llama", "", "{\"name\": \"f\", \"parameters\": {\"count\": 3, \"tags\": [\"a\"]}}"),
-    (
-        "mistral_list",
-        "",
-        "[TOOL_CALLS][{\"name\": \"f\", \"arguments\": {\"count\": 3}, \"id\": \"a1b2c3d4e\"}]",
-    ),
+    ("mistral_list", "", "[TOOL_CALLS][{\"name\": \"f\", \"arguments\": {\"count\": 3}}]"),
     ("mistral_args", "[THINK]hm {[/THINK]", "[TOOL_CALLS]f[ARGS]{\"count\": 3}"),
     (
         "gemma",
@@ -167,7 +173,6 @@ fn each_tool_choice_admits_what_models_write() {
     for tokenizer in &tokenizers() {
         for (family, thought, call) in REPLIES {
             let channel = if family == "harmony" { "<|channel|>final<|message|>" } else { "" };
-            let separator = if family.starts_with("qwen") { "\n" } else { "" };
             let prose = format!("{channel}Hi <b>");
             let answer = format!("{channel}{{\"name\": 1}}");
             let check = |tool_choice, parallel_tool_calls, constraint, text: &str| {
@@ -178,7 +183,7 @@ fn each_tool_choice_admits_what_models_write() {
                 );
                 admits(tokenizer, &format, constraint, &format!("{thought}{text}"))
             };
-            let twice = format!("{call}{separator}{call}");
+            let twice = format!("{call}{call}");
             let repeats = !matches!(family, "llama" | "mistral_list" | "harmony");
             for (choice, is_parallel, constraint, text, expected) in [
                 (ToolChoice::Required, true, None, call, true),

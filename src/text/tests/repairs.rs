@@ -28,7 +28,7 @@ const STRICT: &str = "
 
 fn render(source: &str, chat: &Chat) -> String {
     let tokenizer = load("qwen2");
-    ChatTemplate::new(source.into(), &tokenizer).render(&tokenizer, chat).unwrap().text
+    ChatTemplate::new(source.into()).render(&tokenizer, chat).unwrap().text
 }
 
 fn calling(calls: &[(&str, &str)]) -> Message {
@@ -125,7 +125,7 @@ fn a_template_that_shows_one_call_a_turn_loses_none() {
         Message::tool("2", "of g"),
         Message::tool("1", "of f"),
     ]);
-    let prompt = template("harmony", &tokenizer).render(&tokenizer, &chat).unwrap().text;
+    let prompt = template("harmony").render(&tokenizer, &chat).unwrap().text;
     let places = ["functions.f", "of f", "functions.g", "of g"].map(|text| prompt.find(text).unwrap());
     assert!(places.is_sorted(), "{prompt}");
 }

@@ -12,12 +12,9 @@ static TOKENIZERS: LazyLock<[Tokenizer; 3]> = LazyLock::new(tokenizers);
 /// Reads a reply as one token, as its own tokens and a byte at a time, with each kind of marker.
 #[track_caller]
 fn parse(family: &str, chat: &Chat, reply: &str) -> Piece {
-    let whole = with_edited_file("qwen2", "tokenizer.json", |json| {
-        json["added_tokens"] = json!([{ "id": 1000, "content": reply }]);
-    });
-    let whole = Tokenizer::from_checkpoint(&whole, None).unwrap();
+    let (whole, token) = as_one_token(reply);
     let format = format(family, &TOKENIZERS[2], chat);
-    let piece = read(&whole, &format, &[], &[1000]);
+    let piece = read(&whole, &format, &[], &[token]);
     for tokenizer in &*TOKENIZERS {
         for tokens in [tokenizer.encode(reply, &WITHOUT_BOS).unwrap(), bytewise(tokenizer, reply)] {
             assert_eq!(read(tokenizer, &format, &[], &tokens), piece, "{family}: {reply:?}");
@@ -46,7 +43,7 @@ fn content_keeps_its_spacing() {
         ("qwen_json", ""),
         ("qwen_json", "<think>\nhm\n</think>\n\n"),
         ("qwen_xml", "hm\n</think>\n\n"),
-        ("llama", ""),
+        ("llama", "\n"),
         ("mistral_list", ""),
         ("mistral_args", "[THINK]hm[/THINK]"),
         ("gemma", "<|channel>thought\nhm\n<channel|>"),
@@ -57,7 +54,7 @@ fn content_keeps_its_spacing() {
             assert_reads(
                 family,
                 &format!("{before}{text}"),
-                if before.is_empty() { "" } else { "hm" },
+                if before.trim().is_empty() { "" } else { "hm" },
                 text,
                 json!([]),
             );
@@ -193,6 +190,13 @@ fn arguments_stream_as_they_are_written() {
         ("mistral_args", "[TOOL_CALLS]f[ARGS]{\"code\": \"a", "{\"code\": \"a"),
         ("gemma", "<|tool_call>call:f{code:<|\"|>a\"b", "{\"code\":\"a\\\"b"),
         ("harmony", "<|channel|>commentary to=functions.f<|message|>{\"code\":\"a", "{\"code\":\"a"),
+        (
+            "pairs",
+            "</muse><use>f<k>count</k><v>1</v><k>code</k><v>a</v>b</v",
+            "{\"count\": 1, \"code\": \"a</v>b",
+        ),
+        ("python", "<|code|>[f(tags=['a'], code='it's!", "{\"tags\": [\"a\"], \"code\": \"it's!"),
+        ("keyed", " tools[{\"f\": {'code': 'a", "{\"code\": \"a"),
     ] {
         let mut stream =
             ReplyStream::new(tokenizer, &[], &[], &format(family, tokenizer, &chat_with_tools()), 0);
@@ -291,10 +295,11 @@ fn no_jumble_of_markers_depends_on_how_it_is_cut() {
         " to=functions.ping",
         "thought",
     ];
-    for (seed, family) in (0..).zip(FAMILIES) {
-        let markers = format(family, &TOKENIZERS[2], &chat_with_tools()).syntax.markers();
+    for (seed, family) in (0..).zip(every_family()) {
+        let markers = format(family, &TOKENIZERS[2], &chat_with_tools()).syntax.marker_texts();
+        let markers = markers.iter().flat_map(|text| text.split_inclusive(['>', ']']));
         let words: Vec<&str> = markers.flat_map(|marker| [marker; 3]).chain(words).collect();
-        for case in 0..100u64 {
+        for case in 0..40u64 {
             let word = |place: u64| words[random::draw(seed, case * 10 + place) as usize % words.len()];
             parse(family, &chat_with_tools(), &(0..10).map(word).collect::<String>());
         }
