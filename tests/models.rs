@@ -53,6 +53,7 @@ fixtures!(
     phi3,
     phi4,
     smollm3,
+    olmo2,
     olmo3,
     mixtral,
     qwen3_next,

@@ -1,4 +1,4 @@
-"""Tiny models of Phi-3, Phi-4, SmolLM3 and OLMo 3."""
+"""Tiny models of Phi-3, Phi-4, SmolLM3, and OLMo 2 and 3."""
 
 import numpy as np
 from checkpoint import Config
@@ -86,6 +86,16 @@ MODELS = {
             "pairing": pairing_neighbours(2),
         },
         tuning=(scaling("o_proj.weight", 1.5),),
+        converter="theirs",
+    ),
+    "olmo2": TinyModel(
+        SMALL | {"model_type": "olmo2", "eos_token_id": 2, "rope_theta": 100.0},
+        HEAD_NORMS
+        | {
+            "norm after attention": skipping("post_attention_layernorm"),
+            "norm after feed-forward": skipping("post_feedforward_layernorm"),
+        },
+        tuning=(scaling("layernorm.weight", 0.25),),
         converter="theirs",
     ),
     "olmo3": TinyModel(

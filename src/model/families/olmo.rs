@@ -3,7 +3,7 @@
 use super::gemma3::{AFTER_ATTENTION, AFTER_FEED_FORWARD};
 use super::prelude::*;
 
-pub(super) const FAMILY: Family = Family {
+pub(super) const OLMO3: Family = Family {
     defaults: &[
         ("rms_norm_eps", 1e-5),
         ("rope_local_base_freq", 500_000.0),
@@ -12,6 +12,8 @@ pub(super) const FAMILY: Family = Family {
     ],
     ..Family::new("olmo2", &["olmo3"], read)
 };
+pub(super) const OLMO2: Family =
+    Family { model_types: &["olmo2"], defaults: &[("rms_norm_eps", 1e-5)], ..OLMO3 };
 
 const WINDOWS: Pattern =
     Pattern { period: Name::gguf("attention.sliding_window_pattern"), ..Pattern::of_windows(4) };
@@ -38,7 +40,9 @@ fn read(settings: &Settings<'_>) -> Result<Box<dyn Config>> {
             common.heads.size,
             RopeStyle { shares_base: true, ..RopeStyle::local() },
         )?,
-        window: settings.size_unless_zero(WINDOW)?,
+        window: settings
+            .size_unless_zero(WINDOW)?
+            .filter(|_| settings.family.model_types != OLMO2.model_types),
         slides: WINDOWS.read(settings, common.layers)?,
         common,
     }))
