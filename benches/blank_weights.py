@@ -61,7 +61,8 @@ def tower(name: str) -> Path:
     tiny |= {"hidden_size": width, "intermediate_size": inner}
     tiny |= {"num_attention_heads": heads, "image_size": edge["longest_edge"]}
     config["text_config"]["max_position_embeddings"] = 4096
-    processor = {"image_processor": {"size": edge, "max_image_size": edge}}
+    processor = json.loads((folder / "processor_config.json").read_text())
+    processor["image_processor"] |= {"size": edge, "max_image_size": edge}
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "processor_config.json").write_text(json.dumps(processor))
     return folder

@@ -89,8 +89,12 @@ impl<S: Simd> Scan<'_, S> {
         let simd = self.simd;
         let width = input.len() / self.batch.tokens.len();
         let taps = op.weights.len() / width;
-        let by_tap: Vec<f32> =
-            (0..taps).flat_map(|tap| op.weights[tap..].iter().step_by(taps)).copied().collect();
+        let mut by_tap = vec![0.0; op.weights.len()];
+        for (tap, row) in by_tap.chunks_exact_mut(width).enumerate() {
+            for (weight, column) in row.iter_mut().zip(op.weights.chunks_exact(taps)) {
+                *weight = column[tap];
+            }
+        }
         self.run(
             pool,
             output,
