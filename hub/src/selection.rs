@@ -15,7 +15,7 @@ pub const INDEX: &str = "model.safetensors.index.json";
 pub const ADAPTER: &str = "adapter_config.json";
 const WEIGHTS: &str = "model.safetensors";
 const TOKENIZER: &str = "tokenizer.json";
-const OPTIONAL_FILES: [&str; 7] = [
+const OPTIONAL_FILES: [&str; 8] = [
     "preprocessor_config.json",
     "processor_config.json",
     "generation_config.json",
@@ -23,6 +23,7 @@ const OPTIONAL_FILES: [&str; 7] = [
     "special_tokens_map.json",
     "chat_template.jinja",
     "chat_template.json",
+    "additional_chat_templates/tool_use.jinja",
 ];
 
 /// Lists the modules of a sentence-transformers model, which has these files too.

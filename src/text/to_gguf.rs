@@ -255,11 +255,15 @@ fn describe_templates(folder: &Checkpoint, tokenizer: &Tokenizer, metadata: &mut
         |entry: &'_ Json| Some((entry["name"].as_str()?.to_owned(), entry["template"].as_str()?.to_owned()));
     let mut names = vec![];
     for (name, source) in settings["chat_template"].as_array().into_iter().flatten().filter_map(named) {
-        if name != "default" {
+        if name != "default" && name != "tool_use" {
             let name = name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
             metadata.set(format!("tokenizer.chat_template.{name}"), &*source);
             names.push(name);
         }
+    }
+    if let Some(source) = template::find_for_tools(folder)? {
+        metadata.set("tokenizer.chat_template.tool_use", &*source);
+        names.push("tool_use".into());
     }
     if let Some(template) = &tokenizer.rerank_template {
         metadata.set(rerank_template::GGUF_KEY, &*template.0);

@@ -17,14 +17,16 @@ pub(in crate::text) fn find(checkpoint: &Checkpoint) -> Result<Option<String>> {
 }
 
 /// The one named `tool_use`, which some models have beside their usual template.
-pub(super) fn find_for_tools(checkpoint: &Checkpoint) -> Result<Option<String>> {
+pub(in crate::text) fn find_for_tools(checkpoint: &Checkpoint) -> Result<Option<String>> {
     let source = match checkpoint.dialect {
         Dialect::Gguf => {
             checkpoint.metadata.get::<&str>("tokenizer.chat_template.tool_use")?.map(str::to_owned)
         }
         Dialect::HuggingFace => {
             let settings = side_files::json(checkpoint, "tokenizer_config.json")?;
-            named(&settings["chat_template"], "tool_use").map(str::to_owned)
+            let file = "additional_chat_templates/tool_use.jinja";
+            side_files::parse(checkpoint, file, |text| Ok(text.to_owned()))?
+                .or_else(|| named(&settings["chat_template"], "tool_use").map(str::to_owned))
         }
     };
     Ok(source.filter(|source| !source.is_empty()))

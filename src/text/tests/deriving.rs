@@ -131,7 +131,9 @@ fn the_template_named_tool_use_takes_over_for_tools() {
     let folder = with_edited_file("qwen2", "tokenizer_config.json", |json| {
         json["chat_template"] = json!([{ "name": "tool_use", "template": for_tools }, { "name": "default", "template": "plain" }]);
     });
-    for checkpoint in [file, folder] {
+    let apart = with_file(open("qwen2"), "chat_template.jinja", "plain");
+    let apart = with_file(apart, "additional_chat_templates/tool_use.jinja", &for_tools);
+    for checkpoint in [file, folder, apart] {
         let template = ChatTemplate::from_checkpoint(&checkpoint, None).unwrap().unwrap();
         let prompt = template.render_with_tools(&load("qwen2"), &Chat::new(vec![Message::user("Hi")]));
         assert_eq!(prompt.unwrap().text, "plain");
