@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use super::vision::Vision;
 use super::{Model, ModelOptions};
-use crate::error::{Error, Result, ensure, error};
+#[cfg(not(target_family = "wasm"))]
+use crate::error::ensure;
+use crate::error::{Error, Result, error};
 use crate::format::{Checkpoint, Dialect};
 use crate::model::{Network, Tower};
 use crate::text::Tokenizer;

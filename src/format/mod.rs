@@ -83,7 +83,6 @@ pub(crate) struct Checkpoint {
     /// A folder's tokenizer, template and processor files, by name.
     pub side_files: BTreeMap<String, Arc<dyn Storage>>,
     /// The type that a GGUF file stores each key's numbers in, for a copy to keep.
-    #[cfg_attr(target_family = "wasm", expect(dead_code, reason = "only conversion reads it"))]
     pub number_types: BTreeMap<String, u32>,
     tensor_positions: HashMap<String, usize>,
 }

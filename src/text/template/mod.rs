@@ -62,7 +62,7 @@ impl ChatTemplate {
         if let Some(source) = replacement {
             return Ok(Some(Self::new(source.into())));
         }
-        let for_tools = find_for_tools(checkpoint)?.map(|source| Box::new(Self::new(source)));
+        let for_tools = source::find_for_tools(checkpoint)?.map(|source| Box::new(Self::new(source)));
         Ok(source::find(checkpoint)?.map(|source| Self { for_tools, ..Self::new(source) }))
     }
 
