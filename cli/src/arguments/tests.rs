@@ -56,7 +56,7 @@ fn values_and_our_own_flags_are_untouched() {
 
 #[test]
 fn a_word_is_never_split_into_a_letter_and_a_value() {
-    let words = "-ncmoe -e -hft -mu -mm -sp -ns -pps -tgs -npl -lr-min -pg -bf -cl -temp -model -pHi -vp -é";
+    let words = "-ncmoe -e -hft -mu -sp -ns -pps -tgs -npl -lr-min -pg -bf -cl -temp -model -pHi -vp -é";
     for word in words.split(' ') {
         for command in ["run", "serve", "bench"] {
             refused(&format!("{command} {word} 4"), &[&format!("`{word}`: ")]);

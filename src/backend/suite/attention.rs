@@ -96,6 +96,11 @@ impl Layer {
 }
 
 pub(super) fn cases() -> Vec<Case> {
+    small_cases().into_iter().chain([latent()]).collect()
+}
+
+/// Those whose activations fit a tiny binding.
+pub(super) fn small_cases() -> Vec<Case> {
     let layers = [
         Layer { size: 1, ..SMALL },
         Layer { queries: 6, keys: 2, size: 64, pairing: Some(Pairing::Adjacent), ..SMALL },
@@ -156,7 +161,6 @@ pub(super) fn cases() -> Vec<Case> {
             wide_heads(128),
             wide_heads(256),
             wide_heads(512),
-            latent(),
             large_images(),
             long_context(),
             stale_pages(F16),

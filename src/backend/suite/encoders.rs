@@ -14,7 +14,9 @@ pub(super) fn cases() -> Vec<Case> {
 /// Those whose activations fit a tiny binding.
 pub(super) fn small_cases() -> Vec<Case> {
     let layers = [
-        Layer { queries: 6, keys: 2, size: 10, window: Some(2), norms: true, sinks: true, ..CACHELESS },
+        Layer { queries: 6, keys: 2, size: 10, window: Some(2), norms: true, ..CACHELESS },
+        // One head, since sinks that silence some heads would make the others' rounding look large.
+        Layer { size: 10, window: Some(2), norms: true, sinks: true, ..CACHELESS },
         Layer { queries: 2, size: 24, value_size: Some(9), pairing: Some(Pairing::Adjacent), ..CACHELESS },
     ];
     let mut cases = Vec::from(layers.map(whole_texts));

@@ -150,7 +150,7 @@ fn every_format_with_staged_floats() {
 }
 
 macro_rules! on_every_back_end {
-    ($($back_end:ident: $devices:expr, $formats:expr, $encoders:expr;)+) => {$(
+    ($($back_end:ident: $devices:expr, $formats:expr, $cases:ident;)+) => {$(
         mod $back_end {
             use super::*;
 
@@ -176,7 +176,7 @@ macro_rules! on_every_back_end {
 
             #[test]
             fn attention() {
-                check(attention::cases());
+                check(attention::$cases());
             }
 
             #[test]
@@ -191,22 +191,22 @@ macro_rules! on_every_back_end {
 
             #[test]
             fn encoders() {
-                check($encoders);
+                check(encoders::$cases());
             }
         }
     )+};
 }
 
 on_every_back_end! {
-    on_reference: vec![Box::new(reference::Reference::default())], products::formats(), encoders::cases();
-    on_cpu: cpu::variants(Some(3)), products::formats(), encoders::cases();
-    on_gpu: gpu(Restrictions::default()), products::formats(), encoders::cases();
-    on_gpu_with_matrices: gpu_with_matrices(), formats_for_a_real_gpu(), encoders::cases();
-    on_gpu_with_integers: gpu_with_integers(), formats_for_a_real_gpu(), encoders::cases();
-    on_gpu_baseline_with_tiny_bindings: gpu(Restrictions { binding_limit: Some(TINY_BINDING), ..hostile(Kernels::Baseline) }), formats_for_a_real_gpu(), encoders::small_cases();
+    on_reference: vec![Box::new(reference::Reference::default())], products::formats(), cases;
+    on_cpu: cpu::variants(Some(3)), products::formats(), cases;
+    on_gpu: gpu(Restrictions::default()), products::formats(), cases;
+    on_gpu_with_matrices: gpu_with_matrices(), formats_for_a_real_gpu(), cases;
+    on_gpu_with_integers: gpu_with_integers(), formats_for_a_real_gpu(), cases;
+    on_gpu_baseline_with_tiny_bindings: gpu(Restrictions { binding_limit: Some(TINY_BINDING), ..hostile(Kernels::Baseline) }), formats_for_a_real_gpu(), small_cases;
 }
 
 #[cfg(feature = "cuda")]
 on_every_back_end! {
-    on_cuda: crate::backend::cuda::tests::devices(), products::formats(), encoders::cases();
+    on_cuda: crate::backend::cuda::tests::devices(), products::formats(), cases;
 }
