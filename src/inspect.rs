@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 
 use crate::format::{Array, Checkpoint, Tensor, Value};
 use crate::text::{Chat, ChatTemplate};
-use crate::{ModelOptions, Result, Tokenizer};
+use crate::{ModelOptions, Result, Synthetic, Tokenizer};
 
 /// The metadata and tensors in a model's files.
 #[derive(Debug, Clone)]
@@ -48,9 +48,17 @@ impl TensorInfo {
 impl Contents {
     /// Reads the header of a GGUF file or a Hugging Face folder.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let Checkpoint { metadata, tensors, .. } = Checkpoint::open(path.as_ref())?;
+        Checkpoint::open(path.as_ref()).map(Self::of)
+    }
+
+    /// What [`Synthetic::save`] would write.
+    pub fn synthetic(model: &Synthetic) -> Result<Self> {
+        model.checkpoint().map(Self::of)
+    }
+
+    fn of(Checkpoint { metadata, tensors, .. }: Checkpoint) -> Self {
         let metadata = metadata.0.into_iter().map(|(key, value)| (key, to_json(value)));
-        Ok(Self { metadata: metadata.collect(), tensors: tensors.iter().map(TensorInfo::of).collect() })
+        Self { metadata: metadata.collect(), tensors: tensors.iter().map(TensorInfo::of).collect() }
     }
 }
 

@@ -20,7 +20,7 @@ fn flag(remedy: Remedy) -> Option<&'static str> {
         Remedy::GpuLayers => "-ngl",
         Remedy::GpuMemory => "--gpu-memory",
         Remedy::Memory => "--max-memory",
-        Remedy::CpuExperts => "--cpu-moe",
+        Remedy::CpuExperts => "--cpu-moe, --n-cpu-moe",
         Remedy::CacheTypes => "-ctk, -ctv",
         Remedy::TensorSplit => "-ts",
         Remedy::MainDevice => "-mg",

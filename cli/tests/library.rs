@@ -129,6 +129,7 @@ fn a_config_file_is_read_as_editors_save_it_and_its_mistakes_are_named() {
     for (text, words) in [
         ("[models.a]\ntemprature = 1", &["config.toml", "[models.\"a\"]", "--temprature"][..]),
         ("[models.a]\ntemp = \"warm\"", &["warm", "--temp"]),
+        ("[models.a]\nn-cpu-moe = \"all\"", &["--n-cpu-moe", "number of layers"]),
         ("[models.a]\nport = 1", &["--port"]),
         ("[model.a]", &["unknown field `model`"]),
         ("[models.a\n", &["line 1"]),

@@ -12,6 +12,7 @@ mod record;
 pub(crate) mod reference;
 mod routing;
 pub(crate) mod self_test;
+pub(crate) mod shuttle;
 pub(crate) mod suite;
 pub(crate) mod wgpu;
 
@@ -25,7 +26,7 @@ pub use routing::ClusterKey;
 pub(crate) use routing::{Router, Workers};
 
 use crate::error::{Result, error};
-use crate::graph::{Batch, Graph, Memory, Place, Plan, Subgraph};
+use crate::graph::{Batch, Graph, Memory, Place, Plan, Subgraph, ValueId};
 
 pub(crate) type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + 'a>>;
 
@@ -68,6 +69,11 @@ pub(crate) trait Device {
 
     /// Whether its stages can [resize](Stage::resize) their caches.
     fn grows(&self) -> bool {
+        false
+    }
+
+    /// Whether its stages can [refill](Stage::refill).
+    fn streams(&self) -> bool {
         false
     }
 
@@ -169,6 +175,22 @@ pub(crate) async fn or_fallback(
 pub(crate) trait Stage {
     /// Starts a batch. `inputs` holds the graph's inputs. The batch before must have finished, unless this one has picks.
     fn submit(&mut self, batch: &Batch, inputs: &[Vec<f32>], subgraph: &Subgraph) -> Result<Ticket>;
+
+    /// Goes on with the batch before, in which the host has computed a [hosted](crate::graph::Hosted) block's output.
+    fn resume(
+        &mut self,
+        _batch: &Batch,
+        _output: ValueId,
+        _rows: &[f32],
+        _subgraph: &Subgraph,
+    ) -> Result<Ticket> {
+        Err(error!(Unsupported[GpuLayers], "this device cannot leave experts to the CPU. Move whole layers"))
+    }
+
+    /// Brings the weights of a hosted product, in place of those of the last one. No batch may be under way.
+    fn refill(&mut self, _node: usize) -> Pending<'_, ()> {
+        Box::pin(async { Err(error!(Unsupported, "this device cannot stream experts")) })
+    }
 
     /// The token that it chose for each of a batch's picks. That waits only for the batch before.
     fn picked<'a>(&'a mut self, _ticket: &'a Ticket) -> Pending<'a, Vec<u32>> {

@@ -52,7 +52,7 @@ use self::runner::Runner;
 pub use self::sampler::Sampling;
 use self::scheduler::{Pace, Scheduler};
 pub use self::segment::Segment;
-use self::stages::Part;
+use self::stages::Share;
 use self::stepping::Launched;
 use self::task::Task;
 use self::vision::Encoding;
@@ -122,6 +122,8 @@ impl Engine {
         let share_time = options.share_time && options.sequences > 1;
         if share_time {
             runner.scheduler.pace = Pace::timed();
+            // Such a step should take no longer than one of half the tokens on the CPU.
+            runner.scheduler.pace.streamed_tokens = runner.stages.streams_from().map_or(0, |least| 2 * least);
         }
         Self {
             model: model.clone(),
@@ -156,19 +158,21 @@ impl Engine {
 
     /// What it holds now, on all devices of this machine.
     pub fn memory(&self) -> Memory {
-        self.local_parts().map(|part| part.memory).chain([self.encoding.held.0]).sum()
+        self.local_shares().map(|share| share.memory).chain([self.encoding.held.0]).sum()
     }
 
     /// How much of [`Self::memory`] is on GPUs.
     pub fn gpu_bytes(&self) -> u64 {
-        let held =
-            self.local_parts().map(|part| (part.memory, part.device.is_gpu())).chain([self.encoding.held]);
+        let held = self
+            .local_shares()
+            .map(|share| (share.memory, share.device.is_gpu()))
+            .chain([self.encoding.held]);
         held.filter(|&(_, is_on_gpu)| is_on_gpu).map(|(memory, _)| memory.total()).sum()
     }
 
-    fn local_parts(&self) -> impl Iterator<Item = &Part> {
-        let drafting = self.drafter.iter().flat_map(|drafter| &drafter.runner.stages.parts);
-        self.runner.stages.parts.iter().chain(drafting).filter(|part| part.device.router().is_none())
+    fn local_shares(&self) -> impl Iterator<Item = Share<'_>> {
+        let drafting = self.drafter.iter().flat_map(|drafter| drafter.runner.stages.shares());
+        self.runner.stages.shares().chain(drafting).filter(|share| share.device.router().is_none())
     }
 
     /// Whether one sequence of so many tokens fits the KV pool, as it is or as it could grow now. If not, unloading other

@@ -57,6 +57,12 @@ pub struct EngineOptions {
     pub gpu_memory: Option<u64>,
     /// Keeps the experts' weights and products on the CPU.
     pub cpu_experts: bool,
+    /// The same for only the first so many layers. By default, as few as make the model fit, unless
+    /// [`Self::gpu_layers`] is given.
+    pub cpu_expert_layers: Option<usize>,
+    /// Lets a long step copy those experts to the GPU, a product at a time, and run them there. That takes their size
+    /// again of the host's memory, and is left out where either memory is short.
+    pub stream_experts: bool,
     /// Tokens of KV cache that all sequences share. When they need more, the youngest pauses. By default,
     /// enough for every sequence to fill its context. For a [growing](Self::growing) engine, the most that it may reach.
     pub pool_tokens: Option<usize>,
@@ -106,6 +112,8 @@ impl Default for EngineOptions {
             gpu_layers: None,
             gpu_memory: None,
             cpu_experts: false,
+            cpu_expert_layers: None,
+            stream_experts: true,
             pool_tokens: None,
             cache_bytes: 512 << 20,
             scored_tokens: 1,
@@ -148,6 +156,11 @@ impl EngineOptions {
     /// Whether the layers go to several devices by [`Spread`](super::placement::Spread).
     pub(crate) fn is_spread(&self) -> bool {
         (!self.workers.is_empty() || !self.more_devices.is_empty()) && self.gpu_layers != Some(0)
+    }
+
+    /// `None` leaves it to fitting.
+    pub(crate) fn named_cpu_expert_layers(&self) -> Option<usize> {
+        if self.cpu_experts { Some(usize::MAX) } else { self.cpu_expert_layers }
     }
 
     /// Those on this machine, in order.

@@ -4,13 +4,14 @@ use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
 use super::pipeline::Flight;
-use super::placement::{Placement, Placer, Spread};
+use super::placement::{HostExperts, Placement, Placer, Spread};
 use super::scheduler::Saved;
 use super::{EngineOptions, KernelRun, Model};
 use crate::backend::pause::pause;
+use crate::backend::shuttle::{Shuttle, Stops};
 use crate::backend::{Counters, Device, Stage};
 use crate::error::{Result, ensure, human_bytes};
-use crate::graph::{Batch, Capacity, Graph, Memory, Place, Plan, Subgraph, ValueId};
+use crate::graph::{Batch, Capacity, Graph, Hosted, Memory, Place, Plan, Subgraph, ValueId};
 use crate::runtime::{Reservation, Runtime};
 
 pub(crate) struct Stages {
@@ -39,6 +40,24 @@ pub(crate) struct Part {
     pub subgraphs: HashMap<Vec<ValueId>, Rc<Subgraph>>,
     /// `None` for a worker.
     pub(super) reservation: Option<Reservation>,
+    experts: Option<Experts>,
+}
+
+/// What the CPU holds of a GPU's part.
+struct Experts {
+    device: Rc<dyn Device>,
+    hosted: Hosted,
+    memory: Memory,
+    bytes_a_step: u64,
+    _reservation: Option<Reservation>,
+}
+
+/// What one device holds of a part.
+pub(crate) struct Share<'a> {
+    pub device: &'a dyn Device,
+    pub memory: Memory,
+    /// See [`Part::bytes_a_step`].
+    pub bytes_a_step: u64,
 }
 
 impl Stages {
@@ -98,8 +117,7 @@ impl Stages {
         if placement.local_memory().total() > runtime.left() {
             return Ok(vec![]);
         }
-        let plans = placement.plans.iter();
-        Ok(plans.filter_map(|(device, plan)| runtime.reserve(&**device, device.estimate(plan))).collect())
+        Ok(placement.shares().filter_map(|(device, memory)| runtime.reserve(&**device, memory)).collect())
     }
 
     /// Shares the layers among the options' devices and workers.
@@ -133,8 +151,7 @@ impl Stages {
 
     async fn load_placed(runtime: &Runtime, placement: Placement) -> Result<Self> {
         let needed = placement.local_memory();
-        let Placement { capacity, pool_pages, plans, .. } = placement;
-        plans.iter().try_for_each(|(device, plan)| device.check_limits(plan))?;
+        placement.check_limits()?;
         ensure!(
             needed.total() <= runtime.left(),
             OutOfMemory[Memory, Context],
@@ -144,12 +161,18 @@ impl Stages {
             human_bytes(runtime.limit())
         );
         // All is entered before the first pause, in which other engines may load or grow.
-        let reservations: Vec<_> =
-            plans.iter().map(|(device, plan)| runtime.reserve(&**device, device.estimate(plan))).collect();
+        let mut reservations: VecDeque<_> =
+            placement.shares().map(|(device, memory)| runtime.reserve(&**device, memory)).collect();
         pause().await;
+        let Placement { capacity, pool_pages, plans, experts, .. } = placement;
+        let stops = plans.last().map(|(_, plan)| Stops::of(plan));
         let mut parts = vec![];
-        for ((device, plan), reservation) in plans.into_iter().zip(reservations) {
-            parts.push(Part::load(device, plan, reservation).await?);
+        for (device, plan) in plans {
+            parts.push(Part::load(device, plan, reservations.pop_front().flatten()).await?);
+        }
+        if let Some((experts, stops)) = experts.zip(stops) {
+            let last = parts.pop().expect("it has stops");
+            parts.push(last.with_experts(experts, stops, reservations.pop_front().flatten()).await?);
         }
         Ok(Self { capacity, pool_pages, parts, runs: None, depth: 1, flights: VecDeque::new() })
     }
@@ -170,13 +193,37 @@ impl Stages {
             .iter()
             .filter(|part| self.is_first_on_its_device(part))
             .map(describe)
+            .chain(self.device_for_experts_alone().map(|device| device.name()))
             .collect::<Vec<_>>()
             .join(" + ")
     }
 
     /// Each device once.
     pub fn devices(&self) -> impl Iterator<Item = &dyn Device> {
-        self.parts.iter().filter(|part| self.is_first_on_its_device(part)).map(|part| &*part.device)
+        let first = self.parts.iter().filter(|part| self.is_first_on_its_device(part));
+        first.map(|part| &*part.device).chain(self.device_for_experts_alone())
+    }
+
+    fn device_for_experts_alone(&self) -> Option<&dyn Device> {
+        let device = &self.parts.last()?.experts.as_ref()?.device;
+        self.parts.iter().all(|part| !Rc::ptr_eq(&part.device, device)).then_some(&**device)
+    }
+
+    pub fn shares(&self) -> impl Iterator<Item = Share<'_>> {
+        self.parts.iter().flat_map(|part| {
+            let own = Share { device: &*part.device, memory: part.memory, bytes_a_step: part.bytes_a_step };
+            let hosted = part.experts.iter().map(|&Experts { ref device, memory, bytes_a_step, .. }| Share {
+                device: &**device,
+                memory,
+                bytes_a_step,
+            });
+            [own].into_iter().chain(hosted)
+        })
+    }
+
+    /// See [`Hosted::streams_from`].
+    pub fn streams_from(&self) -> Option<usize> {
+        self.parts.last()?.experts.as_ref()?.hosted.streams_from
     }
 
     pub(super) fn is_first_on_its_device(&self, part: &Part) -> bool {
@@ -228,7 +275,31 @@ impl Part {
             bytes_a_step,
             graph,
             forwards: false,
+            experts: None,
         })
+    }
+
+    async fn with_experts(
+        self,
+        experts: HostExperts,
+        stops: Stops,
+        mut reservation: Option<Reservation>,
+    ) -> Result<Self> {
+        let memory = experts.memory();
+        let HostExperts { device, plan, .. } = experts;
+        let bytes_a_step = plan.bytes_a_step();
+        tracing::info!("{}: {} ops of experts, {memory}", device.name(), plan.graph.nodes.len());
+        let cpu = device.load(plan).await?;
+        reservation.iter_mut().for_each(|reservation| reservation.settle(memory));
+        let hosted = stops.hosted.clone();
+        let experts = Experts { device, hosted, memory, bytes_a_step, _reservation: reservation };
+        Ok(Self { stage: Box::new(Shuttle::new(self.stage, cpu, stops)), experts: Some(experts), ..self })
+    }
+
+    /// The one that runs a node of a batch.
+    pub fn device_for(&self, node: usize, batch: &Batch) -> &dyn Device {
+        let experts = self.experts.as_ref().filter(|experts| experts.hosted.runs_on_host(node, batch));
+        &**experts.map_or(&self.device, |experts| &experts.device)
     }
 
     /// Steps lie end to end, without the host's time between them.
@@ -240,7 +311,7 @@ impl Part {
             let bytes = self.graph.bytes_touched(node, batch) / timings.len() as u64;
             runs.extend(timings.iter().map(|timing| KernelRun {
                 prefill: false,
-                device: self.device.name(),
+                device: self.device_for(timing.node, batch).name(),
                 op: node.op.to_string().replace(&layer, ".*."),
                 layer: node.layer,
                 kernel: timing.kernel.clone(),

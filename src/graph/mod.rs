@@ -9,6 +9,7 @@ mod display;
 mod fusion;
 mod gather;
 mod given;
+mod hosted;
 mod op;
 mod pick;
 mod plan;
@@ -27,6 +28,7 @@ pub(crate) use cache::Cache;
 pub use cache::CacheType;
 pub(crate) use gather::{Gather, Input, Ngrams};
 pub(crate) use given::{AdapterColumns, Given};
+pub(crate) use hosted::Hosted;
 pub(crate) use op::{
     Activation, Attention, Experts, Heads, Join, KvSource, MatMul, Norm, Op, Part, Route, Scores,
     SigmoidRouting, Unary,

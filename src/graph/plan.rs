@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Cache, CacheId, Graph, Node, PAGE, Rows, ValueId};
+use super::{Cache, CacheId, Graph, Hosted, Node, PAGE, Rows, ValueId};
 use crate::error::human_bytes;
 
 /// The largest batch that a plan serves.
@@ -64,11 +64,23 @@ pub(crate) struct Plan {
     pub buffers: Vec<usize>,
     /// For each cache group. Fewer than the capacity's, while a pool has yet to grow.
     pub pages: Vec<usize>,
+    pub hosted: Hosted,
     buffer_of: Vec<usize>,
 }
 
 impl Plan {
     pub fn new(graph: Graph, capacity: Capacity) -> Self {
+        // A back end may look embeddings up on the host, and then uploads them with the inputs.
+        let born = |(index, node): (usize, &Node)| {
+            (if node.op.inputs().is_empty() { 0 } else { index }, node.output)
+        };
+        let computed = graph.nodes.iter().enumerate().map(born);
+        let births = graph.inputs.iter().map(|&value| (0, value)).chain(computed).collect();
+        Self::with_births(graph, capacity, births)
+    }
+
+    /// `births` has each value, and the node from which on it needs a buffer.
+    pub(super) fn with_births(graph: Graph, capacity: Capacity, births: Vec<(usize, ValueId)>) -> Self {
         let mut last_use = vec![0; graph.shapes.len()];
         for (index, node) in graph.nodes.iter().enumerate() {
             node.op.inputs().into_iter().chain([node.output]).for_each(|value| last_use[value.0] = index);
@@ -78,12 +90,7 @@ impl Plan {
         let mut buffer_of = vec![usize::MAX; graph.shapes.len()];
         let mut buffers = Vec::<usize>::new();
         let mut busy_until = Vec::<usize>::new();
-        // A back end may look embeddings up on the host, and then uploads them with the inputs.
-        let born = |(index, node): (usize, &Node)| {
-            (if node.op.inputs().is_empty() { 0 } else { index }, node.output)
-        };
-        let computed = graph.nodes.iter().enumerate().map(born);
-        for (index, value) in graph.inputs.iter().map(|&value| (0, value)).chain(computed) {
+        for (index, value) in births {
             let shape = graph.shape(value);
             let length = capacity.count(shape.rows) * shape.width.next_multiple_of(4);
             let free = (0..buffers.len()).filter(|&buffer| busy_until[buffer] < index);
@@ -100,7 +107,7 @@ impl Plan {
             buffer_of[value.0] = buffer;
         }
         let pages = graph.windows.iter().map(|&window| capacity.pages(window)).collect();
-        Self { graph, capacity, buffers, pages, buffer_of }
+        Self { graph, capacity, buffers, pages, hosted: Hosted::default(), buffer_of }
     }
 
     /// Gives no cache group more than so many pages.
@@ -130,12 +137,18 @@ impl Plan {
         window.map_or(0, |&window| self.capacity.pages(window) * PAGE).max(self.slots_of(cache))
     }
 
+    /// The nodes whose weights the device holds.
+    fn resident(&self) -> impl Iterator<Item = &Node> {
+        let nodes = self.graph.nodes.iter().enumerate();
+        nodes.filter(|&(index, _)| self.hosted.block_of(index).is_none()).map(|(_, node)| node)
+    }
+
     /// The bytes of weights that decoding one token reads.
     pub fn bytes_a_step(&self) -> u64 {
         let read = |node: &Node| {
             self.graph.weights_read(node, self.graph.shape(node.output).rows.per_token() as u64)
         };
-        self.graph.nodes.iter().map(read).sum()
+        self.resident().map(read).sum()
     }
 
     /// What a back end needs for this plan, apart from its own padding.
@@ -143,7 +156,7 @@ impl Plan {
         let cache_bytes = |id| self.cache_slots(id) as u64 * self.graph.cache(id).position_bytes();
         let states: u64 = self.graph.used_states().map(|state| 4 * self.graph.states[state.0] as u64).sum();
         Memory {
-            weights: self.graph.multiplied().map(|matrix| matrix.size()).sum(),
+            weights: self.resident().flat_map(|node| node.op.multiplied()).map(|matrix| matrix.size()).sum(),
             cache: self.graph.written_caches().map(cache_bytes).sum::<u64>()
                 + states * self.capacity.slots() as u64,
             scratch: self.buffers.iter().map(|&length| 4 * length as u64).sum(),

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Attention, Graph, KvSource, Node, Op, Rows, ValueId};
+use super::{Attention, Graph, KvSource, Op, ValueId};
 
 impl Graph {
     /// The layers before `layer` and those from it on. The outputs of the first are the inputs of the second.
@@ -38,25 +38,6 @@ impl Graph {
             }
         }
         layer
-    }
-
-    /// Stages that take turns, each with whether it is a layer's experts.
-    pub fn split_around_experts(mut self) -> Vec<(bool, Self)> {
-        let mut stages = vec![];
-        loop {
-            let is_expert = |node: &Node| {
-                matches!(node.op, Op::ExpertCombine { .. })
-                    || matches!(self.shape(node.output).rows, Rows::Choices(_))
-            };
-            let has_experts = self.nodes.first().is_some_and(is_expert);
-            let Some(count) = self.nodes.iter().position(|node| is_expert(node) != has_experts) else {
-                stages.push((has_experts, self));
-                return stages;
-            };
-            let first;
-            (first, self) = self.split_after(count);
-            stages.push((has_experts, first));
-        }
     }
 
     fn split_after(mut self, nodes: usize) -> (Self, Self) {

@@ -101,7 +101,7 @@ impl Engine {
         );
         self.discard_withdrawn().await?;
         let sequences = self.runner.stages.capacity.sequences;
-        let device_bytes = self.runner.stages.parts.iter().map(|part| part.memory.total()).sum();
+        let device_bytes = self.runner.stages.shares().map(|share| share.memory.total()).sum();
         let mut report = BenchReport { device_bytes, ..BenchReport::default() };
         if options.prompt_tokens > 0 {
             let mut elapsed = Duration::ZERO;
@@ -148,8 +148,8 @@ impl Engine {
     /// The decode steps a second that reading the weights alone allows, given [`Self::bandwidths`].
     pub fn bandwidth_limit(&self, bandwidths: &[(String, f64)]) -> f64 {
         let seconds = |(name, rate): &(String, f64)| {
-            let own = self.runner.stages.parts.iter().filter(|part| part.device.name() == *name);
-            own.map(|part| part.bytes_a_step as f64).sum::<f64>() / rate
+            let own = self.runner.stages.shares().filter(|share| share.device.name() == *name);
+            own.map(|share| share.bytes_a_step as f64).sum::<f64>() / rate
         };
         bandwidths.iter().map(seconds).sum::<f64>().recip()
     }

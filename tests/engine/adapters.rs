@@ -8,7 +8,9 @@ use sconce::{Adapter, Conversion, DeviceChoice, Model, ModelOptions, QuantizeOpt
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::common::{Case, Fixture, engine, fixture_path, on_every_device, options, run, run_all};
+use crate::common::{
+    Case, Fixture, GPU, engine, fixture_path, gpu_or_skip, on_every_device, options, run, run_all,
+};
 
 const TOLERANCE: f32 = 0.02;
 const BASES: [&str; 7] = ["gemma4_shared", "gpt_oss", "granite4", "llama3", "qwen2", "qwen3_5", "qwen3_moe"];
@@ -69,6 +71,21 @@ fn requests_with_different_adapters_share_a_batch(device: DeviceChoice) {
                 case.answer.check(&reply, TOLERANCE, &format!("{}, {:?}", path.display(), case.scales));
             }
         }
+    }
+}
+
+#[test]
+fn adapted_experts_run_on_the_host() {
+    if !gpu_or_skip() {
+        return;
+    }
+    let base = "qwen3_moe";
+    let Answers { cases, .. } = answers(base);
+    let model = open(&both_kinds(base)[1], &["all", "few"].map(|name| file(base, name))).unwrap();
+    let mut engine =
+        engine(&model, GPU, |options| (options.sequences, options.cpu_experts) = (cases.len(), true));
+    for (case, reply) in cases.iter().zip(run_all(&mut engine, cases.iter().map(Mixed::request))) {
+        case.answer.check(&reply, TOLERANCE, &format!("{:?}", case.scales));
     }
 }
 

@@ -1,7 +1,7 @@
 //! Models that are larger than the GPU's memory.
 
 use pollster::block_on;
-use sconce::{EngineOptions, ErrorKind, Request};
+use sconce::{DeviceChoice, Engine, EngineOptions, ErrorKind, Request, Runtime};
 
 use crate::common::{Fixture, GPU, check_cases, engine, gpu_or_skip, options};
 
@@ -64,7 +64,7 @@ fn layers_that_were_given_and_exceed_the_cap_are_refused() {
         let mut options = options(GPU);
         options.gpu_layers = Some(1);
         options.gpu_memory = Some(1000);
-        let error = block_on(sconce::Engine::new(&Fixture::named("llama3").gguf(), &options)).err().unwrap();
+        let error = block_on(Engine::new(&Fixture::named("llama3").gguf(), &options)).err().unwrap();
         assert!(
             error.kind() == ErrorKind::OutOfMemory && error.remedies().contains(&sconce::Remedy::GpuMemory),
             "{error}"
@@ -96,5 +96,77 @@ fn experts_run_on_the_host() {
         let mut engine = engine(&fixture.gguf(), GPU, |options| *options = without_experts);
         assert_eq!(engine.device().split(" + ").count(), 2, "{}", engine.device());
         check_cases(&fixture, &mut engine, "experts on the host");
+    }
+}
+
+#[test]
+fn as_few_experts_move_as_must_and_every_split_gives_the_same_tokens() {
+    if !gpu_or_skip() {
+        return;
+    }
+    let fixture = Fixture::named("gpt_oss");
+    let model = fixture.gguf();
+    let needs = [0, 1, 2].map(|layers| {
+        gpu_bytes(&fixture, |options| {
+            small(options);
+            options.cpu_expert_layers = Some(layers);
+        })
+    });
+    let capped = |cap| {
+        let mut options = options(GPU);
+        small(&mut options);
+        options.gpu_memory = Some(cap);
+        options
+    };
+    let split = |options: &EngineOptions| {
+        let fit = block_on(model.fit(options)).unwrap();
+        (fit.gpu_layers, fit.cpu_expert_layers)
+    };
+    for (cap, expected) in
+        [(needs[0], (2, 0)), (needs[0] - 1, (2, 1)), (needs[1] - 1, (2, 2)), (needs[2] - 1, (1, 2))]
+    {
+        let options = capped(cap);
+        assert_eq!(split(&options), expected);
+        let runtime = Runtime::new();
+        // A server then unloads other models first.
+        assert_eq!(block_on(runtime.has_room(&model, &options)).unwrap(), expected == (2, 0));
+        let mut engine = block_on(Engine::with_runtime(&runtime, &model, &options)).unwrap();
+        assert_eq!(engine.memory(), runtime.memory(DeviceChoice::Auto));
+        assert!(engine.gpu_bytes() <= cap);
+        check_cases(
+            &fixture,
+            &mut engine,
+            &format!("{expected:?} layers on the GPU and with experts on the host"),
+        );
+    }
+
+    let mut named = capped(needs[0] - 1);
+    named.cpu_expert_layers = Some(0);
+    assert_eq!(split(&named), (1, 0));
+    (named.cpu_expert_layers, named.gpu_layers) = (None, Some(2));
+    assert_eq!(split(&named), (2, 0));
+}
+
+#[test]
+#[cfg(feature = "cuda")]
+fn experts_run_on_the_host_beside_cuda() {
+    let cuda = DeviceChoice::Cuda(0);
+    if crate::common::opens_or_skip(cuda, "CUDA is missing") {
+        let fixture = Fixture::named("qwen3_moe");
+        let mut engine = engine(&fixture.gguf(), cuda, |options| options.cpu_experts = true);
+        assert!(engine.device().starts_with("cuda") && engine.device().contains("+ cpu"));
+        check_cases(&fixture, &mut engine, "experts on the host");
+    }
+}
+
+#[test]
+fn verify_holds_the_hosts_experts_to_the_cpus_rounding() {
+    if gpu_or_skip() {
+        let mut options = options(GPU);
+        options.cpu_experts = true;
+        // The steps that fill the context stream, and the first that are checked do not.
+        let diagnosis =
+            block_on(sconce::verify(&Fixture::named("gpt_oss_mxfp4").gguf(), &options, 60)).unwrap();
+        assert!(diagnosis.faults.is_empty() && diagnosis.passed > 0, "{:?}", diagnosis.faults);
     }
 }

@@ -200,3 +200,18 @@ fn a_long_context_takes_no_layer_off_the_gpu() {
     let fit = block_on(model.fit(&options)).unwrap();
     assert_eq!((fit.context, fit.gpu_layers), (4096, usual.gpu_layers));
 }
+
+#[test]
+fn a_pool_grows_beside_experts_on_the_cpu() {
+    if !gpu_or_skip() {
+        return;
+    }
+    let fixture = Fixture::named("gpt_oss");
+    let mut engine = engine(&fixture.gguf(), GPU, |options| {
+        *options = growing(GPU);
+        options.cpu_expert_layers = Some(1);
+    });
+    let before = engine.gpu_bytes();
+    check_cases(&fixture, &mut engine, "a growing pool");
+    assert!(before < engine.gpu_bytes() && engine.gpu_bytes() < engine.memory().total());
+}

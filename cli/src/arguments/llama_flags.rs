@@ -33,6 +33,8 @@ const OPTIONAL: &[(&str, Takes)] = &[
     ("--model-draft -md -hfd -hfrd --hf-repo-draft --spec-draft-model --spec-draft-hf", Value),
     ("--gpu-layers -ngl --n-gpu-layers", Value),
     ("--cpu-moe -cmoe", Nothing),
+    ("--n-cpu-moe -ncmoe", Value),
+    ("--no-op-offload", Nothing),
     ("--device -dev", Value),
     ("--system -sys --system-prompt", Value),
     ("--raw -no-cnv --no-conversation", Nothing),
@@ -64,7 +66,7 @@ const NEEDLESS: &[(&str, Takes)] = &[
     ("--cpu-strict --cpu-strict-batch", Value),
     // Loading and placement.
     ("--mmap --no-mmap --mlock -dio --direct-io -ndio --no-direct-io --repack -nr --no-repack", Nothing),
-    ("--no-host -kvo --kv-offload -nkvo --no-kv-offload --op-offload --no-op-offload", Nothing),
+    ("--no-host -kvo --kv-offload -nkvo --no-kv-offload --op-offload", Nothing),
     (
         "--warmup --no-warmup -bs --backend-sampling --backend_sampling --mmproj-offload --no-mmproj-offload",
         Nothing,
@@ -98,10 +100,9 @@ const NEEDLESS: &[(&str, Takes)] = &[
 /// Errors for which there is something better to say than that the flag is unknown.
 const REMEDIES: &[(&str, &str)] = &[
     ("-e --escape", "Sconce takes backslashes as they are. Put real newlines in the text, or use -f FILE"),
-    ("-ncmoe --n-cpu-moe", "Sconce does not count layers of experts. --cpu-moe keeps them all on the CPU"),
     (
         "-ot --override-tensor -ncffn --n-cpu-ffn",
-        "Sconce does not place single tensors. Use -ngl or --cpu-moe",
+        "Sconce does not place single tensors. Use -ngl, --cpu-moe or --n-cpu-moe",
     ),
     ("-hft --hf-token", "Sconce takes the token from the environment. Set HF_TOKEN"),
     (

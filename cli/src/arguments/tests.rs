@@ -56,13 +56,13 @@ fn values_and_our_own_flags_are_untouched() {
 
 #[test]
 fn a_word_is_never_split_into_a_letter_and_a_value() {
-    let words = "-ncmoe -e -hft -mu -sp -ns -pps -tgs -npl -lr-min -pg -bf -cl -temp -model -pHi -vp -é";
+    let words = "-ncffn -e -hft -mu -sp -ns -pps -tgs -npl -lr-min -pg -bf -cl -temp -model -pHi -vp -é";
     for word in words.split(' ') {
         for command in ["run", "serve", "bench"] {
             refused(&format!("{command} {word} 4"), &[&format!("`{word}`: ")]);
         }
     }
-    refused("run -ncmoe=4", &["`-ncmoe`", "--cpu-moe"]);
+    refused("run -ncffn=4", &["`-ncffn`", "--n-cpu-moe"]);
     refused("pull a/b -hff x", &["`-hff`"]);
     refused("-hf a/b run", &["`-hf`", "after the command"]);
 }
@@ -71,6 +71,7 @@ fn a_word_is_never_split_into_a_letter_and_a_value() {
 fn variables_become_options() {
     check("@CTX_SIZE=64 @N_PREDICT=-1 @THREADS= run -- Hi", "run --max-tokens=-1 --ctx-size=64 -- Hi", &[]);
     check("@MODEL=m @CPU_MOE=on @PORT=1 serve", "serve --default-model=m --cpu-moe --port=1", &[]);
+    check("@N_CPU_MOE=4 run", "run --n-cpu-moe=4", &[]);
     check("@CPU_MOE=0 @RERANKING=false OTHER=1 serve", "serve", &[]);
     check("@MODEL=m @HF_REPO=a/b chat", "chat --default-model=a/b", &["@MODEL"]);
     check("LLAMA_API_KEY=a @API_KEY_FILE=b serve", "serve --api-key=a --api-key-file=b", &[]);
@@ -82,6 +83,7 @@ fn a_flag_outranks_its_variable() {
         check(&format!("@CTX_SIZE=64 @N_PREDICT=2 run {flags}"), &format!("run {flags}"), &[]);
     }
     check("@N_GPU_LAYERS=9 @MODEL=m run -ngl 0 -hf a/b", "run --gpu-layers 0 --model a/b", &[]);
+    check("@N_CPU_MOE=4 run -ncmoe 2 --no-op-offload", "run --n-cpu-moe 2 --no-op-offload", &[]);
     check("@HF_REPO=a/b @HF_FILE=f run -m m", "run -m m", &[]);
     check("LLAMA_API_KEY=a serve --api-key-file b", "serve --api-key-file b", &[]);
     check("@JINJA=0 run --jinja", "run", &["--jinja"]);
@@ -90,7 +92,7 @@ fn a_flag_outranks_its_variable() {
 #[test]
 fn a_variable_is_noted_or_refused_as_its_flag_is() {
     check("@FLASH_ATTN=on @NO_MMAP=1 @N_PARALLEL=2 run", "run", &["@NO_MMAP", "@N_PARALLEL", "@FLASH_ATTN"]);
-    refused("@N_CPU_MOE=4 run", &["LLAMA_ARG_N_CPU_MOE", "--cpu-moe"]);
+    refused("@OVERRIDE_TENSOR=exps=CPU run", &["LLAMA_ARG_OVERRIDE_TENSOR", "--n-cpu-moe"]);
     refused("@CPU_MOE=perhaps run", &["LLAMA_ARG_CPU_MOE", "1 or 0"]);
     for variable in ["@ROPE_SCALE=2", "@SSL_KEY_FILE=k", "@CONTEXT_SHIFT=1", "@TYPO=1"] {
         refused(&format!("{variable} serve"), &[variable[1..].split('=').next().unwrap()]);

@@ -4,23 +4,26 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use indicatif::{HumanBytes, HumanCount};
-use sconce::{Contents, Fit, Memory, TensorInfo};
+use sconce::{Contents, Fit, Memory, Model, TensorInfo};
 use serde_json::{Value, json};
 
 use crate::hub::Need;
-use crate::options::{EngineArgs, NamedModelArgs, open_at};
+use crate::options::{EngineArgs, NamedModelArgs, SyntheticArgs, open_at};
 use crate::output;
 
 /// Longer values, such as a vocabulary, are shown whole only in JSON.
 const SHOWN_LETTERS: usize = 72;
 
 #[derive(clap::Args)]
+#[command(mut_arg("synthetic", |synthetic| synthetic.conflicts_with_all(["name", "lora", "mmproj"])))]
 pub struct Args {
     /// Print everything as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
     model: NamedModelArgs,
+    #[command(flatten)]
+    synthetic: SyntheticArgs,
     #[command(flatten)]
     engine: EngineArgs,
 }
@@ -37,11 +40,16 @@ impl Needs {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let model = args.model.merged();
-    let path = model.path(Need::Weights)?;
-    let contents = Contents::open(&path)?;
+    let (contents, model) = match args.synthetic.chosen()? {
+        Some(synthetic) => (Contents::synthetic(&synthetic)?, Model::synthetic(&synthetic)),
+        None => {
+            let model = args.model.merged();
+            let path = model.path(Need::Weights)?;
+            (Contents::open(&path)?, open_at(&path, model.options()?))
+        }
+    };
     // What is in a model that cannot run is still worth seeing.
-    let needs = open_at(&path, model.options()?).and_then(|model| {
+    let needs = model.and_then(|model| {
         let fit = pollster::block_on(model.fit(&args.engine.options(&model)))?;
         Ok(Needs { architecture: model.architecture().into(), fit })
     });
@@ -75,6 +83,8 @@ fn to_json(contents: &Contents, needs: Option<&Needs>) -> Value {
         "memory": needs.map(|needs| sizes(("context", json!(needs.fit.context)), needs.total())),
         "tower_bytes": needs.and_then(|needs| needs.fit.tower).map(|memory| memory.total()),
         "gpu_layers": needs.map(|needs| needs.fit.gpu_layers),
+        "cpu_expert_layers": needs.map(|needs| needs.fit.cpu_expert_layers),
+        "streams_from": needs.and_then(|needs| needs.fit.streams_from),
         "devices": needs.map(|needs| needs.fit.devices.iter().map(device).collect::<Vec<_>>()),
         "metadata": contents.metadata,
         "tensors": contents.tensors.iter().map(tensor).collect::<Vec<_>>(),
@@ -111,6 +121,12 @@ fn to_text(contents: &Contents, needs: Option<&Needs>) -> Result<String> {
         }
         if fit.gpu_layers > 0 {
             writeln!(text, "Layers on the GPU: {}", fit.gpu_layers)?;
+        }
+        if fit.cpu_expert_layers > 0 {
+            writeln!(text, "Layers whose experts stay on the CPU: the first {}", fit.cpu_expert_layers)?;
+        }
+        if let Some(tokens) = fit.streams_from {
+            writeln!(text, "Steps of {tokens} tokens or more stream those experts through the GPU")?;
         }
     }
     Ok(text)

@@ -53,6 +53,12 @@ pub struct EngineArgs {
     /// Keep the experts of a mixture on the CPU (-cmoe)
     #[arg(long)]
     cpu_moe: bool,
+    /// Keep the experts of the first N layers on the CPU (-ncmoe) [default: as few as make the model fit]
+    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = expert_layer_count)]
+    n_cpu_moe: Option<usize>,
+    /// Run those experts on the CPU for long prompts too, which saves a second copy of them in its memory
+    #[arg(long)]
+    no_op_offload: bool,
     /// Give the same reply whatever else is in the batch or the cache, at some cost in speed
     #[arg(long)]
     deterministic: bool,
@@ -97,6 +103,10 @@ fn layer_count(text: &str) -> Result<i64, String> {
     }
 }
 
+fn expert_layer_count(text: &str) -> Result<usize, String> {
+    text.parse().map_err(|_| "give a number of layers, or use --cpu-moe for all of them".into())
+}
+
 pub fn byte_count(text: &str) -> Result<u64, String> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let shift = match unit.to_ascii_uppercase().as_str() {
@@ -120,6 +130,8 @@ impl EngineArgs {
         options.gpu_layers = self.gpu_layers.and_then(|count| count.try_into().ok());
         options.gpu_memory = self.gpu_memory;
         options.cpu_experts = self.cpu_moe;
+        options.cpu_expert_layers = self.n_cpu_moe;
+        options.stream_experts = !self.no_op_offload;
         options.deterministic = self.deterministic;
         options.overlap = !self.no_overlap;
         options.key_type = self.cache_type_k;

@@ -98,5 +98,5 @@ fn variables_act_as_their_flags_unless_those_are_given() {
 
 #[test]
 fn a_foreign_flag_is_refused_by_its_own_name() {
-    Folder::new().sconce("run Hi -ncmoe 4").assert_refused(2, &["`-ncmoe`", "--cpu-moe"]);
+    Folder::new().sconce("run Hi -ncffn 4").assert_refused(2, &["`-ncffn`", "--n-cpu-moe"]);
 }

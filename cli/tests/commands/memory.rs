@@ -49,3 +49,20 @@ fn a_gpu_with_too_little_memory_gives_a_notice_and_the_same_tokens() {
     assert_eq!(fitted.stderr.matches("runs 1 of 2 layers").count(), 1, "{}", fitted.stderr);
     assert_eq!(fitted.json()["tokens"], folder.json(call)["tokens"]);
 }
+
+#[test]
+fn inspect_shows_the_experts_that_stay_on_the_cpu() {
+    let folder = Folder::new();
+    folder.sconce("inspect -ncmoe -1").assert_refused(2, &["--n-cpu-moe", "number of layers"]);
+    folder.bare("inspect a.gguf --synthetic gpt-oss-20b:MXFP4").assert_refused(2, &["--synthetic"]);
+    if !folder.has_gpu() {
+        return;
+    }
+    let call = "inspect --synthetic gpt-oss-20b:MXFP4 --layers 4 --device gpu";
+    let fitted = folder.bare(&format!("{call} --gpu-memory 2G")).stdout;
+    for line in ["on the GPU: 4", "stay on the CPU: the first 2", "213 tokens or more stream"] {
+        assert!(fitted.contains(line), "{fitted}");
+    }
+    let named = folder.bare(&format!("{call} -ncmoe 3 --no-op-offload --json")).json();
+    assert!(named["cpu_expert_layers"] == 3 && named["streams_from"].is_null(), "{}", named["devices"]);
+}

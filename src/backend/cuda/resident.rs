@@ -116,8 +116,12 @@ impl Resident {
             Ok((id, [keys?, values?]))
         };
         let state = |id: StateId| Ok((id, context.allocate(4 * graph.states[id.0] * plan.capacity.slots())?));
-        let upload =
-            |op: &Op| runs_of_a_format(op.multiplied()).map(|run| Planes::upload(context, run)).collect();
+        let upload = |node: usize| {
+            let runs = runs_of_a_format(graph.nodes[node].op.multiplied());
+            runs.filter(|_| plan.hosted.block_of(node).is_none())
+                .map(|run| Planes::upload(context, run))
+                .collect()
+        };
         Ok(Self {
             values: plan.buffers.iter().map(|length| context.allocate(4 * length)).collect::<Result<_>>()?,
             step: context.allocate(4 * step::most_words(plan))?,
@@ -127,7 +131,7 @@ impl Resident {
                 .collect::<Result<_>>()?,
             caches: graph.written_caches().map(cache).collect::<Result<_>>()?,
             states: graph.used_states().map(state).collect::<Result<_>>()?,
-            weights: graph.nodes.iter().map(|node| upload(&node.op)).collect::<Result<_>>()?,
+            weights: (0..graph.nodes.len()).map(upload).collect::<Result<_>>()?,
             vectors,
             vector_offsets,
         })

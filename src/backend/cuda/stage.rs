@@ -15,7 +15,7 @@ use crate::Result;
 use crate::backend::{Counters, Pending, Stage, Ticket, Timing};
 use crate::graph::{Batch, Place, Plan, Subgraph, ValueId};
 
-/// A busy server meets ever new sizes. Beyond this many, recording starts afresh.
+/// A busy server meets ever new sizes. Beyond this many for each part of a step, recording starts afresh.
 const MOST_RECORDINGS: usize = 64;
 
 pub(super) struct CudaStage {
@@ -79,7 +79,7 @@ impl CudaStage {
     fn replay(&mut self, sizes: Sizes, nodes: &[usize]) -> Result<usize> {
         let key = (sizes, nodes.to_vec());
         if !self.recordings.contains_key(&key) {
-            if self.recordings.len() == MOST_RECORDINGS {
+            if self.recordings.len() == MOST_RECORDINGS * (1 + self.plan.hosted.blocks.len()) {
                 self.recordings.clear();
             }
             let launches: Vec<_> =
@@ -104,15 +104,11 @@ impl CudaStage {
         }
         Ok(launches.len())
     }
-}
 
-impl Stage for CudaStage {
-    fn submit(&mut self, batch: &Batch, inputs: &[Vec<f32>], subgraph: &Subgraph) -> Result<Ticket> {
+    /// A traced subgraph is not worth recording.
+    fn start(&mut self, batch: &Batch, subgraph: &Subgraph, is_traced: bool) -> Result<Ticket> {
         let sizes = Sizes::new(&self.plan.graph, batch);
-        if !subgraph.continues {
-            self.upload(batch, inputs)?;
-        }
-        let count = match sizes.is_decoding && !subgraph.continues && self.marks.is_none() {
+        let count = match sizes.is_decoding && !is_traced && self.marks.is_none() {
             true => self.replay(sizes, &subgraph.nodes)?,
             false => self.launch_each(&sizes, &subgraph.nodes)?,
         };
@@ -122,6 +118,26 @@ impl Stage for CudaStage {
         counters.dispatches += count as u64;
         counters.submissions += 1;
         Ok(Ticket::default())
+    }
+}
+
+impl Stage for CudaStage {
+    fn submit(&mut self, batch: &Batch, inputs: &[Vec<f32>], subgraph: &Subgraph) -> Result<Ticket> {
+        if !subgraph.continues {
+            self.upload(batch, inputs)?;
+        }
+        self.start(batch, subgraph, subgraph.continues)
+    }
+
+    fn resume(
+        &mut self,
+        batch: &Batch,
+        output: ValueId,
+        rows: &[f32],
+        subgraph: &Subgraph,
+    ) -> Result<Ticket> {
+        self.resident.values[self.plan.buffer(output)].write(0, rows)?;
+        self.start(batch, subgraph, subgraph.nodes.len() < 2)
     }
 
     fn finish(&mut self, _: Ticket) -> Pending<'_, Vec<Vec<f32>>> {

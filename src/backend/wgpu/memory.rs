@@ -1,6 +1,6 @@
 //! What a plan will take of a GPU's memory.
 
-use super::{Tuning, lower, picks, step};
+use super::{Tuning, lower, picks, step, streaming};
 use crate::graph::{Memory, Plan, ValueId};
 
 pub(super) fn estimate(plan: &Plan, tuning: Tuning, binding_limit: u64) -> Memory {
@@ -11,7 +11,7 @@ pub(super) fn estimate(plan: &Plan, tuning: Tuning, binding_limit: u64) -> Memor
     memory.scratch += 4 * (step::most_words(plan) + picks::most_words(plan)) as u64;
     memory.scratch += lower::partials(plan, binding_limit).1 + lower::prepared_bytes(plan, tuning);
     memory.scratch += lower::cacheless_bytes(plan);
-    memory
+    [memory, streaming::memory(plan)].into_iter().sum()
 }
 
 pub(super) fn padded_bytes(rows: usize, width: usize) -> u64 {
@@ -35,6 +35,12 @@ pub(super) fn frame_bytes(plan: &Plan, binding_limit: u64) -> Vec<[u64; 2]> {
     };
     let mut frames =
         vec![[sent(capacity.tokens, capacity.outputs) + given, results(capacity.tokens, capacity.outputs)]];
+    for block in &plan.hosted.blocks {
+        let full = |&value: &ValueId| bytes(value, capacity.tokens, capacity.outputs);
+        let [upload, results] = &mut frames[0];
+        *upload = full(&block.output).max(*upload);
+        *results = block.inputs.iter().map(full).sum::<u64>().max(*results);
+    }
     // The second only ever has a token of each sequence.
     let few = capacity.sequences;
     frames.extend(capacity.overlaps.then(|| [sent(few, few), results(few, few)]));

@@ -25,6 +25,7 @@ mod scopes;
 mod shader;
 mod stage;
 mod step;
+mod streaming;
 mod templates;
 #[cfg(test)]
 mod tests;
@@ -93,6 +94,11 @@ impl Gpu {
     #[cfg(test)]
     pub fn allocated_bytes(&self) -> Option<u64> {
         self.context.device.generate_allocator_report().map(|report| report.total_allocated_bytes)
+    }
+
+    #[cfg(test)]
+    pub fn dispatches(&self) -> u64 {
+        self.context.counters().dispatches
     }
 
     /// Refuses one large buffer, after granting so many.
@@ -230,6 +236,11 @@ impl Device for Gpu {
 
     fn grows(&self) -> bool {
         true
+    }
+
+    /// Neither a browser nor a GPU that shares the host's memory can spare any for a second copy of the weights.
+    fn streams(&self) -> bool {
+        !cfg!(target_family = "wasm") && self.context.info.device_type != wgpu::DeviceType::IntegratedGpu
     }
 
     fn kernels_version(&self) -> Option<u64> {

@@ -57,6 +57,15 @@ struct Running {
     picked: Option<(Signal, Vec<usize>)>,
 }
 
+/// What goes to the device before the dispatches.
+#[derive(Clone, Copy)]
+enum Sent<'a> {
+    /// A new one, with the graph's inputs.
+    Batch(&'a [Vec<f32>]),
+    /// The rows of one value of the batch before.
+    Value(ValueId, &'a [f32]),
+}
+
 impl GpuStage {
     pub async fn load(context: Rc<Context>, tuning: Tuning, plan: Plan) -> Result<Self> {
         let sweep = Sweep(context.clone());
@@ -101,7 +110,7 @@ impl GpuStage {
         frame: usize,
         batch: &Batch,
         sizes: &Sizes,
-        inputs: &[Vec<f32>],
+        sent: Sent<'_>,
         encoder: &mut CommandEncoder,
     ) -> Result<()> {
         let Self { plan, program, words, .. } = self;
@@ -115,8 +124,11 @@ impl GpuStage {
                 4 * (words.len() - start) as u64,
             );
         };
-        step::write(&plan.graph, batch, sizes, words);
-        copy(words, 0, &program.step);
+        words.clear();
+        if let Sent::Batch(_) = sent {
+            step::write(&plan.graph, batch, sizes, words);
+            copy(words, 0, &program.step);
+        }
         if let Some(picker) = self.picker.as_ref().filter(|_| !batch.picks.is_empty()) {
             let start = words.len();
             picks::write(&batch.picks, words);
@@ -131,16 +143,21 @@ impl GpuStage {
             }
             copy(words, start, &program.buffers[plan.buffer(value)]);
         };
-        plan.graph.inputs.iter().zip(inputs).for_each(|(&value, rows)| append(value, rows));
-        for (gather, value) in &program.host_tables {
-            let mut rows = vec![0.0; batch.tokens.len() * gather.width()];
-            gather.look_up(batch, &mut rows)?;
-            append(*value, &rows);
+        match sent {
+            Sent::Value(value, rows) => append(value, rows),
+            Sent::Batch(inputs) => {
+                plan.graph.inputs.iter().zip(inputs).for_each(|(&value, rows)| append(value, rows));
+                for (gather, value) in &program.host_tables {
+                    let mut rows = vec![0.0; batch.tokens.len() * gather.width()];
+                    gather.look_up(batch, &mut rows)?;
+                    append(*value, &rows);
+                }
+                for (given, value) in plan.graph.givens() {
+                    append(value, &given.values(batch, plan.graph.shape(value)));
+                }
+                program.stage_embeddings(&self.context, plan, batch);
+            }
         }
-        for (given, value) in plan.graph.givens() {
-            append(value, &given.values(batch, plan.graph.shape(value)));
-        }
-        program.stage_embeddings(&self.context, plan, batch);
         words.push(self.context.receipt().stamp_copies(encoder, upload, 4 * words.len() as u64));
         let mut view = upload
             .get_mapped_range_mut(..4 * words.len() as u64)
@@ -165,18 +182,16 @@ impl GpuStage {
         let signal = self.ring[frame].picked.submit(&self.context, encoder, [tokens].into_iter())?;
         Some((signal, batch.picks.iter().map(|pick| pick.row).collect()))
     }
-}
 
-impl Stage for GpuStage {
-    fn submit(&mut self, batch: &Batch, inputs: &[Vec<f32>], subgraph: &Subgraph) -> Result<Ticket> {
+    fn start(&mut self, batch: &Batch, sent: Option<Sent<'_>>, subgraph: &Subgraph) -> Result<Ticket> {
         self.context.check()?;
         let context = self.context.clone();
         let frame = self.free_frame();
         let sizes = Sizes::new(&self.plan.graph, batch, self.program.splitting);
         let mut encoder = context.encoder();
         let mut picked = None;
-        if !subgraph.continues {
-            self.upload(frame, batch, &sizes, inputs, &mut encoder)?;
+        if let Some(sent) = sent {
+            self.upload(frame, batch, &sizes, sent, &mut encoder)?;
         }
         if !batch.picks.is_empty() {
             picked = self.pick(frame, batch, std::mem::replace(&mut encoder, context.encoder()));
@@ -198,7 +213,7 @@ impl Stage for GpuStage {
         });
         let Frame { upload, results, .. } = &mut self.ring[frame];
         let mut signals = Vec::from_iter(results.submit(&context, encoder, parts));
-        if !subgraph.continues {
+        if sent.is_some() {
             signals.push(context.map(upload, MapMode::Write, upload.size()));
         }
         if let Some(cache) = &context.pipeline_cache {
@@ -208,6 +223,27 @@ impl Stage for GpuStage {
         let is_traced = subgraph.nodes.len() == 1 && self.plan.graph.nodes.len() > 1;
         self.running.push_back(Running { number: self.submitted, frame, signals, shapes, is_traced, picked });
         context.check().map(|()| Ticket(self.submitted))
+    }
+}
+
+impl Stage for GpuStage {
+    fn submit(&mut self, batch: &Batch, inputs: &[Vec<f32>], subgraph: &Subgraph) -> Result<Ticket> {
+        self.start(batch, (!subgraph.continues).then_some(Sent::Batch(inputs)), subgraph)
+    }
+
+    fn resume(
+        &mut self,
+        batch: &Batch,
+        output: ValueId,
+        rows: &[f32],
+        subgraph: &Subgraph,
+    ) -> Result<Ticket> {
+        self.start(batch, Some(Sent::Value(output, rows)), subgraph)
+    }
+
+    fn refill(&mut self, node: usize) -> Pending<'_, ()> {
+        let streamer = self.program.streamer.as_mut().expect("only a plan that streams is refilled");
+        Box::pin(streamer.refill(&self.context, node))
     }
 
     fn picked<'a>(&'a mut self, ticket: &'a Ticket) -> Pending<'a, Vec<u32>> {

@@ -9,10 +9,11 @@ use super::step::Sizes;
 use super::*;
 use crate::ErrorKind;
 use crate::backend::record::Record;
+use crate::backend::shuttle::{Shuttle, Stops};
 use crate::backend::suite::data;
 use crate::backend::suite::tests::{adapter, gpu_with_integers, gpu_with_matrices};
 use crate::backend::suite::{Case, Workload};
-use crate::graph::{Activation, Pairing, Place, Scores, Store};
+use crate::graph::{Activation, Pairing, Place, Route, Scores, Store};
 use crate::quant::Format;
 
 pub(super) fn open(restrictions: Restrictions) -> Option<Gpu> {
@@ -253,5 +254,36 @@ fn a_submission_that_is_reported_done_but_never_ran_is_an_error() {
     for lost in 1..=submissions {
         let error = steps_with_loss(Some(lost)).unwrap().0.expect_err(&format!("submission {lost}"));
         assert!(error.kind() == ErrorKind::Device && error.to_string().contains("did not run"), "{error}");
+    }
+}
+
+#[test]
+fn streamed_products_of_any_size_and_format_share_one_room() {
+    let Some(gpu) = open(Restrictions { binding_limit: Some(16 << 10), ..Restrictions::default() }) else {
+        return;
+    };
+    let mut case = Case::new("streamed experts");
+    let Case { graph, random, .. } = &mut case;
+    let mut value = graph.input(64);
+    let logits = graph.input(5);
+    // In two, four and one shards, the last of which fills only a part of its buffer.
+    for (format, rows) in [(Format::Q8_0, 64), (Format::F16, 96), (Format::MXFP4, 7)] {
+        let route = graph.route(Route::new(logits, 2, [1.0; 5].into()));
+        let weight = random.matrix(format, 5 * rows, graph.width(value));
+        let products = graph.expert_mat_mul(value, route, 5, weight, None);
+        value = graph.expert_combine(products, route);
+    }
+    let case = case.run(&[value], &[9, 3]);
+    let mut plan = case.plan(case.graph.clone());
+    let mut resident = block_on(gpu.load(plan.clone())).unwrap();
+    plan.hosted.blocks = plan.graph.expert_blocks(usize::MAX);
+    plan.hosted.streams_from = Some(1);
+    assert_eq!(plan.memory().weights, 0);
+    let cpu = block_on(crate::backend::cpu::open(Some(1)).load(plan.for_host())).unwrap();
+    let mut streamed = Shuttle::new(block_on(gpu.load(plan.clone())).unwrap(), cpu, Stops::of(&plan));
+    for (batch, inputs) in &case.batches {
+        let whole = case.graph.whole();
+        let expected = block_on(resident.run(batch, inputs, &whole)).unwrap();
+        assert_eq!(block_on(streamed.run(batch, inputs, &whole)).unwrap(), expected);
     }
 }

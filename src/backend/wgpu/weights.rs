@@ -3,9 +3,10 @@
 use std::ops::{Range, RangeInclusive};
 
 use super::context::Context;
+use crate::backend::host;
 use crate::backend::planes::{BlockLayout, runs_of_a_format};
 use crate::error::{Result, ensure};
-use crate::graph::Matrix;
+use crate::graph::{MatMul, Matrix};
 use crate::quant::Format;
 
 const CHUNK_BYTES: usize = 1 << 20;
@@ -58,21 +59,68 @@ pub(super) struct Stack<'a> {
     pub alternating: bool,
 }
 
-impl Stack<'_> {
+/// Where a shard's bytes go.
+enum Target<'a> {
+    Device(&'a wgpu::Buffer),
+    Host(&'a mut [u8]),
+}
+
+impl Target<'_> {
+    async fn write(&mut self, context: &Context, offset: usize, bytes: &[u8]) -> Result<()> {
+        match self {
+            Self::Device(buffer) => context.upload(buffer, offset as u64, bytes).await?,
+            Self::Host(all) => all[offset..][..bytes.len()].copy_from_slice(bytes),
+        }
+        Ok(())
+    }
+}
+
+fn bytes_of(sections: &[Section]) -> usize {
+    sections[sections.len() - 1].end.next_multiple_of(16)
+}
+
+impl<'a> Stack<'a> {
+    pub fn of(op: &'a MatMul) -> Self {
+        Self { matrices: &op.weights, alternating: op.glu.is_some() }
+    }
+
     pub async fn upload(&self, context: &Context) -> Result<Vec<Shard>> {
         let mut shards = vec![];
         for sections in self.divide(context)? {
-            let buffer = context.try_storage(sections[sections.len() - 1].end as u64)?;
-            let mut fits_halves = true;
-            for section in &sections {
-                let exponent = self.upload_section(context, &buffer, section).await?;
-                // Whoever stores F32 wants its precision.
-                fits_halves &= section.format != Format::F32
-                    && exponent.is_none_or(|exponent| EXPONENTS_FOR_HALVES.contains(&exponent));
-            }
+            let buffer = context.try_storage(bytes_of(&sections) as u64)?;
+            let fits_halves = self.write(context, Target::Device(&buffer), &sections).await?;
             shards.push(Shard { buffer, sections, fits_halves });
         }
         Ok(shards)
+    }
+
+    pub fn shard_bytes(&self, context: &Context) -> Result<Vec<u64>> {
+        Ok(self.divide(context)?.iter().map(|sections| bytes_of(sections) as u64).collect())
+    }
+
+    /// Gives shards in the buffers of `room`, and the bytes that each must get before it is used.
+    pub async fn stow(&self, context: &Context, room: &[wgpu::Buffer]) -> Result<(Vec<Shard>, Vec<Vec<u8>>)> {
+        let mut shards = vec![];
+        let mut stowed = vec![];
+        for (sections, buffer) in self.divide(context)?.into_iter().zip(room) {
+            let mut bytes = host::zeros(bytes_of(&sections))?;
+            let fits_halves = self.write(context, Target::Host(&mut bytes), &sections).await?;
+            shards.push(Shard { buffer: buffer.clone(), sections, fits_halves });
+            stowed.push(bytes);
+        }
+        Ok((shards, stowed))
+    }
+
+    /// Gives [`Shard::fits_halves`].
+    async fn write(&self, context: &Context, mut target: Target<'_>, sections: &[Section]) -> Result<bool> {
+        let mut fits_halves = true;
+        for section in sections {
+            let exponent = self.write_section(context, &mut target, section).await?;
+            // Whoever stores F32 wants its precision.
+            fits_halves &= section.format != Format::F32
+                && exponent.is_none_or(|exponent| EXPONENTS_FOR_HALVES.contains(&exponent));
+        }
+        Ok(fits_halves)
     }
 
     /// The sections of each shard.
@@ -113,10 +161,10 @@ impl Stack<'_> {
     }
 
     /// Gives the [`largest_exponent`] of the section.
-    async fn upload_section(
+    async fn write_section(
         &self,
         context: &Context,
-        buffer: &wgpu::Buffer,
+        target: &mut Target<'_>,
         section: &Section,
     ) -> Result<Option<i32>> {
         let &Section { format, ref rows, quads_start, narrow_start, .. } = section;
@@ -125,7 +173,7 @@ impl Stack<'_> {
         let [quad_bytes, narrow_bytes] = layout.row_bytes(columns);
         // Backwards, so that kernels find each word from the start of the second plane alone.
         let codebook: Vec<u8> = format.codebook().iter().rev().flat_map(|word| word.to_le_bytes()).collect();
-        context.upload(buffer, (narrow_start - codebook.len()) as u64, &codebook).await?;
+        target.write(context, narrow_start - codebook.len(), &codebook).await?;
         // A multiple of 4, so that each chunk's narrow bytes start on a word.
         let chunk_rows = CHUNK_BYTES.div_ceil(quad_bytes).next_multiple_of(4);
         let mut exponent = None;
@@ -144,10 +192,10 @@ impl Stack<'_> {
             exponent = exponent.max(largest_exponent(format, &quads, &narrow));
 
             let before = first - rows.start;
-            context.upload(buffer, (quads_start + before * quad_bytes) as u64, &quads).await?;
+            target.write(context, quads_start + before * quad_bytes, &quads).await?;
             if narrow_bytes > 0 {
                 narrow.resize(narrow.len().next_multiple_of(4), 0);
-                context.upload(buffer, (narrow_start + before * narrow_bytes) as u64, &narrow).await?;
+                target.write(context, narrow_start + before * narrow_bytes, &narrow).await?;
             }
         }
         Ok(exponent)

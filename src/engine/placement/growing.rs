@@ -5,7 +5,7 @@
 
 use std::rc::Rc;
 
-use super::{Placement, Placer, Room, largest, longest};
+use super::{Placement, Placer, Room, Split, longest};
 use crate::engine::{EngineOptions, Model};
 use crate::graph::{Memory, PAGE};
 use crate::{Result, Runtime};
@@ -19,7 +19,7 @@ pub(super) const SPARE_WHEN_FIXED: u64 = 8;
 struct Size {
     context: usize,
     pool: usize,
-    layers: usize,
+    split: Split,
     overlaps: bool,
 }
 
@@ -74,11 +74,15 @@ impl Placer<'_> {
             let whole = self.sized(size)?;
             Ok(self.fits(&whole, alone) && self.fits(&whole.starting_with(start), now))
         };
-        let (context, layers) = self.wanted();
-        let wanted = Size { context, pool: context, layers, overlaps: false };
+        let (context, split) = self.wanted();
+        let wanted = Size { context, pool: context, split, overlaps: false };
         let overlapping = Size { overlaps: true, ..wanted };
         if self.sized(overlapping)?.capacity.overlaps && fits(overlapping, first)? {
             return Ok(overlapping);
+        }
+        let streaming = Size { split: Split { streams: true, ..split }, ..wanted };
+        if split.cpu_expert_layers > 0 && fits(streaming, first)? {
+            return Ok(streaming);
         }
         let fits_with = |context| fits(wanted.with_context(context), smallest);
         let least = self.least_context();
@@ -88,16 +92,16 @@ impl Placer<'_> {
         if !self.may_move_layers() {
             return Ok(wanted);
         }
-        let fits_the_gpu = |layers| {
-            let whole = self.sized(Size { layers, ..wanted })?;
+        let fits_the_gpu = |split| {
+            let whole = self.sized(Size { split, ..wanted })?;
             Ok(self.needs(&whole) <= alone.device && self.needs(&whole.starting_with(first)) <= now.device)
         };
-        Ok(Size { layers: largest(layers, fits_the_gpu)?, ..wanted })
+        Ok(Size { split: self.shed(fits_the_gpu, |split| fits(Size { split, ..wanted }, first))?, ..wanted })
     }
 
     /// With all of its pool.
     fn sized(&self, size: Size) -> Result<Placement> {
-        let placement = self.place(size.context, Some(size.pool), size.layers)?;
+        let placement = self.place(size.context, Some(size.pool), size.split)?;
         let overlapping = if size.overlaps { self.overlapping(&placement) } else { None };
         Ok(overlapping.unwrap_or(placement))
     }
@@ -108,7 +112,7 @@ impl Placer<'_> {
         with_spare(on_device, eighths) <= room.device
             && with_spare(on_host, eighths) <= room.host
             && with_spare(placement.local_memory(), eighths) <= room.total
-            && placement.plans.iter().all(|(device, plan)| device.check_limits(plan).is_ok())
+            && placement.check_limits().is_ok()
     }
 }
 

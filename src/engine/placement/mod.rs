@@ -1,6 +1,7 @@
 //! Decides what runs on which device, so that it fits the device's memory.
 
 mod cuts;
+mod experts;
 mod growing;
 mod room;
 mod spread;
@@ -10,6 +11,7 @@ mod tests;
 use std::cell::OnceCell;
 use std::rc::Rc;
 
+pub(super) use self::experts::HostExperts;
 pub(super) use self::growing::with_fixed_context;
 use self::room::Room;
 pub(super) use self::spread::Spread;
@@ -19,9 +21,6 @@ use crate::error::{Result, human_bytes};
 use crate::graph::{Capacity, Graph, Memory, PAGE, Plan, Shape};
 use crate::{Purpose, Runtime};
 
-/// Experts on the host make two stages a layer, and each has activations of its own for a whole batch.
-const TOKENS_WITH_HOST_EXPERTS: usize = 128;
-
 /// What an engine would put where. See [`Model::fit`].
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -30,6 +29,10 @@ pub struct Fit {
     pub context: usize,
     /// The layers that run on a GPU; with several devices, on any of them.
     pub gpu_layers: usize,
+    /// Those among the first so many layers leave their experts to the CPU, as with [`EngineOptions::cpu_expert_layers`].
+    pub cpu_expert_layers: usize,
+    /// The fewest tokens of a step that [streams](EngineOptions::stream_experts) those experts, if any does.
+    pub streams_from: Option<usize>,
     /// Each device's name, and what it holds.
     pub devices: Vec<(String, Memory)>,
     /// What a tower adds at most, from the first image on: on the last local device if that has room, or else on the CPU.
@@ -41,26 +44,27 @@ impl Model {
     pub async fn fit(&self, options: &EngineOptions) -> Result<Fit> {
         let runtime = &Runtime::new();
         let options = &with_fixed_context(runtime, self, options).await?;
-        let Placement { capacity, gpu_layers, plans, .. } = if options.is_spread() {
+        let placement = if options.is_spread() {
             Spread::open(runtime, self, options, false).await?.place().await?
         } else {
             let placer =
                 Placer::new(runtime, options.open_device(runtime, self).await?.into(), self, options);
             placer.fit(placer.room())?
         };
+        placement.check_limits()?;
         let mut devices: Vec<(String, Memory)> = vec![];
-        for (device, plan) in plans {
-            device.check_limits(&plan)?;
+        for (device, memory) in placement.shares() {
             let name = device.name();
-            let memory = device.estimate(&plan);
             match devices.iter_mut().find(|(known, _)| *known == name) {
                 Some((_, sum)) => *sum = [*sum, memory].into_iter().sum(),
                 None => devices.push((name, memory)),
             }
         }
         Ok(Fit {
-            context: capacity.context,
-            gpu_layers,
+            context: placement.capacity.context,
+            gpu_layers: placement.gpu_layers,
+            cpu_expert_layers: placement.cpu_expert_layers(),
+            streams_from: placement.streams_from(),
             devices,
             tower: self.tower().map(|tower| tower.memory()),
         })
@@ -74,6 +78,18 @@ pub(super) struct Placement {
     pub gpu_layers: usize,
     /// In the order that they run.
     pub plans: Vec<(Rc<dyn Device>, Plan)>,
+    pub experts: Option<HostExperts>,
+}
+
+/// How a model is divided between a GPU and the CPU.
+#[derive(Clone, Copy)]
+struct Split {
+    /// The last so many.
+    gpu_layers: usize,
+    /// The first so many.
+    cpu_expert_layers: usize,
+    /// Whether the GPU has room to stream those experts, if a step could gain by it.
+    streams: bool,
 }
 
 pub(super) struct Placer<'a> {
@@ -100,30 +116,35 @@ impl<'a> Placer<'a> {
         placement.memory(|device| Rc::ptr_eq(device, &self.device)).total()
     }
 
-    /// Gives up overlapping steps if that is enough, then context, and otherwise layers, but neither of those where the
-    /// options name it. The result may then exceed the `room`.
+    /// Gives up overlapping steps or streaming if that is enough, then context, and otherwise experts and layers, but none
+    /// of those where the options name it. The result may then exceed the `room`.
     pub fn fit(&self, room: Room) -> Result<Placement> {
         if self.options.growing {
             return self.fit_growing(room);
         }
-        let place = |context, layers| self.place(context, self.options.pool_tokens, layers);
-        let (context, layers) = self.wanted();
-        let wanted = place(context, layers)?;
+        let place = |context, split| self.place(context, self.options.pool_tokens, split);
+        let (context, split) = self.wanted();
+        let wanted = place(context, split)?;
         if let Some(overlapping) = self.overlapping(&wanted).filter(|placement| self.fits(placement, room)) {
             return Ok(overlapping);
         }
         if self.fits(&wanted, room) {
-            return Ok(wanted);
+            let streaming = wanted.experts.as_ref().map(|_| place(context, Split { streams: true, ..split }));
+            return Ok(streaming
+                .transpose()?
+                .filter(|placement| self.fits(placement, room))
+                .unwrap_or(wanted));
         }
-        let fits = |context| Ok(self.fits(&place(context, layers)?, room));
+        let fits = |context| Ok(self.fits(&place(context, split)?, room));
         let least = self.least_context();
         if least < context && fits(least)? {
-            return place(longest(least, context, fits)?, layers);
+            return place(longest(least, context, fits)?, split);
         }
         if !self.may_move_layers() {
             return Ok(wanted);
         }
-        place(context, largest(layers, |layers| Ok(self.needs(&place(context, layers)?) <= room.device))?)
+        let fits_the_gpu = |split| Ok(self.needs(&place(context, split)?) <= room.device);
+        place(context, self.shed(fits_the_gpu, |split| Ok(self.fits(&place(context, split)?, room)))?)
     }
 
     fn least_context(&self) -> usize {
@@ -140,6 +161,7 @@ impl<'a> Placer<'a> {
         let capacity = Capacity { rolls_back: true, overlaps: true, ..plan.capacity };
         let plan = Plan::new(plan.graph.clone(), capacity);
         let is_possible = self.options.overlap
+            && placement.experts.is_none()
             && self.options.drafted_tokens() == 0
             && self.model.purpose() == Purpose::Generation
             && device.overlaps(&plan.graph)
@@ -149,16 +171,21 @@ impl<'a> Placer<'a> {
             pool_pages: usize::MAX,
             gpu_layers: placement.gpu_layers,
             plans: vec![(device.clone(), plan)],
+            experts: None,
         })
     }
 
     /// What `placement` gave up, in one line.
     pub fn notice(&self, placement: &Placement, room: Room) -> Option<String> {
-        let (context, layers) = self.wanted();
+        let (context, Split { gpu_layers: layers, cpu_expert_layers, .. }) = self.wanted();
+        let hosted = placement.cpu_expert_layers();
         let change = if placement.capacity.context < context {
             format!("the context is {} tokens instead of {context}", placement.capacity.context)
         } else if placement.gpu_layers < layers {
-            format!("it runs {} of {layers} layers, and the CPU the rest", placement.gpu_layers)
+            let without = if hosted > cpu_expert_layers { " without their experts" } else { "" };
+            format!("it runs {} of {layers} layers{without}, and the CPU the rest", placement.gpu_layers)
+        } else if hosted > cpu_expert_layers {
+            format!("the experts of the first {hosted} of {layers} layers stay on the CPU")
         } else {
             return None;
         };
@@ -170,27 +197,29 @@ impl<'a> Placer<'a> {
         })
     }
 
-    /// The usual context and the layers on the GPU, were memory no limit.
-    fn wanted(&self) -> (usize, usize) {
+    /// The usual context and the split, were memory no limit. Streaming is a further wish.
+    fn wanted(&self) -> (usize, Split) {
         let layers = if self.device.is_gpu() { self.model.network().layers } else { 0 };
-        (
-            self.options.usual_context(self.model),
-            self.options.gpu_layers.map_or(layers, |count| count.min(layers)),
-        )
+        let split = Split {
+            gpu_layers: self.options.gpu_layers.map_or(layers, |count| count.min(layers)),
+            cpu_expert_layers: self.options.named_cpu_expert_layers().unwrap_or(0),
+            streams: false,
+        };
+        (self.options.usual_context(self.model), split)
     }
 
     fn host(&self) -> Rc<dyn Device> {
         self.host.get_or_init(|| self.runtime.cpu(self.options.threads).into()).clone()
     }
 
-    fn place(&self, context: usize, pool_tokens: Option<usize>, gpu_layers: usize) -> Result<Placement> {
-        let mut capacity = EngineOptions { context: Some(context), pool_tokens, ..self.options.clone() }
+    fn place(&self, context: usize, pool_tokens: Option<usize>, split: Split) -> Result<Placement> {
+        let capacity = EngineOptions { context: Some(context), pool_tokens, ..self.options.clone() }
             .capacity(self.model)?;
         let graph = self.options.graph(self.model);
         let layers = self.model.network().layers;
         let mut graphs = vec![];
         let mut last = self.device.clone();
-        let rest = match gpu_layers {
+        let rest = match split.gpu_layers {
             0 if self.device.is_gpu() => {
                 last = self.host();
                 graph
@@ -202,18 +231,10 @@ impl<'a> Placer<'a> {
             }
             _ => graph,
         };
-        if self.options.cpu_experts && last.is_gpu() {
-            for (has_experts, graph) in rest.fused().split_around_experts() {
-                if has_experts {
-                    capacity.tokens =
-                        capacity.tokens.min(TOKENS_WITH_HOST_EXPERTS.max(self.model.longest_image_block()));
-                }
-                graphs.push((if has_experts { self.host() } else { last.clone() }, graph));
-            }
-        } else {
-            graphs.push((last, rest.fused()));
-        }
-        Ok(Placement::new(graphs, capacity, gpu_layers))
+        graphs.push((last, rest.fused()));
+        let mut placement = Placement::new(graphs, capacity, split.gpu_layers);
+        self.host_experts(&mut placement, split);
+        Ok(placement)
     }
 }
 
@@ -227,7 +248,7 @@ impl Placement {
             capacity.tokens = (capacity.tokens as u64).min(fitting).max(1) as usize;
         }
         let plans = graphs.into_iter().map(|(device, graph)| (device, Plan::new(graph, capacity))).collect();
-        Self { capacity, pool_pages: usize::MAX, gpu_layers, plans }
+        Self { capacity, pool_pages: usize::MAX, gpu_layers, plans, experts: None }
     }
 
     /// With a pool that has yet to grow beyond so many tokens.
@@ -237,10 +258,20 @@ impl Placement {
         self
     }
 
+    /// What each plan takes of its device, and then the experts of theirs.
+    pub fn shares(&self) -> impl Iterator<Item = (&Rc<dyn Device>, Memory)> {
+        let plans = self.plans.iter().map(|(device, plan)| (device, device.estimate(plan)));
+        plans.chain(self.experts.iter().map(|experts| (&experts.device, experts.memory())))
+    }
+
+    pub fn check_limits(&self) -> Result<()> {
+        self.plans.iter().try_for_each(|(device, plan)| device.check_limits(plan))?;
+        self.experts.iter().try_for_each(|experts| experts.device.check_limits(&experts.plan))
+    }
+
     /// What it puts on the devices that are `counted`.
     fn memory(&self, counted: impl Fn(&Rc<dyn Device>) -> bool) -> Memory {
-        let own = self.plans.iter().filter(|(device, _)| counted(device));
-        own.map(|(device, plan)| device.estimate(plan)).sum()
+        self.shares().filter(|(device, _)| counted(device)).map(|(_, memory)| memory).sum()
     }
 
     /// What it puts on this machine.

@@ -1,5 +1,7 @@
 //! How much memory a load may take, beside the other engines of its runtime.
 
+use std::rc::Rc;
+
 use super::{Placement, Placer, Spread, with_fixed_context};
 use crate::backend::host;
 use crate::engine::{EngineOptions, Model};
@@ -17,7 +19,7 @@ pub(in crate::engine) struct Room {
 }
 
 impl Runtime {
-    /// Whether the model could load now, with all the layers on a GPU that the options ask for, and a context of
+    /// Whether the model could load now, with all the layers and experts on a GPU that the options ask for, and a context of
     /// [`EngineOptions::least_context`] or more. It opens the device, and loads nothing.
     pub async fn has_room(&self, model: &Model, options: &EngineOptions) -> Result<bool> {
         options.capacity(model)?;
@@ -38,7 +40,10 @@ impl Runtime {
             room.total = room.total.saturating_sub(draft);
         }
         let placement = placer.fit(room)?;
-        Ok(placement.gpu_layers == placer.wanted().1 && placer.fits(&placement, room))
+        let wanted = placer.wanted().1;
+        Ok(placement.gpu_layers == wanted.gpu_layers
+            && placement.cpu_expert_layers() <= wanted.cpu_expert_layers
+            && placer.fits(&placement, room))
     }
 }
 
@@ -63,8 +68,12 @@ impl Placer<'_> {
         }
     }
 
-    /// The host has no say: nothing else could take its layers.
+    /// The host has no say: nothing else could take its layers. But a second copy of its experts must leave it a
+    /// quarter of its room.
     pub(super) fn fits(&self, placement: &Placement, room: Room) -> bool {
-        self.needs(placement) <= room.device && placement.local_memory().total() <= room.total
+        let on_host = || placement.memory(|device| !Rc::ptr_eq(device, &self.device)).total();
+        self.needs(placement) <= room.device
+            && placement.local_memory().total() <= room.total
+            && (placement.streams_from().is_none() || on_host() <= room.host / 4 * 3)
     }
 }

@@ -33,7 +33,7 @@ impl<'a> Spread<'a> {
     ) -> Result<Self> {
         let split = &options.tensor_split;
         ensure!(
-            !options.cpu_experts,
+            options.named_cpu_expert_layers().unwrap_or(0) == 0,
             InvalidRequest[CpuExperts],
             "experts can stay on the CPU only beside a single GPU. Turn that off, or list `cpu` as a further device"
         );

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use pollster::block_on;
 
+use super::{Placer, Room};
 use crate::backend::reference::Reference;
 use crate::backend::suite::tests::adapter;
 use crate::backend::wgpu::{Gpu, Restrictions};
@@ -83,10 +84,38 @@ fn a_gpu_allocates_what_was_predicted() {
         let Some(before) = gpu.allocated_bytes() else { return };
         let stages =
             block_on(Stages::load(&Runtime::new(), Box::new(gpu.clone()), &model, &options)).unwrap();
-        let on_gpu = stages.parts.iter().filter(|part| part.device.is_gpu());
-        let predicted: u64 = on_gpu.map(|part| part.memory.total()).sum();
+        assert_eq!(stages.streams_from().is_some(), options.cpu_experts);
+        let on_gpu = stages.shares().filter(|share| share.device.is_gpu());
+        let predicted: u64 = on_gpu.map(|share| share.memory.total()).sum();
         let allocated = gpu.allocated_bytes().unwrap() - before;
         println!("{name}: {predicted} bytes predicted, {allocated} allocated");
         assert!(predicted.abs_diff(allocated) <= allocated / 20);
+    }
+}
+
+#[test]
+fn gpt_oss_keeps_its_attention_on_a_small_gpu_and_fills_it() {
+    const GIB: u64 = 1 << 30;
+    let Some(gpu) = adapter(block_on(Gpu::open(0, Restrictions::default()))) else { return };
+    let model = Model::synthetic(&"gpt-oss-20b:MXFP4".parse().unwrap()).unwrap();
+    let runtime = Runtime::new();
+    for growing in [false, true] {
+        let options = EngineOptions { growing, ..EngineOptions::default() };
+        let placer = Placer::new(&runtime, Rc::new(gpu.clone()), &model, &options);
+        let room = |device, host| Room { device, host, total: u64::MAX };
+        // The second host has no room for a second copy of the experts.
+        for (host, streams) in [(32 * GIB, gpu.streams()), (5 * GIB, false)] {
+            let room = room(8 * GIB, host);
+            let placement = placer.fit(room).unwrap();
+            let [(device, plan)] = &placement.plans[..] else { panic!("whole layers have moved") };
+            assert!(device.is_gpu() && plan.graph.attentions().count() == 24);
+            assert!((8 * GIB / 10 * 9..=8 * GIB).contains(&placer.needs(&placement)));
+            assert_eq!((placement.capacity.tokens, placement.streams_from().is_some()), (512, streams));
+            let words = format!("the experts of the first {} of 24 layers", placement.cpu_expert_layers());
+            assert!(placer.notice(&placement, room).unwrap().contains(&words));
+        }
+        let placement = placer.fit(room(GIB, 32 * GIB)).unwrap();
+        assert!((1..24).contains(&placement.gpu_layers) && placement.cpu_expert_layers() == 24);
+        assert!(placer.notice(&placement, room(GIB, 0)).unwrap().contains("layers without their experts"));
     }
 }

@@ -30,6 +30,8 @@ pub(crate) struct Pace {
     /// What a further token adds to that.
     token_time: Duration,
     debt: Duration,
+    /// What a step that no reply waits for may always have. Shorter ones would never show that streaming is quicker.
+    pub streamed_tokens: usize,
 }
 
 /// How the work was divided when a step was made.
@@ -86,7 +88,8 @@ impl Pace {
 
     /// The most tokens in a step of so many `sequences` that no reply is waiting for.
     pub(super) fn unawaited_tokens(&self, sequences: usize) -> usize {
-        (self.tokens_in_a_stall() / PAGE * PAGE).max(FEWEST_UNAWAITED_TOKENS[usize::from(sequences > 1)])
+        let fewest = FEWEST_UNAWAITED_TOKENS[usize::from(sequences > 1)].max(self.streamed_tokens);
+        (self.tokens_in_a_stall() / PAGE * PAGE).max(fewest)
     }
 
     /// Records that a step of so many `tokens` took this long.

@@ -293,3 +293,12 @@ fn a_slow_device_gets_short_steps_so_that_a_newcomer_soon_starts() {
         assert_eq!(scheduler.schedule(usize::MAX).batch.tokens.len(), expected);
     }
 }
+
+#[test]
+fn a_prompt_that_nobody_waits_for_gets_steps_long_enough_to_stream() {
+    let mut scheduler = Scheduler::new(&layout(512, 4, 4096));
+    scheduler.pace = Pace::timed();
+    scheduler.pace.streamed_tokens = 426;
+    scheduler.add(vec![1; 900], 899, in_group(0), ());
+    assert_eq!(scheduler.schedule(usize::MAX).batch.tokens.len(), 426);
+}

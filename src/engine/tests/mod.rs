@@ -3,6 +3,7 @@
 mod masks;
 mod overlap;
 mod refusals;
+mod streaming;
 
 use std::fs;
 use std::path::Path;

@@ -184,7 +184,7 @@ impl Trace<'_> {
             if !self.checking && !node.op.has_effect() {
                 continue;
             }
-            let device = &*self.part.device;
+            let device = self.part.device_for(index, batch);
             let mut evaluate =
                 |rounding| Operands { graph, batch, values: &values, rounding }.evaluate(node, self.past);
             let roundings = roundings(node, batch, device);
@@ -233,7 +233,7 @@ impl Trace<'_> {
         format!(
             "{place}, {}\n  device: {}\n  kernel: {}\n  shape:  {} x {}, at positions {} to {}\n  error:  {finding}",
             node.op,
-            self.part.device.name(),
+            self.part.device_for(index, self.batch).name(),
             kernels.join("\n          "),
             self.batch.count(shape.rows),
             shape.width,

@@ -20,6 +20,7 @@ use super::constants::Region;
 use super::context::Context;
 use super::dispatch::{Call, Dispatch, Launch, record};
 use super::step::{self, Sizes, Splitting};
+use super::streaming::Streamer;
 use super::weights::{Shard, Stack};
 use crate::Remedy;
 use crate::Result;
@@ -43,6 +44,7 @@ pub(super) struct Program {
     /// The value that a batch's embeddings go to, if its other rows are looked up on the device.
     embedded: Option<ValueId>,
     pub splitting: Splitting,
+    pub streamer: Option<Streamer>,
     /// The buffers that last between batches, and the bytes of one page or slot in each.
     lasting: Vec<(Store, Buffer, u64)>,
 }
@@ -154,6 +156,7 @@ pub(super) async fn lower(context: &Context, tuning: Tuning, plan: &Plan) -> Res
         host_tables: vec![],
         embedded: None,
         splitting: Splitting::new(partial_rows, tuning.capabilities.is_software),
+        streamer: Streamer::new(context, plan).await?,
     };
     let graph = &plan.graph;
     let partials = allocate(partial_bytes)?;
@@ -170,9 +173,10 @@ pub(super) async fn lower(context: &Context, tuning: Tuning, plan: &Plan) -> Res
         prepared: allocate(prepared_bytes(plan, tuning))?,
         sorted: HashMap::new(),
     };
-    for node in &graph.nodes {
+    for (index, node) in graph.nodes.iter().enumerate() {
         let output = node.output;
         match &node.op {
+            _ if plan.hosted.streams_from.is_none() && plan.hosted.block_of(index).is_some() => {}
             Op::Gather(op) => lowering.gather(op, output).await?,
             // It is uploaded with the batch.
             Op::Given(_) => {}
@@ -208,6 +212,11 @@ pub(super) async fn lower(context: &Context, tuning: Tuning, plan: &Plan) -> Res
 }
 
 impl Lowering<'_> {
+    /// The one that is being lowered.
+    fn node(&self) -> usize {
+        self.program.starts.len() - 1
+    }
+
     fn buffer(&self, value: ValueId) -> &Buffer {
         &self.program.buffers[self.plan.buffer(value)]
     }
@@ -233,7 +242,7 @@ impl Lowering<'_> {
 
     fn push(&mut self, call: Call, launch: impl Fn(&Sizes) -> Launch + 'static) {
         let mut dispatch = call.build(self.context, launch);
-        dispatch.node = self.program.starts.len() - 1;
+        dispatch.node = self.node();
         self.program.dispatches.push(dispatch);
     }
 

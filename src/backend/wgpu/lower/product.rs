@@ -68,11 +68,12 @@ pub(in crate::backend::wgpu) fn prepared_bytes(plan: &Plan, tuning: Tuning) -> u
 impl Lowering<'_> {
     pub(super) async fn mat_mul(&mut self, op: &MatMul, output: ValueId) -> Result<()> {
         let tied = self.tables.iter().find(|(table, _)| matches!(&op.weights[..], [only] if only.is(table)));
-        let shards = match tied {
-            Some((_, shards)) => shards.clone(),
-            None => {
-                Stack { matrices: &op.weights, alternating: op.glu.is_some() }.upload(self.context).await?
-            }
+        let node = self.node();
+        let streamer = self.program.streamer.as_mut().filter(|_| self.plan.hosted.block_of(node).is_some());
+        let shards = match (tied, streamer) {
+            (Some((_, shards)), _) => shards.clone(),
+            (None, Some(streamer)) => streamer.stow(self.context, node, op).await?,
+            (None, None) => Stack::of(op).upload(self.context).await?,
         };
         let vectors = self.vectors(&vectors(op));
         for bucket in self.buckets(op, self.graph.shape(output).rows) {
