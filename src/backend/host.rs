@@ -16,9 +16,7 @@ pub(super) fn default_threads() -> usize {
 /// Refuses a load that the system would end later by killing the process.
 pub(super) fn ensure_fits(needed: Memory) -> Result<()> {
     match available_memory() {
-        Some(available) if needed.total() > available => {
-            Err(too_little_memory(needed, &format!("only {} is available", human_bytes(available))))
-        }
+        Some(available) if needed.total() > available => Err(too_little_host_memory(needed, available)),
         _ => Ok(()),
     }
 }
@@ -35,6 +33,10 @@ pub(crate) fn available_memory() -> Option<u64> {
     let container =
         system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
     (free > 0).then(|| free.min(container) + system.free_swap())
+}
+
+pub(super) fn too_little_host_memory(needed: Memory, available: u64) -> Error {
+    too_little_memory(needed, &format!("only {} is available", human_bytes(available)))
 }
 
 /// `finding` is about a GPU.

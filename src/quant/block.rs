@@ -49,21 +49,21 @@ pub(crate) trait Quantized: Block {
     fn unpack<S: Simd>(tile: Tile<'_, S>, group: usize) -> Group<S>;
 }
 
-/// 32 weights of each of a tile's rows, one row a lane: `weight = scale * quant + offset`.
+/// 32 weights of each of a tile's rows, one row a lane.
 pub(crate) struct Group<S: Simd> {
     /// Unsigned bytes, four a word.
     pub quants: [S::Words; 8],
     /// For the first and the last 16 weights.
     pub scales: [S::Floats; 2],
+    /// `weight = scale * (quant - zero)` where there is one, and otherwise `scale * quant + offset`.
+    pub zero: Option<u8>,
     pub offsets: [S::Floats; 2],
 }
 
 impl<S: Simd> Group<S> {
-    /// `weight = scale * (quant - zero)`.
     #[inline(always)]
     pub fn centered(simd: S, quants: [S::Words; 8], scales: [S::Floats; 2], zero: u8) -> Self {
-        let zero = simd.splat(-f32::from(zero));
-        Self { quants, scales, offsets: [simd.mul(scales[0], zero), simd.mul(scales[1], zero)] }
+        Self { quants, scales, zero: Some(zero), offsets: [simd.splat(0.0); 2] }
     }
 }
 

@@ -39,7 +39,7 @@ mod tq2_0;
 
 use std::ops::Range;
 
-pub(crate) use block::{Block, Dense, GROUP, Quantized, Tile};
+pub(crate) use block::{Block, Dense, GROUP, Group, Quantized, Tile};
 pub(crate) use encode::{Encoder, Plain};
 pub(crate) use f8_e4m3::NAN as F8_NAN;
 pub use mix::Quantization;

@@ -77,6 +77,6 @@ impl Quantized for Layout {
             scales[half] = simd.mul(scales[half], simd.to_floats(steps[2 * half]));
             offsets[half] = simd.mul(offsets[half], simd.to_floats(steps[2 * half + 1]));
         }
-        Group { quants: unpack_pairs(tile, QUANTS, group), scales, offsets }
+        Group { quants: unpack_pairs(tile, QUANTS, group), scales, zero: None, offsets }
     }
 }

@@ -51,7 +51,7 @@ pub(super) fn with_scales<S: Simd>(tile: Tile<'_, S>, group: usize, quants: [S::
         };
         *factor = simd.mul(*factor, simd.to_floats(steps));
     }
-    Group { quants, scales: [factors[0]; 2], offsets: [factors[1]; 2] }
+    Group { quants, scales: [factors[0]; 2], zero: None, offsets: [factors[1]; 2] }
 }
 
 /// The units and steps that [`read_scales`] reads, and the codes' low nibbles at `offset`.

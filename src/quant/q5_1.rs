@@ -40,6 +40,11 @@ impl Quantized for Layout {
 
     #[inline(always)]
     fn unpack<S: Simd>(tile: Tile<'_, S>, _group: usize) -> Group<S> {
-        Group { quants: unpack_five_bits(tile, 4), scales: [tile.half(0); 2], offsets: [tile.half(2); 2] }
+        Group {
+            quants: unpack_five_bits(tile, 4),
+            scales: [tile.half(0); 2],
+            zero: None,
+            offsets: [tile.half(2); 2],
+        }
     }
 }

@@ -3,6 +3,7 @@
 //! A kernel is generic over [`Simd`] and runs inside [`Simd::vectorize`]. Everything that it calls must be
 //! `#[inline(always)]`, or that part is compiled without the instruction set.
 
+mod extensions;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 #[cfg(not(target_feature = "simd128"))]
@@ -15,6 +16,7 @@ mod tests;
 mod x86;
 
 use bytemuck::Pod;
+pub(crate) use extensions::{Dots, Extension, PairDots};
 #[cfg(target_arch = "aarch64")]
 pub(crate) use neon::Neon;
 #[cfg(not(target_feature = "simd128"))]
@@ -37,6 +39,9 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     type Floats: Pod;
     /// `LANES` 32-bit integers.
     type Words: Pod;
+    /// The extensions that some processors with this set have.
+    type Dots: Dots<Self::Words>;
+    type Bf16: PairDots<Self::Floats, Self::Words>;
 
     fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R;
 

@@ -1,7 +1,7 @@
-//! NEON with the dot-product extension. A vector is two registers, so that each activation serves eight rows.
+//! NEON with the dot-product extension, and i8mm. A vector is two registers, so that each activation serves eight rows.
 //!
 //! Safety: the instructions here touch no memory, so their one requirement is that the processor has them. A value
-//! of `Neon` comes only from `detect`, which checks that.
+//! of `Neon` or `I8mm` comes only from its `detect`, which checks that.
 #![allow(unsafe_code)]
 
 use std::arch::aarch64::*;
@@ -9,7 +9,8 @@ use std::arch::asm;
 
 use bytemuck::{cast, pod_read_unaligned};
 
-use super::Simd;
+use super::extensions::Absent;
+use super::{Dots, Extension, Simd};
 
 type Floats = [float32x4_t; 2];
 type Words = [uint32x4_t; 2];
@@ -59,6 +60,8 @@ impl Simd for Neon {
     const LANES: usize = 8;
     type Floats = Floats;
     type Words = Words;
+    type Dots = I8mm;
+    type Bf16 = Absent;
 
     #[inline(always)]
     fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -154,5 +157,94 @@ impl Simd for Neon {
             let lost = vdupq_n_u32(if largest > 127 { (128 * total) as u32 } else { 0 });
             [vaddq_u32(sums[0], lost), vaddq_u32(sums[1], lost)]
         }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct I8mm(());
+
+/// Each operand is two runs of eight bytes. Adds the dot products of the first of `quants`, which are unsigned, with
+/// both of `activations`, then those of the second. Its intrinsic is not stable.
+#[inline]
+#[target_feature(enable = "i8mm")]
+fn add_products(mut sums: uint32x4_t, quants: uint32x4_t, activations: uint32x4_t) -> uint32x4_t {
+    // SAFETY: it reads and writes only these registers.
+    unsafe {
+        asm!(
+            "usmmla {0:v}.4s, {1:v}.16b, {2:v}.16b",
+            inout(vreg) sums, in(vreg) quants, in(vreg) activations,
+            options(pure, nomem, nostack, preserves_flags)
+        );
+    }
+    sums
+}
+
+impl Extension for I8mm {
+    const NAME: &'static str = "NEON i8mm";
+
+    fn detect() -> Option<Self> {
+        Neon::detect().filter(|_| std::arch::is_aarch64_feature_detected!("i8mm")).map(|_| Self(()))
+    }
+
+    #[inline(always)]
+    fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "dotprod,i8mm")]
+        fn with_features<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: `self` exists, so the processor has these features.
+        unsafe { with_features(kernel) }
+    }
+}
+
+impl Dots<Words> for I8mm {
+    /// Two words of a register's four rows become eight bytes of its first two rows, and of its last two.
+    #[inline(always)]
+    fn arrange(self, mut quants: [Words; 8], raise: u8) -> [Words; 8] {
+        for word in quants.as_flattened_mut() {
+            // SAFETY: `self` exists.
+            *word = unsafe { vaddq_u32(*word, cast([raise; 16])) };
+        }
+        for [first, second] in quants.as_chunks_mut().0 {
+            for (first, second) in first.iter_mut().zip(second) {
+                // SAFETY: `self` exists.
+                (*first, *second) = unsafe { (vzip1q_u32(*first, *second), vzip2q_u32(*first, *second)) };
+            }
+        }
+        quants
+    }
+
+    #[inline(always)]
+    fn dots<const TOKENS: usize>(
+        self,
+        starts: [i32; TOKENS],
+        quants: [&[Words]; 2],
+        activations: [&[u32]; TOKENS],
+    ) -> [[Words; 2]; TOKENS] {
+        let mut sums: [[Words; 2]; TOKENS] = bytemuck::Zeroable::zeroed();
+        // SAFETY: `self` exists, so the processor has these instructions.
+        unsafe {
+            let tokens = starts.as_chunks::<2>().0.iter().zip(activations.as_chunks().0);
+            for ([upper, lower], (&starts, [a, b])) in sums.as_chunks_mut().0.iter_mut().zip(tokens) {
+                // Until the end, `upper` has both tokens' sums with two rows, and `lower` with the next two.
+                *upper = cast([starts; 8]);
+                *lower = *upper;
+                for word in (0..quants[0].len()).step_by(2) {
+                    let both = cast([a[word], a[word + 1], b[word], b[word + 1]]);
+                    for tile in 0..2 {
+                        for half in 0..2 {
+                            upper[tile][half] =
+                                add_products(upper[tile][half], quants[tile][word][half], both);
+                            lower[tile][half] =
+                                add_products(lower[tile][half], quants[tile][word + 1][half], both);
+                        }
+                    }
+                }
+                for (upper, lower) in upper.as_flattened_mut().iter_mut().zip(lower.as_flattened_mut()) {
+                    (*upper, *lower) = (vuzp1q_u32(*upper, *lower), vuzp2q_u32(*upper, *lower));
+                }
+            }
+        }
+        sums
     }
 }

@@ -5,6 +5,7 @@ use std::array::from_fn;
 use half::f16;
 
 use super::Simd;
+use super::extensions::Absent;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Portable;
@@ -27,6 +28,8 @@ impl Simd for Portable {
     const LANES: usize = 4;
     type Floats = [f32; 4];
     type Words = [u32; 4];
+    type Dots = Absent;
+    type Bf16 = Absent;
 
     fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
         kernel()

@@ -5,6 +5,7 @@ use std::arch::wasm32::*;
 use bytemuck::{cast, pod_read_unaligned};
 
 use super::Simd;
+use super::extensions::Absent;
 
 type Pair = [v128; 2];
 
@@ -46,6 +47,8 @@ impl Simd for Simd128 {
     const LANES: usize = 8;
     type Floats = Pair;
     type Words = Pair;
+    type Dots = Absent;
+    type Bf16 = Absent;
 
     #[inline(always)]
     fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {

@@ -1,6 +1,7 @@
 //! Every instruction set of this processor against scalar arithmetic, a lane at a time.
 
 use std::array::from_fn;
+use std::io::Write;
 
 use bytemuck::{Pod, bytes_of, cast_slice, pod_read_unaligned};
 use half::f16;
@@ -15,8 +16,28 @@ fn portable() {
 #[cfg(target_arch = "x86_64")]
 #[test]
 fn x86() {
-    Avx2::detect().into_iter().for_each(check);
-    Avx512::detect().into_iter().for_each(check);
+    or_skip(Avx2::NAME, Avx2::detect()).into_iter().for_each(check);
+    or_skip(Avx512::NAME, Avx512::detect()).into_iter().for_each(check);
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn vnni() {
+    check_dots::<Avx2>();
+    check_dots::<Avx512>();
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn bf16() {
+    type Bf16 = <Avx512 as Simd>::Bf16;
+    let Some(pairs) = or_skip(Bf16::NAME, Bf16::detect()) else { return };
+    let mut random = random_words();
+    // Small integers, whose products are exact.
+    let [a, b, sums]: [[f32; 2 * MAX_LANES]; 3] = from_fn(|_| from_fn(|_| f32::from(random() as i8)));
+    let [x, y] = [a, b].map(|values| vector(&values.map(half::bf16::from_f32)));
+    let found = pairs.vectorize(|| pairs.add_pairs(x, y, vector(&sums)));
+    assert_lanes(found, |lane| sums[lane] + a[2 * lane] * b[2 * lane] + a[2 * lane + 1] * b[2 * lane + 1]);
 }
 
 #[cfg(target_arch = "aarch64")]
@@ -25,12 +46,65 @@ fn neon() {
     check(Neon::detect().expect("this test needs the dot-product extension"));
 }
 
-fn check<S: Simd>(simd: S) {
+#[cfg(target_arch = "aarch64")]
+#[test]
+fn i8mm() {
+    check_dots::<Neon>();
+}
+
+/// No machine has every set, so CI may skip one too.
+fn or_skip<T>(name: &str, detected: Option<T>) -> Option<T> {
+    if detected.is_none() {
+        // The harness would swallow `eprintln!` in a test that passes.
+        writeln!(std::io::stderr().lock(), "skipped: {name}: this processor lacks it").unwrap();
+    }
+    detected
+}
+
+fn random_words() -> impl FnMut() -> u32 {
     let mut state = 1u64;
-    let mut random = || {
+    move || {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         (state >> 32) as u32
-    };
+    }
+}
+
+fn check_dots<S: Simd>() {
+    let Some(dots) = or_skip(S::Dots::NAME, S::Dots::detect()) else { return };
+    let mut random = random_words();
+    for round in 0..500 {
+        // First the largest products.
+        let quants: [[Lanes; 8]; 2] =
+            from_fn(|_| from_fn(|_| from_fn(|_| if round == 0 { !0 } else { random() })));
+        let activations: [[u32; 8]; 4] =
+            from_fn(|_| from_fn(|_| if round == 0 { 0x8181_8181 } else { random() }));
+        let starts: [i32; 4] = from_fn(|_| random() as i32 / 2);
+        let raise = if round % 2 == 0 { 0 } else { 120 };
+        let quants = quants.map(|words| {
+            words.map(|lanes| lanes.map(|word| if raise == 0 { word } else { word & 0x7f7f_7f7f }))
+        });
+        let arranged = quants.map(|words| dots.arrange(words.map(|lanes| vector(&lanes)), raise));
+        for words in [0..8, 0..4, 4..8] {
+            let tiles = arranged.each_ref().map(|tile| &tile[words.clone()]);
+            let tokens = activations.each_ref().map(|own| &own[words.clone()]);
+            for (index, &found) in
+                dots.vectorize(|| dots.dots(starts, tiles, tokens)).as_flattened().iter().enumerate()
+            {
+                let product = |lane: usize, byte: usize| {
+                    i32::from(quants[index % 2][byte / 4][lane].to_le_bytes()[byte % 4] + raise)
+                        * i32::from(bytes_of(&activations[index / 2])[byte] as i8)
+                };
+                let bytes = 4 * words.start..4 * words.end;
+                assert_lanes(found, |lane| {
+                    bytes.clone().fold(starts[index / 2], |sum, byte| sum + product(lane, byte))
+                });
+            }
+        }
+    }
+}
+
+fn check<S: Simd>(simd: S) {
+    let mut random = random_words();
     for _ in 0..2000 {
         let words: [Lanes; 8] = from_fn(|_| from_fn(|_| random()));
         simd.vectorize(|| {

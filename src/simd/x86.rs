@@ -1,14 +1,15 @@
-//! AVX2 and AVX-512.
+//! AVX2 and AVX-512, with VNNI for each and BF16 for the second.
 //!
 //! Safety: but for the gather, the intrinsics here touch no memory, so their one requirement is that the
-//! processor has them. A value of `Avx2` or `Avx512` comes only from `detect`, which checks that.
+//! processor has them. A value of any type here comes only from its `detect`, which checks that.
 #![allow(unsafe_code)]
 
 use std::arch::x86_64::*;
 
 use bytemuck::{cast, pod_read_unaligned};
 
-use super::Simd;
+use super::extensions::Absent;
+use super::{Dots, Extension, PairDots, Simd};
 
 macro_rules! intrinsics {
     ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty = $call:expr;)+) => {$(
@@ -24,6 +25,7 @@ macro_rules! instruction_set {
     (
         $set:ident, $name:literal, [$($feature:tt),+], $floats:ty, $words:ty, $lanes:literal,
         panel: $panel:literal,
+        extensions: $vnni:ident by $add_dots:ident, $bf16:ident,
         dot: $multiply_bytes:ident $add_shorts:ident $multiply_shorts:ident $add_words:ident,
         gather($entries:ident, $indices:ident) = $gather:expr,
         $($methods:tt)+
@@ -59,6 +61,8 @@ macro_rules! instruction_set {
             const PANEL_TOKENS: usize = $panel;
             type Floats = $floats;
             type Words = $words;
+            type Dots = $vnni;
+            type Bf16 = $bf16;
 
             #[inline(always)]
             fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -106,12 +110,47 @@ macro_rules! instruction_set {
 
             intrinsics! { $($methods)+ }
         }
+
+        impl Dots<$words> for $vnni {
+            #[inline(always)]
+            fn arrange(self, mut quants: [$words; 8], raise: u8) -> [$words; 8] {
+                for word in &mut quants {
+                    *word = self.0.add_words(*word, self.0.splat_word(u32::from(raise) * 0x0101_0101));
+                }
+                quants
+            }
+
+            #[inline(always)]
+            fn dots<const TOKENS: usize>(
+                self,
+                starts: [i32; TOKENS],
+                quants: [&[$words]; 2],
+                activations: [&[u32]; TOKENS],
+            ) -> [[$words; 2]; TOKENS] {
+                let mut sums = [[self.0.splat_word(0); 2]; TOKENS];
+                for token in 0..TOKENS {
+                    sums[token] = [self.0.splat_word(starts[token] as u32); 2];
+                }
+                for word in 0..quants[0].len() {
+                    for token in 0..TOKENS {
+                        let activation = self.0.splat_word(activations[token][word]);
+                        for tile in 0..2 {
+                            let sum = &mut sums[token][tile];
+                            // SAFETY: `self` exists, so the processor has this instruction.
+                            *sum = unsafe { $add_dots(*sum, quants[tile][word], activation) };
+                        }
+                    }
+                }
+                sums
+            }
+        }
     };
 }
 
 instruction_set! {
     Avx2, "AVX2", ["avx2", "fma", "f16c"], __m256, __m256i, 8,
     panel: 6,
+    extensions: AvxVnni by _mm256_dpbusd_avx_epi32, Absent,
     dot: _mm256_maddubs_epi16 _mm256_add_epi16 _mm256_madd_epi16 _mm256_add_epi32,
     gather(entries, indices) = _mm256_i32gather_epi32::<4>(entries, indices),
     splat(value: f32) -> __m256 = _mm256_set1_ps(value);
@@ -142,6 +181,7 @@ instruction_set! {
 instruction_set! {
     Avx512, "AVX-512", ["avx512f", "avx512bw", "avx512vl", "avx512dq"], __m512, __m512i, 16,
     panel: 12,
+    extensions: Avx512Vnni by _mm512_dpbusd_epi32, Avx512Bf16,
     dot: _mm512_maddubs_epi16 _mm512_add_epi16 _mm512_madd_epi16 _mm512_add_epi32,
     gather(entries, indices) = _mm512_i32gather_epi32::<4>(indices, entries),
     splat(value: f32) -> __m512 = _mm512_set1_ps(value);
@@ -167,4 +207,44 @@ instruction_set! {
     load_i8(bytes: &[u8]) -> __m512i = _mm512_cvtepi8_epi32(pod_read_unaligned(&bytes[..16]));
     load_u16(bytes: &[u8]) -> __m512i = _mm512_cvtepu16_epi32(pod_read_unaligned(&bytes[..32]));
     load_f16(bytes: &[u8]) -> __m512 = _mm512_cvtph_ps(pod_read_unaligned(&bytes[..32]));
+}
+
+/// The features are those of the set, and its own.
+macro_rules! extension {
+    ($extension:ident of $set:ident, $name:literal, [$($feature:tt),+]) => {
+        #[derive(Clone, Copy)]
+        pub(crate) struct $extension($set);
+
+        impl Extension for $extension {
+            const NAME: &'static str = $name;
+
+            fn detect() -> Option<Self> {
+                $set::detect().filter(|_| $(is_x86_feature_detected!($feature))&&+).map(Self)
+            }
+
+            #[inline(always)]
+            fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
+                $(#[target_feature(enable = $feature)])+
+                fn with_features<R>(kernel: impl FnOnce() -> R) -> R {
+                    kernel()
+                }
+                // SAFETY: `self` exists, so the processor has these features.
+                unsafe { with_features(kernel) }
+            }
+        }
+    };
+}
+
+extension!(AvxVnni of Avx2, "AVX-VNNI", ["avx2", "fma", "f16c", "avxvnni"]);
+extension!(Avx512Vnni of Avx512, "AVX-512 VNNI", ["avx512f", "avx512bw", "avx512vl", "avx512dq", "avx512vnni"]);
+extension!(Avx512Bf16 of Avx512, "AVX-512 BF16", ["avx512f", "avx512bw", "avx512vl", "avx512dq", "avx512bf16"]);
+
+impl PairDots<__m512, __m512i> for Avx512Bf16 {
+    intrinsics! {
+        add_pairs(a: __m512i, b: __m512i, sums: __m512) -> __m512 = _mm512_dpbf16_ps(
+            sums,
+            std::mem::transmute::<__m512i, __m512bh>(a),
+            std::mem::transmute::<__m512i, __m512bh>(b),
+        );
+    }
 }

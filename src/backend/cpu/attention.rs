@@ -8,9 +8,9 @@ use std::ops::Range;
 use super::cache::Pages;
 use super::pool::Pool;
 use super::rows::{self, HeadReader};
-use super::scores::{QUERIES, score, tile_width, weigh, weigh_keys};
+use super::scores::{QUERIES, put_query, score, tile_width, weigh, weigh_keys};
 use crate::graph::{Attention, Batch, PAGE, Span, Unary};
-use crate::simd::Simd;
+use crate::simd::{MAX_LANES, Simd};
 
 const STRETCH: usize = 8 * PAGE;
 const TOKENS_A_TASK: usize = 16;
@@ -26,18 +26,32 @@ pub(super) struct Attend<'a, S> {
     pub chosen: &'a [f32],
 }
 
-/// What a quad of queries sees of a stretch.
-struct Seen {
-    ranges: [Range<usize>; QUERIES],
+/// A value for each page of a stretch, each of some queries, and each position.
+type Weights<const N: usize> = [[[f32; PAGE]; N]; STRETCH / PAGE];
+
+#[repr(align(64))]
+struct CacheLines<T>(T);
+
+/// What some queries see of a stretch.
+struct Seen<const N: usize> {
+    ranges: [Range<usize>; N],
     /// Where attention is sparse: for each query and page, a bit for each position.
-    bits: Option<[[u32; STRETCH / PAGE]; QUERIES]>,
+    bits: Option<[[u32; STRETCH / PAGE]; N]>,
 }
 
-impl Seen {
+/// Pages lie anywhere, so the processor cannot foresee them. While it reads a page's keys it is told of the values, and
+/// while it reads those, of the `next` keys.
+struct Stretch<'a> {
+    pages: &'a [u32],
+    head: usize,
+    next: [*const u8; STRETCH / PAGE],
+}
+
+impl<const N: usize> Seen<N> {
     /// From the first position that any sees to the last.
     #[inline(always)]
     fn any(&self) -> Range<usize> {
-        self.ranges[0].start..self.ranges[QUERIES - 1].end
+        self.ranges[0].start..self.ranges[N - 1].end
     }
 
     #[inline(always)]
@@ -48,6 +62,23 @@ impl Seen {
     #[inline(always)]
     fn pages(&self) -> impl Iterator<Item = usize> {
         (self.any().start / PAGE..self.any().end.div_ceil(PAGE)).filter(|&page| self.has_page(page))
+    }
+
+    /// Takes out the scores that a query does not see. That includes whatever a page holds beyond its last position.
+    #[inline(always)]
+    fn hide(&self, page: usize, scores: &mut [[f32; PAGE]; N]) {
+        for (query, scores) in scores.iter_mut().enumerate() {
+            let seen = within(self.ranges[query].clone(), page * PAGE, PAGE);
+            if seen.len() < PAGE {
+                scores[..seen.start].fill(f32::NEG_INFINITY);
+                scores[seen.end..].fill(f32::NEG_INFINITY);
+            }
+            if let Some(bits) = &self.bits {
+                (0..PAGE)
+                    .filter(|at| bits[query][page] >> at & 1 == 0)
+                    .for_each(|at| scores[at] = f32::NEG_INFINITY);
+            }
+        }
     }
 }
 
@@ -147,39 +178,58 @@ impl<S: Simd> Attend<'_, S> {
         stretches: Range<usize>,
         partials: &mut [f32],
     ) {
+        // Twice the sums fit only AVX-512's registers.
+        if S::LANES == MAX_LANES && tokens.len() * self.group() > QUERIES {
+            self.attend_in::<{ 2 * QUERIES }>(span, tokens, head, stretches, partials);
+        } else {
+            self.attend_in::<QUERIES>(span, tokens, head, stretches, partials);
+        }
+    }
+
+    /// With `N` queries at a time, which changes no result.
+    fn attend_in<const N: usize>(
+        &self,
+        span: &Span,
+        tokens: Range<usize>,
+        head: usize,
+        stretches: Range<usize>,
+        partials: &mut [f32],
+    ) {
         let group = self.group();
         let size = self.op.query.size;
         let partial_size = self.partial_size();
         let count = tokens.len() * group;
-        let mut queries = vec![0.0; count.next_multiple_of(QUERIES) * size];
-        let mut fresh = vec![0.0; QUERIES * partial_size];
-        let mut weights = [[0.0; STRETCH]; QUERIES];
+        let mut query = vec![0.0; size];
+        let mut queries = vec![[0.0; N]; count.div_ceil(N) * size];
+        let mut fresh = vec![0.0; N * partial_size];
+        let mut weights = CacheLines([[[0.0; PAGE]; N]; STRETCH / PAGE]);
         self.simd.vectorize(
             #[inline(always)]
             || {
-                for (index, query) in queries.chunks_exact_mut(size).take(count).enumerate() {
+                for index in 0..count {
                     self.queries.read(
                         self.simd,
                         tokens.start + index / group,
                         head * group + index % group,
-                        query,
+                        &mut query,
                     );
-                    query.iter_mut().for_each(|value| *value *= self.op.scores.scale);
+                    put_query(&mut queries, index, &query, self.op.scores.scale);
                 }
-                for stretch in stretches {
-                    let quads =
-                        queries.chunks(QUERIES * size).zip(partials.chunks_mut(QUERIES * partial_size));
-                    for (quad, (queries, partials)) in quads.enumerate() {
-                        let token =
-                            |query: usize| tokens.start + (quad * QUERIES + query).min(count - 1) / group;
-                        let seen = self.seen(span, std::array::from_fn(token), stretch * STRETCH);
-                        let pages = &span.pages[self.pages.shape.group][stretch * STRETCH / PAGE..];
-                        if quad == 0 {
-                            for page in seen.pages() {
-                                self.prefetch(pages[page] as usize, head);
-                            }
+                for index in stretches.clone() {
+                    let stretch = self.stretch(span, index, head, stretches.len() == 1);
+                    let runs = queries.chunks(size).zip(partials.chunks_mut(N * partial_size));
+                    for (run, (queries, partials)) in runs.enumerate() {
+                        let token = |query: usize| tokens.start + (run * N + query).min(count - 1) / group;
+                        let seen = self.seen(span, std::array::from_fn(token), index * STRETCH);
+                        if seen.any().is_empty() {
+                            continue;
                         }
-                        self.attend_stretch(queries, &seen, pages, head, &mut weights, &mut fresh);
+                        self.weigh_stretch(queries, &seen, &stretch, &mut weights.0, &mut fresh);
+                        if self.pages.shape.values_in_keys {
+                            self.sum_keys(&seen, &stretch, &weights.0, &mut fresh);
+                        } else {
+                            self.sum_values(&seen, &stretch, &weights.0, &mut fresh);
+                        }
                         for (partial, fresh) in
                             partials.chunks_mut(partial_size).zip(fresh.chunks(partial_size))
                         {
@@ -191,9 +241,23 @@ impl<S: Simd> Attend<'_, S> {
         );
     }
 
+    /// After one that is a task of its own, this thread most likely takes the next head.
+    #[inline(always)]
+    fn stretch<'a>(&self, span: &'a Span, index: usize, head: usize, is_a_task: bool) -> Stretch<'a> {
+        let pages = &span.pages[self.pages.shape.group][index * STRETCH / PAGE..];
+        let (skipped, next_head) = match is_a_task {
+            true if head + 1 < self.pages.shape.heads => (0, head + 1),
+            true => (STRETCH / PAGE, 0),
+            false => (STRETCH / PAGE, head),
+        };
+        let address =
+            |page: usize| self.pages.address_of_keys(pages[(skipped + page).min(pages.len() - 1)], next_head);
+        Stretch { pages, head, next: std::array::from_fn(address) }
+    }
+
     /// Of the stretch from `start`, by a token for each query.
     #[inline(always)]
-    fn seen(&self, span: &Span, tokens: [usize; QUERIES], start: usize) -> Seen {
+    fn seen<const N: usize>(&self, span: &Span, tokens: [usize; N], start: usize) -> Seen<N> {
         let bits = self.op.scores.sparse.map(|sparse| {
             let count = self.chosen.len() / self.batch.tokens.len();
             tokens.map(|token| {
@@ -212,100 +276,103 @@ impl<S: Simd> Attend<'_, S> {
         Seen { ranges: tokens.map(|token| within(self.visible(span, token), start, STRETCH)), bits }
     }
 
-    /// Pages lie anywhere, so the processor cannot foresee them, and would wait for each in turn.
+    /// Each query's weights for the positions that it has `seen`, and the first two values of its partial softmax.
     #[inline(always)]
-    fn prefetch(&self, page: usize, head: usize) {
-        self.pages.keys(page, head).prefetch(self.simd);
-        self.pages.values(page, head).prefetch(self.simd);
-    }
-
-    /// The partial softmax of each query over the positions of one stretch that it has `seen`.
-    #[inline(always)]
-    fn attend_stretch(
+    fn weigh_stretch<const N: usize>(
         &self,
-        queries: &[f32],
-        seen: &Seen,
-        pages: &[u32],
-        head: usize,
-        weights: &mut [[f32; STRETCH]; QUERIES],
+        queries: &[[f32; N]],
+        seen: &Seen<N>,
+        stretch: &Stretch<'_>,
+        weights: &mut Weights<N>,
         partials: &mut [f32],
     ) {
         let simd = self.simd;
-        let size = self.op.query.size;
-        let tile = tile_width::<S>();
-        let any = seen.any();
-        let scored = any.start / tile * tile..any.end.next_multiple_of(tile);
-        let query_rows = std::array::from_fn(|query| &queries[query * size..][..size]);
-        for start in scored.clone().step_by(tile).filter(|start| seen.has_page(start / PAGE)) {
-            let keys = self.pages.keys(pages[start / PAGE] as usize, head);
-            let mut scores = score(simd, query_rows, keys, start % PAGE);
-            if let Some(cap) = self.op.scores.soft_cap {
-                for score in scores.as_flattened_mut() {
-                    *score = rows::unary(simd, Unary::SoftCap(cap), *score);
+        let mut largest = [simd.splat(f32::MIN); N];
+        for page in seen.pages() {
+            let keys = self.pages.keys(stretch.pages[page] as usize, stretch.head);
+            let ahead = match self.pages.shape.values_in_keys {
+                true => stretch.next[page],
+                false => self.pages.values(stretch.pages[page] as usize, stretch.head).start(),
+            };
+            let weights = &mut weights[page];
+            for start in (0..PAGE).step_by(tile_width::<S>()) {
+                for (scores, weights) in
+                    score(simd, queries, keys, start, ahead).into_iter().zip(&mut *weights)
+                {
+                    store_tile(simd, scores, &mut weights[start..]);
                 }
             }
-            for (scores, weights) in scores.into_iter().zip(&mut *weights) {
-                store_tile(simd, scores, &mut weights[start..]);
+            if let Some(cap) = self.op.scores.soft_cap {
+                for scores in weights.as_flattened_mut().chunks_exact_mut(S::LANES) {
+                    simd.store(rows::unary(simd, Unary::SoftCap(cap), simd.load(scores)), scores);
+                }
+            }
+            seen.hide(page, weights);
+            for (largest, weights) in largest.iter_mut().zip(&*weights) {
+                for scores in weights.chunks_exact(S::LANES) {
+                    *largest = simd.max(simd.load(scores), *largest);
+                }
             }
         }
-        for (weights, bits) in weights.iter_mut().zip(seen.bits.iter().flatten()) {
-            for at in scored.clone().filter(|at| bits[at / PAGE] >> (at % PAGE) & 1 == 0) {
-                weights[at] = f32::NEG_INFINITY;
-            }
-        }
-        for ((weights, seen), partial) in
-            weights.iter_mut().zip(&seen.ranges).zip(partials.chunks_mut(self.partial_size()))
-        {
-            // This also hides whatever a page holds beyond its last written position.
-            weights[scored.start..seen.start].fill(f32::NEG_INFINITY);
-            weights[seen.end..scored.end].fill(f32::NEG_INFINITY);
-            partial[0] = rows::largest(simd, &weights[scored.clone()]).max(f32::MIN);
+        for (query, partial) in partials.chunks_exact_mut(self.partial_size()).enumerate().take(N) {
+            let peak = rows::largest_lane::<S>(largest[query]);
             let mut sums = simd.splat(0.0);
-            for scores in weights[scored.clone()].chunks_exact_mut(S::LANES) {
-                let weights = simd.exp(simd.sub(simd.load(scores), simd.splat(partial[0])));
-                simd.store(weights, scores);
-                sums = simd.add(sums, weights);
-            }
-            partial[1] = S::lanes(&sums).iter().sum();
-        }
-        if self.pages.shape.values_in_keys {
-            return self.sum_keys(seen, pages, head, weights, partials);
-        }
-        for column in (0..self.pages.padded_size).step_by(tile) {
-            let mut sums = [[simd.splat(0.0); 2]; QUERIES];
             for page in seen.pages() {
-                let filled = within(any.clone(), page * PAGE, PAGE);
-                let values = self.pages.values(pages[page] as usize, head);
-                let weights = std::array::from_fn(|query| &weights[query][page * PAGE..][filled.clone()]);
-                weigh(simd, weights, values, filled, [column, self.pages.padded_size], &mut sums);
+                for scores in weights[page][query].chunks_exact_mut(S::LANES) {
+                    let weights = simd.exp(simd.sub(simd.load(scores), simd.splat(peak)));
+                    simd.store(weights, scores);
+                    sums = simd.add(sums, weights);
+                }
             }
-            for (sums, partial) in sums.into_iter().zip(partials.chunks_mut(self.partial_size())) {
-                store_tile(simd, sums, &mut partial[2 + column..]);
+            partial[0] = peak;
+            partial[1] = rows::total::<S>(sums);
+        }
+    }
+
+    /// The weighted sums of values, which complete the partial softmaxes.
+    #[inline(always)]
+    fn sum_values<const N: usize>(
+        &self,
+        seen: &Seen<N>,
+        stretch: &Stretch<'_>,
+        weights: &Weights<N>,
+        partials: &mut [f32],
+    ) {
+        let simd = self.simd;
+        let width = self.pages.padded_size;
+        for column in (0..width).step_by(tile_width::<S>()) {
+            let mut sums = [[simd.splat(0.0); 2]; N];
+            for page in seen.pages() {
+                let filled = within(seen.any(), page * PAGE, PAGE);
+                let values = self.pages.values(stretch.pages[page] as usize, stretch.head);
+                weigh(simd, &weights[page], values, filled, [column, width], stretch.next[page], &mut sums);
+            }
+            for (query, sums) in sums.into_iter().enumerate() {
+                store_tile(simd, sums, &mut partials[query * self.partial_size() + 2 + column..]);
             }
         }
     }
 
-    /// The weighted sums of values that are the keys' last columns.
+    /// The same for values that are the keys' last columns.
     #[inline(always)]
-    fn sum_keys(
+    fn sum_keys<const N: usize>(
         &self,
-        seen: &Seen,
-        pages: &[u32],
-        head: usize,
-        weights: &[[f32; STRETCH]; QUERIES],
+        seen: &Seen<N>,
+        stretch: &Stretch<'_>,
+        weights: &Weights<N>,
         partials: &mut [f32],
     ) {
         let [key_size, size] = self.pages.shape.sizes;
         let mut kept = [0; STRETCH];
         kept[seen.any()].fill(u32::MAX);
         let operands = |page: usize| {
-            let weights = weights.each_ref().map(|own| &own.as_chunks::<PAGE>().0[page]);
-            (weights, self.pages.keys(pages[page] as usize, head), &kept.as_chunks::<PAGE>().0[page])
+            let keys = self.pages.keys(stretch.pages[page] as usize, stretch.head);
+            (&weights[page], keys, &kept.as_chunks::<PAGE>().0[page])
         };
         let operands: Vec<_> = seen.pages().map(operands).collect();
         for column in (0..size).step_by(2) {
             let columns = [column, (column + 1).min(size - 1)].map(|own| key_size - size + own);
-            let mut sums = [[self.simd.splat(0.0); 2]; QUERIES];
+            let mut sums = [[self.simd.splat(0.0); 2]; N];
             for &(weights, keys, kept) in &operands {
                 weigh_keys(self.simd, weights, keys, kept, columns, &mut sums);
             }
@@ -338,10 +405,10 @@ fn merge(partial: &mut [f32], other: &[f32]) {
     if other[1] == 0.0 {
         return;
     }
-    let largest = partial[0].max(other[0]);
-    let own_factor = (partial[0] - largest).exp();
-    let other_factor = (other[0] - largest).exp();
-    partial[0] = largest;
+    // The larger of the two needs no factor.
+    let factor = (-(partial[0] - other[0]).abs()).exp();
+    let (own_factor, other_factor) = if partial[0] < other[0] { (factor, 1.0) } else { (1.0, factor) };
+    partial[0] = partial[0].max(other[0]);
     for (own, other) in partial[1..].iter_mut().zip(&other[1..]) {
         *own = *own * own_factor + other * other_factor;
     }

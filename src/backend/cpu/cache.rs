@@ -3,10 +3,11 @@
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
+use super::aligned::Aligned;
 use super::inputs::quantize;
+use super::pool::Pool;
 use super::rows::HeadReader;
 use crate::Result;
-use crate::backend::host;
 use crate::graph::{Batch, Cache, CacheType, PAGE};
 use crate::quant::GROUP;
 use crate::simd::Simd;
@@ -24,10 +25,10 @@ pub(super) struct Pages {
 /// All keys or all values. Either `halves` is empty, or the other two are.
 struct Plane {
     columns: usize,
-    halves: Vec<f16>,
-    quants: Vec<i8>,
+    halves: Aligned<f16>,
+    quants: Aligned<i8>,
     /// By page, head, group of columns, then position.
-    scales: Vec<f32>,
+    scales: Aligned<f32>,
 }
 
 /// One head's part of a page.
@@ -39,12 +40,11 @@ pub(super) enum Sheet<'a> {
 
 impl Sheet<'_> {
     #[inline(always)]
-    pub fn prefetch<S: Simd>(&self, simd: S) {
-        let bytes: &[u8] = match *self {
-            Self::Halves(halves) => bytemuck::cast_slice(halves),
-            Self::Bytes { quants, .. } => bytemuck::cast_slice(quants),
-        };
-        simd.prefetch(bytes.as_ptr(), bytes.len());
+    pub fn start(&self) -> *const u8 {
+        match *self {
+            Self::Halves(halves) => halves.as_ptr().cast(),
+            Self::Bytes { quants, .. } => quants.as_ptr().cast(),
+        }
     }
 }
 
@@ -53,18 +53,18 @@ impl Plane {
         let (half_rows, byte_rows) = if kind == CacheType::F16 { (rows, 0) } else { (0, rows) };
         Ok(Self {
             columns,
-            halves: host::zeros(half_rows.saturating_mul(columns))?,
-            quants: host::zeros(byte_rows.saturating_mul(columns))?,
-            scales: host::zeros(byte_rows.saturating_mul(columns.div_ceil(GROUP)))?,
+            halves: Aligned::zeros(half_rows.saturating_mul(columns))?,
+            quants: Aligned::zeros(byte_rows.saturating_mul(columns))?,
+            scales: Aligned::zeros(byte_rows.saturating_mul(columns.div_ceil(GROUP)))?,
         })
     }
 
     fn resize(&mut self, rows: usize) -> Result<()> {
-        // `Vec::resize` would write the new zeros, and so take their memory at once.
-        fn resize<T: bytemuck::Pod>(all: &mut Vec<T>, length: usize) -> Result<()> {
+        // Writing the new zeros would take their memory at once.
+        fn resize<T: bytemuck::Pod>(all: &mut Aligned<T>, length: usize) -> Result<()> {
             if !all.is_empty() && all.len() != length {
                 let kept = length.min(all.len());
-                let mut resized = host::zeros(length)?;
+                let mut resized = Aligned::zeros(length)?;
                 resized[..kept].copy_from_slice(&all[..kept]);
                 *all = resized;
             }
@@ -99,12 +99,39 @@ impl Plane {
         ]
     }
 
-    /// Stores a position of a sheet. `steps` are the distances between positions and between columns.
+    /// The sheets at `indices`, which rise.
+    fn sheets_mut(&mut self, indices: impl Iterator<Item = usize>) -> Vec<SheetMut<'_>> {
+        /// Empty if `rest` is.
+        fn take<'a, T>(rest: &mut &'a mut [T], skipped: usize, length: usize) -> &'a mut [T] {
+            rest.split_off_mut(..(skipped + 1) * length).map_or(&mut [], |part| &mut part[skipped * length..])
+        }
+        let (mut halves, mut quants, mut scales) = (&mut *self.halves, &mut *self.quants, &mut *self.scales);
+        let mut next = 0;
+        let sheet = |index: usize| {
+            let skipped = index - std::mem::replace(&mut next, index + 1);
+            SheetMut {
+                halves: take(&mut halves, skipped, self.columns * PAGE),
+                quants: take(&mut quants, skipped, self.columns * PAGE),
+                scales: take(&mut scales, skipped, self.columns.div_ceil(GROUP) * PAGE),
+            }
+        };
+        indices.map(sheet).collect()
+    }
+}
+
+/// A [`Sheet`] to write, with the fields of [`Plane`].
+struct SheetMut<'a> {
+    halves: &'a mut [f16],
+    quants: &'a mut [i8],
+    scales: &'a mut [f32],
+}
+
+impl SheetMut<'_> {
+    /// `steps` are the distances between positions and between columns.
     #[inline(always)]
-    fn write(&mut self, sheet: usize, position: usize, steps: [usize; 2], values: &[f32]) {
-        let start = sheet * self.columns * PAGE + position * steps[0];
+    fn write(&mut self, position: usize, steps: [usize; 2], values: &[f32]) {
         for (group, values) in values.chunks(GROUP).enumerate() {
-            let start = start + group * GROUP * steps[1];
+            let start = position * steps[0] + group * GROUP * steps[1];
             if self.quants.is_empty() {
                 let halves = &mut [f16::ZERO; GROUP][..values.len()];
                 halves.convert_from_f32_slice(values);
@@ -118,7 +145,7 @@ impl Plane {
                     &mut self.quants[start..],
                     steps[1],
                 );
-                self.scales[(sheet * self.columns.div_ceil(GROUP) + group) * PAGE + position] = bytes.scale;
+                self.scales[group * PAGE + position] = bytes.scale;
             }
         }
     }
@@ -159,25 +186,55 @@ impl Pages {
         self.values.sheet(page * self.shape.heads + head)
     }
 
+    /// For a prefetch, so the page need not be in use.
+    #[inline(always)]
+    pub fn address_of_keys(&self, page: u32, head: usize) -> *const u8 {
+        let bytes = self.keys.columns * PAGE * if self.keys.quants.is_empty() { 2 } else { 1 };
+        let sheet = (page as usize).wrapping_mul(self.shape.heads).wrapping_add(head);
+        self.keys(0, 0).start().wrapping_add(sheet.wrapping_mul(bytes))
+    }
+
     pub fn page_bytes(&mut self, page: usize) -> impl Iterator<Item = &mut [u8]> {
         let rows = self.shape.heads * PAGE;
         [&mut self.keys, &mut self.values].into_iter().flat_map(move |plane| plane.bytes(page * rows, rows))
     }
 
-    #[inline(always)]
-    pub fn write<S: Simd>(&mut self, simd: S, batch: &Batch, keys: &HeadReader<'_>, values: &HeadReader<'_>) {
-        let [mut key, mut value] = self.shape.sizes.map(|size| vec![0.0; size]);
-        for (token, (span, position)) in batch.positions().enumerate() {
-            let slot = span.cache_slot(self.shape.group, position);
-            for head in 0..self.shape.heads {
-                let sheet = slot / PAGE * self.shape.heads + head;
-                keys.read(simd, token, head, &mut key);
-                self.keys.write(sheet, slot % PAGE, [1, PAGE], &key);
-                if !self.shape.values_in_keys {
-                    values.read(simd, token, head, &mut value);
-                    self.values.write(sheet, slot % PAGE, [self.padded_size, 1], &value);
-                }
-            }
-        }
+    pub fn write<S: Simd>(
+        &mut self,
+        simd: S,
+        pool: &Pool,
+        batch: &Batch,
+        keys: &HeadReader<'_>,
+        values: &HeadReader<'_>,
+    ) {
+        let Self { shape, padded_size, .. } = *self;
+        let slots = batch.positions().map(|(span, position)| span.cache_slot(shape.group, position));
+        let mut slots: Vec<_> = slots.zip(0..).collect();
+        slots.sort_unstable();
+        let pages: Vec<_> = slots.chunk_by(|a, b| a.0 / PAGE == b.0 / PAGE).collect();
+        let indices = pages.iter().flat_map(|slots| (slots[0].0 / PAGE * shape.heads..).take(shape.heads));
+        let mut sheets: Vec<_> =
+            self.keys.sheets_mut(indices.clone()).into_iter().zip(self.values.sheets_mut(indices)).collect();
+        // A few tokens are not worth sharing out.
+        let height = if slots.len() < PAGE { sheets.len() } else { 1 };
+        pool.fill(&mut sheets, height, &[0, 1], |mut block| {
+            let [mut key, mut value] = shape.sizes.map(|size| vec![0.0; size]);
+            simd.vectorize(
+                #[inline(always)]
+                || {
+                    for index in block.rows() {
+                        let (key_sheet, value_sheet) = &mut block.row(index)[0];
+                        for &(slot, token) in pages[index / shape.heads] {
+                            keys.read(simd, token, index % shape.heads, &mut key);
+                            key_sheet.write(slot % PAGE, [1, PAGE], &key);
+                            if !shape.values_in_keys {
+                                values.read(simd, token, index % shape.heads, &mut value);
+                                value_sheet.write(slot % PAGE, [padded_size, 1], &value);
+                            }
+                        }
+                    }
+                },
+            );
+        });
     }
 }

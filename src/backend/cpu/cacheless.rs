@@ -58,7 +58,7 @@ impl<S: Simd> Cacheless<'_, S> {
         let strips = (TASKS_A_THREAD * pool.threads()).div_ceil(tops.len() - 1);
         let edges: Vec<usize> =
             (0..heads).step_by(heads.div_ceil(strips)).chain([heads]).map(|head| head * size).collect();
-        pool.fill_between(output, &tops, &edges, |block| {
+        pool.fill_between(output, &[], &tops, &edges, |block| {
             self.simd.vectorize(
                 #[inline(always)]
                 || self.fill(block),

@@ -1,6 +1,7 @@
 //! A product's input in the form that kernels stream through: a few columns of every token, then the next.
 
 use bytemuck::Zeroable;
+use half::bf16;
 
 use super::kernels::DENSE_STEP;
 use super::panels::LARGEST_PANEL;
@@ -10,20 +11,25 @@ use crate::graph::{Norm, Plan};
 use crate::quant::GROUP;
 use crate::simd::Simd;
 
+/// Few enough that a prompt has a task for each of many threads.
+const TOKENS_A_TASK: usize = 4;
+
 /// 32 activations as signed bytes.
 #[derive(Clone, Copy, Zeroable)]
+#[repr(align(64))]
 pub(super) struct ByteGroup {
     pub quants: [u32; 8],
     pub scale: f32,
-    /// Of the values that the quants stand for: all of them, and each half.
-    pub sum: f32,
-    pub half_sums: [f32; 2],
+    /// Of the quants in the first half, in the second, and in both.
+    pub sums: [f32; 3],
+    /// -128 times each of those: what a dot product with weights that are centered on 128 starts from.
+    pub starts: [i32; 3],
 }
 
 #[derive(Default)]
 pub(super) struct Inputs {
     pub tokens: usize,
-    /// For quantized weights.
+    /// For quantized weights. After [`Self::set_byte_rows`], one whole row follows the other.
     pub bytes: Vec<ByteGroup>,
     /// For dense weights. After [`Self::set_panels`], each panel of tokens is laid out that way by itself.
     pub floats: Vec<[f32; DENSE_STEP]>,
@@ -49,12 +55,19 @@ pub(super) struct Source<'a> {
     pub values: &'a [f32],
     pub width: usize,
     pub norm: Option<&'a Norm>,
+    /// The row for each token, unless they are all taken in turn.
+    pub picks: &'a [usize],
 }
 
 impl Source<'_> {
+    pub fn tokens(&self) -> usize {
+        if self.picks.is_empty() { self.values.len() / self.width } else { self.picks.len() }
+    }
+
     /// A token's row with its norm, as long as `copy`, which starts as zeros. Rows past the last are zeros.
     #[inline(always)]
     fn padded_row<'a, S: Simd>(&'a self, simd: S, token: usize, copy: &'a mut [f32]) -> &'a [f32] {
+        let token = self.picks.get(token).copied().unwrap_or(token);
         let Some(row) = self.values.get(token * self.width..(token + 1) * self.width) else {
             copy.fill(0.0);
             return copy;
@@ -86,13 +99,35 @@ impl Inputs {
         );
     }
 
+    pub fn set_byte_rows<S: Simd>(&mut self, simd: S, pool: &Pool, source: Source<'_>) {
+        self.tokens = source.tokens();
+        let groups = source.width / GROUP;
+        if self.bytes.len() < self.tokens * groups {
+            self.bytes.resize(self.tokens * groups, ByteGroup::zeroed());
+        }
+        pool.fill(&mut self.bytes[..self.tokens * groups], TOKENS_A_TASK, &[0, groups], |mut block| {
+            let mut copy = vec![0.0; source.width];
+            simd.vectorize(
+                #[inline(always)]
+                || {
+                    for token in block.rows() {
+                        let row = source.padded_row(simd, token, &mut copy);
+                        for (group, values) in block.row(token).iter_mut().zip(row.as_chunks().0) {
+                            *group = quantize(values);
+                        }
+                    }
+                },
+            );
+        });
+    }
+
     pub fn set_floats<S: Simd>(&mut self, simd: S, pool: &Pool, source: Source<'_>) {
         self.tokens = transpose(simd, pool, source, &mut self.floats, |values| *values);
     }
 
-    /// The last panel is filled up with zeros.
-    pub fn set_panels<S: Simd>(&mut self, simd: S, pool: &Pool, source: Source<'_>) {
-        self.tokens = source.values.len() / source.width;
+    /// The last panel is filled up with zeros. `in_bf16`, the first half of a step holds all its values.
+    pub fn set_panels<S: Simd>(&mut self, simd: S, pool: &Pool, source: Source<'_>, in_bf16: bool) {
+        self.tokens = source.tokens();
         let panel = S::PANEL_TOKENS;
         let steps = source.width.div_ceil(DENSE_STEP);
         let length = self.tokens.next_multiple_of(panel) * steps;
@@ -109,13 +144,22 @@ impl Inputs {
                         for (step, values) in
                             block.row(token / panel).chunks_exact_mut(panel).zip(row.as_chunks().0)
                         {
-                            step[token % panel] = *values;
+                            step[token % panel] = if in_bf16 { to_bf16(values) } else { *values };
                         }
                     }
                 },
             );
         });
     }
+}
+
+#[inline(always)]
+fn to_bf16(values: &[f32; DENSE_STEP]) -> [f32; DENSE_STEP] {
+    let mut rounded = [bf16::ZERO; 2 * DENSE_STEP];
+    for (rounded, &value) in rounded.iter_mut().zip(values) {
+        *rounded = bf16::from_f32(value);
+    }
+    bytemuck::cast(rounded)
 }
 
 /// Converts each run of `STEP` columns and stores them by run, then token. Returns the number of tokens.
@@ -126,12 +170,12 @@ fn transpose<S: Simd, T: Zeroable + Clone + Send, const STEP: usize>(
     target: &mut Vec<T>,
     convert: impl Fn(&[f32; STEP]) -> T + Sync,
 ) -> usize {
-    let tokens = source.values.len() / source.width;
+    let tokens = source.tokens();
     let runs = source.width.div_ceil(STEP);
     if target.len() < tokens * runs {
         target.resize(tokens * runs, T::zeroed());
     }
-    let edges: Vec<usize> = (0..tokens).step_by(16).chain([tokens]).collect();
+    let edges: Vec<usize> = (0..tokens).step_by(TOKENS_A_TASK).chain([tokens]).collect();
     pool.fill(&mut target[..tokens * runs], runs, &edges, |mut block| {
         let mut copy = vec![0.0; runs * STEP];
         simd.vectorize(
@@ -169,10 +213,11 @@ pub(super) fn quantize(values: &[f32; GROUP]) -> ByteGroup {
             *sum += i32::from(quant);
         }
     }
+    let sums = [sums[0], sums[1], sums[0] + sums[1]];
     ByteGroup {
         quants: bytemuck::cast(quants),
         scale,
-        sum: scale * (sums[0] + sums[1]) as f32,
-        half_sums: [scale * sums[0] as f32, scale * sums[1] as f32],
+        sums: sums.map(|sum| sum as f32),
+        starts: sums.map(|sum| -128 * sum),
     }
 }

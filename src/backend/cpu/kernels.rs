@@ -4,9 +4,10 @@
 //! whatever other tokens there are.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
-use super::inputs::Inputs;
-use crate::quant::{Dense, Format, GROUP, Quantized, Tile, Visitor};
+use super::inputs::{ByteGroup, Inputs};
+use crate::quant::{Dense, Format, GROUP, Group, Quantized, Tile, Visitor};
 use crate::simd::Simd;
 
 /// Columns of a dense tile that are in registers at once.
@@ -97,20 +98,55 @@ fn quantized<S: Simd, B: Quantized>(
             let weights = B::unpack(Tile { simd, bytes }, group);
             let inputs = &inputs.bytes[(block * groups + group) * inputs.tokens + first..][..sums.len()];
             for (sum, input) in sums.iter_mut().zip(inputs) {
-                let (scaled, offset);
-                if B::HALVES {
-                    let low = simd.to_floats(simd.dot(&weights.quants[..4], B::LARGEST, &input.quants[..4]));
-                    let high = simd.to_floats(simd.dot(&weights.quants[4..], B::LARGEST, &input.quants[4..]));
-                    scaled = simd.mul_add(low, weights.scales[0], simd.mul(high, weights.scales[1]));
-                    let first_half = simd.mul_add(weights.offsets[0], simd.splat(input.half_sums[0]), *sum);
-                    offset = simd.mul_add(weights.offsets[1], simd.splat(input.half_sums[1]), first_half);
-                } else {
-                    let dot = simd.to_floats(simd.dot(&weights.quants, B::LARGEST, &input.quants));
-                    scaled = simd.mul(dot, weights.scales[0]);
-                    offset = simd.mul_add(weights.offsets[0], simd.splat(input.sum), *sum);
+                let mut dots = [simd.splat(0.0); 2];
+                for (part, dot) in dots.iter_mut().enumerate().take(parts(B::HALVES)) {
+                    let (words, which) = part_of(B::HALVES, part);
+                    *dot = simd.to_floats(simd.dot(
+                        &weights.quants[words.clone()],
+                        B::LARGEST,
+                        &input.quants[words],
+                    ));
+                    if let Some(zero) = weights.zero {
+                        // Exact, as all are small integers.
+                        *dot =
+                            simd.mul_add(simd.splat(input.sums[which]), simd.splat(-f32::from(zero)), *dot);
+                    }
                 }
-                *sum = simd.mul_add(scaled, simd.splat(input.scale), offset);
+                *sum = add_group(simd, B::HALVES, weights.zero.is_some(), &weights, input, dots, *sum);
             }
         }
     }
+}
+
+/// How many parts of a group have scales of their own.
+#[inline(always)]
+pub(super) fn parts(halves: bool) -> usize {
+    if halves { 2 } else { 1 }
+}
+
+/// A part's words, and its place in [`ByteGroup::sums`].
+#[inline(always)]
+pub(super) fn part_of(halves: bool, part: usize) -> (Range<usize>, usize) {
+    if halves { (4 * part..4 * part + 4, part) } else { (0..8, 2) }
+}
+
+/// Adds the scaled dot products of a group's parts. If it is `centered`, its zero has been taken off them.
+#[inline(always)]
+pub(super) fn add_group<S: Simd>(
+    simd: S,
+    halves: bool,
+    centered: bool,
+    weights: &Group<S>,
+    input: &ByteGroup,
+    dots: [S::Floats; 2],
+    sum: S::Floats,
+) -> S::Floats {
+    let mut scaled = simd.mul(dots[0], weights.scales[0]);
+    if halves {
+        scaled = simd.mul_add(dots[1], weights.scales[1], scaled);
+    }
+    for part in 0..if centered { 0 } else { parts(halves) } {
+        scaled = simd.mul_add(weights.offsets[part], simd.splat(input.sums[part_of(halves, part).1]), scaled);
+    }
+    simd.mul_add(scaled, simd.splat(input.scale), sum)
 }

@@ -1,5 +1,7 @@
 //! A matrix product: its division among threads, and its fused steps.
 
+use std::ops::Range;
+
 use super::inputs::{Inputs, Source};
 use super::kernels::kernel;
 use super::packing::Packed;
@@ -21,8 +23,48 @@ pub(super) struct Product<'a, S> {
     pub arena: &'a [u8],
     pub weights: &'a [Packed],
     pub residual: Option<&'a [f32]>,
-    /// Each row's expert, with equal ones together. Empty without experts.
-    pub experts: &'a [usize],
+    pub routing: &'a Routing,
+}
+
+/// The rows of a product with experts, sorted by expert so that its weights are read once. Empty without experts.
+#[derive(Default)]
+pub(super) struct Routing {
+    pub experts: Vec<usize>,
+    pub input_rows: Vec<usize>,
+    pub output_rows: Vec<usize>,
+}
+
+impl Routing {
+    /// For rows of the result that each have their expert in `chosen`.
+    pub fn new(chosen: &[usize], input_rows: usize) -> Self {
+        let mut output_rows: Vec<usize> = (0..chosen.len()).collect();
+        output_rows.sort_by_key(|&row| chosen[row]);
+        Self {
+            experts: output_rows.iter().map(|&row| chosen[row]).collect(),
+            input_rows: output_rows.iter().map(|row| row / (chosen.len() / input_rows)).collect(),
+            output_rows,
+        }
+    }
+
+    #[inline(always)]
+    pub fn expert(&self, row: usize) -> usize {
+        self.experts.get(row).copied().unwrap_or(0)
+    }
+
+    /// Cuts each expert's rows, or all `rows`, into even bands of about `height` at most, in multiples of `step`.
+    pub fn tops(&self, rows: usize, height: usize, step: usize) -> Vec<usize> {
+        let counts = self.experts.chunk_by(usize::eq).map(<[_]>::len);
+        let mut tops = vec![];
+        let mut start = 0;
+        for count in counts.chain(self.experts.is_empty().then_some(rows)) {
+            tops.extend(
+                (start..start + count).step_by(count.div_ceil(count.div_ceil(height)).next_multiple_of(step)),
+            );
+            start += count;
+        }
+        tops.push(rows);
+        tops
+    }
 }
 
 /// As many rows of weights as a vector has lanes.
@@ -47,32 +89,13 @@ impl<S: Simd> Weights<'_, S> {
 }
 
 impl<S: Simd> Product<'_, S> {
-    /// For rows that each have their expert in `chosen`. They are sorted by it, so that its weights are read once.
-    pub fn run_routed(
-        self,
-        pool: &Pool,
-        chosen: &[usize],
-        input: &[f32],
-        inputs: &mut Inputs,
-        output: &mut [f32],
-    ) {
-        let columns = self.op.weights[0].columns;
-        let width = output.len() / chosen.len();
-        let rows_an_input = chosen.len() / (input.len() / columns);
-        let mut order: Vec<usize> = (0..chosen.len()).collect();
-        order.sort_by_key(|&row| chosen[row]);
-        let experts: Vec<usize> = order.iter().map(|&row| chosen[row]).collect();
-        let sorted: Vec<&[f32]> =
-            order.iter().map(|row| &input[row / rows_an_input * columns..][..columns]).collect();
-        let mut results = vec![0.0; output.len()];
-        Product { experts: &experts, ..self }.run(pool, &sorted.concat(), inputs, &mut results);
-        for (row, result) in order.into_iter().zip(results.chunks(width)) {
-            output[row * width..][..width].copy_from_slice(result);
-        }
+    pub fn source<'a>(&'a self, values: &'a [f32]) -> Source<'a> {
+        let picks = &self.routing.input_rows;
+        Source { values, width: self.op.weights[0].columns, norm: self.op.norm.as_ref(), picks }
     }
 
     pub fn run(&self, pool: &Pool, input: &[f32], inputs: &mut Inputs, output: &mut [f32]) {
-        let source = Source { values: input, width: self.op.weights[0].columns, norm: self.op.norm.as_ref() };
+        let source = self.source(input);
         if self.weights.iter().any(|matrix| matrix.format.is_dense()) {
             inputs.set_floats(self.simd, pool, source);
         }
@@ -84,14 +107,8 @@ impl<S: Simd> Product<'_, S> {
         let edges = self.edges(width, strip);
         let height = (CACHED_INPUTS / source.width).clamp(MAX_TOKENS_A_TASK / 4, MAX_TOKENS_A_TASK);
         let inputs = &*inputs;
-        let mut tops = vec![0];
-        for row in 1..inputs.tokens {
-            if row - tops[tops.len() - 1] == height || self.experts.get(row) != self.experts.get(row - 1) {
-                tops.push(row);
-            }
-        }
-        tops.push(inputs.tokens);
-        pool.fill_between(output, &tops, &edges, |block| {
+        let tops = self.routing.tops(inputs.tokens, height, 1);
+        pool.fill_between(output, &self.routing.output_rows, &tops, &edges, |block| {
             self.simd.vectorize(
                 #[inline(always)]
                 || self.compute(inputs, width, block),
@@ -140,7 +157,7 @@ impl<S: Simd> Product<'_, S> {
     /// The products with the stacked rows from `row` on, which starts a tile.
     #[inline(always)]
     fn tile(&self, inputs: &Inputs, row: usize, first_token: usize, sums: &mut [S::Floats]) {
-        let weights = self.weights_at(row, self.experts.get(first_token).copied().unwrap_or(0));
+        let weights = self.weights_at(row, self.routing.expert(first_token));
         sums.fill(weights.start(self.simd));
         kernel(weights.format)(self.simd, weights.bytes, inputs, first_token, sums);
         for sum in sums {
@@ -169,6 +186,46 @@ impl<S: Simd> Product<'_, S> {
         };
         let bytes = matrix.tile(self.arena, expert * matrix.rows.div_ceil(S::LANES) + row / S::LANES);
         Weights { format: matrix.format, bytes, bias, scale }
+    }
+
+    /// The columns of the result that two tiles give.
+    #[inline(always)]
+    pub fn pair_width(&self) -> usize {
+        if self.op.glu.is_some() { S::LANES } else { 2 * S::LANES }
+    }
+
+    /// The two tiles for up to [`Self::pair_width`] of `width` columns. Where one is enough, it is used twice.
+    #[inline(always)]
+    pub fn pair(&self, columns: &Range<usize>, width: usize, expert: usize) -> [Weights<'_, S>; 2] {
+        let distance = match self.op.glu {
+            Some(_) => width,
+            None if columns.len() > S::LANES => S::LANES,
+            None => 0,
+        };
+        [self.weights_at(columns.start, expert), self.weights_at(columns.start + distance, expert)]
+    }
+
+    /// [`Self::store`] for a token's sums with a [`Self::pair`].
+    #[inline(always)]
+    pub fn store_pair(
+        &self,
+        pair: &[Weights<'_, S>; 2],
+        sums: [S::Floats; 2],
+        at: usize,
+        results: &mut [f32],
+    ) {
+        let first = pair[0].finish(self.simd, sums[0]);
+        let second = pair[1].finish(self.simd, sums[1]);
+        if let Some(activation) = self.op.glu {
+            self.store(rows::glu(self.simd, activation, first, second), at, results);
+        } else if results.len() == 2 * S::LANES {
+            self.store(first, at, &mut results[..S::LANES]);
+            self.store(second, at + S::LANES, &mut results[S::LANES..]);
+        } else {
+            for (half, results) in results.chunks_mut(S::LANES).enumerate() {
+                self.store([first, second][half], at + half * S::LANES, results);
+            }
+        }
     }
 
     /// Applies the last fused steps to up to a vector of results, which lie `at` that place in the output.

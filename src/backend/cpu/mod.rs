@@ -1,7 +1,9 @@
 //! The CPU back end: SIMD kernels on a pool of threads. Results do not depend on the thread count.
 
+mod aligned;
 mod arena;
 mod attention;
+mod byte_panels;
 mod cache;
 mod cacheless;
 mod delta;
@@ -12,12 +14,15 @@ mod packing;
 mod panels;
 mod pool;
 mod recurrent;
+mod residence;
 mod route;
 mod rows;
 mod scores;
 mod sparse;
 mod stage;
 mod state_space;
+#[cfg(test)]
+mod tests;
 
 use std::hint::black_box;
 use std::rc::Rc;
@@ -27,11 +32,15 @@ use web_time::Instant;
 use self::arena::Arena;
 use self::pool::Pool;
 use super::{Device, DeviceChoice, Pending, Stage, host};
+use crate::error::human_bytes;
 use crate::graph::{Memory, Plan};
-use crate::simd::{self, Simd};
+use crate::simd::{self, Extension, Simd};
 
-struct Cpu<S> {
+#[derive(Clone)]
+struct Cpu<S: Simd> {
     simd: S,
+    dots: Option<S::Dots>,
+    bf16: Option<S::Bf16>,
     pool: Rc<Pool>,
 }
 
@@ -51,29 +60,67 @@ pub(crate) fn open(threads: Option<usize>) -> Box<dyn Device> {
 
 /// The back end on each instruction set that this processor has, widest first.
 pub(crate) fn variants(threads: Option<usize>) -> Vec<Box<dyn Device>> {
-    fn device<S: Simd>(simd: S, pool: &Rc<Pool>) -> Box<dyn Device> {
-        Box::new(Cpu { simd, pool: pool.clone() })
+    variants_on(&Rc::new(Pool::new(threads.unwrap_or_else(host::default_threads))))
+}
+
+fn variants_on(pool: &Rc<Pool>) -> Vec<Box<dyn Device>> {
+    /// BF16 is less accurate, so it comes last and is never the default.
+    fn devices<S: Simd>(simd: S, pool: &Rc<Pool>) -> Vec<Box<dyn Device>> {
+        let device = |dots, bf16| Box::new(Cpu { simd, dots, bf16, pool: pool.clone() }) as _;
+        let dots = S::Dots::detect();
+        let all = [
+            dots.map(|_| device(dots, None)),
+            Some(device(None, None)),
+            S::Bf16::detect().map(|bf16| device(dots, Some(bf16))),
+        ];
+        all.into_iter().flatten().collect()
     }
-    let pool = Rc::new(Pool::new(threads.unwrap_or_else(host::default_threads)));
     let detected = [
         #[cfg(target_arch = "x86_64")]
-        simd::Avx512::detect().map(|simd| device(simd, &pool)),
+        simd::Avx512::detect().map(|simd| devices(simd, pool)),
         #[cfg(target_arch = "x86_64")]
-        simd::Avx2::detect().map(|simd| device(simd, &pool)),
+        simd::Avx2::detect().map(|simd| devices(simd, pool)),
         #[cfg(target_arch = "aarch64")]
-        simd::Neon::detect().map(|simd| device(simd, &pool)),
+        simd::Neon::detect().map(|simd| devices(simd, pool)),
         #[cfg(target_feature = "simd128")]
-        Some(device(simd::Simd128, &pool)),
+        Some(devices(simd::Simd128, pool)),
         #[cfg(not(target_feature = "simd128"))]
-        Some(device(simd::Portable, &pool)),
+        Some(devices(simd::Portable, pool)),
     ];
-    detected.into_iter().flatten().collect()
+    detected.into_iter().flatten().flatten().collect()
+}
+
+impl<S: Simd> Cpu<S> {
+    fn instruction_set(&self) -> &'static str {
+        match (self.bf16, self.dots) {
+            (Some(_), _) => S::Bf16::NAME,
+            (_, Some(_)) => S::Dots::NAME,
+            _ => S::NAME,
+        }
+    }
+
+    /// For each node, whether there is memory to keep its weights.
+    fn resident(&self, plan: &Plan) -> crate::Result<Vec<bool>> {
+        let needed = self.estimate(plan);
+        let available = host::available_memory().unwrap_or(u64::MAX);
+        let Some(resident) = residence::choose(plan, needed, available) else {
+            return Err(host::too_little_host_memory(needed, available));
+        };
+        if resident.contains(&false) {
+            tracing::warn!(
+                "only {} of memory is available, so some weights are read from the model's file for every token, which is \
+                 slow. A smaller model, or fewer bits a weight, is much faster",
+                human_bytes(available)
+            );
+        }
+        Ok(resident)
+    }
 }
 
 impl<S: Simd> Device for Cpu<S> {
     fn name(&self) -> String {
         let threads = self.pool.threads();
-        format!("cpu ({}, {threads} thread{})", S::NAME, if threads == 1 { "" } else { "s" })
+        format!("cpu ({}, {threads} thread{})", self.instruction_set(), if threads == 1 { "" } else { "s" })
     }
 
     fn choice(&self) -> Option<DeviceChoice> {
@@ -81,7 +128,7 @@ impl<S: Simd> Device for Cpu<S> {
     }
 
     fn share(&self) -> Option<Box<dyn Device>> {
-        Some(Box::new(Self { simd: self.simd, pool: self.pool.clone() }))
+        Some(Box::new(self.clone()))
     }
 
     #[cfg(feature = "cluster")]
@@ -107,6 +154,10 @@ impl<S: Simd> Device for Cpu<S> {
         true
     }
 
+    fn rounds_to_halves(&self) -> bool {
+        self.bf16.is_some()
+    }
+
     #[cfg(target_family = "wasm")]
     fn check_limits(&self, plan: &Plan) -> crate::Result<()> {
         host::ensure_fits(self.estimate(plan))
@@ -114,8 +165,8 @@ impl<S: Simd> Device for Cpu<S> {
 
     fn load(&self, plan: Plan) -> Pending<'_, Box<dyn Stage>> {
         Box::pin(async move {
-            host::ensure_fits(self.estimate(&plan))?;
-            Ok(Box::new(stage::CpuStage::load(self.simd, self.pool.clone(), plan).await?) as Box<dyn Stage>)
+            let resident = self.resident(&plan)?;
+            Ok(Box::new(stage::CpuStage::load(self.clone(), plan, &resident).await?) as Box<dyn Stage>)
         })
     }
 

@@ -12,7 +12,7 @@ use super::kernels::DENSE_STEP;
 use crate::Result;
 use crate::backend::host;
 use crate::backend::pause::{STRETCH, pause};
-use crate::graph::Matrix;
+use crate::graph::{MatMul, Matrix};
 use crate::quant::Format;
 use crate::simd::Simd;
 
@@ -37,6 +37,31 @@ impl Packed {
 
 /// Each matrix comes with its number of experts.
 pub(super) async fn pack_all<S: Simd>(matrices: &[(&Matrix, usize)]) -> Result<(Arena, Vec<Packed>)> {
+    let (mut arena, places) = lay_out::<S>(matrices)?;
+    let mut chunks = chunks::<S>(matrices, &places, &mut arena).into_iter();
+    while chunks.len() > 0 {
+        pack_for_a_while::<S>(&mut chunks)?;
+        pause().await;
+    }
+    drop(chunks);
+    Ok((arena, places))
+}
+
+/// For one step. Of experts, only those that are `chosen`, which is sorted, are read or take memory.
+pub(super) fn pack_for_a_step<S: Simd>(op: &MatMul, chosen: &[usize]) -> Result<(Arena, Vec<Packed>)> {
+    let matrices: Vec<_> = op.weights.iter().map(|matrix| (matrix, op.expert_count())).collect();
+    let (mut arena, places) = lay_out::<S>(&matrices)?;
+    let mut chunks = chunks::<S>(&matrices, &places, &mut arena);
+    chunks.retain(|chunk| op.experts.is_none() || chosen.binary_search(&chunk.expert).is_ok());
+    let mut chunks = chunks.into_iter();
+    while chunks.len() > 0 {
+        pack_for_a_while::<S>(&mut chunks)?;
+    }
+    drop(chunks);
+    Ok((arena, places))
+}
+
+fn lay_out<S: Simd>(matrices: &[(&Matrix, usize)]) -> Result<(Arena, Vec<Packed>)> {
     let mut end: usize = 0;
     let mut places = vec![];
     for &(matrix, experts) in matrices {
@@ -49,8 +74,15 @@ pub(super) async fn pack_all<S: Simd>(matrices: &[(&Matrix, usize)]) -> Result<(
             .ok_or_else(|| host::allocation_failed(matrix.size()))?;
         places.push(Packed { format: matrix.format, rows, tile_bytes, bytes: start..end });
     }
-    let mut arena = Arena::new(end)?;
-    let mut rest = &mut arena[..];
+    Ok((Arena::new(end)?, places))
+}
+
+fn chunks<'a, S: Simd>(
+    matrices: &[(&'a Matrix, usize)],
+    places: &[Packed],
+    arena: &'a mut [u8],
+) -> Vec<Chunk<'a>> {
+    let mut rest = arena;
     let mut targets = vec![];
     for place in places.iter().rev() {
         let (before, target) = rest.split_at_mut(place.bytes.start);
@@ -59,28 +91,29 @@ pub(super) async fn pack_all<S: Simd>(matrices: &[(&Matrix, usize)]) -> Result<(
     }
     targets.reverse();
     let mut chunks = vec![];
-    for ((&(matrix, experts), place), target) in matrices.iter().zip(&places).zip(targets) {
+    for ((&(matrix, experts), place), target) in matrices.iter().zip(places).zip(targets) {
         let tile_bytes = place.tile_bytes;
         let tiles = CHUNK_BYTES.div_ceil(tile_bytes);
         for (expert, target) in target.chunks_mut(place.bytes.len() / experts).enumerate() {
             let start = |chunk: usize| expert * place.rows + place.rows.min(chunk * tiles * S::LANES);
             for (chunk, target) in target.chunks_mut(tiles * tile_bytes).enumerate() {
-                chunks.push(Chunk { matrix, rows: start(chunk)..start(chunk + 1), tile_bytes, target });
+                chunks.push(Chunk {
+                    matrix,
+                    expert,
+                    rows: start(chunk)..start(chunk + 1),
+                    tile_bytes,
+                    target,
+                });
             }
         }
     }
-    let mut chunks = chunks.into_iter();
-    while chunks.len() > 0 {
-        pack_for_a_while::<S>(&mut chunks)?;
-        pause().await;
-    }
-    drop(chunks);
-    Ok((arena, places))
+    chunks
 }
 
 /// Whole tiles of one expert.
 struct Chunk<'a> {
     matrix: &'a Matrix,
+    expert: usize,
     rows: Range<usize>,
     tile_bytes: usize,
     target: &'a mut [u8],
@@ -102,7 +135,7 @@ fn pack_for_a_while<S: Simd>(chunks: &mut std::vec::IntoIter<Chunk<'_>>) -> Resu
     })
 }
 
-fn pack<S: Simd>(Chunk { matrix, rows, tile_bytes, target }: Chunk<'_>) -> Result<()> {
+fn pack<S: Simd>(Chunk { matrix, rows, tile_bytes, target, .. }: Chunk<'_>) -> Result<()> {
     let source = matrix.read(rows)?;
     for (source, tile) in source.chunks(matrix.row_bytes() * S::LANES).zip(target.chunks_mut(tile_bytes)) {
         for (lane, row) in source.chunks(matrix.row_bytes()).enumerate() {

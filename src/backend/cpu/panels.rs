@@ -4,16 +4,14 @@
 //! are added in another order than in [`super::kernels`], so an invariant batch does not come here.
 
 use std::marker::PhantomData;
-use std::ops::Range;
 
-use super::inputs::{Inputs, Source};
+use super::inputs::Inputs;
 use super::kernels::{DENSE_STEP, dense_run};
 use super::mat_mul::{CACHED_INPUTS, Product};
 use super::pool::{Block, Pool};
-use super::rows;
 use crate::graph::MatMul;
-use crate::quant::{Dense, Quantized, Tile, Visitor};
-use crate::simd::Simd;
+use crate::quant::{Dense, Format, Quantized, Tile, Visitor};
+use crate::simd::{Extension, PairDots, Simd};
 
 /// With fewer, too much of the last panel would be padding.
 const FEWEST_TOKENS: usize = 32;
@@ -35,9 +33,18 @@ pub(super) fn suits<S: Simd>(op: &MatMul, tokens: usize) -> bool {
 }
 
 impl<S: Simd> Product<'_, S> {
-    pub fn run_in_panels(&self, pool: &Pool, input: &[f32], inputs: &mut Inputs, output: &mut [f32]) {
-        let source = Source { values: input, width: self.op.weights[0].columns, norm: self.op.norm.as_ref() };
-        inputs.set_panels(self.simd, pool, source);
+    /// With `bf16`, a product whose weights are all BF16 rounds its input to that too.
+    pub fn run_in_panels(
+        &self,
+        bf16: Option<S::Bf16>,
+        pool: &Pool,
+        input: &[f32],
+        inputs: &mut Inputs,
+        output: &mut [f32],
+    ) {
+        let bf16 = bf16.filter(|_| self.weights.iter().all(|matrix| matrix.format == Format::BF16));
+        let source = self.source(input);
+        inputs.set_panels(self.simd, pool, source, bf16.is_some());
         let tokens = inputs.tokens;
         let width = output.len() / inputs.tokens;
         let bands = (tokens * source.width).div_ceil(CACHED_INPUTS).min(tokens / FEWEST_TOKENS);
@@ -47,25 +54,30 @@ impl<S: Simd> Product<'_, S> {
         pool.fill(output, tokens.div_ceil(bands).next_multiple_of(S::PANEL_TOKENS), &edges, |block| {
             self.simd.vectorize(
                 #[inline(always)]
-                || self.compute_panels(inputs, width, block),
+                || self.compute_panels(bf16, inputs, width, block),
             );
         });
     }
 
     #[inline(always)]
-    fn compute_panels(&self, inputs: &Inputs, width: usize, mut block: Block<'_, f32>) {
+    fn compute_panels(
+        &self,
+        bf16: Option<S::Bf16>,
+        inputs: &Inputs,
+        width: usize,
+        mut block: Block<'_, f32>,
+    ) {
         let simd = self.simd;
         let tokens = block.rows();
         let columns = block.columns();
         let steps = self.op.weights[0].columns.div_ceil(DENSE_STEP);
         let panels = tokens.len().div_ceil(S::PANEL_TOKENS);
         let mut sums: Sums<S> = [[simd.splat(0.0); 2]; LARGEST_PANEL];
-        let stride = if self.op.glu.is_some() { S::LANES } else { 2 * S::LANES };
+        let stride = self.pair_width();
         for column in columns.clone().step_by(stride) {
             let own = column..columns.end.min(column + stride);
-            let (first, second) = self.tile_pair(&own, width);
-            let first = self.weights_at(first, 0);
-            let second = self.weights_at(second, 0);
+            let pair = self.pair(&own, width, 0);
+            let [first, second] = &pair;
             let kernel = first.format.visit(Select(PhantomData));
             for (panel, top) in tokens.clone().step_by(S::PANEL_TOKENS).enumerate() {
                 // The next tiles follow these in memory. Each panel fetches a share, so that none has to wait.
@@ -78,37 +90,20 @@ impl<S: Simd> Product<'_, S> {
                 }
                 let inputs = &inputs.floats[top * steps..][..S::PANEL_TOKENS * steps];
                 let starts = [first.start(simd), second.start(simd)];
-                kernel(simd, [first.bytes, second.bytes], inputs, starts, &mut sums);
-                for pair in &mut sums[..S::PANEL_TOKENS] {
-                    *pair = [first.finish(simd, pair[0]), second.finish(simd, pair[1])];
+                let tiles = [first.bytes, second.bytes];
+                match bf16 {
+                    Some(bf16) if S::Bf16::EXISTS => bf16.vectorize(
+                        #[inline(always)]
+                        || multiply_pairs(simd, bf16, tiles, inputs, starts, &mut sums),
+                    ),
+                    _ => kernel(simd, tiles, inputs, starts, &mut sums),
                 }
-                for (token, &[first, second]) in (top..tokens.end).zip(&sums[..S::PANEL_TOKENS]) {
-                    let at = token * width + column;
+                for (token, &sums) in (top..tokens.end).zip(&sums[..S::PANEL_TOKENS]) {
                     let results = &mut block.row(token)[column - columns.start..][..own.len()];
-                    if let Some(activation) = self.op.glu {
-                        self.store(rows::glu(simd, activation, first, second), at, results);
-                    } else if results.len() == 2 * S::LANES {
-                        self.store(first, at, &mut results[..S::LANES]);
-                        self.store(second, at + S::LANES, &mut results[S::LANES..]);
-                    } else {
-                        for (half, results) in results.chunks_mut(S::LANES).enumerate() {
-                            self.store([first, second][half], at + half * S::LANES, results);
-                        }
-                    }
+                    self.store_pair(&pair, sums, token * width + column, results);
                 }
             }
         }
-    }
-
-    /// The stacked rows that start the two tiles for some columns. Where one is enough, it is used twice.
-    #[inline(always)]
-    fn tile_pair(&self, columns: &Range<usize>, width: usize) -> (usize, usize) {
-        let distance = match self.op.glu {
-            Some(_) => width,
-            None if columns.len() > S::LANES => S::LANES,
-            None => 0,
-        };
-        (columns.start, columns.start + distance)
     }
 }
 
@@ -153,6 +148,36 @@ fn multiply<S: Simd, B: Dense>(
                     sums[token][0] = simd.mul_add(first, input, sums[token][0]);
                     sums[token][1] = simd.mul_add(second, input, sums[token][1]);
                 }
+            }
+        }
+    }
+    *results = sums;
+}
+
+/// [`multiply`] for BF16 weights, and a panel whose steps start with their values in BF16.
+#[inline(always)]
+fn multiply_pairs<S: Simd>(
+    simd: S,
+    bf16: S::Bf16,
+    tiles: [&[u8]; 2],
+    panel: &[[f32; DENSE_STEP]],
+    biases: [S::Floats; 2],
+    results: &mut Sums<S>,
+) {
+    let step_bytes = 2 * DENSE_STEP * S::LANES;
+    let steps = tiles[0].chunks_exact(step_bytes).zip(tiles[1].chunks_exact(step_bytes));
+    let mut sums = [biases; LARGEST_PANEL];
+    for ((first, second), inputs) in steps.zip(panel.chunks_exact(S::PANEL_TOKENS)) {
+        for pair in 0..DENSE_STEP / 2 {
+            let mut weights = [simd.splat_word(0); 2];
+            for (weights, bytes) in weights.iter_mut().zip([first, second]) {
+                let tile = Tile { simd, bytes };
+                *weights = simd.or(tile.short(4 * pair), simd.shift_left(tile.short(4 * pair + 2), 16));
+            }
+            for (sums, inputs) in sums.iter_mut().zip(inputs) {
+                let input = simd.splat_word(inputs[pair].to_bits());
+                sums[0] = bf16.add_pairs(weights[0], input, sums[0]);
+                sums[1] = bf16.add_pairs(weights[1], input, sums[1]);
             }
         }
     }

@@ -1,5 +1,8 @@
 //! Persistent threads that start a job within a microsecond. A decode step is hundreds of short jobs, so
-//! workers spin between them, which work-stealing pools do not.
+//! workers spin between them, which general pools do not.
+//!
+//! Each thread starts on its own run of a job's tasks, and then helps with the others'. So a slow core holds nobody up,
+//! and a thread reads the same weights in every step, which lets a NUMA system move them to its node.
 //!
 //! Safety: a job borrows its caller's stack. A worker touches the job only between entering it, which it
 //! can do only while `OPEN` is set, and leaving it. `run` clears `OPEN` and waits for everyone to leave before
@@ -24,9 +27,15 @@ const SPINS_BEFORE_SLEEPING: u32 = 1 << 13;
 struct Job<'a> {
     task: &'a (dyn Fn(usize) + Sync),
     count: usize,
-    next: AtomicUsize,
+    /// For each thread's run.
+    next: &'a [Cursor],
     panicked: AtomicBool,
 }
+
+/// The first task of a run that nobody has taken. No two share a pair of cache lines.
+#[derive(Default)]
+#[repr(align(128))]
+struct Cursor(AtomicUsize);
 
 #[derive(Default)]
 struct Shared {
@@ -40,23 +49,45 @@ struct Shared {
 pub(super) struct Pool {
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
+    next: Vec<Cursor>,
     /// Not `Sync`, so no task can start a second job and only one thread has the pool.
     exclusive: PhantomData<Cell<()>>,
+    /// See [`Self::counting`].
+    #[cfg(test)]
+    pub jobs: Option<std::cell::RefCell<Vec<Vec<usize>>>>,
 }
 
 impl Pool {
     /// The caller is one of the `threads`. Where the system refuses threads, as wasm does, there are fewer.
     pub fn new(threads: usize) -> Self {
         let shared = Arc::<Shared>::default();
-        let spawn = |_| {
+        let spawn = |index| {
             let shared = shared.clone();
-            thread::Builder::new().name("sconce-cpu".into()).spawn(move || shared.serve()).ok()
+            thread::Builder::new().name("sconce-cpu".into()).spawn(move || shared.serve(index)).ok()
         };
-        Self { workers: (1..threads).map_while(spawn).collect(), shared, exclusive: PhantomData }
+        let workers: Vec<_> = (1..threads).map_while(spawn).collect();
+        let next = (0..=workers.len()).map(|_| Cursor::default()).collect();
+        Self {
+            workers,
+            next,
+            shared,
+            exclusive: PhantomData,
+            #[cfg(test)]
+            jobs: None,
+        }
+    }
+
+    /// Fills nothing, and lists the sizes of the blocks that so many threads would get in each job.
+    #[cfg(test)]
+    pub fn counting(threads: usize) -> Self {
+        let mut pool = Self::new(1);
+        pool.next.resize_with(threads, Cursor::default);
+        pool.jobs = Some(Default::default());
+        pool
     }
 
     pub fn threads(&self) -> usize {
-        self.workers.len() + 1
+        self.next.len()
     }
 
     /// Sends the workers to sleep at once, until the next job.
@@ -70,7 +101,10 @@ impl Pool {
         if count <= 1 || self.workers.is_empty() {
             return (0..count).for_each(task);
         }
-        let job = Job { task, count, next: AtomicUsize::new(0), panicked: AtomicBool::new(false) };
+        let job = Job { task, count, next: &self.next, panicked: AtomicBool::new(false) };
+        for (run, next) in self.next.iter().enumerate() {
+            next.0.store(job.start(run), Relaxed);
+        }
         let shared = &*self.shared;
         shared.resting.store(false, Relaxed);
         shared.job.store(std::ptr::from_ref(&job).cast_mut().cast(), SeqCst);
@@ -78,7 +112,7 @@ impl Pool {
         if shared.sleepers.load(SeqCst) > 0 {
             self.workers.iter().for_each(|worker| worker.thread().unpark());
         }
-        job.work();
+        job.work(0);
         shared.state.fetch_sub(OPEN, SeqCst);
         let mut spins = 0;
         while !shared.state.load(SeqCst).is_multiple_of(OPEN) {
@@ -97,13 +131,21 @@ impl Pool {
         task: impl Fn(Block<'_, T>) + Sync,
     ) {
         let rows = matrix.len() / edges[edges.len() - 1];
-        self.fill_between(matrix, &(0..rows).step_by(height).chain([rows]).collect::<Vec<_>>(), edges, task);
+        self.fill_between(
+            matrix,
+            &[],
+            &(0..rows).step_by(height).chain([rows]).collect::<Vec<_>>(),
+            edges,
+            task,
+        );
     }
 
-    /// [`Self::fill`] for blocks that lie between the rows of `tops`.
+    /// [`Self::fill`] for blocks that lie between the rows of `tops`. Unless `order` is empty, it lists all rows, and
+    /// they are numbered by their places in it.
     pub fn fill_between<T: Send>(
         &self,
         matrix: &mut [T],
+        order: &[usize],
         tops: &[usize],
         edges: &[usize],
         task: impl Fn(Block<'_, T>) + Sync,
@@ -112,15 +154,29 @@ impl Pool {
         let across = edges.len() - 1;
         let width = edges[across];
         assert!(tops.is_sorted() && edges.is_sorted() && tops[down] <= matrix.len() / width);
+        assert!(order.is_empty() || order.len() == tops[down] && is_permutation(order));
+        #[cfg(test)]
+        if let Some(jobs) = &self.jobs {
+            let size = |index| {
+                (tops[index / across + 1] - tops[index / across])
+                    * (edges[index % across + 1] - edges[index % across])
+            };
+            return jobs.borrow_mut().push((0..down * across).map(size).collect());
+        }
         let start = AtomicPtr::new(matrix.as_mut_ptr());
         self.run(down * across, &|index| {
             let band = index / across;
             let strip = index % across;
             let rows = tops[band]..tops[band + 1];
             let columns = edges[strip]..edges[strip + 1];
-            task(Block { start: start.load(Relaxed), width, rows, columns, matrix: PhantomData });
+            task(Block { start: start.load(Relaxed), width, order, rows, columns, matrix: PhantomData });
         });
     }
+}
+
+fn is_permutation(order: &[usize]) -> bool {
+    let mut seen = vec![false; order.len()];
+    order.iter().all(|&row| seen.get_mut(row).is_some_and(|seen| !std::mem::replace(seen, true)))
 }
 
 impl Drop for Pool {
@@ -134,10 +190,21 @@ impl Drop for Pool {
 }
 
 impl Job<'_> {
-    /// Takes tasks until none is left. Never unwinds.
-    fn work(&self) {
-        let indices = std::iter::repeat_with(|| self.next.fetch_add(1, Relaxed));
-        let work = || indices.take_while(|&index| index < self.count).for_each(self.task);
+    fn start(&self, run: usize) -> usize {
+        (run * self.count).div_ceil(self.next.len())
+    }
+
+    /// Takes tasks until none is left, from its `own` run first. Never unwinds.
+    fn work(&self, own: usize) {
+        let work = || {
+            for run in (own..self.next.len()).chain(0..own) {
+                let next = &self.next[run].0;
+                let end = self.start(run + 1);
+                // Only looking leaves the line shared among the threads that find the run finished.
+                let take = || (next.load(Relaxed) < end).then(|| next.fetch_add(1, Relaxed));
+                std::iter::from_fn(take).take_while(|&index| index < end).for_each(self.task);
+            }
+        };
         if catch_unwind(AssertUnwindSafe(work)).is_err() {
             self.panicked.store(true, Relaxed);
         }
@@ -145,7 +212,7 @@ impl Job<'_> {
 }
 
 impl Shared {
-    fn serve(&self) {
+    fn serve(&self, index: usize) {
         let mut done = 0;
         let mut spins = 0;
         while !self.closing.load(SeqCst) {
@@ -153,7 +220,7 @@ impl Shared {
             if state & OPEN != 0 && state / NEXT_JOB != done {
                 if self.state.compare_exchange(state, state + 1, SeqCst, SeqCst).is_ok() {
                     // SAFETY: this worker entered while the job was open, so `run` keeps it alive.
-                    unsafe { &*self.job.load(SeqCst).cast::<Job<'_>>() }.work();
+                    unsafe { &*self.job.load(SeqCst).cast::<Job<'_>>() }.work(index);
                     self.state.fetch_sub(1, SeqCst);
                     done = state / NEXT_JOB;
                     spins = 0;
@@ -182,6 +249,7 @@ fn relax(spins: &mut u32) {
 pub(super) struct Block<'a, T> {
     start: *mut T,
     width: usize,
+    order: &'a [usize],
     rows: Range<usize>,
     columns: Range<usize>,
     matrix: PhantomData<&'a mut [T]>,
@@ -200,7 +268,9 @@ impl<T> Block<'_, T> {
     #[inline(always)]
     pub fn row(&mut self, row: usize) -> &mut [T] {
         assert!(self.rows.contains(&row));
-        // SAFETY: the range lies inside this block, which lies inside the matrix and overlaps no other.
+        let row = self.order.get(row).copied().unwrap_or(row);
+        // SAFETY: the range lies inside this block, which lies inside the matrix and overlaps no other, as no row is
+        // twice in the order.
         unsafe {
             std::slice::from_raw_parts_mut(
                 self.start.add(row * self.width + self.columns.start),
@@ -224,6 +294,25 @@ mod tests {
             });
         }
         assert_eq!(matrix, [2000; 70]);
+    }
+
+    #[test]
+    fn the_others_take_over_the_run_of_a_thread_that_is_held_up() {
+        let done = AtomicUsize::new(0);
+        // Ends only if the rest of the first run is done meanwhile.
+        Pool::new(3).run(30, &|index| {
+            while index == 0 && done.load(Relaxed) < 29 {
+                thread::yield_now();
+            }
+            done.fetch_add(1, Relaxed);
+        });
+        assert_eq!(done.into_inner(), 30);
+    }
+
+    #[test]
+    #[should_panic = "is_permutation"]
+    fn no_two_blocks_get_one_row() {
+        Pool::new(1).fill_between(&mut [0; 3], &[2, 0, 2], &[0, 1, 3], &[0, 1], |_| {});
     }
 
     #[test]

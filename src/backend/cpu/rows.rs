@@ -161,15 +161,26 @@ pub(super) fn sum(input: &[f32], of_runs: bool, factor: f32, output: &mut [f32])
     }
 }
 
-/// The sum of a vector's lanes, by halves.
+/// The sum of a vector's lanes.
 #[inline(always)]
 pub(super) fn total<S: Simd>(vector: S::Floats) -> f32 {
+    by_halves::<S>(vector, |a, b| a + b)
+}
+
+/// Of a vector without NaN.
+#[inline(always)]
+pub(super) fn largest_lane<S: Simd>(vector: S::Floats) -> f32 {
+    by_halves::<S>(vector, |a, b| if a > b { a } else { b })
+}
+
+#[inline(always)]
+fn by_halves<S: Simd>(vector: S::Floats, combine: impl Fn(f32, f32) -> f32) -> f32 {
     let mut lanes = [0.0; MAX_LANES];
     lanes[..S::LANES].copy_from_slice(S::lanes(&vector));
     let mut half = S::LANES / 2;
     while half > 0 {
         for lane in 0..half {
-            lanes[lane] += lanes[lane + half];
+            lanes[lane] = combine(lanes[lane], lanes[lane + half]);
         }
         half /= 2;
     }

@@ -1,6 +1,5 @@
 //! Choosing the blocks that sparse attention attends to. See [`ChooseKeys`].
 
-use std::array::from_fn;
 use std::ops::Range;
 
 use half::f16;
@@ -9,7 +8,7 @@ use super::cache::{Pages, Sheet};
 use super::pool::Pool;
 use super::route::best;
 use super::rows::HeadReader;
-use super::scores::{QUERIES, score, tile_width};
+use super::scores::{QUERIES, put_query, score, tile_width};
 use crate::graph::{Batch, ChooseKeys, PAGE, Span};
 use crate::simd::Simd;
 
@@ -51,16 +50,18 @@ impl<S: Simd> Choose<'_, S> {
         let simd = self.simd;
         let size = self.op.query.size;
         // The heads that fill the last quad are zero.
-        let length = self.op.query.count.next_multiple_of(QUERIES) * size;
-        let mut queries = vec![0.0; tokens.len() * length];
+        let length = self.op.query.count.div_ceil(QUERIES) * size;
+        let mut queries = vec![[0.0; QUERIES]; tokens.len() * length];
+        let mut query = vec![0.0; size];
         let mut scores = vec![vec![0.0; blocks.next_multiple_of(PAGE)]; tokens.len()];
         let mut keys = vec![f16::ZERO; size * PAGE];
         simd.vectorize(
             #[inline(always)]
             || {
                 for (token, queries) in tokens.zip(queries.chunks_mut(length)) {
-                    for (head, query) in queries.chunks_mut(size).take(self.op.query.count).enumerate() {
-                        self.queries.read(simd, token, head, query);
+                    for head in 0..self.op.query.count {
+                        self.queries.read(simd, token, head, &mut query);
+                        put_query(queries, head, &query, 1.0);
                     }
                 }
                 for first in (0..blocks).step_by(PAGE) {
@@ -68,9 +69,9 @@ impl<S: Simd> Choose<'_, S> {
                     for (queries, scores) in queries.chunks(length).zip(&mut scores) {
                         for start in (0..PAGE).step_by(tile_width::<S>()) {
                             let mut sums = [simd.splat(0.0); 2];
-                            for quad in queries.chunks(QUERIES * size) {
-                                let quad = from_fn(|query| &quad[query * size..][..size]);
-                                for products in score(simd, quad, Sheet::Halves(&keys), start) {
+                            for quad in queries.chunks(size) {
+                                let sheet = Sheet::Halves(&keys);
+                                for products in score(simd, quad, sheet, start, sheet.start()) {
                                     for (sum, product) in sums.iter_mut().zip(products) {
                                         *sum = simd.add(*sum, simd.max(simd.splat(0.0), product));
                                     }

@@ -1,19 +1,18 @@
 //! Runs a plan's nodes in order.
 
 use std::collections::HashMap;
-use std::rc::Rc;
 
 use web_time::Instant;
 
+use super::Cpu;
 use super::arena::Arena;
 use super::attention::Attend;
 use super::cache::Pages;
 use super::cacheless::Cacheless;
 use super::inputs::Inputs;
-use super::mat_mul::Product;
-use super::packing::{Packed, pack_all};
+use super::mat_mul::{Product, Routing};
+use super::packing::{Packed, pack_all, pack_for_a_step};
 use super::panels;
-use super::pool::Pool;
 use super::recurrent::{Scan, State};
 use super::route::route;
 use super::rows::{self, HeadReader};
@@ -22,7 +21,7 @@ use super::sparse::Choose;
 use crate::Result;
 use crate::backend::{Counters, Pending, Stage, Ticket, Timing, host};
 use crate::graph::{Batch, CacheId, KvSource, Node, Op, Place, Plan, StateId, Store, Subgraph, ValueId};
-use crate::simd::Simd;
+use crate::simd::{Extension, Simd};
 
 /// Runs `$body` on every row of `$output`, vectorized and shared among the threads.
 macro_rules! each_row {
@@ -41,13 +40,12 @@ macro_rules! each_row {
     };
 }
 
-pub(super) struct CpuStage<S> {
-    simd: S,
-    pool: Rc<Pool>,
+pub(super) struct CpuStage<S: Simd> {
+    cpu: Cpu<S>,
     plan: Plan,
     arena: Arena,
-    /// For each node.
-    weights: Vec<Vec<Packed>>,
+    /// For each node, unless they stay in their file.
+    weights: Vec<Option<Vec<Packed>>>,
     caches: HashMap<CacheId, Pages>,
     states: HashMap<StateId, State>,
     buffers: Vec<Vec<f32>>,
@@ -61,7 +59,8 @@ pub(super) struct CpuStage<S> {
 }
 
 impl<S: Simd> CpuStage<S> {
-    pub async fn load(simd: S, pool: Rc<Pool>, plan: Plan) -> Result<Self> {
+    /// `resident` says of each node whether its weights stay in memory.
+    pub async fn load(cpu: Cpu<S>, plan: Plan, resident: &[bool]) -> Result<Self> {
         let graph = &plan.graph;
         let new_cache = |id| Ok((id, Pages::new(graph.cache(id), plan.cache_slots(id), tile_width::<S>())?));
         let caches = graph.written_caches().map(new_cache).collect::<Result<_>>()?;
@@ -74,21 +73,19 @@ impl<S: Simd> CpuStage<S> {
         };
         let states = graph.nodes.iter().filter_map(new_state).collect::<Result<_>>()?;
         let mut matrices = vec![];
-        for node in &graph.nodes {
-            if let Op::MatMul(product) = &node.op {
+        for (node, stays) in graph.nodes.iter().zip(resident) {
+            if let (Op::MatMul(product), true) = (&node.op, stays) {
                 matrices.extend(product.weights.iter().map(|matrix| (matrix, product.expert_count())));
             }
         }
         let (arena, packed) = pack_all::<S>(&matrices).await?;
         let mut packed = packed.into_iter();
-        let weights = graph
-            .nodes
-            .iter()
-            .map(|node| packed.by_ref().take(node.op.multiplied().len()).collect())
-            .collect();
+        let own = |(node, stays): (&Node, &bool)| {
+            stays.then(|| packed.by_ref().take(node.op.multiplied().len()).collect())
+        };
+        let weights = graph.nodes.iter().zip(resident).map(own).collect();
         Ok(Self {
-            simd,
-            pool,
+            cpu,
             plan,
             arena,
             weights,
@@ -119,9 +116,9 @@ impl<S: Simd> CpuStage<S> {
     }
 
     fn run_node(&mut self, index: usize, batch: &Batch, output: &mut [f32]) -> Result<()> {
-        let Self { simd, plan, buffers, angles, .. } = self;
-        let simd = *simd;
-        let pool = &*self.pool;
+        let Self { cpu, plan, buffers, angles, .. } = self;
+        let simd = cpu.simd;
+        let pool = &*cpu.pool;
         let graph = &plan.graph;
         let node = &graph.nodes[index];
         let width = graph.width(node.output);
@@ -146,27 +143,32 @@ impl<S: Simd> CpuStage<S> {
                 }
             }
             Op::MatMul(op) => {
-                let arena = &*self.arena;
-                let weights = &self.weights[index];
-                let residual = op.residual.map(value);
-                let product = Product { simd, op, arena, weights, residual, experts: &[] };
-                match op.experts {
-                    None if !batch.invariant && panels::suits::<S>(op, output.len() / width) => {
-                        product.run_in_panels(pool, value(op.input), &mut self.inputs, output);
+                let input = value(op.input);
+                let rows = output.len() / width;
+                let routing = &op.experts.map_or_else(Routing::default, |experts| {
+                    let routes = value(experts.route).chunks(graph.width(experts.route));
+                    let chosen =
+                        routes.flat_map(|route| &route[..route.len() / 2]).map(|&expert| expert as usize);
+                    Routing::new(&chosen.collect::<Vec<_>>(), input.len() / graph.width(op.input))
+                });
+                let from_file;
+                let (arena, weights) = match &self.weights[index] {
+                    Some(weights) => (&self.arena, weights),
+                    None => {
+                        from_file = pack_for_a_step::<S>(op, &routing.experts)?;
+                        (&from_file.0, &from_file.1)
                     }
-                    None => product.run(pool, value(op.input), &mut self.inputs, output),
-                    Some(experts) => {
-                        let routes = value(experts.route).chunks(graph.width(experts.route));
-                        let chosen =
-                            routes.flat_map(|route| &route[..route.len() / 2]).map(|&expert| expert as usize);
-                        product.run_routed(
-                            pool,
-                            &chosen.collect::<Vec<_>>(),
-                            value(op.input),
-                            &mut self.inputs,
-                            output,
-                        );
-                    }
+                };
+                let product = Product { simd, op, arena, weights, residual: op.residual.map(value), routing };
+                if S::Dots::EXISTS
+                    && let Some(dots) = cpu.dots
+                    && product.suits_byte_panels(rows)
+                {
+                    product.run_in_byte_panels(dots, pool, input, &mut self.inputs, output);
+                } else if !batch.invariant && panels::suits::<S>(op, rows) {
+                    product.run_in_panels(cpu.bf16, pool, input, &mut self.inputs, output);
+                } else {
+                    product.run(pool, input, &mut self.inputs, output);
                 }
             }
             Op::Slice { input, start } => each_row!(simd, pool, output, width, |token, output| {
@@ -233,10 +235,7 @@ impl<S: Simd> CpuStage<S> {
             }
             Op::KvWrite { key, value, cache } => {
                 let pages = self.caches.get_mut(cache).expect("made at load");
-                simd.vectorize(
-                    #[inline(always)]
-                    || pages.write(simd, batch, &reader(key), &reader(value)),
-                );
+                pages.write(simd, pool, batch, &reader(key), &reader(value));
             }
             Op::ChooseKeys(op) => {
                 Choose { simd, op, batch, queries: reader(&op.query), pages: &self.caches[&op.cache] }
@@ -351,7 +350,7 @@ impl<S: Simd> Stage for CpuStage<S> {
         let timed = self.timed.take().unwrap_or_default();
         let timing = |&(node, start, end): &(_, Instant, Instant)| Timing {
             node,
-            kernel: S::NAME.into(),
+            kernel: self.cpu.instruction_set().into(),
             start: start - timed[0].1,
             duration: end - start,
         };
@@ -360,7 +359,7 @@ impl<S: Simd> Stage for CpuStage<S> {
     }
 
     fn kernels(&self, _: &Batch, _: usize) -> Vec<String> {
-        vec![S::NAME.into()]
+        vec![self.cpu.instruction_set().into()]
     }
 
     fn counters(&self) -> Counters {
