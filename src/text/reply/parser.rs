@@ -329,7 +329,16 @@ impl Parser {
             Some(end) if joint.is_empty() && end.after_space()?.peek()? != Some('{') => Ok(None),
             end => Ok(end),
         })?;
-        let length = text.follow_partly(&calls.closing)?.0.at.min(next.map_or(usize::MAX, |end| end.at));
+        let (mut closed, count) = text.follow_partly(&calls.closing)?;
+        // A limit on tokens can end the reply within a tag. Before its end, that is still undecided.
+        if let Some(tag) = calls.closing.get(count)
+            && let rest = closed.after_space()?.rest
+            && !rest.is_empty()
+            && tag.text.starts_with(rest)
+        {
+            closed = closed.skip(closed.rest.len());
+        }
+        let length = closed.at.min(next.map_or(usize::MAX, |end| end.at));
         if self.is_reasoning {
             self.held_text += &text.rest[..length];
         }

@@ -76,6 +76,19 @@ fn reasoning_opens_only_at_the_start_of_a_turn() {
 }
 
 #[test]
+fn a_reply_that_ends_within_the_closing_of_a_call_leaves_no_content() {
+    for (family, call, closing) in [
+        ("qwen_json", "<tool_call>\n{\"name\": \"ping\"}", "\n</tool_call>"),
+        ("qwen_xml", "</think><tool_call>\n<function=ping>\n</function>", "\n</tool_call>"),
+        ("gemma", "<|tool_call>call:ping{}", "<tool_call|>"),
+    ] {
+        for length in 0..closing.len() {
+            assert_reads(family, &format!("{call}{}", &closing[..length]), "", "", json!([["ping", {}]]));
+        }
+    }
+}
+
+#[test]
 fn every_syntax_gives_its_calls() {
     let code = "}]\"<\\";
     let arguments = json!({ "code": code, "count": 3 });
