@@ -12,12 +12,15 @@ import sys
 import tempfile
 from pathlib import Path
 
+import gguf
 import llama_programs
+import safetensors.numpy
 from answers import MODELS, Case, Ranking, largest_error
 
 TOWERS = MODELS.parent / "towers"
 PICTURE = MODELS.parent / "images" / "square.png"
 TOLERANCE = 0.02
+BREAK = "v.token_embd.img_break"
 
 
 def first_token(programs: Path, model: Path, projector: Path, text: str) -> Ranking:
@@ -41,6 +44,31 @@ def first_token(programs: Path, model: Path, projector: Path, text: str) -> Rank
     return {entry["id"]: entry["logprob"] for entry in position["top_logprobs"]}
 
 
+def their_projector(tower: Path, scratch: Path) -> Path:
+    """The converter leaves out Pixtral's row for a break, without which this llama.cpp loads none."""
+    reader = gguf.GGUFReader(tower / "mmproj.gguf")
+    kind = reader.get_field("clip.projector_type")
+    if not kind or kind.contents() != "pixtral":
+        return tower / "mmproj.gguf"
+    out = scratch / "theirs.gguf"
+    writer = gguf.GGUFWriter(out, "clip")
+    for name, field in reader.fields.items():
+        if name.startswith("clip."):
+            writer.add_key_value(name, field.contents(), field.types[0])
+    for tensor in reader.tensors:
+        writer.add_tensor(tensor.name, tensor.data)
+    added = json.loads((tower / "folder/tokenizer.json").read_bytes())["added_tokens"]
+    (token,) = (entry["id"] for entry in added if entry["content"] == "[IMG_BREAK]")
+    weights = safetensors.numpy.load_file(tower / "folder/model.safetensors")
+    table = weights["language_model.model.embed_tokens.weight"]
+    writer.add_tensor(BREAK, table[token].astype("float32"))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return out
+
+
 def agrees(sconce: str, programs: Path, tower: Path, scratch: Path) -> bool:
     stored = json.loads((tower / "answers.json").read_text())["cases"][0]
     model = scratch / f"{tower.name}.gguf"
@@ -48,7 +76,7 @@ def agrees(sconce: str, programs: Path, tower: Path, scratch: Path) -> bool:
     subprocess.run(command, check=True, capture_output=True)
     ours, theirs = (
         first_token(programs, model, file, stored["messages"][0]["content"][1]["text"])
-        for file in (scratch / f"mmproj-{model.name}", tower / "mmproj.gguf")
+        for file in (scratch / f"mmproj-{model.name}", their_projector(tower, scratch))
     )
     error = largest_error([dict(list(theirs.items())[:5])], [ours])
     distance = largest_error(Case.from_json(stored).rankings[:1], [ours])
