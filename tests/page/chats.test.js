@@ -201,7 +201,7 @@ onPage("exports and imports what the command saves and loads", async (page, requ
   await ask(page, "More");
   assert.deepEqual(requests.at(-1).messages.slice(0, 3), JSON.parse(text).messages);
   assert.equal(await lastReply(page).innerText(), "Yes");
-  for (const [bad, cause] of [["{", "is not a saved chat"], [text.replace('"version": 1', '"version": 2'), "later Sconce"], ['{"messages":[1]}', "message 1"]]) {
+  for (const [bad, cause] of [["{", "is not a saved chat"], [text.replace('"version": 1', '"version": 3'), "later Sconce"], ['{"messages":[1]}', "message 1"]]) {
     await bring(Buffer.from(bad));
     await page.getByRole("alert").getByText(cause).waitFor();
   }
