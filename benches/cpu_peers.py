@@ -8,6 +8,7 @@ import argparse
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,7 +54,9 @@ def last_row(*command: object) -> Rates:
     """Of the Markdown table that a program prints."""
     words = list(map(str, command))
     try:
-        done = subprocess.run(words, capture_output=True, check=False)
+        # ik_llama.cpp's programs leave a log where they run.
+        with tempfile.TemporaryDirectory() as scratch:
+            done = subprocess.run(words, capture_output=True, check=False, cwd=scratch)
     except OSError as error:
         sys.exit(f"cannot run {words[0]}: {error.strerror}. Check its path")
     output = (done.stdout + done.stderr).decode(errors="replace")
@@ -83,7 +86,7 @@ class Subject:
 
     def peer(self, folder: Path) -> Rates:
         given = self.arguments
-        common = ["-m", self.file, "-t", given.t, "-fa", 1]
+        common = ["-m", self.file.absolute(), "-t", given.t, "-fa", 1]
         if given.parallel > 1:
             return last_row(
                 *(folder / "llama-batched-bench", *common, "-npl", given.parallel),
@@ -103,7 +106,7 @@ class Subject:
 
     def row(self) -> list[str]:
         def of(folder: str) -> Callable[[], Rates]:
-            return lambda: self.peer(Path(folder))
+            return lambda: self.peer(Path(folder).absolute())
 
         programs = [self.sconce, *(of(folder) for _, folder in self.arguments.peer)]
         rounds = [[run() for run in programs] for _ in range(self.arguments.rounds)]
