@@ -5,11 +5,10 @@ Each figure is the median of the rounds, and each ratio is to the fastest peer.
 """
 
 import argparse
+import contextlib
 import os
-import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -17,7 +16,7 @@ from statistics import median
 import provision
 from compare import find_file, positive, print_row
 from measurements import PHASES
-from peers import read_json
+from peers import capture, read_json
 
 # Tokens a second, by phase.
 Rates = dict[str, float]
@@ -52,17 +51,11 @@ def parse_arguments() -> argparse.Namespace:
 
 def last_row(*command: object) -> Rates:
     """Of the Markdown table that a program prints."""
-    words = list(map(str, command))
-    try:
-        # ik_llama.cpp's programs leave a log where they run.
-        with tempfile.TemporaryDirectory() as scratch:
-            done = subprocess.run(words, capture_output=True, check=False, cwd=scratch)
-    except OSError as error:
-        sys.exit(f"cannot run {words[0]}: {error.strerror}. Check its path")
+    done = capture(*command)
     output = (done.stdout + done.stderr).decode(errors="replace")
     lines = [line for line in output.splitlines() if line.startswith("|")]
     if done.returncode or len(lines) < 3:
-        sys.exit(f"{' '.join(words)} failed:\n{output}")
+        sys.exit(f"{' '.join(done.args)} failed:\n{output}")
     names = map(str.strip, lines[0].split("|"))
     row = dict(zip(names, lines[-1].split("|"), strict=True))
     return {"prefill": float(row["S_PP t/s"]), "decode": float(row["S_TG t/s"])}
@@ -86,7 +79,7 @@ class Subject:
 
     def peer(self, folder: Path) -> Rates:
         given = self.arguments
-        common = ["-m", self.file.absolute(), "-t", given.t, "-fa", 1]
+        common = ["-m", self.file, "-t", given.t, "-fa", 1]
         if given.parallel > 1:
             return last_row(
                 *(folder / "llama-batched-bench", *common, "-npl", given.parallel),
@@ -105,11 +98,13 @@ class Subject:
         return {PHASES[bool(test["n_gen"])]: test["avg_ts"] for test in tests}
 
     def row(self) -> list[str]:
-        def of(folder: str) -> Callable[[], Rates]:
-            return lambda: self.peer(Path(folder).absolute())
-
-        programs = [self.sconce, *(of(folder) for _, folder in self.arguments.peer)]
-        rounds = [[run() for run in programs] for _ in range(self.arguments.rounds)]
+        folders = [Path(folder).absolute() for _, folder in self.arguments.peer]
+        rounds = []
+        for _ in range(self.arguments.rounds):
+            ours = self.sconce()
+            # ik_llama.cpp's programs leave a log where they run.
+            with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+                rounds.append([ours, *map(self.peer, folders)])
         cells = [self.file.stem]
         for phase in PHASES:
             rates = [
@@ -129,7 +124,7 @@ def main() -> None:
     print_row(["Model", *columns, "Of bandwidth"])
     print_row(["---"] * (len(columns) + 2))
     for file in files:
-        print_row(Subject(arguments, file).row())
+        print_row(Subject(arguments, file.absolute()).row())
         sys.stdout.flush()
 
 

@@ -14,15 +14,21 @@ FIRST_PROMPT = 8
 FIRST_CONTEXT = 256
 
 
-def read_json(*command: object, **variables: str) -> Any:
+def capture(*command: object, **variables: str) -> subprocess.CompletedProcess[bytes]:
     words = list(map(str, command))
     environment = variables | dict(os.environ)
     try:
-        done = subprocess.run(words, capture_output=True, env=environment, check=False)
+        return subprocess.run(words, capture_output=True, env=environment, check=False)
     except OSError as error:
         sys.exit(f"cannot run {words[0]}: {error.strerror}. Check its path")
+
+
+def read_json(*command: object, **variables: str) -> Any:
+    done = capture(*command, **variables)
     if done.returncode:
-        sys.exit(f"{' '.join(words)} failed:\n{done.stderr.decode(errors='replace')}")
+        sys.exit(
+            f"{' '.join(done.args)} failed:\n{done.stderr.decode(errors='replace')}"
+        )
     return json.loads(done.stdout)
 
 
