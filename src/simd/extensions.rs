@@ -1,4 +1,4 @@
-//! Extensions that add dot products to their sums in one instruction.
+//! Extensions that add dot products to their sums in one instruction, and what stands in for them.
 //!
 //! Only the product of many tokens gains from them, so they are no instruction sets of their own, for which every kernel
 //! would be compiled again.
@@ -26,6 +26,27 @@ pub(crate) trait Dots<W>: Extension {
     fn dots<const TOKENS: usize>(
         self,
         starts: [i32; TOKENS],
+        quants: [&[W]; 2],
+        activations: [&[u32]; TOKENS],
+    ) -> [[W; 2]; TOKENS];
+}
+
+/// Multiplies bytes without [`Dots`]. Products are summed in 16 bits for as long as they fit, so small quants are faster.
+pub(crate) trait ShortDots<W>: Extension {
+    /// Takes `zero` off each quant, which must leave a signed byte.
+    fn center(self, quants: [W; 8], zero: u8) -> [W; 8];
+
+    /// For each token, its [`Simd::dot`](super::Simd::dot) with each of two tiles. `largest` is at most 127.
+    fn dots<const TOKENS: usize>(
+        self,
+        largest: u8,
+        quants: [&[W]; 2],
+        activations: [&[u32]; TOKENS],
+    ) -> [[W; 2]; TOKENS];
+
+    /// The same for quants that are signed bytes.
+    fn signed_dots<const TOKENS: usize>(
+        self,
         quants: [&[W]; 2],
         activations: [&[u32]; TOKENS],
     ) -> [[W; 2]; TOKENS];
@@ -65,6 +86,20 @@ impl<W> Dots<W> for Absent {
         _: [&[W]; 2],
         _: [&[u32]; TOKENS],
     ) -> [[W; 2]; TOKENS] {
+        match self {}
+    }
+}
+
+impl<W> ShortDots<W> for Absent {
+    fn center(self, _: [W; 8], _: u8) -> [W; 8] {
+        match self {}
+    }
+
+    fn dots<const TOKENS: usize>(self, _: u8, _: [&[W]; 2], _: [&[u32]; TOKENS]) -> [[W; 2]; TOKENS] {
+        match self {}
+    }
+
+    fn signed_dots<const TOKENS: usize>(self, _: [&[W]; 2], _: [&[u32]; TOKENS]) -> [[W; 2]; TOKENS] {
         match self {}
     }
 }

@@ -8,6 +8,8 @@ mod extensions;
 mod neon;
 #[cfg(not(target_feature = "simd128"))]
 mod portable;
+#[cfg(target_arch = "x86_64")]
+mod short_dots;
 #[cfg(target_feature = "simd128")]
 mod simd128;
 #[cfg(test)]
@@ -16,7 +18,7 @@ mod tests;
 mod x86;
 
 use bytemuck::Pod;
-pub(crate) use extensions::{Dots, Extension, PairDots};
+pub(crate) use extensions::{Dots, Extension, PairDots, ShortDots};
 #[cfg(target_arch = "aarch64")]
 pub(crate) use neon::Neon;
 #[cfg(not(target_feature = "simd128"))]
@@ -42,6 +44,8 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     /// The extensions that some processors with this set have.
     type Dots: Dots<Self::Words>;
     type Bf16: PairDots<Self::Floats, Self::Words>;
+    /// What takes the place of `Dots`, in a set whose registers are too few to keep unpacked weights in.
+    type ShortDots: ShortDots<Self::Words>;
 
     fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R;
 

@@ -62,6 +62,7 @@ impl Simd for Neon {
     type Words = Words;
     type Dots = I8mm;
     type Bf16 = Absent;
+    type ShortDots = Absent;
 
     #[inline(always)]
     fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {

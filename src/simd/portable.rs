@@ -30,6 +30,7 @@ impl Simd for Portable {
     type Words = [u32; 4];
     type Dots = Absent;
     type Bf16 = Absent;
+    type ShortDots = Absent;
 
     fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
         kernel()

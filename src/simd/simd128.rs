@@ -49,6 +49,7 @@ impl Simd for Simd128 {
     type Words = Pair;
     type Dots = Absent;
     type Bf16 = Absent;
+    type ShortDots = Absent;
 
     #[inline(always)]
     fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {

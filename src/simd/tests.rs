@@ -29,6 +29,44 @@ fn vnni() {
 
 #[cfg(target_arch = "x86_64")]
 #[test]
+fn short_dots() {
+    type Shorts = <Avx2 as Simd>::ShortDots;
+    let Some(dots) = or_skip(Shorts::NAME, Shorts::detect()) else { return };
+    let mut random = random_words();
+    for round in 0..200 {
+        for (largest, zero) in [(16, 0), (24, 0), (32, 0), (64, 0), (127, 0), (240, 127), (255, 128)] {
+            // First the extremes, which a sum that stays too long in 16 bits would not survive.
+            let mut pick = |least: i32, most: i32, extreme: u32| match round {
+                0..4 => [least, most][(round >> extreme) & 1],
+                _ => least + (random() % (most - least + 1) as u32) as i32,
+            };
+            let quants: [[[u8; 32]; 8]; 2] =
+                from_fn(|_| from_fn(|_| from_fn(|_| pick(0, largest.into(), 0) as u8)));
+            let activations: [[i8; 32]; 4] = from_fn(|_| from_fn(|_| pick(-127, 127, 1) as i8));
+            let packed: [[u32; 8]; 4] = bytemuck::cast(activations);
+            let centered = quants.map(|words| dots.center(bytemuck::cast(words), zero));
+            for words in [0..8, 0..4, 4..8] {
+                let tiles = centered.each_ref().map(|tile| &tile[words.clone()]);
+                let tokens = packed.each_ref().map(|own| &own[words.clone()]);
+                let found = dots.vectorize(|| match zero {
+                    0 => dots.dots(largest, tiles, tokens),
+                    _ => dots.signed_dots(tiles, tokens),
+                });
+                for (index, &found) in found.as_flattened().iter().enumerate() {
+                    let product = |lane: usize, byte: usize| {
+                        (i32::from(quants[index % 2][byte / 4][4 * lane + byte % 4]) - i32::from(zero))
+                            * i32::from(activations[index / 2][byte])
+                    };
+                    let bytes = 4 * words.start..4 * words.end;
+                    assert_lanes(found, |lane| bytes.clone().map(|byte| product(lane, byte)).sum::<i32>());
+                }
+            }
+        }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
 fn bf16() {
     type Bf16 = <Avx512 as Simd>::Bf16;
     let Some(pairs) = or_skip(Bf16::NAME, Bf16::detect()) else { return };

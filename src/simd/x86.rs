@@ -9,6 +9,7 @@ use std::arch::x86_64::*;
 use bytemuck::{cast, pod_read_unaligned};
 
 use super::extensions::Absent;
+use super::short_dots::Avx2Dots;
 use super::{Dots, Extension, PairDots, Simd};
 
 macro_rules! intrinsics {
@@ -25,7 +26,7 @@ macro_rules! instruction_set {
     (
         $set:ident, $name:literal, [$($feature:tt),+], $floats:ty, $words:ty, $lanes:literal,
         panel: $panel:literal,
-        extensions: $vnni:ident by $add_dots:ident, $bf16:ident,
+        extensions: $vnni:ident by $add_dots:ident, $bf16:ident, $short_dots:ident,
         dot: $multiply_bytes:ident $add_shorts:ident $multiply_shorts:ident $add_words:ident,
         gather($entries:ident, $indices:ident) = $gather:expr,
         $($methods:tt)+
@@ -63,6 +64,7 @@ macro_rules! instruction_set {
             type Words = $words;
             type Dots = $vnni;
             type Bf16 = $bf16;
+            type ShortDots = $short_dots;
 
             #[inline(always)]
             fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -150,7 +152,7 @@ macro_rules! instruction_set {
 instruction_set! {
     Avx2, "AVX2", ["avx2", "fma", "f16c"], __m256, __m256i, 8,
     panel: 6,
-    extensions: AvxVnni by _mm256_dpbusd_avx_epi32, Absent,
+    extensions: AvxVnni by _mm256_dpbusd_avx_epi32, Absent, Avx2Dots,
     dot: _mm256_maddubs_epi16 _mm256_add_epi16 _mm256_madd_epi16 _mm256_add_epi32,
     gather(entries, indices) = _mm256_i32gather_epi32::<4>(entries, indices),
     splat(value: f32) -> __m256 = _mm256_set1_ps(value);
@@ -181,7 +183,7 @@ instruction_set! {
 instruction_set! {
     Avx512, "AVX-512", ["avx512f", "avx512bw", "avx512vl", "avx512dq"], __m512, __m512i, 16,
     panel: 12,
-    extensions: Avx512Vnni by _mm512_dpbusd_epi32, Avx512Bf16,
+    extensions: Avx512Vnni by _mm512_dpbusd_epi32, Avx512Bf16, Absent,
     dot: _mm512_maddubs_epi16 _mm512_add_epi16 _mm512_madd_epi16 _mm512_add_epi32,
     gather(entries, indices) = _mm512_i32gather_epi32::<4>(indices, entries),
     splat(value: f32) -> __m512 = _mm512_set1_ps(value);

@@ -107,9 +107,7 @@ fn quantized<S: Simd, B: Quantized>(
                         &input.quants[words],
                     ));
                     if let Some(zero) = weights.zero {
-                        // Exact, as all are small integers.
-                        *dot =
-                            simd.mul_add(simd.splat(input.sums[which]), simd.splat(-f32::from(zero)), *dot);
+                        *dot = without_zero(simd, *dot, input.sums[which], zero);
                     }
                 }
                 *sum = add_group(simd, B::HALVES, weights.zero.is_some(), &weights, input, dots, *sum);
@@ -128,6 +126,12 @@ pub(super) fn parts(halves: bool) -> usize {
 #[inline(always)]
 pub(super) fn part_of(halves: bool, part: usize) -> (Range<usize>, usize) {
     if halves { (4 * part..4 * part + 4, part) } else { (0..8, 2) }
+}
+
+/// Takes the weights' zero off their dot product with inputs of that `sum`. It is exact, as all are small integers.
+#[inline(always)]
+pub(super) fn without_zero<S: Simd>(simd: S, dot: S::Floats, sum: f32, zero: u8) -> S::Floats {
+    simd.mul_add(simd.splat(sum), simd.splat(-f32::from(zero)), dot)
 }
 
 /// Adds the scaled dot products of a group's parts. If it is `centered`, its zero has been taken off them.

@@ -12,6 +12,7 @@ mod kernels;
 mod mat_mul;
 mod packing;
 mod panels;
+mod passes;
 mod pool;
 mod recurrent;
 mod residence;

@@ -3,6 +3,7 @@
 //! The sums of a panel of tokens with two tiles of weights stay in registers from the first column to the last. They
 //! are added in another order than in [`super::kernels`], so an invariant batch does not come here.
 
+use std::hint::black_box;
 use std::marker::PhantomData;
 
 use super::inputs::Inputs;
@@ -136,11 +137,13 @@ fn multiply<S: Simd, B: Dense>(
 ) {
     let (steps, run_bytes) = const { dense_run::<S, B>() };
     let runs = tiles[0].chunks_exact(run_bytes).zip(tiles[1].chunks_exact(run_bytes));
+    // Given a whole step at once, the compiler loads ahead, and with 16 registers spills: that halves the speed.
+    let columns = if S::PANEL_TOKENS == LARGEST_PANEL { DENSE_STEP } else { black_box(DENSE_STEP) };
     let mut sums = [biases; LARGEST_PANEL];
     for ((first, second), inputs) in runs.zip(panel.chunks_exact(steps * S::PANEL_TOKENS)) {
         for step in 0..steps {
             #[expect(clippy::needless_range_loop, reason = "it is the inner index, of each token's inputs")]
-            for column in 0..DENSE_STEP {
+            for column in 0..columns.min(DENSE_STEP) {
                 let first = B::load(Tile { simd, bytes: first }, step * DENSE_STEP + column);
                 let second = B::load(Tile { simd, bytes: second }, step * DENSE_STEP + column);
                 for token in 0..S::PANEL_TOKENS {

@@ -13,6 +13,7 @@ use super::inputs::Inputs;
 use super::mat_mul::{Product, Routing};
 use super::packing::{Packed, pack_all, pack_for_a_step};
 use super::panels;
+use super::passes::{WithDots, WithShortDots};
 use super::recurrent::{Scan, State};
 use super::route::route;
 use super::rows::{self, HeadReader};
@@ -162,9 +163,14 @@ impl<S: Simd> CpuStage<S> {
                 let product = Product { simd, op, arena, weights, residual: op.residual.map(value), routing };
                 if S::Dots::EXISTS
                     && let Some(dots) = cpu.dots
-                    && product.suits_byte_panels(rows)
+                    && product.suits_byte_panels::<WithDots<S::Dots>>(rows)
                 {
-                    product.run_in_byte_panels(dots, pool, input, &mut self.inputs, output);
+                    product.run_in_byte_panels(WithDots(dots), pool, input, &mut self.inputs, output);
+                } else if S::ShortDots::EXISTS
+                    && let Some(dots) = S::ShortDots::detect()
+                    && product.suits_byte_panels::<WithShortDots<S::ShortDots>>(rows)
+                {
+                    product.run_in_byte_panels(WithShortDots(dots), pool, input, &mut self.inputs, output);
                 } else if !batch.invariant && panels::suits::<S>(op, rows) {
                     product.run_in_panels(cpu.bf16, pool, input, &mut self.inputs, output);
                 } else {

@@ -62,6 +62,29 @@ fn neither_threads_nor_an_extension_change_a_bit() {
     }
 }
 
+/// A prompt goes through other kernels than a single token does.
+#[test]
+fn a_token_has_the_same_bits_in_a_prompt_as_alone() {
+    const TOKENS: usize = 70;
+    let devices = variants(Some(2));
+    for &format in Format::ALL.iter().filter(|format| !format.is_dense()) {
+        let mut case = routed(format, &[TOKENS], |matrix| matrix);
+        let prompt = case.batches[0].1.clone();
+        for token in 0..TOKENS {
+            let row = |input: &Vec<f32>| input.chunks(input.len() / TOKENS).nth(token).unwrap().to_vec();
+            case.batch(&[1]).1 = prompt.iter().map(row).collect();
+        }
+        for device in &devices {
+            let mut stage = block_on(device.load(case.plan(case.graph.clone()))).unwrap();
+            let all = results(&case, &mut *stage).unwrap();
+            for (output, together) in all[0].iter().enumerate() {
+                let alone: Vec<f32> = all[1..].iter().flat_map(|outputs| &outputs[output]).copied().collect();
+                assert!(*together == alone, "{format:?} on {}", device.name());
+            }
+        }
+    }
+}
+
 #[test]
 fn a_layer_divides_evenly_among_64_threads() {
     // Llama 3.2 1B's, which is harder to divide than a larger one.
