@@ -95,6 +95,12 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
         self.prefetch(bytes.as_ptr().wrapping_add(4096), bytes.len());
     }
 
+    /// The same for a loop that only waits for memory. Processors with narrow vectors keep fewer lines in flight.
+    #[inline(always)]
+    fn prefetch_soon_after(self, bytes: &[u8]) {
+        self.prefetch(bytes.as_ptr().wrapping_add(256 * Self::LANES), bytes.len());
+    }
+
     #[inline(always)]
     fn load(self, values: &[f32]) -> Self::Floats {
         bytemuck::pod_read_unaligned(bytemuck::cast_slice(&values[..Self::LANES]))

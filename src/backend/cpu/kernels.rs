@@ -65,7 +65,7 @@ fn dense<S: Simd, B: Dense>(simd: S, tile: &[u8], inputs: &Inputs, first: usize,
     let (steps, run_bytes) = const { dense_run::<S, B>() };
     for (run, bytes) in tile.chunks_exact(run_bytes).enumerate() {
         for step in 0..steps {
-            simd.prefetch_after(&bytes[step * (run_bytes / steps)..][..run_bytes / steps]);
+            simd.prefetch_soon_after(&bytes[step * (run_bytes / steps)..][..run_bytes / steps]);
             let mut weights = [simd.splat(0.0); DENSE_STEP];
             for (column, weight) in weights.iter_mut().enumerate() {
                 *weight = B::load(Tile { simd, bytes }, step * DENSE_STEP + column);

@@ -188,7 +188,7 @@ impl<S: Simd> Device for Cpu<S> {
                         || {
                             let mut mixed = simd.splat_word(0);
                             for line in lines {
-                                simd.prefetch_after(line);
+                                simd.prefetch_soon_after(line);
                                 mixed = simd.xor(mixed, simd.load_words(line));
                             }
                             black_box(mixed);
