@@ -89,35 +89,34 @@ mod nvrtc {
 
 #[test]
 fn the_op_suite_leaves_out_only_what_is_known_to_have_no_kernel() {
-    const KNOWN: [&str; 11] = [
-        "weights with a scale beside them",
-        "squared ReLU",
-        "capped scores",
-        "latent or sparse attention",
-        "hashed n-grams",
-        "routing by sigmoids",
-        "this convolution",
-        "a gate for each head",
-        "grouped norms",
-        "keys and values of different sizes",
-        "the op `",
+    /// Beside those with other formats, or with keys and values of different sizes: words of the cases' names, and how
+    /// many have them.
+    const LEFT_OUT: [(&str, usize); 7] = [
+        ("three streams of", 1),
+        ("is_capped: true", 1),
+        ("sparse: Some", 2),
+        ("with sigmoid groups Some", 3),
+        ("heads with a matrix of", 2),
+        ("convolution of (columns, tokens, bias, SiLU)", 2),
+        ("scan of ScanShape", 4),
     ];
     for device in devices() {
+        let mut left_out = vec![];
         for case in TABLES.iter().flat_map(|table| table()) {
             let has_other = case.graph.multiplied().any(|matrix| !FORMATS.contains(&matrix.format));
             let is_unequal =
                 case.graph.attentions().any(|op| case.graph.attended(op).sizes[1] != op.query.size);
-            match device.lacks(&case.graph) {
-                None => assert!(!has_other && !is_unequal, "{}", case.name),
-                Some(lack) => {
-                    assert!(
-                        has_other || KNOWN.iter().any(|known| lack.starts_with(known)),
-                        "{}: {lack}",
-                        case.name
-                    )
-                }
+            let is_left_out = device.lacks(&case.graph).is_some();
+            if has_other || is_unequal {
+                assert!(is_left_out, "{}", case.name);
+            } else if is_left_out {
+                left_out.push(case.name);
             }
         }
+        for (words, count) in LEFT_OUT {
+            assert_eq!(left_out.extract_if(.., |name| name.contains(words)).count(), count, "{words}");
+        }
+        assert!(left_out.is_empty(), "{left_out:?}");
     }
 }
 
