@@ -62,8 +62,8 @@ fn a_request_with_many_sequences_makes_way_for_a_later_one() {
         served.steps.allow(2);
         let _many = served.begin(path, &body);
         wait_until(|| served.metric("sequences_waiting") > 100);
-        let later = served.begin(CHAT, &streamed(&hello(json!({ "max_tokens": 1 }))));
         let accepted = served.metric("sequences_accepted_total");
+        let later = served.begin(CHAT, &streamed(&hello(json!({ "max_tokens": 1 }))));
         wait_until(|| {
             served.steps.allow(1);
             served.metric("sequences_accepted_total") > accepted
